@@ -1,0 +1,29 @@
+# Options go in ARGS:  make run ARGS="-m model.gguf --port 8080"
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: run test lint bench docs setup
+
+run: $(INSTALLED)
+	@exec $(BIN)/paceline serve $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	@$(BIN)/python -m paceline.bench $(ARGS)
+
+docs: $(INSTALLED)
+	$(BIN)/python -m paceline.cli.reference > docs/flags.md
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml $(shell find kernels -type f)
+	@scripts/setup
+	@touch $@
