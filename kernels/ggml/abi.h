@@ -1,0 +1,70 @@
+// The few layouts of ggml's that the hook needs. Most are internal to ggml and not installed with
+// it, so they are declared here, and tests/kernels/abi_check.cpp holds them to the pinned source.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace paceline::ggml {
+
+enum Type : int32_t { F32 = 0, F16 = 1, Q4_0 = 2, Q8_0 = 8 };
+enum Op : int32_t { MUL_MAT = 28, MUL_MAT_ID = 29, FLASH_ATTN_EXT = 71 };
+
+struct Buffer;
+struct BufferType;
+
+struct Tensor {
+    Type type;
+    Buffer * buffer;
+    int64_t ne[4];
+    size_t nb[4];
+    Op op;
+    float op_params[16];
+    int32_t flags;
+    Tensor * src[10];
+    Tensor * view_src;
+    size_t view_offs;
+    void * data;
+};
+
+struct BufferType {
+    const char * (*get_name)(BufferType *);
+    Buffer * (*alloc_buffer)(BufferType *, size_t);
+    void * alloc_buffer_n;
+    size_t (*get_alignment)(BufferType *);
+    void * get_max_size, * get_alloc_size, * get_alloc_size_n, * is_host;
+    void * device;
+    void * context;
+};
+
+struct Buffer {
+    void * free_buffer;
+    void * (*get_base)(Buffer *);
+    void * init_tensor, * memset_tensor;
+    void (*set_tensor)(Buffer *, Tensor *, const void * data, size_t offset, size_t size);
+    void * get_tensor, * set_tensor_2d, * get_tensor_2d, * cpy_tensor, * clear, * reset;
+    void * set_tensor_n, * get_tensor_n, * cpy_tensor_n;
+    BufferType * buft;
+};
+
+struct ComputeParams {
+    int ith, nth;
+    size_t wsize;
+    void * wdata;
+    void * threadpool;
+};
+
+// ggml calls these two through their virtual tables, so the order of the methods matters.
+struct TensorTraits {
+    virtual ~TensorTraits() = default;
+    virtual bool work_size(int n_threads, const Tensor * op, size_t & size) = 0;
+    virtual bool compute_forward(ComputeParams * params, Tensor * op) = 0;
+};
+
+struct ExtraBufferType {
+    virtual ~ExtraBufferType() = default;
+    virtual bool supports_op(void * device, const Tensor * op) = 0;
+    virtual TensorTraits * get_tensor_traits(const Tensor * op) = 0;
+};
+
+}  // namespace paceline::ggml

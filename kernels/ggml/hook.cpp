@@ -1,0 +1,172 @@
+// The adapter between ggml's CPU back end and the kernels, and the library's C interface.
+//
+// ggml asks each of its "extra buffer types" whether it wants a weight, and later whether it wants
+// to compute an op. Ours goes first in that list. One graph may be computed at a time.
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "ggml/abi.h"
+#include "kernels.h"
+
+namespace paceline {
+namespace {
+
+using ggml::Tensor;
+
+// Resolved through libllama's handle: the wheel holds several copies of each library, and only
+// that one is in use.
+struct Imports {
+    std::vector<ggml::BufferType *> & (*extra_buffer_types)();
+    ggml::BufferType * (*cpu_buffer_type)();
+    ggml::Buffer * (*alloc_buffer)(ggml::BufferType *, size_t);
+    void * (*cpu_registry)();
+    void * (*registry_device)(void *, size_t);
+    void (*barrier)(void *);
+
+    bool resolve(void * library) {
+        const auto find = [&]<class Function>(Function & function, const char * name) {
+            return (function = reinterpret_cast<Function>(dlsym(library, name))) != nullptr;
+        };
+        return find(extra_buffer_types, "_Z39ggml_backend_cpu_get_extra_buffer_typesv") &&
+               find(cpu_buffer_type, "ggml_backend_cpu_buffer_type") && find(alloc_buffer, "ggml_backend_buft_alloc_buffer") &&
+               find(cpu_registry, "ggml_backend_cpu_reg") && find(registry_device, "ggml_backend_reg_dev_get") &&
+               find(barrier, "ggml_barrier");
+    }
+} imports;
+
+const Kernels * kernels = nullptr;  // null: decline everything
+ggml::BufferType flat_buffers;
+Backlog backlogs[MAX_THREADS];
+
+std::optional<Format> format_of(const Tensor * tensor) {
+    switch (tensor->type) {
+        case ggml::F16: return Format::F16;
+        case ggml::Q4_0: return Format::Q4_0;
+        case ggml::Q8_0: return Format::Q8_0;
+        default: return std::nullopt;
+    }
+}
+
+View view_of(const Tensor * tensor) {
+    View view;
+    if (tensor) {
+        view.data = static_cast<char *>(tensor->data);
+        std::copy_n(tensor->ne, 4, view.shape);
+        std::copy_n(tensor->nb, 4, view.stride);
+    }
+    return view;
+}
+
+bool has_float_rows(const Tensor * tensor) { return tensor->type == ggml::F32 && tensor->nb[0] == sizeof(float); }
+
+std::optional<MatMul> as_matmul(const Tensor * op) {
+    if (op->op != ggml::MUL_MAT && op->op != ggml::MUL_MAT_ID) return std::nullopt;
+    const Tensor * weights = op->src[0];
+    if (!weights->buffer || weights->buffer->buft != &flat_buffers || weights->view_src || weights->ne[3] != 1) return std::nullopt;
+    const auto format = format_of(weights);
+    if (!format || !kernels->matmul->accepts(*format, weights->ne[0], weights->ne[1]) || !has_float_rows(op->src[1])) return std::nullopt;
+    return MatMul{*format, view_of(weights), view_of(op->src[1]), view_of(op), view_of(op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr)};
+}
+
+std::optional<Attention> as_attention(const Tensor * op) {
+    if (op->op != ggml::FLASH_ATTN_EXT) return std::nullopt;
+    const Tensor * queries = op->src[0], * keys = op->src[1], * values = op->src[2], * mask = op->src[3], * sinks = op->src[4];
+    const float scale = op->op_params[0], alibi = op->op_params[1], soft_cap = op->op_params[2];
+    const auto key_format = format_of(keys), value_format = format_of(values);
+    if (!key_format || !value_format || !has_float_rows(queries) || !mask || mask->type != ggml::F16 || alibi != 0) return std::nullopt;
+    const Attention attention = {
+        *key_format, *value_format, view_of(queries), view_of(keys), view_of(values), view_of(mask), view_of(op->src[5]),
+        view_of(op), sinks ? static_cast<const float *>(sinks->data) : nullptr, scale, soft_cap,
+    };
+    return kernels->attention->accepts(attention) ? std::optional(attention) : std::nullopt;
+}
+
+// Runs one kind of op, which `describe` must recognise.
+template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
+    bool work_size(int n_threads, const Tensor * op, size_t & size) override {
+        size = (kernels->*kernel)->scratch_bytes(*describe(op), n_threads);
+        return true;
+    }
+    bool compute_forward(ggml::ComputeParams * params, Tensor * op) override {
+        const Team team = {params->ith, params->nth, backlogs, imports.barrier, params->threadpool};
+        (kernels->*kernel)->run(*describe(op), team, params->wdata);
+        return true;
+    }
+};
+
+// An op can be declined only here: once taken, our work size has replaced ggml's.
+struct Hook : ggml::ExtraBufferType {
+    Traits<as_matmul, &Kernels::matmul> matmul;
+    Traits<as_attention, &Kernels::attention> attention;
+
+    bool supports_op(void *, const Tensor * op) override { return kernels && as_matmul(op); }
+
+    ggml::TensorTraits * get_tensor_traits(const Tensor * op) override {
+        if (!kernels) return nullptr;
+        if (as_matmul(op)) return &matmul;
+        return as_attention(op) ? &attention : nullptr;
+    }
+} hook;
+
+// libllama always sets a weight whole.
+void pack_tensor(ggml::Buffer *, Tensor * tensor, const void * data, size_t, size_t) {
+    const View view = view_of(tensor);
+    kernels->matmul->pack(*format_of(tensor), static_cast<const uint8_t *>(data), view.row<uint8_t>(0), view.shape[0], view.n_rows());
+}
+
+ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
+    ggml::Buffer * buffer = imports.alloc_buffer(imports.cpu_buffer_type(), size);
+    if (!buffer) return nullptr;
+#ifdef MADV_HUGEPAGE
+    // Streaming through small pages costs a TLB miss every 4 KB.
+    if (size) madvise(reinterpret_cast<void *>(uintptr_t(buffer->get_base(buffer)) & ~uintptr_t(4095)), size, MADV_HUGEPAGE);
+#endif
+    buffer->buft = type;
+    buffer->set_tensor = pack_tensor;
+    buffer->get_tensor = buffer->cpy_tensor = nullptr;
+    buffer->set_tensor_2d = buffer->get_tensor_2d = nullptr;
+    buffer->set_tensor_n = buffer->get_tensor_n = buffer->cpy_tensor_n = nullptr;
+    return buffer;
+}
+
+}  // namespace
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+// Registers the hook, idle, and returns its buffer type; null if `libllama` does not export what it
+// needs. Call it once, before any model is loaded: ggml copies the list at the first load.
+EXPORT void * paceline_install(void * libllama) {
+    if (!imports.resolve(libllama)) return nullptr;
+    flat_buffers.get_name = [](ggml::BufferType *) { return "CPU_FLAT"; };
+    flat_buffers.alloc_buffer = allocate;
+    flat_buffers.get_alignment = [](ggml::BufferType *) { return size_t(64); };
+    flat_buffers.device = imports.registry_device(imports.cpu_registry(), 0);
+    flat_buffers.context = static_cast<ggml::ExtraBufferType *>(&hook);
+    auto & types = imports.extra_buffer_types();
+    types.insert(types.begin(), &flat_buffers);
+    return &flat_buffers;
+}
+
+// The name of a usable instruction set, fastest first; null past the last.
+EXPORT const char * paceline_isa(int index) {
+    const Kernels * found = usable_kernels(index);
+    return found ? found->isa : nullptr;
+}
+
+// Switches to that instruction set, or off for -1. Weights packed before are no longer usable.
+EXPORT void paceline_select(int index) { kernels = usable_kernels(index); }
+
+// Whether a weight of this ggml type and shape would be packed.
+EXPORT bool paceline_packs(int32_t type, int64_t length, int64_t columns) {
+    Tensor tensor = {};
+    tensor.type = ggml::Type(type);
+    const auto format = format_of(&tensor);
+    return kernels && format && kernels->matmul->accepts(*format, length, columns);
+}
+
+}  // namespace paceline

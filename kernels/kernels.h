@@ -1,0 +1,72 @@
+// What the kernels offer, in terms that owe nothing to ggml.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "team.h"
+
+namespace paceline {
+
+enum class Format { F16, Q4_0, Q8_0 };
+
+// A strided array of up to four dimensions, innermost first. Strides are in bytes.
+struct View {
+    char * data = nullptr;
+    int64_t shape[4] = {};
+    size_t stride[4] = {};
+
+    template <class T> T * row(int64_t i1, int64_t i2 = 0, int64_t i3 = 0) const {
+        return reinterpret_cast<T *>(data + i1 * stride[1] + i2 * stride[2] + i3 * stride[3]);
+    }
+    int64_t n_rows() const { return shape[1] * shape[2] * shape[3]; }
+};
+
+// output[column, row] = weights[:, column, matrix] . input[:, row]
+struct MatMul {
+    Format format;
+    View weights;  // [length, columns, matrices], packed
+    View input;    // float [length, rows...]
+    View output;   // float [columns, rows...]
+    View experts;  // int32 [choices, tokens]: each output row's matrix, or -1 for zeros; optional
+};
+
+// output = softmax(scale * query . keys + mask) . values, with grouped query heads.
+struct Attention {
+    Format key_format, value_format;
+    View queries;         // float [key size, rows, heads, sequences]
+    View keys, values;    // [size, cells, key heads, sequences or 1]
+    View mask;            // half [positions, rows, 1, sequences or 1]
+    View cells;           // int32 [positions, sequences]: each position's cell, or -1; optional
+    View output;          // float [value size, heads, rows, sequences]
+    const float * sinks;  // one logit per head that only takes up probability; optional
+    float scale;
+    float soft_cap;  // scores become soft_cap * tanh(score / soft_cap); 0 for none
+};
+
+// Every thread of a team calls `run` with the same operands and the same `scratch_bytes` of memory.
+// A row's result does not depend on the other rows or on the size of the team.
+struct MatMulKernel {
+    bool (*accepts)(Format, int64_t length, int64_t columns);
+    // Rearranges `n_columns` whole weight rows from their GGUF layout, into as many bytes.
+    void (*pack)(Format, const uint8_t * from, uint8_t * to, int64_t length, int64_t n_columns);
+    size_t (*scratch_bytes)(const MatMul &, int n_threads);
+    void (*run)(const MatMul &, const Team &, void * scratch);
+};
+
+struct AttentionKernel {
+    bool (*accepts)(const Attention &);
+    size_t (*scratch_bytes)(const Attention &, int n_threads);
+    void (*run)(const Attention &, const Team &, void * scratch);
+};
+
+struct Kernels {
+    const char * isa;
+    const MatMulKernel * matmul;
+    const AttentionKernel * attention;
+};
+
+// The kernels that this CPU can run, fastest first; null past the last.
+const Kernels * usable_kernels(int index);
+
+}  // namespace paceline

@@ -1,0 +1,74 @@
+// The thin layer that the kernels are written over. The header of the instruction set gives:
+//
+//   LANES, Floats, Ints   32-bit vectors with the compiler's arithmetic, bitwise and ?: operators
+//   MAX_ROWS              batch rows whose dot products fit in registers
+//   fma(a, b, c)          a * b + c, rounded once
+//   from_halves(p)        LANES half floats, widened
+//   from_bytes(p)         LANES signed bytes, widened
+//   to_bytes(p, v)        the reverse, for values that fit
+//   nearest(v)            Floats rounded to Ints
+//   sum_of(v), max_of(v)  across the lanes
+//   sums_of(v[LANES])     lane i is sum_of(v[i])
+//   Dot<Codes>            in each lane, a running dot product of weight bytes with activation bytes
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+namespace paceline {
+
+// What a weight byte holds: a signed value, or a value from 0 to MAX that stands for value - ZERO.
+struct SignedCodes {};
+template <int MAX, int ZERO> struct UnsignedCodes {};
+
+template <class T> INLINE T load(const void * from) {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+template <class T> INLINE void store(void * to, T value) { std::memcpy(to, &value, sizeof value); }
+
+}  // namespace paceline
+
+#include ISA_HEADER
+
+namespace paceline::ISA {
+
+constexpr int VECTOR_BYTES = 4 * LANES;
+
+INLINE Floats splat(float value) { return value - Floats{}; }
+INLINE Ints splat(int32_t value) { return value - Ints{}; }
+INLINE Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
+INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+INLINE Floats abs(Floats v) { return Floats(Ints(v) & 0x7fffffff); }
+
+// BITS bits of every byte, starting at bit `shift`.
+template <int BITS> INLINE Ints bit_field(Ints v, int shift) {
+    return v >> shift & ((1 << BITS) - 1) * 0x01010101;
+}
+
+// e^x for x up to 88, within two units in the last place; exactly 0 below -87.
+INLINE Floats exp(Floats x) {
+    const Floats bounded = max(x, splat(-87.f));
+    const Ints twos = nearest(bounded * 1.44269504f);
+    Floats r = fma(to_floats(twos), splat(-0.693359375f), bounded);  // ln 2, in two parts
+    r = fma(to_floats(twos), splat(2.12194440e-4f), r);
+    Floats series = splat(1.f / 720);
+    UNROLL for (const float term : {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f}) {
+        series = fma(series, r, splat(term));
+    }
+    return x < -87.f ? Floats{} : series * Floats((twos + 127) << 23);
+}
+
+INLINE Floats tanh(Floats x) {
+    const Floats decay = exp(-2.f * abs(x));
+    const Floats magnitude = (1.f - decay) / (1.f + decay);
+    return x < 0.f ? -magnitude : magnitude;
+}
+
+}  // namespace paceline::ISA
