@@ -1,0 +1,1 @@
+"""Paceline: a server for MTP speculative decoding. It has no public Python interface."""

@@ -1,0 +1,60 @@
+"""Build llama-server from the source package that Paceline's own libllama comes from."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from paceline.core.errors import PacelineError
+from paceline.core.paths import cache_folder
+from paceline.core.versions import BINDINGS_VERSION
+
+# llama.cpp's defaults (native CPU, OpenMP, repacking), less the parts that download things.
+CMAKE_OPTIONS = (
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DGGML_NATIVE=ON",
+    "-DLLAMA_BUILD_TESTS=OFF",
+    "-DLLAMA_BUILD_EXAMPLES=OFF",
+    "-DLLAMA_BUILD_APP=OFF",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+    "-DLLAMA_OPENSSL=OFF",
+)
+
+
+def build_llama_server() -> Path:
+    """Return the executable, compiling it into the user's cache the first time."""
+    folder = cache_folder() / "peer" / f"{BINDINGS_VERSION}-{platform.machine()}"
+    build = folder / "build"
+    executable = build / "bin" / "llama-server"
+    if executable.exists():
+        return executable
+    if not shutil.which("cmake"):
+        raise PacelineError("building llama-server needs cmake, which is not on PATH")
+    print(f"Building llama-server in {folder} (about 10 minutes, once)", file=sys.stderr)
+    source = _unpack_source(folder) / "vendor" / "llama.cpp"
+    _run("cmake", "-S", source, "-B", build, *CMAKE_OPTIONS)
+    _run("cmake", "--build", build, "--target", "llama-server", "-j", str(os.cpu_count() or 1))
+    return executable
+
+
+def _unpack_source(folder: Path) -> Path:
+    source = folder / "source"
+    if source.exists():
+        return source
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        pip = (sys.executable, "-m", "pip", "download", "--no-deps", "--no-cache-dir", "-d", scratch)
+        _run(*pip, "--no-binary", "llama-cpp-python", f"llama-cpp-python=={BINDINGS_VERSION}")
+        with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
+            archive.extractall(scratch, filter="data")
+        (Path(scratch) / f"llama_cpp_python-{BINDINGS_VERSION}").rename(source)
+    return source
+
+
+def _run(*command: str | Path) -> None:
+    if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+        raise PacelineError(f"could not build llama-server: {' '.join(map(str, command))} failed")

@@ -1,0 +1,133 @@
+"""What a worker tells the front."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from paceline.core.errors import PacelineError
+from paceline.core.requests import Sampling
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A worker's first message, once it can serve."""
+
+    name: str
+    path: str
+    file_type: str
+    size_bytes: int
+    n_parameters: int
+    n_vocab: int
+    vocab_type: int
+    width: int
+    trained_context: int
+    chat_template: str | None
+    bos_text: str
+    eos_text: str
+    adds_bos: bool
+    sampling: Sampling  # the defaults, after the file's metadata and the flags
+    n_slots: int
+    slot_context: int
+    unified_cache: bool
+    head_mode: str | None
+    draft_max: int
+    kernels: str
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """The request has a slot. It comes again after `Requeued`."""
+
+    slot: int
+    prompt_text: str
+    n_prompt: int
+    n_cached: int
+
+
+@dataclass(frozen=True)
+class Requeued:
+    """The request gave its slot up because a shared cache was full, and waits to go on."""
+
+
+@dataclass(frozen=True)
+class Logprob:
+    token: int
+    piece: bytes
+    value: float
+
+
+@dataclass(frozen=True)
+class Token:
+    token: int
+    text: str  # may be empty, or include text that was held back from earlier tokens
+    logprob: Logprob | None = None
+    top_logprobs: tuple[Logprob, ...] = ()
+
+
+class StopReason(Enum):
+    EOS = "eos"
+    WORD = "word"
+    LIMIT = "limit"
+    CANCELLED = "none"
+
+
+@dataclass(frozen=True)
+class Usage:
+    n_prompt: int
+    n_cached: int  # of the prompt
+    n_generated: int
+    prompt_ms: float  # until the first token
+    generation_ms: float  # from the first token to the last
+    n_drafts: int
+    n_drafted: int
+    accepted_by_position: tuple[int, ...]
+
+    @property
+    def n_evaluated(self) -> int:
+        return self.n_prompt - self.n_cached
+
+    @property
+    def n_timed(self) -> int:
+        """The tokens that `generation_ms` covers."""
+        return max(self.n_generated - 1, 0)
+
+    @property
+    def n_accepted(self) -> int:
+        return sum(self.accepted_by_position)
+
+
+@dataclass(frozen=True)
+class Finished:
+    reason: StopReason
+    stop_string: str
+    truncated: bool  # the context is full
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: PacelineError
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The answer to `Tokenize` or `Detokenize`."""
+
+    tokens: Sequence[int]
+    pieces: Sequence[bytes]
+
+
+Event = Admitted | Requeued | Token | Finished | Failed | Pieces
+
+
+@dataclass(frozen=True)
+class Report:
+    """A round's events, each with its request's id. One message a round wakes the front only once."""
+
+    events: Sequence[tuple[int, Event]]
+    n_passes: int = 0
+    n_slots_passed: int = 0  # summed over the passes
+
+
+def per_second(count: int, milliseconds: float) -> float:
+    return 1000 * count / milliseconds if milliseconds > 0 else 0.0

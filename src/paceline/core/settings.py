@@ -1,0 +1,64 @@
+"""What a server was started with. `None` means that Paceline chooses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+# ggml's ids for the types that a KV cache may have.
+CACHE_TYPES = {
+    "f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2, "iq4_nl": 20,
+}  # fmt: skip
+FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+LOAD_MODES = {"auto": -1, "none": 0, "mmap": 1, "mlock": 2, "mmap+mlock": 3, "dio": 4}
+SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Path | None = None
+    hf_repo: str | None = None
+    hf_file: str | None = None
+    offline: bool = False
+    alias: str | None = None
+    load_mode: str = "auto"
+
+    host: str = "127.0.0.1"
+    port: int = 9931
+    metrics: bool = False
+    slots_route: bool = True
+    verbosity: int = 3
+
+    threads: int | None = None
+    batch_threads: int | None = None
+    kernels: str = "auto"
+
+    context_size: int | None = None
+    slots: int | None = None
+    unified_cache: bool | None = None
+    batch_size: int = 2048
+    micro_batch_size: int = 512
+    continuous_batching: bool = True
+    key_type: str = "f16"
+    value_type: str = "f16"
+    flash_attention: str = "auto"
+
+    gpu_layers: int | None = None
+    devices: tuple[str, ...] | None = None
+    split_mode: str = "layer"
+    tensor_split: tuple[float, ...] = ()
+    main_gpu: int = 0
+    cache_on_gpu: bool = True
+
+    max_tokens: int | None = None
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # the fields of Sampling that flags set
+
+    spec_type: str = "auto"
+    head: Path | None = None
+    draft_max: int = 3
+    draft_min: int = 0
+    draft_min_confidence: float = 0.0
+    draft_fixed: bool = False
+    head_key_type: str | None = None
+    head_value_type: str | None = None
+    head_gpu_layers: int | None = None

@@ -1,0 +1,1 @@
+"""Slots, the round, and the worker's entry point."""

@@ -1,0 +1,27 @@
+"""An answer's text, from its tokens' bytes."""
+
+import codecs
+from collections.abc import Sequence
+
+
+class TextStream:
+    """Releases whole characters only, and nothing that may turn out to be part of a stop string."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = [stop for stop in stops if stop]
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._held = ""
+        self.stop_string: str | None = None  # set when one has been met
+
+    def add(self, piece: bytes, *, last: bool) -> str:
+        text = self._held + self._decoder.decode(piece, final=last)
+        if found := [(text.index(stop), stop) for stop in self._stops if stop in text]:
+            end, self.stop_string = min(found)
+        else:
+            end = len(text) if last else self._first_doubt(text)
+        self._held = text[end:]
+        return text[:end]
+
+    def _first_doubt(self, text: str) -> int:
+        starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
+        return next(starts, len(text)) if self._stops else len(text)

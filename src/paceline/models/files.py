@@ -1,0 +1,79 @@
+"""Checking a model's files before libllama sees them, so that a fault has a plain message."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from paceline.core.errors import ModelError
+from paceline.native.header import Header, TensorInfo, read_header
+
+_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
+SHARED_CACHE_HEADS = {"gemma4-assistant": "gemma4"}  # a head's architecture, and its target's
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path  # the first part, if it is split
+    values: Mapping[str, Any]
+    tensors: Mapping[str, TensorInfo]
+    size_bytes: int
+
+    @property
+    def architecture(self) -> str:
+        return str(self.values.get("general.architecture"))
+
+    @property
+    def n_vocab(self) -> int:
+        return self.tensors["token_embd.weight"].shape[1] if "token_embd.weight" in self.tensors else 0
+
+    @property
+    def width(self) -> int:
+        """Of the hidden rows that pass between a target and its head."""
+        return int(self.parameter("embedding_length_out") or self.parameter("embedding_length") or 0)
+
+    @property
+    def has_head(self) -> bool:
+        """Many files declare a head and were converted without its weights."""
+        return bool(self.parameter("nextn_predict_layers")) and any("nextn." in name for name in self.tensors)
+
+    @property
+    def is_only_head(self) -> bool:
+        has_trunk = any(name.startswith("blk.0.") for name in self.tensors)
+        return self.architecture in SHARED_CACHE_HEADS or (self.has_head and not has_trunk)
+
+    def parameter(self, name: str) -> Any:
+        return self.values.get(f"{self.architecture}.{name}")
+
+
+def part_names(name: str) -> list[str]:
+    """All the files of the model that `name` is a part of."""
+    if not (match := _PART.fullmatch(name)):
+        return [name]
+    count = max(1, int(match["count"]))
+    return [f"{match['stem']}-{index:05}-of-{count:05}.gguf" for index in range(1, count + 1)]
+
+
+def open_model(path: Path) -> ModelFile:
+    """`path` may be any part of a split model."""
+    parts = [path.parent / name for name in part_names(path.name)]
+    headers = [_checked_header(part) for part in parts]
+    tensors = {name: tensor for header in headers for name, tensor in header.tensors.items()}
+    return ModelFile(parts[0], headers[0].values, tensors, sum(part.stat().st_size for part in parts))
+
+
+def _checked_header(path: Path) -> Header:
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise ModelError(f"cannot open {path}: {error.strerror}") from None
+    if magic != b"GGUF":
+        raise ModelError(f"{path} is not a GGUF file")
+    if not (header := read_header(path)):
+        raise ModelError(f"{path} is cut short, damaged or too new: its GGUF header cannot be read")
+    size, needed = path.stat().st_size, max((tensor.end for tensor in header.tensors.values()), default=0)
+    if size < needed:
+        raise ModelError(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Download it again")
+    return header

@@ -1,0 +1,86 @@
+"""Models from the Hugging Face hub, kept in its usual cache."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+import huggingface_hub
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+from paceline.core.errors import ModelError
+from paceline.models.files import open_model, part_names
+from paceline.models.heads import likeness
+
+_PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
+
+
+def download(repo: str, names: Sequence[str], *, offline: bool) -> list[Path]:
+    with _explained(repo):
+        return [Path(huggingface_hub.hf_hub_download(repo, name, local_files_only=offline)) for name in names]
+
+
+def download_model(reference: str, file: str | None, *, offline: bool, with_head: bool) -> tuple[Path, Path | None]:
+    """The model that `repo[:quant]` names, and the repository's separate head if the model needs one."""
+    repo, _, quant = reference.partition(":")
+    names = _list_files(repo, offline)
+    name = file or choose_file(repo, names, quant)
+    model = download(repo, part_names(name), offline=offline)[0]
+    heads = [name for name in names if PurePosixPath(name).match("mtp-*.gguf")]
+    if not (with_head and heads) or open_model(model).has_head:
+        return model, None
+    head = max(heads, key=lambda head: likeness(head, name))
+    return model, download(repo, part_names(head), offline=offline)[0]
+
+
+def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
+    """The first part of the model with this quantisation; without one, of a usual one."""
+    models = sorted(
+        {
+            part_names(name)[0]
+            for name in names
+            if name.endswith(".gguf") and not re.search(r"^mtp-|mmproj|imatrix", PurePosixPath(name).name)
+        },
+        key=lambda name: (len(name), name),
+    )
+    if not models:
+        raise ModelError(f"{repo} has no GGUF model")
+    for wanted in [quant] if quant else _PREFERRED_QUANTS:
+        tag = re.compile(rf"(^|[-./_]){re.escape(wanted)}[-./]", re.IGNORECASE)
+        if match := next(filter(tag.search, models), None):
+            return match
+    if quant:
+        raise ModelError(f"{repo} has no {quant} file. It has: {', '.join(sorted(models))}")
+    return models[0]
+
+
+def _list_files(repo: str, offline: bool) -> list[str]:
+    """The repository's files; when the hub is out of reach, those already downloaded."""
+    with _explained(repo):
+        try:
+            if not offline:
+                return huggingface_hub.list_repo_files(repo)
+        except Exception:
+            if not (cached := _cached_files(repo)):
+                raise
+            return cached
+    if not (cached := _cached_files(repo)):
+        raise ModelError(f"{repo} has not been downloaded, and --offline is set")
+    return cached
+
+
+def _cached_files(repo: str) -> list[str]:
+    snapshots = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
+    return ["/".join(path.relative_to(snapshots).parts[1:]) for path in snapshots.glob("*/**/*.gguf")]
+
+
+@contextmanager
+def _explained(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except GatedRepoError:
+        raise ModelError(f"{repo} is gated: accept its terms on the hub and set HF_TOKEN") from None
+    except RepositoryNotFoundError:
+        raise ModelError(f"the hub has no repository {repo}; for a private one, set HF_TOKEN") from None
+    except Exception as error:  # the hub's client lets its HTTP library's errors through
+        raise ModelError(f"cannot download {repo}: {' '.join(str(error).split())}") from None

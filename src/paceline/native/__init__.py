@@ -1,0 +1,1 @@
+"""libllama, ggml and the flat kernels. The only package that touches C."""

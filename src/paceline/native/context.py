@@ -1,0 +1,167 @@
+"""A model's working state: one sequence of cache for each slot, and the forward pass."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import llama_cpp
+import numpy as np
+
+from paceline.core.errors import ComputeError, ModelError
+from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION
+from paceline.native.library import take_error
+from paceline.native.model import Model
+from paceline.native.passes import Entry, Floats, PassRules
+
+_NO_ROWS: Floats = np.empty((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class ContextShape:
+    n_cells: int  # over all slots
+    n_slots: int
+    unified: bool
+    batch_size: int
+    max_draft: int
+    threads: int
+    batch_threads: int
+    key_type: str
+    value_type: str
+    flash_attention: str
+    cache_on_gpu: bool
+
+
+@dataclass(frozen=True)
+class Output:
+    """An entry's results. These are views of libllama's memory, valid until the context's next pass."""
+
+    logits: Floats
+    hidden: Floats  # as `Context.report_hidden` asked
+
+
+class Context:
+    """With `target`, this is the context of that target's head."""
+
+    def __init__(self, model: Model, shape: ContextShape, target: "Context | None" = None) -> None:
+        self.model, self.shape = model, shape
+        self.handle = llama_cpp.llama_init_from_model(model.handle, _params(model, shape, target))
+        if not self.handle:
+            raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
+        self._memory = llama_cpp.llama_get_memory(self.handle)
+        self._batch = llama_cpp.llama_batch_ext_init(self.handle)
+        self._hidden_of: str | None = None
+        self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
+        self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
+        self.is_causal: bool = bool(self._memory) and llama_cpp.llama_get_causal_attn(self.handle)
+        self.shares_target_cache: bool = bool(llama_cpp.llama_get_ctx_other(self.handle))
+        self.is_recurrent = model.has_recurrent_state and target is None
+        self.max_rollback: int = llama_cpp.llama_n_rs_seq(self.handle) if self.is_recurrent else shape.max_draft
+        self.rules = PassRules(
+            max_tokens=llama_cpp.llama_n_ubatch(self.handle),
+            equal_widths=self.is_recurrent or not shape.unified,
+            consecutive_slots=model.only_recurrent or not shape.unified,
+        )
+
+    def report_hidden(self, *, every_token: bool) -> None:
+        """From now on outputs have hidden rows: for every token, or for those with logits."""
+        llama_cpp.llama_set_embeddings_nextn(self.handle, True, not every_token)
+        self._hidden_of = "tokens" if every_token else "outputs"
+
+    def select_head(self, index: int) -> None:
+        llama_cpp.llama_set_nextn_layer_offset(self.handle, index)
+
+    def forward(self, batch: Sequence[Entry]) -> list[Output]:
+        """Run one batch from `rules.divide`. After an error its slots must be cleared."""
+        llama_cpp.llama_batch_ext_clear(self._batch)
+        for entry in batch:
+            self._add(entry)
+        if status := llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, self._batch):
+            reason = "the cache is full" if status == 1 else take_error()
+            raise ComputeError(f"a forward pass failed: {reason}")
+        n_outputs = [entry.n_outputs for entry in batch]
+        n_hidden = {"tokens": [len(entry.tokens) for entry in batch], "outputs": n_outputs, None: [0] * len(batch)}
+        logits = self._rows(llama_cpp.llama_get_logits, n_outputs, self.model.vocabulary.size)
+        hidden = self._rows(llama_cpp.llama_get_embeddings_nextn, n_hidden[self._hidden_of], self.model.width)
+        return list(map(Output, logits, hidden))
+
+    def truncate(self, slot: int, length: int) -> None:
+        """Forget the slot's tokens from `length` on.
+
+        Recurrent state can go to 0, or back over the draft of the pass just made, and nowhere else.
+        """
+        if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
+            raise ComputeError(f"slot {slot} could not be rolled back to {length} tokens")
+
+    def can_resume(self, slot: int, length: int) -> bool:
+        """Whether the cache still has all that the token at `length` depends on."""
+        if self.is_recurrent:
+            return bool(length == llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1)
+        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
+        return bool(oldest <= max(0, length - self.model.sliding_window))
+
+    def state_bytes(self, slot: int, *, fleeting: bool) -> int:
+        """The size of a slot's state; if `fleeting`, of just its recurrent or sliding-window part."""
+        flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if fleeting else 0
+        return int(llama_cpp.llama_state_seq_get_size_ext(self.handle, slot, flags))
+
+    def save_fleeting(self, slot: int) -> bytearray:
+        state = bytearray(self.state_bytes(slot, fleeting=True))
+        self._move_fleeting(llama_cpp.llama_state_seq_get_data_ext, slot, state)
+        return state
+
+    def restore_fleeting(self, slot: int, state: bytearray) -> None:
+        self._move_fleeting(llama_cpp.llama_state_seq_set_data_ext, slot, state)
+
+    def close(self) -> None:
+        llama_cpp.llama_batch_ext_free(self._batch)
+        llama_cpp.llama_free(self.handle)
+
+    def _add(self, entry: Entry) -> None:
+        first_output = len(entry.tokens) - entry.n_outputs
+        for offset, token in enumerate(entry.tokens):
+            index = llama_cpp.llama_batch_ext_add_token(self._batch, entry.slot, token)
+            llama_cpp.llama_batch_ext_set_pos(self._batch, index, ctypes.c_int32(entry.position + offset))
+            if offset >= first_output:
+                llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
+            if entry.hidden:
+                row = ctypes.pointer(ctypes.c_float.from_buffer(entry.hidden[offset].data))
+                llama_cpp.llama_batch_ext_set_embd_state(
+                    self._batch, index, llama_cpp.llama_embd(row, 1, self.model.width)
+                )
+
+    def _rows(self, getter: Any, counts: Sequence[int], width: int) -> list[Floats]:
+        if not (total := sum(counts)):
+            return [_NO_ROWS] * len(counts)
+        if not (pointer := getter(self.handle)):
+            raise ComputeError("the model did not give the rows that were asked for")
+        memory = (ctypes.c_float * (total * width)).from_address(ctypes.addressof(pointer.contents))
+        rows, parts = np.frombuffer(memory, np.float32).reshape(total, width), []
+        for count in counts:
+            parts.append(rows[:count])
+            rows = rows[count:]
+        return parts
+
+    def _move_fleeting(self, move: Any, slot: int, state: bytearray) -> None:
+        memory = (ctypes.c_uint8 * len(state)).from_buffer(state)
+        if not move(self.handle, memory, len(state), slot, llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
+            raise ComputeError(f"a checkpoint of slot {slot} failed: {take_error()}")
+
+
+def _params(model: Model, shape: ContextShape, target: Context | None) -> Any:
+    params = llama_cpp.llama_context_default_params()
+    params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
+    params.n_batch = params.n_ubatch = shape.batch_size
+    params.n_outputs_max = shape.n_slots * (shape.max_draft + 1)
+    params.n_outputs_max_per_seq = shape.max_draft + 1
+    params.n_threads, params.n_threads_batch = shape.threads, shape.batch_threads
+    params.type_k, params.type_v = CACHE_TYPES[shape.key_type], CACHE_TYPES[shape.value_type]
+    params.flash_attn_type = FLASH_ATTENTION[shape.flash_attention]
+    params.offload_kqv = shape.cache_on_gpu
+    params.swa_full = False
+    params.no_perf = True
+    if target:
+        params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target.handle
+    elif model.has_recurrent_state:
+        params.n_rs_seq = shape.max_draft
+    return params

@@ -1,0 +1,73 @@
+"""Single operations through ggml's CPU back end, to check the kernels as libllama will call them."""
+
+import ctypes
+from collections.abc import Sequence
+from contextlib import ExitStack
+from ctypes import POINTER, c_bool, c_float, c_int, c_int64, c_size_t, c_void_p
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline.core.errors import ComputeError
+from paceline.native.library import function, start
+from paceline.native.passes import Floats
+
+_TYPES = {"float32": 0, "float16": 1, "int32": 26}
+
+
+class _InitParams(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_alloc", c_bool))
+
+
+def _call(name: str, *handles: int | None) -> int:
+    return int(function(name, c_void_p, *[c_void_p] * len(handles))(*handles) or 0)
+
+
+class Graph(ExitStack):
+    """Tensors are handles that live until the `with` block ends. Shapes are in numpy's order."""
+
+    def __enter__(self) -> Self:
+        start()
+        self._context = function("ggml_init", c_void_p, _InitParams)(_InitParams(1 << 20, None, True))
+        self.callback(_call, "ggml_free", self._context)
+        return self
+
+    def tensor(self, values: NDArray[Any]) -> int:
+        return self.encoded(values, _TYPES[values.dtype.name], values.shape)
+
+    def encoded(self, data: NDArray[Any], ggml_type: int, shape: Sequence[int], buffers: int | None = None) -> int:
+        """A tensor of any ggml type from its bytes, in a buffer of the type `buffers`."""
+        new = function("ggml_new_tensor", c_void_p, c_void_p, c_int, c_int, POINTER(c_int64))
+        tensor: int = new(self._context, ggml_type, len(shape), (c_int64 * len(shape))(*reversed(shape)))
+        self._allocate(tensor, buffers)
+        self._copy("ggml_backend_tensor_set", tensor, np.ascontiguousarray(data))
+        return tensor
+
+    def operation(self, name: str, *tensors: int | None, floats: Sequence[float] = ()) -> int:
+        types = [c_void_p] * (1 + len(tensors)) + [c_float] * len(floats)
+        return int(function(f"ggml_{name}", c_void_p, *types)(self._context, *tensors, *floats))
+
+    def compute(self, result: int, n_threads: int) -> Floats:
+        """The values of `result`, flat."""
+        self._allocate(result, None)
+        graph, backend = _call("ggml_new_graph", self._context), _call("ggml_backend_cpu_init")
+        self.callback(_call, "ggml_backend_free", backend)
+        _call("ggml_build_forward_expand", graph, result)
+        function("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(backend, n_threads)
+        if function("ggml_backend_graph_compute", c_int, c_void_p, c_void_p)(backend, graph):
+            raise ComputeError("ggml could not compute the operation")
+        values = np.empty(function("ggml_nelements", c_int64, c_void_p)(result), np.float32)
+        self._copy("ggml_backend_tensor_get", result, values)
+        return values
+
+    def _allocate(self, tensor: int, buffers: int | None) -> None:
+        size = function("ggml_nbytes", c_size_t, c_void_p)(tensor)
+        allocate = function("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)
+        buffer = allocate(buffers or _call("ggml_backend_cpu_buffer_type"), size)
+        self.callback(_call, "ggml_backend_buffer_free", buffer)
+        _call("ggml_backend_tensor_alloc", buffer, tensor, _call("ggml_backend_buffer_get_base", buffer))
+
+    @staticmethod
+    def _copy(name: str, tensor: int, array: NDArray[Any]) -> None:
+        function(name, None, c_void_p, c_void_p, c_size_t, c_size_t)(tensor, array.ctypes.data, 0, array.nbytes)

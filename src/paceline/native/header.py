@@ -1,0 +1,70 @@
+"""A GGUF file's header, read by ggml: the `gguf` package takes seconds over a large vocabulary."""
+
+import ctypes
+from collections.abc import Mapping
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from paceline.native.library import function, start, take_error
+
+_STRING = 8
+_SCALARS: dict[int, Any] = {
+    0: ctypes.c_uint8, 1: ctypes.c_int8, 2: ctypes.c_uint16, 3: ctypes.c_int16, 4: ctypes.c_uint32,
+    5: ctypes.c_int32, 6: ctypes.c_float, 7: c_bool, 10: ctypes.c_uint64, 11: c_int64, 12: ctypes.c_double,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    ggml_type: int
+    shape: tuple[int, ...]  # four sizes, innermost first
+    end: int  # where its bytes end in the file
+
+
+@dataclass(frozen=True)
+class Header:
+    values: Mapping[str, Any]  # an array appears as its length
+    tensors: Mapping[str, TensorInfo]
+
+
+class _InitParams(ctypes.Structure):
+    _fields_ = (("no_alloc", c_bool), ("context", c_void_p))
+
+
+def read_header(path: Path) -> Header | None:
+    """None if ggml cannot parse it."""
+    start()
+    handle = function("gguf_init_from_file", c_void_p, c_char_p, _InitParams)(bytes(path), _InitParams(True))
+    if not handle:
+        take_error()
+        return None
+
+    def whole(name: str, result: Any) -> Any:
+        return function(f"gguf_{name}", result, c_void_p)(handle)
+
+    def item(name: str, result: Any, index: int) -> Any:
+        return function(f"gguf_get_{name}", result, c_void_p, c_int64)(handle, index)
+
+    def text(name: str, index: int) -> str:
+        return str(item(name, c_char_p, index), errors="replace")
+
+    def value(index: int) -> Any:
+        kind = item("kv_type", c_int, index)
+        if kind in _SCALARS:
+            return _SCALARS[kind].from_address(item("val_data", c_void_p, index)).value
+        return text("val_str", index) if kind == _STRING else item("arr_n", c_size_t, index)
+
+    def tensor(index: int) -> TensorInfo:
+        start = whole("get_data_offset", c_size_t) + item("tensor_offset", c_size_t, index)
+        shape = tuple(item("tensor_ne", ctypes.POINTER(c_int64), index)[:4])
+        return TensorInfo(item("tensor_type", c_int, index), shape, start + item("tensor_size", c_size_t, index))
+
+    try:
+        return Header(
+            {text("key", i): value(i) for i in range(whole("get_n_kv", c_int64))},
+            {text("tensor_name", i): tensor(i) for i in range(whole("get_n_tensors", c_int64))},
+        )
+    finally:
+        whole("free", None)

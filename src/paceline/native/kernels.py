@@ -1,0 +1,57 @@
+"""Switching the flat kernels on. They are a property of the process, like libllama itself."""
+
+import ctypes
+import itertools
+import logging
+from ctypes import c_bool, c_char_p, c_int32, c_int64, c_void_p
+from functools import cache
+from importlib.resources import files
+
+from paceline.core.errors import UsageError
+from paceline.native.header import TensorInfo
+from paceline.native.library import LIBLLAMA, start
+from paceline.native.self_test import kernels_work
+
+log = logging.getLogger(__name__)
+
+GGML = "ggml"
+
+
+class FlatKernels:
+    """The kernel library, hooked into ggml and idle. It must exist before any model is loaded."""
+
+    def __init__(self, path: str) -> None:
+        start()
+        self._library = library = ctypes.CDLL(path)
+        library.paceline_install.argtypes, library.paceline_install.restype = [c_void_p], c_void_p
+        library.paceline_packs.argtypes, library.paceline_packs.restype = [c_int32, c_int64, c_int64], c_bool
+        library.paceline_isa.restype = c_char_p
+        self.buffers: int | None = library.paceline_install(LIBLLAMA._handle)
+        names = itertools.takewhile(bool, map(library.paceline_isa, itertools.count()))
+        self.instruction_sets: list[str] = [name.decode() for name in names] if self.buffers else []
+
+    def select(self, name: str) -> None:
+        """Use an instruction set, or `GGML` for none. Models loaded before must not be used again."""
+        self._library.paceline_select(-1 if name == GGML else self.instruction_sets.index(name))
+
+    def choose(self, wanted: str) -> str:
+        """Select what `--kernels` asks for, if it works here. Returns what is in use."""
+        usable = [*self.instruction_sets, GGML]
+        if wanted not in ("auto", *usable):
+            raise UsageError(f"--kernels {wanted} is not available here; choose from auto, {', '.join(usable)}")
+        name = usable[0] if wanted == "auto" else wanted
+        self.select(name)
+        if name != GGML and not kernels_work(self.buffers):
+            log.warning("The %s kernels failed their self-test, so ggml's are used. Please report this.", name)
+            self.select(name := GGML)
+        elif name == GGML and wanted == "auto":
+            log.warning("There are no flat kernels for this CPU or platform, so ggml's are used.")
+        return name
+
+    def packs(self, tensor: TensorInfo) -> bool:
+        return bool(self._library.paceline_packs(tensor.ggml_type, *tensor.shape[:2]))
+
+
+@cache
+def flat_kernels() -> FlatKernels:
+    return FlatKernels(str(files(__package__) / "libpaceline_kernels.so"))

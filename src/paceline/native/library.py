@@ -1,0 +1,54 @@
+"""The process's one libllama: starting it, its log, and the ggml functions that the bindings lack."""
+
+import ctypes
+import logging
+from collections import deque
+from functools import cache
+from typing import Any
+
+import llama_cpp
+
+from paceline.core.errors import PacelineError
+from paceline.core.logs import TRACE
+from paceline.core.versions import BINDINGS_VERSION
+
+log = logging.getLogger(__name__)
+
+# The wheel holds several copies of each library. Only those behind this handle are in use.
+LIBLLAMA: ctypes.CDLL = llama_cpp.llama_cpp._lib
+
+_DEBUG, _ERROR = 1, 4
+_errors: deque[str] = deque(maxlen=16)
+
+
+@cache
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)((name, LIBLLAMA))
+
+
+def _record(level: int, message: bytes, _: object) -> None:
+    if text := message.decode(errors="replace").strip(" .\n"):
+        log.log(logging.DEBUG if level == _DEBUG else TRACE, "%s", text)
+        if level == _ERROR:
+            _errors.append(text)
+
+
+_log_callback = llama_cpp.llama_log_callback(_record)
+
+
+@cache
+def start() -> None:
+    if llama_cpp.__version__ != BINDINGS_VERSION:
+        raise PacelineError(
+            f"Paceline needs llama-cpp-python {BINDINGS_VERSION}, and {llama_cpp.__version__} is installed"
+        )
+    llama_cpp.llama_log_set(_log_callback, None)
+    llama_cpp.llama_backend_init()
+
+
+def take_error() -> str:
+    """The cause of a failure: the first error that libllama has logged since the last call."""
+    first = _errors[0] if _errors else "libllama gave no reason"
+    _errors.clear()
+    source, _, reason = first.partition(": ")
+    return reason if reason and " " not in source else first

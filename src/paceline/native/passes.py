@@ -1,0 +1,49 @@
+"""Dividing a round's work into batches that libllama runs as exactly one forward pass each.
+
+Given anything else it splits the batch itself, and on a recurrent model a later pass can displace
+the snapshots that an earlier one needs for its rollback.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One slot's part of a batch: tokens at consecutive positions."""
+
+    slot: int
+    position: int
+    tokens: Sequence[int]
+    n_outputs: int  # logits are wanted for this many of the last tokens
+    hidden: Sequence[Floats] = ()  # for a head, the hidden row that goes with each token
+
+
+@dataclass(frozen=True)
+class PassRules:
+    """What the entries of one pass must have in common."""
+
+    max_tokens: int
+    equal_widths: bool
+    consecutive_slots: bool
+
+    def allow(self, batch: Sequence[Entry], entry: Entry) -> bool:
+        return (
+            sum(len(member.tokens) for member in batch) + len(entry.tokens) <= self.max_tokens
+            and (not self.equal_widths or len(entry.tokens) == len(batch[-1].tokens))
+            and (not self.consecutive_slots or entry.slot == batch[-1].slot + 1)
+        )
+
+    def divide(self, entries: Iterable[Entry]) -> list[list[Entry]]:
+        batches: list[list[Entry]] = []
+        for entry in sorted(entries, key=lambda entry: entry.slot):
+            if batch := next((batch for batch in batches if self.allow(batch, entry)), None):
+                batch.append(entry)
+            else:
+                batches.append([entry])
+        return batches

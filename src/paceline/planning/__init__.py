@@ -1,0 +1,1 @@
+"""How much to draft. No clock, I/O or randomness."""

@@ -1,0 +1,1 @@
+"""The front's side of a worker process."""
