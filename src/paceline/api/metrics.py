@@ -1,0 +1,66 @@
+"""Prometheus metrics, under llama-server's names so that dashboards carry over."""
+
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import generate_latest
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from paceline.core.errors import NotSupportedError
+from paceline.core.events import per_second
+from paceline.core.requests import Generate
+from paceline.supervisor.supervisor import Supervisor
+
+router = APIRouter()
+
+
+@router.get("/metrics")
+async def metrics(request: Request) -> Response:
+    supervisor: Supervisor = request.app.state.supervisor
+    if not supervisor.settings.metrics:
+        raise NotSupportedError("start the server with --metrics to use this route")
+    headers = {"Process-Start-Time-Unix": str(int(supervisor.totals.started))}
+    return Response(generate_latest(_Collector(supervisor)), 200, headers, "text/plain; version=0.0.4")
+
+
+class _Collector:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._totals = supervisor.totals
+        self._tickets = [t for t in supervisor.tickets.values() if isinstance(t.request, Generate)]
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning, value in self._counters():
+            yield CounterMetricFamily(f"llamacpp:{name}", meaning, value)
+        for name, meaning, value in self._gauges():
+            yield GaugeMetricFamily(f"llamacpp:{name}", meaning, value)
+        by_position = CounterMetricFamily(
+            "llamacpp:spec_decode_num_accepted_tokens_per_pos", "Accepted, by place in the draft", labels=["position"]
+        )
+        for position, count in sorted(self._totals.accepted_by_position.items()):
+            by_position.add_metric([str(position)], count)
+        yield by_position
+
+    def _counters(self) -> list[tuple[str, str, float]]:
+        totals = self._totals
+        return [
+            ("prompt_tokens", "Prompt tokens that were run", totals.n_evaluated),
+            ("prompt_tokens_cached", "Prompt tokens that a slot already held", totals.n_cached),
+            ("prompt_seconds", "Time from admission to first token", totals.prompt_ms / 1000),
+            ("tokens_predicted", "Tokens in answers", totals.n_generated),
+            ("tokens_predicted_seconds", "Time from first token to last", totals.generation_ms / 1000),
+            ("n_decode", "Forward passes of the target", totals.n_passes),
+            ("spec_decode_num_drafts", "Drafts verified", totals.n_drafts),
+            ("spec_decode_num_draft_tokens", "Drafted tokens verified", totals.n_drafted),
+            ("spec_decode_num_accepted_tokens", "Drafted tokens accepted", totals.accepted_by_position.total()),
+        ]
+
+    def _gauges(self) -> list[tuple[str, str, float]]:
+        totals, n_running = self._totals, sum(ticket.has_slot for ticket in self._tickets)
+        return [
+            ("n_tokens_max", "The longest prompt and answer so far", totals.longest),
+            ("prompt_tokens_seconds", "Mean prompt speed", per_second(totals.n_evaluated, totals.prompt_ms)),
+            ("predicted_tokens_seconds", "Mean answer speed", per_second(totals.n_timed, totals.generation_ms)),
+            ("requests_processing", "Requests that have a slot", n_running),
+            ("requests_deferred", "Requests that wait for a slot", len(self._tickets) - n_running),
+            ("n_busy_slots_per_decode", "Mean slots in a pass", totals.n_slots_passed / max(totals.n_passes, 1)),
+        ]

@@ -1,0 +1,56 @@
+"""The tokenizer's routes."""
+
+from fastapi import APIRouter, Request
+from pydantic import Field, StrictInt
+
+from paceline.api.bodies import Body, Text, as_prompt
+from paceline.api.errors import Json
+from paceline.core.events import Pieces
+from paceline.core.requests import Detokenize, Tokenize
+from paceline.supervisor.supervisor import Supervisor
+
+router = APIRouter()
+
+
+class TokenizeBody(Body):
+    content: Text = ""
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+
+
+class DetokenizeBody(Body):
+    tokens: list[StrictInt] = Field(default_factory=list)
+
+
+@router.post("/tokenize")
+async def tokenize(request: Request) -> Json:
+    body = await TokenizeBody.read(request)
+    question = Tokenize(as_prompt(body.content), body.add_special, body.parse_special)
+    found = await _ask(request.app.state.supervisor, question)
+    if not body.with_pieces:
+        return {"tokens": found.tokens}
+    pairs = zip(found.tokens, found.pieces, strict=True)
+    return {"tokens": [{"id": token, "piece": _text_or_bytes(piece)} for token, piece in pairs]}
+
+
+@router.post("/detokenize")
+async def detokenize(request: Request) -> Json:
+    body = await DetokenizeBody.read(request)
+    found = await _ask(request.app.state.supervisor, Detokenize(tuple(body.tokens)))
+    return {"content": b"".join(found.pieces).decode(errors="replace")}
+
+
+async def _ask(supervisor: Supervisor, question: Tokenize | Detokenize) -> Pieces:
+    with supervisor.submit(question) as ticket:
+        found = await ticket.result()
+    assert isinstance(found, Pieces)
+    return found
+
+
+def _text_or_bytes(piece: bytes) -> str | list[int]:
+    """A token that holds part of a character is given as its bytes."""
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)

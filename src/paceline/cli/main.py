@@ -1,0 +1,49 @@
+"""The `paceline` and `paceline-server` commands."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from paceline.cli.parser import parse
+from paceline.cli.reference import help_text
+from paceline.core.errors import PacelineError, UsageError
+from paceline.core.logs import start_logging
+from paceline.core.versions import VERSION
+
+_HELP = {"-h", "--help", "--usage"}
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def server_main() -> NoReturn:
+    """For tools that take one executable in llama-server's place."""
+    sys.exit(run(["serve", *sys.argv[1:]]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
+    try:
+        if not arguments or _HELP.intersection(arguments):
+            print(help_text())
+        elif "--version" in arguments:
+            print(f"paceline {VERSION}")
+        elif arguments[0] == "serve":
+            _serve(arguments[1:])
+        else:
+            raise UsageError(f"there is no command '{arguments[0]}'; to start a server: paceline serve [FLAGS]")
+    except PacelineError as error:
+        print(f"paceline: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _serve(arguments: Sequence[str]) -> None:
+    settings = parse(arguments)
+    start_logging(settings.verbosity)
+    from paceline.api.server import serve  # slow to import, and --help has no need of it
+
+    serve(settings)

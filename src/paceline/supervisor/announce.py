@@ -1,0 +1,32 @@
+"""The log lines that tell a user what is running and how well."""
+
+import logging
+
+from paceline.core.events import Finished, ModelInfo, StopReason, per_second
+
+log = logging.getLogger(__name__)
+
+
+def announce_model(model: ModelInfo) -> None:
+    cache = "sharing" if model.unified_cache else "each with"
+    drafts = f"drafts of up to {model.draft_max} ({model.head_mode} MTP head)" if model.head_mode else "no drafts"
+    log.info(
+        "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels",
+        *(model.name, model.n_slots, cache, model.slot_context, drafts, model.kernels),
+    )
+
+
+def announce_answer(request_id: int, finished: Finished) -> None:
+    usage = finished.usage
+    log.info(
+        "Request %d%s: prompt %d tokens (%d cached) in %.0f ms, answer %d tokens at %.1f t/s",
+        *(request_id, " (cancelled)" if finished.reason is StopReason.CANCELLED else ""),
+        *(usage.n_prompt, usage.n_cached, usage.prompt_ms),
+        *(usage.n_generated, per_second(usage.n_timed, usage.generation_ms)),
+    )
+    if usage.n_drafted:  # in llama-server's format, which people's scripts look for
+        log.info(
+            "Request %d: draft acceptance = %.5f (%5d accepted / %5d generated), mean len = %5.2f",
+            *(request_id, usage.n_accepted / usage.n_drafted, usage.n_accepted, usage.n_drafted),
+            1 + usage.n_accepted / usage.n_drafts,
+        )

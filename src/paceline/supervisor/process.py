@@ -1,0 +1,69 @@
+"""A worker process, seen from the front."""
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from paceline.core.frames import LENGTH, frame
+
+_ENVIRONMENT = {
+    "GGML_NO_BACKTRACE": "1",  # else an abort first attaches a debugger, which can hang
+    "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would spin on the compute cores
+}
+
+
+class WorkerDied(Exception):
+    """The message says how."""
+
+
+class WorkerProcess:
+    def __init__(
+        self, process: asyncio.subprocess.Process, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._process, self._reader, self._writer = process, reader, writer
+
+    def send(self, message: object) -> None:
+        """Never fails: the worker's death is for `receive` to report."""
+        if not self._writer.is_closing():
+            self._writer.write(frame(message))
+
+    async def receive(self) -> Any:
+        try:
+            (size,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))
+            return pickle.loads(await self._reader.readexactly(size))
+        except (EOFError, ConnectionError):
+            raise WorkerDied(_describe_exit(await self._process.wait())) from None
+
+
+@asynccontextmanager
+async def start_worker() -> AsyncIterator[WorkerProcess]:
+    """The process is gone when the block ends. If the front is killed, the closed socket ends it."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "paceline.engine.worker", str(theirs.fileno())),
+            stdin=asyncio.subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env=_ENVIRONMENT | dict(os.environ),
+            start_new_session=True,  # Ctrl-C is for the front alone
+        )
+    reader, writer = await asyncio.open_connection(sock=ours)
+    try:
+        yield WorkerProcess(process, reader, writer)
+    finally:
+        writer.close()
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+def _describe_exit(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "was killed, perhaps for lack of memory"
+    return f"died of signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"

@@ -1,0 +1,46 @@
+"""A request on its way, and all that has come back for it."""
+
+import asyncio
+
+from paceline.core.events import Admitted, Event, Failed, Finished, Pieces, Requeued, Token
+from paceline.core.requests import Request
+
+
+class Ticket:
+    """Tokens gather here, so a client that reads slowly holds up no one."""
+
+    def __init__(self, request_id: int, request: Request) -> None:
+        self.id, self.request = request_id, request
+        self.admission: Admitted | None = None  # the latest
+        self.has_slot = False
+        self.tokens: list[Token] = []
+        self.outcome: Finished | Pieces | Failed | None = None
+        self._changed = asyncio.Event()
+
+    def record(self, event: Event) -> None:
+        if isinstance(event, Token):
+            self.tokens.append(event)
+        elif isinstance(event, Admitted):
+            self.admission, self.has_slot = event, True
+        elif isinstance(event, Requeued):
+            self.has_slot = False
+        else:
+            self.outcome, self.has_slot = event, False
+        self._changed.set()
+
+    async def wait_beyond(self, n_tokens: int) -> None:
+        """Until there are more tokens than that, or an outcome."""
+        while len(self.tokens) <= n_tokens and not self.outcome:
+            await self._wait()
+
+    async def result(self) -> Finished | Pieces:
+        """Raises the error of a request that failed."""
+        while not self.outcome:
+            await self._wait()
+        if isinstance(self.outcome, Failed):
+            raise self.outcome.error
+        return self.outcome
+
+    async def _wait(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()

@@ -1,0 +1,37 @@
+"""What the server has done since it started. A request counts when it ends."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from paceline.core.events import Usage
+
+
+@dataclass
+class Totals:
+    started: float = field(default_factory=time.time)
+    n_evaluated: int = 0
+    n_cached: int = 0
+    prompt_ms: float = 0
+    n_generated: int = 0
+    n_timed: int = 0
+    generation_ms: float = 0
+    longest: int = 0  # prompt and answer
+    n_passes: int = 0
+    n_slots_passed: int = 0
+    n_drafts: int = 0
+    n_drafted: int = 0
+    accepted_by_position: Counter[int] = field(default_factory=Counter)
+
+    def add(self, usage: Usage) -> None:
+        if usage.n_generated:  # otherwise the prompt may never have been read
+            self.n_evaluated += usage.n_evaluated
+            self.n_cached += usage.n_cached
+            self.prompt_ms += usage.prompt_ms
+            self.longest = max(self.longest, usage.n_prompt + usage.n_generated)
+        self.n_generated += usage.n_generated
+        self.n_timed += usage.n_timed
+        self.generation_ms += usage.generation_ms
+        self.n_drafts += usage.n_drafts
+        self.n_drafted += usage.n_drafted
+        self.accepted_by_position.update(dict(enumerate(usage.accepted_by_position)))
