@@ -15,6 +15,7 @@ from paceline.native.self_test import kernels_work
 log = logging.getLogger(__name__)
 
 GGML = "ggml"
+LIBRARY = files(__package__) / "libpaceline_kernels.so"
 
 
 class FlatKernels:
@@ -54,4 +55,4 @@ class FlatKernels:
 
 @cache
 def flat_kernels() -> FlatKernels:
-    return FlatKernels(str(files(__package__) / "libpaceline_kernels.so"))
+    return FlatKernels(str(LIBRARY))

@@ -1,0 +1,42 @@
+"""Prompt files: plain text with one prompt on a line, or JSON lines."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from paceline.core.errors import UsageError
+
+BUILT_IN = Path(__file__).with_name("prompts.txt")
+
+
+def read_prompts(path: Path) -> list[str]:
+    """A `.jsonl` line is an object with `prompt`, or with Spec-Bench's `turns`, of which the first is used."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text (see byte {error.start}): save it as UTF-8") from None
+    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines:
+        raise UsageError(f"{path} has no prompts")
+    if path.suffix.lower() == ".jsonl":
+        return [_from_json(line, f"{path}, line {number}") for number, line in lines]
+    return [line for _, line in lines]
+
+
+def evenly_spaced(prompts: Sequence[str], count: int) -> list[str]:
+    """Files come sorted by category, so their first prompts would all be of one kind."""
+    count = min(count, len(prompts))
+    return [prompts[index * len(prompts) // count] for index in range(count)]
+
+
+def _from_json(line: str, where: str) -> str:
+    try:
+        record = json.loads(line)
+    except ValueError as error:
+        raise UsageError(f"{where} is not JSON: {error}") from None
+    match record:
+        case {"prompt": str(prompt)} | {"turns": [str(prompt), *_]}:
+            return prompt
+    raise UsageError(f"{where} needs text in 'prompt', or a list of texts in 'turns'")

@@ -1,0 +1,103 @@
+"""Finding models and heads, and sizing the context."""
+
+import logging
+import shutil
+
+import gguf
+import pytest
+from support import tiny
+from support.engines import assert_mixed_drafting, ids, prompt, request, running
+
+from paceline.core.errors import ModelError
+from paceline.native.kernels import flat_kernels
+
+
+def answer_of(path, **settings):
+    with running(path, draft_fixed=True, **settings) as engine:
+        return engine.answer(request(prompt(0, 20)))
+
+
+def test_a_head_drafts_the_same_built_in_beside_or_named(models, tmp_path):
+    built_in = answer_of(models["single"])
+    assert_mixed_drafting(built_in)
+    named = tiny.dense(tmp_path / "any-name.gguf", trunk=False)
+    for other in (answer_of(models["sidecar"]), answer_of(models["headless"], head=named)):
+        assert ids(other) == ids(built_in)
+        assert other.outcome.usage.accepted_by_position == built_in.outcome.usage.accepted_by_position
+
+
+def test_a_split_model_is_loaded_from_any_part(models, tmp_path):
+    tiny.dense(tmp_path / "split.gguf", tensors_per_part=12)
+    parts = sorted(tmp_path.glob("split-*.gguf"))
+    assert len(parts) == 3
+    for part in parts:
+        assert_mixed_drafting(answer := answer_of(part))
+        assert ids(answer) == ids(answer_of(models["single"]))
+    parts[1].unlink()
+    with pytest.raises(ModelError, match=f"cannot open .*{parts[1].name}"):
+        answer_of(parts[0])
+
+
+def test_a_model_without_a_head_decodes_plainly_and_says_so(models, caplog):
+    caplog.set_level(logging.INFO)
+    answer = answer_of(models["headless"])
+    assert (len(answer.tokens), answer.outcome.usage.n_drafted) == (40, 0)
+    assert "Decoding plainly: the model has no MTP head" in caplog.text
+
+
+def test_another_models_head_in_the_folder_is_passed_over(models, tmp_path, caplog):
+    model = shutil.copy(models["headless"], tmp_path / "tiny.gguf")
+    tiny.dense(tmp_path / "mtp-tiny.gguf", trunk=False, width=96)
+    assert answer_of(model).outcome.usage.n_drafted == 0
+    assert "does not fit" in caplog.text
+    tiny.dense(tmp_path / "mtp-other.gguf", trunk=False)
+    assert_mixed_drafting(answer_of(model))
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+@pytest.mark.parametrize("quant", ["Q8_0", "Q4_0"])
+def test_every_choice_of_kernels_gives_ggmls_logprobs(tmp_path, quant, cache):
+    model = tiny.hybrid(tmp_path / "tiny.gguf", quant=gguf.GGMLQuantizationType[quant])
+    firsts = []
+    for kernels in ["ggml", *flat_kernels().instruction_sets]:
+        with running(model, kernels=kernels, key_type=cache, value_type=cache) as engine:
+            assert engine.info.kernels == kernels
+            assert_mixed_drafting(answer := engine.answer(request(prompt(0, 70), top_logprobs=0)))
+        firsts.append(answer.tokens[0].logprob)
+    assert {first.token for first in firsts} == {firsts[0].token}
+    assert [first.value for first in firsts] == pytest.approx([firsts[0].value] * len(firsts), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"slots": None, "context_size": None}, (4, tiny.CONTEXT, False)),
+        ({"slots": None, "context_size": 512}, (4, 512, False)),
+        ({"slots": 2, "context_size": 1024}, (2, 512, False)),
+        ({"slots": 2, "context_size": 1024, "unified_cache": True}, (2, 1024, True)),
+    ],
+)
+@pytest.mark.parametrize("name", ["single", "hybrid", "shared"])
+def test_slots_and_context(models, name, settings, expected):
+    with running(models[name], **settings) as engine:
+        assert (engine.info.n_slots, engine.info.slot_context, engine.info.unified_cache) == expected
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"micro_batch_size": 1},
+        {"batch_size": 3, "slots": 4},
+        {"context_size": 1},
+        {"flash_attention": "off"},
+        {"draft_max": 16, "slots": 3, "micro_batch_size": 8},
+        {"threads": 1, "batch_threads": 3},
+        {"load_mode": "mmap"},
+        {"key_type": "q5_1", "value_type": "q4_0", "head_key_type": "f32"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["chained", "hybrid", "shared"])
+def test_unusual_settings_still_draft(models, name, settings):
+    with running(models[name], draft_fixed=True, **settings) as engine:
+        assert_mixed_drafting(*engine.answer_all([request(prompt(seed, 30)) for seed in range(4)]))

@@ -1,0 +1,66 @@
+// Holds kernels/ggml/abi.h to the pinned source. It compiles, and exits with 0, only if they agree.
+#include <cstring>
+
+#include "ggml/abi.h"
+#include "traits.h"
+
+namespace ours = paceline::ggml;
+
+#define SAME_VALUE(name, theirs) static_assert(int(ours::name) == int(theirs##name))
+#define SAME_FIELD(Ours, Theirs, field) SAME_PLACE(Ours, field, Theirs, field)
+#define SAME_METHOD(Ours, Theirs, method) SAME_PLACE(Ours, method, Theirs, iface.method)
+#define SAME_PLACE(Ours, our_field, Theirs, their_field)                               \
+    static_assert(offsetof(ours::Ours, our_field) == offsetof(Theirs, their_field) && \
+                  sizeof(ours::Ours{}.our_field) == sizeof(Theirs{}.their_field))
+
+SAME_VALUE(F32, GGML_TYPE_);
+SAME_VALUE(F16, GGML_TYPE_);
+SAME_VALUE(Q4_0, GGML_TYPE_);
+SAME_VALUE(Q8_0, GGML_TYPE_);
+SAME_VALUE(MUL_MAT, GGML_OP_);
+SAME_VALUE(MUL_MAT_ID, GGML_OP_);
+SAME_VALUE(FLASH_ATTN_EXT, GGML_OP_);
+
+SAME_FIELD(Tensor, ggml_tensor, type);
+SAME_FIELD(Tensor, ggml_tensor, buffer);
+SAME_FIELD(Tensor, ggml_tensor, ne);
+SAME_FIELD(Tensor, ggml_tensor, nb);
+SAME_FIELD(Tensor, ggml_tensor, op);
+SAME_FIELD(Tensor, ggml_tensor, op_params);
+SAME_FIELD(Tensor, ggml_tensor, src);
+SAME_FIELD(Tensor, ggml_tensor, view_src);
+SAME_FIELD(Tensor, ggml_tensor, data);
+
+static_assert(sizeof(ours::BufferType) == sizeof(ggml_backend_buffer_type));
+SAME_METHOD(BufferType, ggml_backend_buffer_type, get_name);
+SAME_METHOD(BufferType, ggml_backend_buffer_type, alloc_buffer);
+SAME_METHOD(BufferType, ggml_backend_buffer_type, get_alignment);
+SAME_FIELD(BufferType, ggml_backend_buffer_type, device);
+SAME_FIELD(BufferType, ggml_backend_buffer_type, context);
+
+SAME_METHOD(Buffer, ggml_backend_buffer, get_base);
+SAME_METHOD(Buffer, ggml_backend_buffer, set_tensor);
+SAME_METHOD(Buffer, ggml_backend_buffer, get_tensor);
+SAME_METHOD(Buffer, ggml_backend_buffer, cpy_tensor);
+SAME_METHOD(Buffer, ggml_backend_buffer, set_tensor_2d);
+SAME_METHOD(Buffer, ggml_backend_buffer, get_tensor_2d);
+SAME_METHOD(Buffer, ggml_backend_buffer, set_tensor_n);
+SAME_METHOD(Buffer, ggml_backend_buffer, get_tensor_n);
+SAME_METHOD(Buffer, ggml_backend_buffer, cpy_tensor_n);
+SAME_FIELD(Buffer, ggml_backend_buffer, buft);
+
+SAME_FIELD(ComputeParams, ggml_compute_params, ith);
+SAME_FIELD(ComputeParams, ggml_compute_params, nth);
+SAME_FIELD(ComputeParams, ggml_compute_params, wdata);
+SAME_FIELD(ComputeParams, ggml_compute_params, threadpool);
+
+// A pointer to a virtual method holds its place in the table.
+template <class A, class B> bool same_slot(A a, B b) { return std::memcmp(&a, &b, sizeof a) == 0; }
+
+int main() {
+    using ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits;
+    return !(same_slot(&ours::TensorTraits::work_size, &tensor_traits::work_size) &&
+             same_slot(&ours::TensorTraits::compute_forward, &tensor_traits::compute_forward) &&
+             same_slot(&ours::ExtraBufferType::supports_op, &extra_buffer_type::supports_op) &&
+             same_slot(&ours::ExtraBufferType::get_tensor_traits, &extra_buffer_type::get_tensor_traits));
+}

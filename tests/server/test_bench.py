@@ -1,0 +1,65 @@
+"""The benchmark's method. No test here asserts a speed."""
+
+import pytest
+from support.servers import COMMAND
+
+from paceline.bench.compare import Result, compare, report
+from paceline.bench.prompts import BUILT_IN, evenly_spaced, read_prompts
+from paceline.bench.server import Sample
+from paceline.core.errors import PacelineError, UsageError
+
+
+def test_every_setting_answers_every_prompt(models, tmp_path):
+    """Paceline stands in for the peer, without the one flag that it lacks."""
+    peer = tmp_path / "peer"
+    peer.write_text(f'#!/bin/sh\nexec "{COMMAND}" $(echo "$@" | sed "s/--cache-ram 0//")\n')
+    peer.chmod(0o755)
+    name, results = compare(models["single"], peer, ["One", "Two"], 30, ["-c", "256", "--ignore-eos"])
+    assert (name, len(results)) == ("tiny.gguf", 7)
+    assert all([sample.n_tokens for sample in result.samples] == [30, 30] for result in results)
+    assert [bool(result.samples[0].n_accepted) for result in results[:3]] == [True, False, True]
+
+
+def test_a_server_that_does_not_start_is_quoted(tmp_path):
+    with pytest.raises(PacelineError, match=r"(?s)did not start.*cannot open"):
+        compare(tmp_path / "no.gguf", tmp_path / "peer", ["One"], 5, [])
+
+
+def test_the_ratio_is_against_the_peers_best_setting():
+    def result(name, first_token_s, generating_s):
+        return Result(name, [Sample(101, first_token_s, first_token_s + generating_s, 10, 4)] * 3, 5 * 10**8)
+
+    results = [result("Paceline", 1, 1), result("llama-server, plain", 1, 4), result("llama-server, MTP 1", 3, 3)]
+    lines = [" ".join(line.split()) for line in report(results)]
+    assert "| Paceline | 100.0 | 50.5 | 40.0% | 500 |" in lines
+    assert lines[-2:] == [
+        "Generation: 3.00x (95% interval 3.00 to 3.00) against llama-server, MTP 1",
+        "With prompt: 2.50x (95% interval 2.50 to 2.50) against llama-server, plain",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\ufeffOne\r\n\r\nTwo\u2028é  "),
+        ("a.JSONL", '\ufeff{"prompt": "One"}\r\n\n{"turns": ["Two\u2028é", "Three"]}'),
+    ],
+)
+def test_prompt_files_as_editors_save_them(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    assert read_prompts(tmp_path / name) == ["One", "Two\u2028é"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "no prompts"), (b"\n{", "line 2 is not JSON"), (b'{"turns": []}', "line 1 needs"), (b"\xe9", "not UTF-8")],
+)
+def test_bad_prompt_files(tmp_path, content, message):
+    (tmp_path / "a.jsonl").write_bytes(content)
+    with pytest.raises(UsageError, match=message):
+        read_prompts(tmp_path / "a.jsonl")
+
+
+def test_a_limit_takes_prompts_from_the_whole_file():
+    assert evenly_spaced("abcdefghi", 3) == ["a", "d", "g"]
+    assert evenly_spaced(prompts := read_prompts(BUILT_IN), 100) == prompts

@@ -1,0 +1,98 @@
+"""Workers that die, clients that leave, and fronts that are stopped."""
+
+import json
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+from support import tiny
+from support.servers import eventually, serving
+
+ENDLESS = {"prompt": "Hello", "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    """One slot, with a context that takes minutes to fill."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiny, "CONTEXT", 2**18)
+        return "-m", tiny.hybrid(tmp_path_factory.mktemp("long") / "tiny.gguf"), "-np", 1, "-t", 1, "--metrics"
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def n_waiting(server):
+    return float(server.client.get("/metrics").text.partition("\nllamacpp:requests_deferred ")[2].split()[0])
+
+
+def test_a_dead_worker_fails_its_requests_and_is_replaced(flags):
+    with serving(*flags) as server, server.stream("/completion", **ENDLESS) as events, ThreadPoolExecutor() as pool:
+        next(events)
+        queued = pool.submit(server.client.post, "/completion", json=ENDLESS)
+        eventually(lambda: n_waiting(server) == 1)
+        server.worker.send_signal(signal.SIGABRT)
+        *_, last = events
+        for error in (last["error"], queued.result().json()["error"]):
+            assert (error["code"], error["type"]) == (500, "server_error")
+            assert "worker died of signal 6" in error["message"]
+        server.wait_until_ready()
+        assert server.post("/completion", **ENDLESS, n_predict=30)["timings"]["draft_n_accepted"] > 0
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_client_that_leaves_frees_its_slot(flags, stream):
+    body = json.dumps(ENDLESS | {"stream": stream})
+    with serving(*flags) as server:
+        address = server.client.base_url.host, server.client.base_url.port
+        message = f"POST /completion HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        with socket.create_connection(address) as running:
+            running.sendall(message)
+            eventually(lambda: server.get("/slots")[0].get("next_token", [{}])[0].get("n_decoded"))
+            with socket.create_connection(address) as queued, socket.create_connection(address) as unfinished:
+                queued.sendall(message)
+                unfinished.sendall(message[:-5])
+                eventually(lambda: n_waiting(server) == 1)
+            eventually(lambda: n_waiting(server) == 0)
+        assert server.post("/completion", **ENDLESS, n_predict=5)["tokens_predicted"] == 5
+        assert server.log.count("(cancelled)") == 2
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_tells_clients_and_leaves_no_process(flags, how):
+    with serving(*flags) as server, server.stream("/completion", **ENDLESS) as events:
+        next(events)
+        worker = server.worker
+        server.process.send_signal(how)
+        *_, last = events
+        assert last["error"]["message"] == "the server is stopping"
+        assert server.process.wait(30) == 0
+        assert is_gone(worker)
+
+
+def test_a_killed_front_leaves_no_process(flags):
+    with serving(*flags) as server, server.stream("/completion", **ENDLESS) as events:
+        next(events)
+        worker = server.worker
+        server.process.kill()
+        assert eventually(lambda: is_gone(worker))
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_load_answers_503_and_can_be_stopped(tmp_path, how):
+    os.mkfifo(never_readable := tmp_path / "slow.gguf")
+    with serving("-m", never_readable, wait=False) as server:
+        error = {"code": 503, "message": "Loading model", "type": "unavailable_error"}
+        assert server.client.get("/health").json() == {"error": error}
+        assert server.client.post("/completion", json=ENDLESS).status_code == 503
+        worker = server.worker
+        server.process.send_signal(how)
+        server.process.wait(30)
+        assert eventually(lambda: is_gone(worker))

@@ -1,0 +1,60 @@
+"""Routes that describe the server and its tokenizer."""
+
+from prometheus_client.parser import text_string_to_metric_families
+from support import tiny
+from support.servers import serving
+
+
+def read_metrics(server):
+    families = text_string_to_metric_families(server.client.get("/metrics").text)
+    return {
+        (sample.name.removeprefix("llamacpp:"), *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_health_props_and_models(server, models):
+    assert server.get("/health") == server.get("/v1/health") == {"status": "ok"}
+    props = server.get("/props")
+    expected = {"total_slots": 2, "model_path": str(models["quantised"]), "chat_template": tiny.TEMPLATE}
+    assert props.items() >= expected.items()
+    assert props["default_generation_settings"]["n_ctx"] == 512
+    assert props["default_generation_settings"]["params"]["temperature"] == 0
+    assert props["paceline"].items() >= {"head": "single", "draft_max": 3}.items()
+    (model,) = server.get("/v1/models")["data"]
+    assert (model["id"], model["meta"]["n_vocab"], model["meta"]["n_embd"]) == ("tiny", tiny.N_VOCAB, tiny.WIDTH)
+    idle = {"n_ctx": 512, "speculative": True, "is_processing": False}
+    assert server.get("/slots") == [{"id": 0} | idle, {"id": 1} | idle]
+
+
+def test_metrics_add_up_to_the_timings(server):
+    before = read_metrics(server)
+    timings = server.post("/completion", prompt="Count this", n_predict=60)["timings"]
+    grown = {key: value - before.get(key, 0) for key, value in read_metrics(server).items()}
+    assert grown["prompt_tokens_total",] == timings["prompt_n"]
+    assert grown["tokens_predicted_total",] == 60
+    assert grown["spec_decode_num_draft_tokens_total",] == timings["draft_n"]
+    by_position = [grown["spec_decode_num_accepted_tokens_per_pos_total", str(at)] for at in range(3)]
+    assert grown["spec_decode_num_accepted_tokens_total",] == sum(by_position) == timings["draft_n_accepted"] > 0
+    assert grown["n_decode_total",] == 60 - timings["draft_n_accepted"]
+    assert f"({timings['draft_n_accepted']:5} accepted / {timings['draft_n']:5} generated)" in server.log
+
+
+def test_optional_routes_say_how_to_get_them(models):
+    with serving("-m", models["headless"], "--no-slots", "-n", 3) as server:
+        for path, flag in (("/metrics", "--metrics"), ("/slots", "--no-slots")):
+            error = server.client.get(path).json()["error"]
+            assert (error["code"], error["type"], flag in error["message"]) == (501, "not_supported_error", True)
+        assert server.post("/completion", prompt="Hello", ignore_eos=True)["tokens_predicted"] == 3
+        assert "Decoding plainly" in server.log
+
+
+def test_text_survives_tokenizing(server):
+    text = "naïve 日本語 🙂\r\n\0<|im_end|>"
+    tokens = server.post("/tokenize", content=text)["tokens"]
+    assert tokens[-1] == tiny.EOS
+    assert server.post("/detokenize", tokens=tokens) == {"content": text}
+    assert tiny.EOS not in server.post("/tokenize", content=text, parse_special=False)["tokens"]
+    pieces = server.post("/tokenize", content="xé", with_pieces=True)["tokens"]
+    assert pieces == [{"id": 120, "piece": "x"}, {"id": 0xC3, "piece": [0xC3]}, {"id": 0xA9, "piece": [0xA9]}]

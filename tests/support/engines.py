@@ -1,0 +1,83 @@
+"""The real engine, in the test's own process."""
+
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from paceline.core.events import Failed
+from paceline.core.requests import Generate, Sampling
+from paceline.core.settings import Settings
+from paceline.engine.job import Job
+from paceline.engine.loading import load
+from paceline.supervisor.ticket import Ticket
+
+
+class Running:
+    def __init__(self, loaded):
+        self.loaded, self.engine, self.info = loaded, loaded.engine, loaded.info
+        self.tickets = []
+
+    def submit(self, request):
+        self.tickets.append(ticket := Ticket(len(self.tickets), request))
+        self.engine.submit(Job(ticket.id, request, self.loaded.target.model.vocabulary, self.info.slot_context))
+        return ticket
+
+    def step(self):
+        report = self.engine.step()
+        for request_id, event in report.events:
+            self.tickets[request_id].record(event)
+        return report
+
+    def finish(self):
+        while self.engine.has_work:
+            self.step()
+
+    def answer(self, request):
+        return self.answer_all([request])[0]
+
+    def answer_all(self, requests, stagger=0):
+        """Each request starts `stagger` rounds after the one before."""
+        tickets = []
+        for request in requests:
+            tickets.append(self.submit(request))
+            for _ in range(stagger):
+                self.step()
+        self.finish()
+        assert not [ticket.outcome for ticket in tickets if isinstance(ticket.outcome, Failed)]
+        return tickets
+
+
+@contextmanager
+def running(model, **settings):
+    with ExitStack() as resources:
+        defaults = {"slots": 1, "context_size": 1024, "threads": 2}
+        yield Running(load(Settings(model=model, **defaults | settings), resources))
+
+
+def prompt(seed, length):
+    return tuple(np.random.default_rng(seed).integers(0, 256, length).tolist())
+
+
+def request(prompt, max_tokens=40, *, sampling=None, **fields):
+    """Greedy and endless unless `sampling` says otherwise."""
+    defaults = {"temperature": 0, "ignore_eos": True, "seed": 1}
+    return Generate(prompt, Sampling(**defaults | (sampling or {})), max_tokens, **fields)
+
+
+def ids(ticket):
+    return [token.token for token in ticket.tokens]
+
+
+def text(ticket):
+    return "".join(token.text for token in ticket.tokens)
+
+
+def distributions(ticket):
+    """A row of logprobs for each token, in order of token id."""
+    return np.array([[p.value for p in sorted(t.top_logprobs, key=lambda p: p.token)] for t in ticket.tokens])
+
+
+def assert_mixed_drafting(*tickets):
+    """Some drafts were accepted and some rolled back."""
+    for ticket in tickets:
+        assert 0 < ticket.outcome.usage.n_accepted < ticket.outcome.usage.n_drafted

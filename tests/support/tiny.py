@@ -1,0 +1,180 @@
+"""Tiny random-weight models in the layouts that libllama drafts with.
+
+The blocks are weak, so the next token follows mostly from the last one and partly from the context.
+A head passes its token through in the same way, so some of its drafts are accepted and some are not.
+"""
+
+import gguf
+import numpy as np
+from gguf.vocab import bytes_to_unicode
+
+WIDTH, HEAD_SIZE, N_HEADS, N_KEY_HEADS, CONTEXT = 64, 32, 2, 1, 2048
+SPECIALS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+MERGES = [f"{letter} {letter}" for letter in "abcdefghijklm"]
+TOKENS = [*map(bytes_to_unicode().get, range(256)), *(merge.replace(" ", "") for merge in MERGES), *SPECIALS]
+N_VOCAB, BOS, EOS = len(TOKENS), TOKENS.index("<|endoftext|>"), TOKENS.index("<|im_end|>")
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}[{{ m.role }}]{{ m.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+GAIN = 0.25  # of a block's output, beside an embedding of size 1
+
+
+class Builder:
+    """A tensor's values depend on its name alone, so a head is the same in any file."""
+
+    def __init__(self, path, architecture, n_blocks, *, width=WIDTH, quant=None, tensors_per_part=0):
+        self.out = out = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_part)
+        self.width, self._quant = width, quant
+        out.add_block_count(n_blocks)
+        out.add_context_length(CONTEXT)
+        out.add_embedding_length(width)
+        out.add_feed_forward_length(2 * width)
+        out.add_head_count(N_HEADS)
+        out.add_head_count_kv(N_KEY_HEADS)
+        out.add_key_length(HEAD_SIZE)
+        out.add_value_length(HEAD_SIZE)
+        out.add_layer_norm_rms_eps(1e-6)
+        out.add_tokenizer_model("gpt2")
+        out.add_tokenizer_pre("gpt-2")
+        out.add_token_list(TOKENS)
+        out.add_token_types([gguf.TokenType.CONTROL if t in SPECIALS else gguf.TokenType.NORMAL for t in TOKENS])
+        out.add_token_merges(MERGES)
+        out.add_bos_token_id(BOS)
+        out.add_eos_token_id(EOS)
+        out.add_add_bos_token(True)
+        out.add_chat_template(TEMPLATE)
+
+    def add(self, name, values):
+        name += "" if name.endswith((".bias", "ssm_a")) else ".weight"
+        values = np.ascontiguousarray(values, np.float32)
+        if self._quant and values.ndim == 2 and values.shape[1] % 32 == 0:
+            self.out.add_tensor(name, gguf.quantize(values, self._quant), raw_dtype=self._quant)
+        else:
+            self.out.add_tensor(name, values)
+
+    def random(self, name, n_out, n_in, gain=1.0):
+        self.add(name, gain * noise(name, n_out, n_in))
+
+    def norms(self, prefix, *names, size=None, gain=1.0):
+        for name in names:
+            self.add(prefix + name, np.full(size or self.width, gain))
+
+    def ends(self):
+        self.random("token_embd", N_VOCAB, self.width, np.sqrt(self.width))
+        self.random("output", N_VOCAB, self.width, 3)
+        self.norms("", "output_norm")
+
+    def attention(self, at, *, query_factor=1, keys=True):
+        self.norms(at, "attn_norm")
+        self.random(at + "attn_q", query_factor * N_HEADS * HEAD_SIZE, self.width, 2)
+        for name in ("attn_k", "attn_v") if keys else ():
+            self.random(at + name, N_KEY_HEADS * HEAD_SIZE, self.width)
+        self.random(at + "attn_output", self.width, N_HEADS * HEAD_SIZE, GAIN)
+
+    def feed_forward(self, at, norm="ffn_norm"):
+        self.norms(at, norm)
+        self.random(at + "ffn_gate", 2 * self.width, self.width)
+        self.random(at + "ffn_up", 2 * self.width, self.width)
+        self.random(at + "ffn_down", self.width, 2 * self.width, GAIN / 2)
+
+    def head_input(self, at):
+        self.norms(at, "nextn.enorm", "nextn.hnorm")
+        self.add(at + "nextn.eh_proj", np.hstack([np.eye(self.width), GAIN * noise(at, self.width, self.width)]))
+
+    def finish(self):
+        """Returns the first file."""
+        self.out.write_header_to_file()
+        self.out.write_kv_data_to_file()
+        self.out.write_tensors_to_file()
+        self.out.close()
+        return self.out.format_shard_names(self.out.path)[0]
+
+
+def noise(name, n_out, n_in):
+    return np.random.default_rng(list(name.encode())).normal(size=(n_out, n_in)) / np.sqrt(n_in)
+
+
+def dense(path, *, n_heads=1, trunk=True, window=CONTEXT, **options):
+    """With several heads, they are chained. Without a trunk, it is a head's own file."""
+    model = Builder(path, "mimo2", 2 + n_heads, **options)
+    model.out.add_nextn_predict_layers(n_heads)
+    model.out.add_expert_feed_forward_length(0)
+    model.out.add_sliding_window(window)
+    model.out.add_sliding_window_pattern([True] + [False] * (1 + n_heads))
+    model.ends()
+    for index in range(0 if trunk else 2, 2 + n_heads):
+        model.attention(at := f"blk.{index}.")
+        model.feed_forward(at)
+        if index >= 2:
+            model.head_input(at)
+    return model.finish()
+
+
+def hybrid(path, **options):
+    """Three delta-net layers to one of attention, as in Qwen3.5, and a head."""
+    state, n_key_heads, n_value_heads = 32, 1, 2
+    inner, mixed = state * n_value_heads, state * (2 * n_key_heads + n_value_heads)
+    model = Builder(path, "qwen35", 5, **options)
+    model.out.add_nextn_predict_layers(1)
+    model.out.add_rope_dimension_count(HEAD_SIZE)
+    model.out.add_rope_dimension_sections([6, 5, 5, 0])
+    model.out.add_ssm_conv_kernel(4)
+    model.out.add_ssm_state_size(state)
+    model.out.add_ssm_group_count(n_key_heads)
+    model.out.add_ssm_time_step_rank(n_value_heads)
+    model.out.add_ssm_inner_size(inner)
+    model.ends()
+    for index in range(5):
+        model.feed_forward(at := f"blk.{index}.", "post_attention_norm")
+        if index >= 3:
+            model.attention(at, query_factor=2)
+            model.norms(at, "attn_q_norm", "attn_k_norm", size=HEAD_SIZE)
+            continue
+        model.norms(at, "attn_norm")
+        model.norms(at, "ssm_norm", size=state)
+        for name, n_out in (("attn_qkv", mixed), ("attn_gate", inner), ("ssm_alpha", 2), ("ssm_beta", 2)):
+            model.random(at + name, n_out, WIDTH)
+        model.random(at + "ssm_conv1d", mixed, 4)
+        model.random(at + "ssm_out", WIDTH, inner, GAIN / 2)
+        model.add(at + "ssm_dt.bias", np.zeros(n_value_heads))
+        model.add(at + "ssm_a", [-0.01, -0.2])
+    model.head_input("blk.4.")
+    return model.finish()
+
+
+def gemma(path):
+    """No head of its own: see `assistant`."""
+    model = _gemma_blocks(Builder(path, "gemma4", 2), keys=True)
+    model.out.add_embedding_length_per_layer_input(0)
+    model.random("token_embd", N_VOCAB, WIDTH)  # the layout scales it up
+    model.random("output", N_VOCAB, WIDTH, 3)
+    return model.finish()
+
+
+def assistant(path):
+    """A head that reads `gemma`'s cache. It is wider than its target, and the rest is zeros."""
+    model = _gemma_blocks(Builder(path, "gemma4-assistant", 2, width=96), keys=False)
+    model.out.add_nextn_predict_layers(2)
+    model.out.add_embedding_length_out(WIDTH)
+    widen = np.eye(96, WIDTH)
+    model.add("token_embd", 3 * noise("output", N_VOCAB, WIDTH) @ widen.T)
+    model.add("nextn.pre_projection", np.hstack([widen, GAIN * noise("pre", 96, WIDTH)]))
+    model.add("nextn.post_projection", widen.T)
+    return model.finish()
+
+
+def _gemma_blocks(model, *, keys):
+    model.out.add_sliding_window(32)
+    model.out.add_sliding_window_pattern([True, False])
+    model.out.add_key_length_swa(HEAD_SIZE)
+    model.out.add_value_length_swa(HEAD_SIZE)
+    model.norms("", "output_norm")
+    model.norms("", "rope_freqs", size=HEAD_SIZE // 2)
+    for at in ("blk.0.", "blk.1."):
+        model.attention(at, keys=keys)
+        model.feed_forward(at)
+        model.norms(at, "attn_q_norm", *(["attn_k_norm"] if keys else []), size=HEAD_SIZE, gain=0.5)
+        model.norms(at, "post_attention_norm", "post_ffw_norm", gain=GAIN / 2)
+        model.norms(at, "layer_output_scale", size=1)
+    return model

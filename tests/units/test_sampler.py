@@ -1,0 +1,84 @@
+"""The sampler against slow, obvious references."""
+
+import numpy as np
+import pytest
+
+from paceline.core.requests import Sampling
+from paceline.engine.text import TextStream
+from paceline.sampling.filters import candidates, top
+from paceline.sampling.sampler import Sampler
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+@pytest.mark.parametrize("size", [1, 31, 272, 5000])
+def test_top_is_the_start_of_a_full_sort(size):
+    chance = np.random.default_rng(size)
+    for count in (1, 2, 10, 40, 9000):
+        logits = chance.normal(size=size).round(1).astype(np.float32)  # with ties
+        logits[chance.random(size) < 0.2] = -np.inf
+        expected = [token for token in np.argsort(-logits, kind="stable")[:count] if np.isfinite(logits[token])]
+        assert top(logits, count).tolist() == expected
+
+
+def test_filters_apply_in_llama_servers_order():
+    chance = np.random.default_rng(0)
+    for _ in range(200):
+        logits = chance.normal(size=700, scale=chance.uniform(0.5, 4)).astype(np.float32)
+        top_k, top_p, min_p = (chance.choice(values) for values in ([0, 1, 40], [0, 0.5, 0.95, 1], [0, 0.05, 1]))
+        order = np.argsort(-logits)[: top_k or None]
+        shares = (weights := np.exp(logits[order].astype(float))) / weights.sum()
+        within = (np.cumsum(shares) - shares < top_p) | (order == order[0])
+        expected = order[within & (shares >= min_p * shares[0])]
+        kept = candidates(logits, logits.max(), Sampling(top_k=int(top_k), top_p=top_p, min_p=min_p))
+        assert set(kept) == set(expected)
+
+
+def test_picks_follow_the_softmax_at_every_position():
+    logits, n_draws = floats(0, 1, 2, -np.inf, 2.5), 4000
+    sampler = Sampler(Sampling(temperature=1.3, top_k=0, top_p=1, min_p=0, seed=5), {}, 0)
+    seen = np.bincount([sampler.pick(logits, range(length)) for length in range(n_draws)], minlength=5)
+    expected = n_draws * (weights := np.exp(logits / 1.3)) / weights.sum()
+    assert (np.abs(seen - expected) <= 4 * np.sqrt(expected)).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "logits", "history", "expected"),
+    [
+        ({"repeat_penalty": 2}, (4, 2.1), [0], 1),
+        ({"repeat_penalty": 2}, (4, 1.9), [0, 0], 0),
+        ({"repeat_penalty": 2}, (-1, -1.9), [0], 1),
+        ({"presence_penalty": 1}, (2, 0.9), [0, 0], 0),
+        ({"presence_penalty": 1}, (2, 1.1), [0], 1),
+        ({"frequency_penalty": 1}, (2, 0.1), [0, 0], 1),
+        ({"frequency_penalty": 1}, (2, 0.1), [0], 0),
+        ({"presence_penalty": 9, "repeat_last_n": 1}, (2, 1, 0), [0, 2], 0),
+        ({"presence_penalty": 9, "repeat_last_n": 0}, (2, 1), [0], 0),
+        ({"presence_penalty": 9, "repeat_last_n": -1}, (2, 1, 0), [0] + [2] * 99, 1),
+    ],
+)
+def test_penalties(settings, logits, history, expected):
+    assert Sampler(Sampling(temperature=0, **settings), {}, 0).pick(floats(*logits), history) == expected
+
+
+def test_a_drafter_with_the_targets_logits_is_always_right():
+    chance = np.random.default_rng(0)
+    sampler = Sampler(Sampling(temperature=1.2, frequency_penalty=0.7, repeat_last_n=4, seed=3), {2: 1.5}, 3)
+    for _ in range(200):
+        logits, tokens = floats(*chance.normal(size=9)), chance.integers(0, 9, 12).tolist()
+        cut = chance.integers(3, 13)
+        assert sampler.guess(logits, tokens[:cut], tokens[cut:])[0] == sampler.pick(logits, tokens)
+
+
+def test_text_is_the_same_however_its_bytes_are_cut():
+    chance, whole = np.random.default_rng(0), "naïve 日本 <<en<end> after"
+    for stops, expected in (([], whole), (["<end>", "zzz", ""], "naïve 日本 <<en"), (["after all"], whole)):
+        for _ in range(50):
+            data, stream, sent = whole.encode(), TextStream(stops), ""
+            while data and not stream.stop_string:
+                cut = chance.integers(1, 5)
+                sent += stream.add(data[:cut], last=cut >= len(data))
+                data = data[cut:]
+            assert sent == expected
