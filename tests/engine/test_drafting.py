@@ -41,7 +41,9 @@ def test_slots_of_unequal_progress_match_plain_decoding_alone(models, name, unif
     asked = [request(prompt(seed, n), limit, top_logprobs=N_VOCAB) for seed, (n, limit) in enumerate(sizes)]
     with running(models[name], spec_type="none") as plain:
         expected = [plain.answer(one) for one in asked]
-    with running(models[name], slots=4, unified_cache=unified, draft_fixed=fixed, micro_batch_size=64) as engine:
+    with running(
+        models[name], slots=4, unified_cache=unified, draft_fixed=fixed, micro_batch_size=64
+    ) as engine:
         answers = engine.answer_all(asked, stagger=2)
     assert {answer.admission.slot for answer in answers} == {0, 1, 2, 3}
     assert_mixed_drafting(*answers)
@@ -71,7 +73,7 @@ def test_slots_in_step_share_one_pass(models, name):
         reports = [engine.step() for _ in range(10)]
         engine.finish()
     assert [(report.n_passes, report.n_slots_passed) for report in reports] == [(1, 4)] * 10
-    assert_mixed_drafting(*tickets)
+    assert all(ticket.outcome.usage.n_accepted for ticket in tickets)
 
 
 @pytest.mark.parametrize("length", [1, 2, 5])

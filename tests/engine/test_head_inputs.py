@@ -26,7 +26,7 @@ def logits_from_scratch(target, head, mode, tokens, draft):
             head.truncate(0, 0)
             entry = Entry(0, 0, known, 1, rows)
         (output,) = head.forward([entry])
-        rows.append(output.hidden[0].copy())
+        rows.append(output.hidden[-1].copy())
     return output.logits[0]
 
 
@@ -41,7 +41,9 @@ def test_each_guess_equals_one_from_scratch(models, name, unified, monkeypatch):
 
     monkeypatch.setattr(Sampler, "guess", spy)
     opening = prompt(0, 90)
-    with running(models[name], slots=2, unified_cache=unified, draft_fixed=True, micro_batch_size=32) as engine:
+    with running(
+        models[name], slots=2, unified_cache=unified, draft_fixed=True, micro_batch_size=32
+    ) as engine:
         first, second = engine.answer_all([request(opening, 15), request(prompt(1, 40), 15)], stagger=1)
         followed = opening + tuple(token.token for token in first.tokens) + prompt(2, 5)
         for reusing in (followed, followed, followed[:-1] + prompt(3, 9)):

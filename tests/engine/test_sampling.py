@@ -50,7 +50,9 @@ def test_sampled_frequencies_match_the_targets_distribution(models):
             expected += firsts[first] * chances(plain, (*opening, first))
     sampling = OPEN | {"temperature": temperature, "top_k": top_k}
     with running(models["single"], slots=4, draft_fixed=True) as engine:
-        answers = engine.answer_all([request(opening, 3, sampling=sampling | {"seed": s}) for s in range(n_draws)])
+        answers = engine.answer_all(
+            [request(opening, 3, sampling=sampling | {"seed": s}) for s in range(n_draws)]
+        )
 
     assert all(answer.outcome.usage.n_drafted for answer in answers)
     assert 0.1 < np.mean([answer.outcome.usage.n_accepted for answer in answers]) < 0.95

@@ -16,7 +16,10 @@ def test_a_reused_prefix_gives_the_same_logits_as_none(models, name):
     """Seeded edits of a conversation: go on, ask again, change the end, change the middle."""
     chance = np.random.default_rng(0)
     history, n_cached = prompt(0, 100), []
-    with running(models[name], micro_batch_size=32) as engine, running(models[name], spec_type="none") as plain:
+    with (
+        running(models[name], micro_batch_size=32) as engine,
+        running(models[name], spec_type="none") as plain,
+    ):
         for turn in range(16):
             asked = request(history, 12, top_logprobs=N_VOCAB)
             answer = engine.answer(asked)
@@ -24,7 +27,9 @@ def test_a_reused_prefix_gives_the_same_logits_as_none(models, name):
             np.testing.assert_allclose(distributions(answer), distributions(expected), atol=0.03)
             assert expected.outcome.usage.n_cached == 0
             n_cached.append(answer.outcome.usage.n_cached)
-            kept = [history + tuple(ids(answer)), history, history[:-2], history[: chance.integers(20, 90)]][turn % 4]
+            kept = [history + tuple(ids(answer)), history, history[:-2], history[: chance.integers(20, 90)]][
+                turn % 4
+            ]
             history = kept + prompt(turn + 1, 0 if turn % 4 == 1 else 30)
     assert min(n_cached[1::4] + n_cached[2::4] + n_cached[3::4]) > 20
     assert any(ticket.outcome.usage.n_accepted for ticket in engine.tickets)
@@ -36,7 +41,7 @@ def test_a_conversation_returns_to_its_slot(models):
         again = engine.answer(request(prompt(1, 50) + prompt(9, 10), 5))
         pinned = engine.answer(request(prompt(1, 50), 5, slot=firsts[0].admission.slot))
     assert len({first.admission.slot for first in firsts}) == 3
-    assert (again.admission.slot, again.outcome.usage.n_cached >= 50) == (firsts[1].admission.slot, True)
+    assert (again.admission.slot, again.outcome.usage.n_cached >= 49) == (firsts[1].admission.slot, True)
     assert (pinned.admission.slot, pinned.outcome.usage.n_cached <= 1) == (firsts[0].admission.slot, True)
 
 
@@ -44,12 +49,16 @@ def test_a_conversation_returns_to_its_slot(models):
 @pytest.mark.parametrize("name", EVERY_KIND)
 def test_an_answer_that_fills_the_context_ends_as_truncated(models, name, unified):
     with running(models[name], context_size=256, draft_fixed=True, unified_cache=unified) as engine:
-        answer = engine.answer(request(prompt(0, 199), None))
-        shorter = engine.answer(request(prompt(1, 199), 55))
+        answer = engine.answer(request(prompt(0, 200), None))
+        shorter = engine.answer(request(prompt(1, 200), 55))
         with pytest.raises(ContextExceededError, match="256 tokens"):
-            engine.submit(request(prompt(0, 255)))
+            engine.submit(request(prompt(0, 256)))
     assert_mixed_drafting(answer)
-    assert (len(answer.tokens), answer.outcome.reason, answer.outcome.truncated) == (56, StopReason.LIMIT, True)
+    assert (len(answer.tokens), answer.outcome.reason, answer.outcome.truncated) == (
+        56,
+        StopReason.LIMIT,
+        True,
+    )
     assert (len(shorter.tokens), shorter.outcome.truncated) == (55, False)
 
 

@@ -51,7 +51,9 @@ def test_mat_mul_matches_floats(buffers, kind, n_columns, length, n_rows):
 def test_extreme_codes_do_not_saturate(buffers, kind):
     """Every code at either end of its range, against inputs that round exactly."""
     block_bytes = gguf.GGML_QUANT_SIZES[kind][1]
-    data = np.repeat(np.array([0x00, 0x7F, 0x80, 0xFF] * 4, np.uint8), 2 * block_bytes).reshape(16, 2, block_bytes)
+    data = np.repeat(np.array([0x00, 0x7F, 0x80, 0xFF] * 4, np.uint8), 2 * block_bytes).reshape(
+        16, 2, block_bytes
+    )
     data[..., :2] = np.array([1], np.float16).view(np.uint8)
     weights = gguf.dequantize(data.reshape(16, -1), kind)
     rows = np.array([[127] * 64, [-127] * 64, [0] * 64], np.float32)
@@ -85,13 +87,17 @@ def attend(queries, keys, values, kind, mask, *, soft_cap=0.0, n_threads=2):
     with Graph() as graph:
         caches = [graph.encoded(gguf.quantize(cache, kind), kind, cache.shape) for cache in (keys, values)]
         operands = graph.tensor(queries), *caches, graph.tensor(mask.astype(np.float16))
-        result = graph.compute(graph.operation("flash_attn_ext", *operands, floats=(0.2, 0, soft_cap)), n_threads)
+        result = graph.compute(
+            graph.operation("flash_attn_ext", *operands, floats=(0.2, 0, soft_cap)), n_threads
+        )
     return result.reshape(len(queries), queries.shape[2], queries.shape[1], -1)
 
 
 def causal_mask(n_sequences, n_rows, n_cells, depth, window):
     age = (depth + np.arange(n_rows))[:, None] - np.arange(n_cells)
-    return np.broadcast_to(np.where((age >= 0) & (age < window), 0, -np.inf), (n_sequences, 1, n_rows, n_cells))
+    return np.broadcast_to(
+        np.where((age >= 0) & (age < window), 0, -np.inf), (n_sequences, 1, n_rows, n_cells)
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +120,9 @@ def test_attention_matches_floats(
     mask = causal_mask(n_sequences, n_rows, 768, depth, window)
     actual = attend(queries, keys, values, kind, mask, soft_cap=soft_cap)
 
-    keys, values = (np.repeat(encode(cache, kind)[1], n_heads // n_key_heads, axis=1) for cache in (keys, values))
+    keys, values = (
+        np.repeat(encode(cache, kind)[1], n_heads // n_key_heads, axis=1) for cache in (keys, values)
+    )
     scores = 0.2 * queries @ keys.swapaxes(2, 3)
     weights = np.exp((soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores) + mask)
     assert_close(actual, (weights / weights.sum(3, keepdims=True) @ values).swapaxes(1, 2), share=1e-4)
@@ -125,5 +133,7 @@ def test_a_rows_attention_does_not_depend_on_its_batch_or_the_threads(buffers):
     mask = causal_mask(1, 40, 768, 500, 9999)
     whole = attend(queries, keys, values, Type.F16, mask, n_threads=1)
     for n_rows, n_threads in [(1, 2), (2, 1), (4, 3), (17, 8)]:
-        part = attend(queries[:, :, :n_rows], keys, values, Type.F16, mask[:, :, :n_rows], n_threads=n_threads)
+        part = attend(
+            queries[:, :, :n_rows], keys, values, Type.F16, mask[:, :, :n_rows], n_threads=n_threads
+        )
         np.testing.assert_array_equal(part, whole[:, :n_rows])

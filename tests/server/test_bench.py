@@ -29,7 +29,11 @@ def test_the_ratio_is_against_the_peers_best_setting():
     def result(name, first_token_s, generating_s):
         return Result(name, [Sample(101, first_token_s, first_token_s + generating_s, 10, 4)] * 3, 5 * 10**8)
 
-    results = [result("Paceline", 1, 1), result("llama-server, plain", 1, 4), result("llama-server, MTP 1", 3, 3)]
+    results = [
+        result("Paceline", 1, 1),
+        result("llama-server, plain", 1, 4),
+        result("llama-server, MTP 1", 3, 3),
+    ]
     lines = [" ".join(line.split()) for line in report(results)]
     assert "| Paceline | 100.0 | 50.5 | 40.0% | 500 |" in lines
     assert lines[-2:] == [
@@ -52,7 +56,12 @@ def test_prompt_files_as_editors_save_them(tmp_path, name, content):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "no prompts"), (b"\n{", "line 2 is not JSON"), (b'{"turns": []}', "line 1 needs"), (b"\xe9", "not UTF-8")],
+    [
+        (b"", "no prompts"),
+        (b"\n{", "line 2 is not JSON"),
+        (b'{"turns": []}', "line 1 needs"),
+        (b"\xe9", "not UTF-8"),
+    ],
 )
 def test_bad_prompt_files(tmp_path, content, message):
     (tmp_path / "a.jsonl").write_bytes(content)

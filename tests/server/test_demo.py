@@ -7,7 +7,9 @@ import openai
 import pytest
 from support.servers import serving
 
-QUESTION = [{"role": "user", "content": "What is the capital of France? Then say two things about that city."}]
+QUESTION = [
+    {"role": "user", "content": "What is the capital of France? Then say two things about that city."}
+]
 
 
 @pytest.fixture(scope="module")
@@ -17,8 +19,15 @@ def server(demo):
 
 
 def test_the_openai_client_gets_a_sensible_answer_with_drafts_accepted(server):
-    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", http_client=httpx.Client(trust_env=False))
-    asked = {"model": client.models.list().data[0].id, "messages": QUESTION, "temperature": 0, "max_tokens": 60}
+    client = openai.OpenAI(
+        base_url=f"{server.url}/v1", api_key="none", http_client=httpx.Client(trust_env=False)
+    )
+    asked = {
+        "model": client.models.list().data[0].id,
+        "messages": QUESTION,
+        "temperature": 0,
+        "max_tokens": 60,
+    }
     whole = client.chat.completions.create(**asked)
     chunks = list(client.chat.completions.create(**asked, stream=True))
     streamed = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
@@ -36,7 +45,9 @@ def test_long_prompts_at_once_keep_their_acceptance(server):
     def ask(place):
         diary = " ".join(f"On day {day} the {place} had {day * 37 % 90} visitors." for day in range(1, 40))
         messages = [{"role": "user", "content": f"{diary}\nWrite a friendly paragraph about the {place}."}]
-        return server.post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=48, cache_prompt=False)
+        return server.post(
+            "/v1/chat/completions", messages=messages, temperature=0, max_tokens=48, cache_prompt=False
+        )
 
     with ThreadPoolExecutor(3) as clients:
         together = acceptance(clients.map)

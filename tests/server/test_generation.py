@@ -13,7 +13,9 @@ ROUTES = {
     "/v1/chat/completions": {"messages": HELLO},
 }
 TIMINGS = {"cache_n", "draft_n", "draft_n_accepted"} | {
-    f"{phase}_{figure}" for phase in ("prompt", "predicted") for figure in ("n", "ms", "per_token_ms", "per_second")
+    f"{phase}_{figure}"
+    for phase in ("prompt", "predicted")
+    for figure in ("n", "ms", "per_token_ms", "per_second")
 }
 
 
@@ -48,7 +50,13 @@ def test_native_replies(server):
     *chunks, last = server.events("/completion", prompt="Hello", n_predict=9)
     assert [chunk["tokens"] for chunk in chunks] == [[token] for token in whole["tokens"]]
     assert [chunk["stop"] for chunk in (*chunks, last)] == [False] * 9 + [True]
-    expected = {"id_slot": 1, "model": "tiny", "tokens_predicted": 9, "tokens_evaluated": 5, "prompt": "Hello"}
+    expected = {
+        "id_slot": 1,
+        "model": "tiny",
+        "tokens_predicted": 9,
+        "tokens_evaluated": 5,
+        "prompt": "Hello",
+    }
     assert whole.items() >= (expected | {"stop_type": "limit", "truncated": False}).items()
     assert whole["generation_settings"].items() >= {"top_k": 7, "temperature": 0, "n_predict": 9}.items()
     assert server.post("/completion", prompt="Hello", n_predict=9)["tokens"] == []
@@ -97,7 +105,13 @@ def test_a_seed_repeats_and_no_seed_does_not(server):
 
 
 def test_logit_bias_in_all_its_forms(server):
-    for bias in ([[122, 100]], {"122": 100}, [["z", 100]], {"z": 100}, [["y", False], ["y", 200], ["z", 100]]):
+    for bias in (
+        [[122, 100]],
+        {"122": 100},
+        [["z", 100]],
+        {"z": 100},
+        [["y", False], ["y", 200], ["z", 100]],
+    ):
         assert server.post("/completion", prompt="Hello", n_predict=5, logit_bias=bias)["content"] == "zzzzz"
 
 
@@ -116,7 +130,9 @@ def test_logprobs_are_the_same_on_every_route(server):
     streamed = [chunk["choices"][0]["logprobs"]["content"][0] for chunk in chat[1:-2]]
     for entries in (text["choices"][0]["logprobs"]["content"], streamed):
         assert [entry["id"] for entry in entries] == [entry["id"] for entry in native]
-        assert [entry["logprob"] for entry in entries] == pytest.approx([e["logprob"] for e in native], abs=0.1)
+        assert [entry["logprob"] for entry in entries] == pytest.approx(
+            [e["logprob"] for e in native], abs=0.1
+        )
     for entry in native:
         assert set(entry) == {"id", "token", "bytes", "logprob", "top_logprobs"}
         assert len(entry["top_logprobs"]) == 3
@@ -130,7 +146,9 @@ def test_a_chat_prompt_has_one_bos(server):
     assert prompt == "[system]{{ 1 + 1 }}\n[user]x\ny\n[assistant]"
     tokens = server.post("/tokenize", content=prompt, add_special=True)["tokens"]
     assert tokens.count(BOS) == 1
-    assert server.post("/chat/completions", messages=messages, max_tokens=1)["usage"]["prompt_tokens"] == len(tokens)
+    assert server.post("/chat/completions", messages=messages, max_tokens=1)["usage"]["prompt_tokens"] == len(
+        tokens
+    )
 
 
 def test_more_clients_than_slots_each_get_their_own_answer(server):

@@ -20,7 +20,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         files, path = self.server.files, self.path.partition("?")[0]
         if path == "/api/models/some/model/tree/main":
-            listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
+            listing = [
+                {"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()
+            ]
             body = json.dumps(listing).encode()
         else:
             body = files.get(path.removeprefix("/some/model/resolve/main/"), b"")
@@ -42,7 +44,9 @@ def hub(tmp_path):
     tiny.dense(folder / "tiny-Q8_0.gguf", n_heads=0, tensors_per_part=12)
     tiny.dense(folder.parent / "mtp-tiny.gguf", trunk=False)
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files = {str(p.relative_to(folder.parent)): p.read_bytes() for p in folder.parent.rglob("*.gguf")}
+        server.files = {
+            str(p.relative_to(folder.parent)): p.read_bytes() for p in folder.parent.rglob("*.gguf")
+        }
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
@@ -62,13 +66,22 @@ def test_a_model_and_its_head_are_downloaded_and_then_work_offline(hub):
 
 
 def test_what_the_hub_lacks_is_named(hub):
-    assert "has no Q2_K file. It has: Q8_0/tiny-Q8_0-00001" in refusal("-hf", "some/model:Q2_K", environment=hub)
+    assert "has no Q2_K file. It has: Q8_0/tiny-Q8_0-00001" in refusal(
+        "-hf", "some/model:Q2_K", environment=hub
+    )
     assert "no repository some/other" in refusal("-hf", "some/other", environment=hub)
     assert "--offline is set" in refusal("-hf", "some/model", "--offline", environment=hub)
 
 
 def test_a_quantisation_is_matched_whole():
-    names = ["mmproj-F16.gguf", "mtp-m-Q8_0.gguf", "m-BF16.gguf", "m-IQ4_XS.gguf", "m-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf"]
+    names = [
+        "mmproj-F16.gguf",
+        "mtp-m-Q8_0.gguf",
+        "m-BF16.gguf",
+        "m-IQ4_XS.gguf",
+        "m-Q4_K_M.gguf",
+        "m-UD-Q4_K_XL.gguf",
+    ]
     for quant, expected in (("", "m-Q4_K_M"), ("iq4_xs", "m-IQ4_XS"), ("UD-Q4_K_XL", "m-UD-Q4_K_XL")):
         assert choose_file("a/b", names, quant) == f"{expected}.gguf"
     for quant in ("F16", "Q8_0", "Q4_K", "Q4_XS"):

@@ -20,7 +20,15 @@ def flags(tmp_path_factory):
     """One slot, with a context that takes minutes to fill."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiny, "CONTEXT", 2**18)
-        return "-m", tiny.hybrid(tmp_path_factory.mktemp("long") / "tiny.gguf"), "-np", 1, "-t", 1, "--metrics"
+        return (
+            "-m",
+            tiny.hybrid(tmp_path_factory.mktemp("long") / "tiny.gguf"),
+            "-np",
+            1,
+            "-t",
+            1,
+            "--metrics",
+        )
 
 
 def is_gone(process):
@@ -34,7 +42,11 @@ def n_waiting(server):
 
 
 def test_a_dead_worker_fails_its_requests_and_is_replaced(flags):
-    with serving(*flags) as server, server.stream("/completion", **ENDLESS) as events, ThreadPoolExecutor() as pool:
+    with (
+        serving(*flags) as server,
+        server.stream("/completion", **ENDLESS) as events,
+        ThreadPoolExecutor() as pool,
+    ):
         next(events)
         queued = pool.submit(server.client.post, "/completion", json=ENDLESS)
         eventually(lambda: n_waiting(server) == 1)
@@ -52,7 +64,9 @@ def test_a_client_that_leaves_frees_its_slot(flags, stream):
     body = json.dumps(ENDLESS | {"stream": stream})
     with serving(*flags) as server:
         address = server.client.base_url.host, server.client.base_url.port
-        message = f"POST /completion HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        message = (
+            f"POST /completion HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
         with socket.create_connection(address) as running:
             running.sendall(message)
             eventually(lambda: server.get("/slots")[0].get("next_token", [{}])[0].get("n_decoded"))

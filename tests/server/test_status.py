@@ -23,7 +23,11 @@ def test_health_props_and_models(server, models):
     assert props["default_generation_settings"]["params"]["temperature"] == 0
     assert props["paceline"].items() >= {"head": "single", "draft_max": 3}.items()
     (model,) = server.get("/v1/models")["data"]
-    assert (model["id"], model["meta"]["n_vocab"], model["meta"]["n_embd"]) == ("tiny", tiny.N_VOCAB, tiny.WIDTH)
+    assert (model["id"], model["meta"]["n_vocab"], model["meta"]["n_embd"]) == (
+        "tiny",
+        tiny.N_VOCAB,
+        tiny.WIDTH,
+    )
     idle = {"n_ctx": 512, "speculative": True, "is_processing": False}
     assert server.get("/slots") == [{"id": 0} | idle, {"id": 1} | idle]
 
@@ -36,7 +40,9 @@ def test_metrics_add_up_to_the_timings(server):
     assert grown["tokens_predicted_total",] == 60
     assert grown["spec_decode_num_draft_tokens_total",] == timings["draft_n"]
     by_position = [grown["spec_decode_num_accepted_tokens_per_pos_total", str(at)] for at in range(3)]
-    assert grown["spec_decode_num_accepted_tokens_total",] == sum(by_position) == timings["draft_n_accepted"] > 0
+    assert (
+        grown["spec_decode_num_accepted_tokens_total",] == sum(by_position) == timings["draft_n_accepted"] > 0
+    )
     assert grown["n_decode_total",] == 60 - timings["draft_n_accepted"]
     assert f"({timings['draft_n_accepted']:5} accepted / {timings['draft_n']:5} generated)" in server.log
 
@@ -45,7 +51,11 @@ def test_optional_routes_say_how_to_get_them(models):
     with serving("-m", models["headless"], "--no-slots", "-n", 3) as server:
         for path, flag in (("/metrics", "--metrics"), ("/slots", "--no-slots")):
             error = server.client.get(path).json()["error"]
-            assert (error["code"], error["type"], flag in error["message"]) == (501, "not_supported_error", True)
+            assert (error["code"], error["type"], flag in error["message"]) == (
+                501,
+                "not_supported_error",
+                True,
+            )
         assert server.post("/completion", prompt="Hello", ignore_eos=True)["tokens_predicted"] == 3
         assert "Decoding plainly" in server.log
 

@@ -19,7 +19,9 @@ class Running:
 
     def submit(self, request):
         self.tickets.append(ticket := Ticket(len(self.tickets), request))
-        self.engine.submit(Job(ticket.id, request, self.loaded.target.model.vocabulary, self.info.slot_context))
+        self.engine.submit(
+            Job(ticket.id, request, self.loaded.target.model.vocabulary, self.info.slot_context)
+        )
         return ticket
 
     def step(self):

@@ -87,7 +87,9 @@ def serving(*flags, environment=None, wait=True):
 def refusal(*flags, environment=None):
     """The one message of a command that must fail."""
     command = [COMMAND, "--port", "0", "-lv", "1", *map(str, flags)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, env=os.environ | (environment or {}))
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=60, env=os.environ | (environment or {})
+    )
     assert result.returncode in (1, 2), result.stderr
     assert len(result.stderr.splitlines()) == 1, result.stderr
     return result.stderr

@@ -38,7 +38,9 @@ class Builder:
         out.add_tokenizer_model("gpt2")
         out.add_tokenizer_pre("gpt-2")
         out.add_token_list(TOKENS)
-        out.add_token_types([gguf.TokenType.CONTROL if t in SPECIALS else gguf.TokenType.NORMAL for t in TOKENS])
+        out.add_token_types(
+            [gguf.TokenType.CONTROL if t in SPECIALS else gguf.TokenType.NORMAL for t in TOKENS]
+        )
         out.add_token_merges(MERGES)
         out.add_bos_token_id(BOS)
         out.add_eos_token_id(EOS)
@@ -65,11 +67,15 @@ class Builder:
         self.random("output", N_VOCAB, self.width, 3)
         self.norms("", "output_norm")
 
-    def attention(self, at, *, query_factor=1, keys=True):
+    def attention(self, at, *, query_factor=1, keys=True, fused=False):
         self.norms(at, "attn_norm")
-        self.random(at + "attn_q", query_factor * N_HEADS * HEAD_SIZE, self.width, 2)
-        for name in ("attn_k", "attn_v") if keys else ():
-            self.random(at + name, N_KEY_HEADS * HEAD_SIZE, self.width)
+        n_queries, n_keys = query_factor * N_HEADS * HEAD_SIZE, N_KEY_HEADS * HEAD_SIZE
+        if fused:
+            self.random(at + "attn_qkv", n_queries + 2 * n_keys, self.width, 1.5)
+        else:
+            self.random(at + "attn_q", n_queries, self.width)
+            for name in ("attn_k", "attn_v") if keys else ():
+                self.random(at + name, n_keys, self.width)
         self.random(at + "attn_output", self.width, N_HEADS * HEAD_SIZE, GAIN)
 
     def feed_forward(self, at, norm="ffn_norm"):
@@ -80,7 +86,9 @@ class Builder:
 
     def head_input(self, at):
         self.norms(at, "nextn.enorm", "nextn.hnorm")
-        self.add(at + "nextn.eh_proj", np.hstack([np.eye(self.width), GAIN * noise(at, self.width, self.width)]))
+        self.add(
+            at + "nextn.eh_proj", np.hstack([np.eye(self.width), GAIN * noise(at, self.width, self.width)])
+        )
 
     def finish(self):
         """Returns the first file."""
@@ -104,7 +112,7 @@ def dense(path, *, n_heads=1, trunk=True, window=CONTEXT, **options):
     model.out.add_sliding_window_pattern([True] + [False] * (1 + n_heads))
     model.ends()
     for index in range(0 if trunk else 2, 2 + n_heads):
-        model.attention(at := f"blk.{index}.")
+        model.attention(at := f"blk.{index}.", fused=True)
         model.feed_forward(at)
         if index >= 2:
             model.head_input(at)

@@ -18,18 +18,30 @@ ALL = [option for group in OPTIONS.values() for option in group]
 def test_a_llama_server_command_line():
     line = (
         "-m 'my model.gguf' -c 8192 -np 2 -kvu -ngl 99 -fa on -ctk q8_0 --cache_type_v q4_0 -ts 3,1 -t -1 "
-        "--spec-type draft-mtp --spec-draft-n-max=2 --temp 0.6 -s -1 -l 7+1 -l 9-inf -l 7+2 --port 1 --port 8080"
+        "--spec-type draft-mtp --spec-draft-n-max=2 --temp 0.6 -s -1 -l 7+1 -l 9-inf -l 7+2 "
+        "--port 1 --port 8080"
     )
     assert parse(shlex.split(line)) == Settings(
-        **{"model": Path("my model.gguf"), "context_size": 8192, "slots": 2, "unified_cache": True, "port": 8080},
-        **{"gpu_layers": 99, "flash_attention": "on", "key_type": "q8_0", "value_type": "q4_0"},
-        **{"tensor_split": (3, 1), "spec_type": "draft-mtp", "draft_max": 2},
+        model=Path("my model.gguf"),
+        context_size=8192,
+        slots=2,
+        unified_cache=True,
+        port=8080,
+        gpu_layers=99,
+        flash_attention="on",
+        key_type="q8_0",
+        value_type="q4_0",
+        tensor_split=(3, 1),
+        spec_type="draft-mtp",
+        draft_max=2,
         sampling={"temperature": 0.6, "seed": -1, "logit_bias": ((7, 2), (9, float("-inf")))},
     )
 
 
 def test_the_last_value_wins_across_spellings():
-    assert parse(shlex.split("-c 512 --ctx-size 0 -kvu --no-kv-unified -nocb -cb")) == Settings(unified_cache=False)
+    assert parse(shlex.split("-c 512 --ctx-size 0 -kvu --no-kv-unified -nocb -cb")) == Settings(
+        unified_cache=False
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,14 +68,18 @@ def test_a_bad_command_line(line, message):
 
 
 def test_the_table_covers_every_setting_and_no_flag_twice():
-    assert {option.field for option in ALL} == {f.name for f in fields(Settings) + fields(Sampling)} - {"sampling"}
+    assert {option.field for option in ALL} == {f.name for f in fields(Settings) + fields(Sampling)} - {
+        "sampling"
+    }
     flags = [flag for option in ALL for flag in option.flags]
     assert len(flags) == len(set(flags))
 
 
 def test_help_lists_every_flag(capsys):
     assert run(["serve", "--help"]) == 0
-    assert {flag for option in ALL for flag in option.flags} <= set(capsys.readouterr().out.replace(",", " ").split())
+    assert {flag for option in ALL for flag in option.flags} <= set(
+        capsys.readouterr().out.replace(",", " ").split()
+    )
 
 
 def test_the_flag_reference_is_current():

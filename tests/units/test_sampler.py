@@ -19,7 +19,9 @@ def test_top_is_the_start_of_a_full_sort(size):
     for count in (1, 2, 10, 40, 9000):
         logits = chance.normal(size=size).round(1).astype(np.float32)  # with ties
         logits[chance.random(size) < 0.2] = -np.inf
-        expected = [token for token in np.argsort(-logits, kind="stable")[:count] if np.isfinite(logits[token])]
+        expected = [
+            token for token in np.argsort(-logits, kind="stable")[:count] if np.isfinite(logits[token])
+        ]
         assert top(logits, count).tolist() == expected
 
 
@@ -27,7 +29,9 @@ def test_filters_apply_in_llama_servers_order():
     chance = np.random.default_rng(0)
     for _ in range(200):
         logits = chance.normal(size=700, scale=chance.uniform(0.5, 4)).astype(np.float32)
-        top_k, top_p, min_p = (chance.choice(values) for values in ([0, 1, 40], [0, 0.5, 0.95, 1], [0, 0.05, 1]))
+        top_k, top_p, min_p = (
+            chance.choice(values) for values in ([0, 1, 40], [0, 0.5, 0.95, 1], [0, 0.05, 1])
+        )
         order = np.argsort(-logits)[: top_k or None]
         shares = (weights := np.exp(logits[order].astype(float))) / weights.sum()
         within = (np.cumsum(shares) - shares < top_p) | (order == order[0])
@@ -78,7 +82,7 @@ def test_text_is_the_same_however_its_bytes_are_cut():
         for _ in range(50):
             data, stream, sent = whole.encode(), TextStream(stops), ""
             while data and not stream.stop_string:
-                cut = chance.integers(1, 5)
+                cut = int(chance.integers(1, 5))
                 sent += stream.add(data[:cut], last=cut >= len(data))
                 data = data[cut:]
             assert sent == expected

@@ -50,7 +50,9 @@ class StreamOptions(Body):
 class GenerationBody(Body):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    max_tokens: int = Field(-1, validation_alias=AliasChoices("n_predict", "max_completion_tokens", "max_tokens"))
+    max_tokens: int = Field(
+        -1, validation_alias=AliasChoices("n_predict", "max_completion_tokens", "max_tokens")
+    )
     stop: str | list[str] = []
     cache_prompt: bool = True
     id_slot: int = -1
@@ -89,7 +91,9 @@ class GenerationBody(Body):
         given = {f.name: getattr(self, f.name) for f in fields(Sampling) if f.name in self.model_fields_set}
         if (pairs := self.logit_bias) is not None:
             if isinstance(pairs, dict):  # JSON keys are strings, so digits mean a token id
-                pairs = [(int(key) if key.isdecimal() and len(key) < 20 else key, v) for key, v in pairs.items()]
+                pairs = [
+                    (int(key) if key.isdecimal() and len(key) < 20 else key, v) for key, v in pairs.items()
+                ]
             given["logit_bias"] = tuple((what, -math.inf if bias is False else bias) for what, bias in pairs)
         return replace(defaults, **given)
 

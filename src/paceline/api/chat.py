@@ -30,10 +30,16 @@ class Message(Body):
         """With its other fields, which some templates read, and its content as one text."""
         if self.content is None and self.role != "assistant":
             raise RequestError(f"a message from '{self.role}' needs 'content'")
-        parts = self.content if isinstance(self.content, list) else [Part(type="text", text=self.content or "")]
+        parts = (
+            self.content if isinstance(self.content, list) else [Part(type="text", text=self.content or "")]
+        )
         if other := next((part for part in parts if part.type != "text"), None):
             raise NotSupportedError(f"content of type '{other.type}' is not supported, only 'text'")
-        return {**(self.model_extra or {}), "role": self.role, "content": "\n".join(part.text for part in parts)}
+        return {
+            **(self.model_extra or {}),
+            "role": self.role,
+            "content": "\n".join(part.text for part in parts),
+        }
 
 
 class ChatBody(GenerationBody):

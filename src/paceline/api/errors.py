@@ -35,8 +35,8 @@ async def error_response(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
         message = f"{error.detail}: {request.method} {request.url.path}"
-        body = {"error": {"code": error.status_code, "message": message, "type": kind}}
-        return JSONResponse(body, error.status_code, error.headers)
+        details = {"code": error.status_code, "message": message, "type": kind}
+        return JSONResponse({"error": details}, error.status_code, error.headers)
     if not isinstance(error, PacelineError):
         error = PacelineError(f"an internal error, which the server's log describes: {type(error).__name__}")
     body = error_body(error)

@@ -34,7 +34,9 @@ class _Collector:
         for name, meaning, value in self._gauges():
             yield GaugeMetricFamily(f"llamacpp:{name}", meaning, value)
         by_position = CounterMetricFamily(
-            "llamacpp:spec_decode_num_accepted_tokens_per_pos", "Accepted, by place in the draft", labels=["position"]
+            "llamacpp:spec_decode_num_accepted_tokens_per_pos",
+            "Accepted, by place in the draft",
+            labels=["position"],
         )
         for position, count in sorted(self._totals.accepted_by_position.items()):
             by_position.add_metric([str(position)], count)
@@ -51,7 +53,11 @@ class _Collector:
             ("n_decode", "Forward passes of the target", totals.n_passes),
             ("spec_decode_num_drafts", "Drafts verified", totals.n_drafts),
             ("spec_decode_num_draft_tokens", "Drafted tokens verified", totals.n_drafted),
-            ("spec_decode_num_accepted_tokens", "Drafted tokens accepted", totals.accepted_by_position.total()),
+            (
+                "spec_decode_num_accepted_tokens",
+                "Drafted tokens accepted",
+                totals.accepted_by_position.total(),
+            ),
         ]
 
     def _gauges(self) -> list[tuple[str, str, float]]:
@@ -59,8 +65,16 @@ class _Collector:
         return [
             ("n_tokens_max", "The longest prompt and answer so far", totals.longest),
             ("prompt_tokens_seconds", "Mean prompt speed", per_second(totals.n_evaluated, totals.prompt_ms)),
-            ("predicted_tokens_seconds", "Mean answer speed", per_second(totals.n_timed, totals.generation_ms)),
+            (
+                "predicted_tokens_seconds",
+                "Mean answer speed",
+                per_second(totals.n_timed, totals.generation_ms),
+            ),
             ("requests_processing", "Requests that have a slot", n_running),
             ("requests_deferred", "Requests that wait for a slot", len(self._tickets) - n_running),
-            ("n_busy_slots_per_decode", "Mean slots in a pass", totals.n_slots_passed / max(totals.n_passes, 1)),
+            (
+                "n_busy_slots_per_decode",
+                "Mean slots in a pass",
+                totals.n_slots_passed / max(totals.n_passes, 1),
+            ),
         ]

@@ -69,7 +69,9 @@ async def models(request: Request) -> Json:
     return {
         "object": "list",
         "data": [entry | {"created": int(supervisor.totals.started), "owned_by": "paceline"}],
-        "models": [{"name": model.name, "model": model.name, "type": "model", "capabilities": ["completion"]}],
+        "models": [
+            {"name": model.name, "model": model.name, "type": "model", "capabilities": ["completion"]}
+        ],
     }
 
 
@@ -82,7 +84,12 @@ async def slots(request: Request) -> list[Json]:
     busy = {t.admission.slot: t for t in supervisor.tickets.values() if t.admission and t.has_slot}
     common = {"n_ctx": model.slot_context, "speculative": model.head_mode is not None}
     return [
-        {"id": slot, **common, "is_processing": slot in busy, **(_progress(busy[slot]) if slot in busy else {})}
+        {
+            "id": slot,
+            **common,
+            "is_processing": slot in busy,
+            **(_progress(busy[slot]) if slot in busy else {}),
+        }
         for slot in range(model.n_slots)
     ]
 

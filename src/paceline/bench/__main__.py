@@ -19,7 +19,9 @@ def count(text: str) -> int:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help="GGUF files (default: the demo)")
-    parser.add_argument("--prompts", type=Path, default=BUILT_IN, help="text, or .jsonl with 'prompt' or 'turns'")
+    parser.add_argument(
+        "--prompts", type=Path, default=BUILT_IN, help="text, or .jsonl with 'prompt' or 'turns'"
+    )
     parser.add_argument("--limit", type=count, default=24, help="prompts to use, evenly spaced (default: 24)")
     parser.add_argument("--tokens", type=count, default=128, help="the longest answer (default: 128)")
     parser.add_argument("--ctx-size", type=count, default=4096, help="for both servers (default: 4096)")
@@ -34,7 +36,13 @@ def main() -> None:
     if missing := next((model for model in arguments.models if not model.is_file()), None):
         raise UsageError(f"there is no file {missing}")
     peer = arguments.llama_server or build_llama_server()
-    flags = ["-c", str(arguments.ctx_size), "-np", "1", *(["-t", str(arguments.threads)] if arguments.threads else [])]
+    flags = [
+        "-c",
+        str(arguments.ctx_size),
+        "-np",
+        "1",
+        *(["-t", str(arguments.threads)] if arguments.threads else []),
+    ]
     for model in arguments.models or [None]:
         name, results = compare(model, peer, prompts, arguments.tokens, flags)
         heading = f"{name}: {len(prompts)} prompts, up to {arguments.tokens} tokens each, {' '.join(flags)}"

@@ -79,4 +79,5 @@ def report(results: Sequence[Result]) -> Iterator[str]:
     for title, rate in (("Generation", generation_rate), ("With prompt", overall_rate)):
         best = max((result for result in results if result.name in _THEIRS), key=lambda r: rate(r.samples))
         if figures := ratio(rate, results[0].samples, best.samples):
-            yield "{}: {:.2f}x (95% interval {:.2f} to {:.2f}) against {}".format(title, *figures, best.name)
+            middle, low, high = figures
+            yield f"{title}: {middle:.2f}x (95% interval {low:.2f} to {high:.2f}) against {best.name}"

@@ -26,7 +26,7 @@ def acceptance(samples: Sequence[Sample]) -> float | None:
 
 
 def ratio(rate: Rate, ours: Sequence[Sample], theirs: Sequence[Sample]) -> tuple[float, float, float] | None:
-    """Ours over theirs, and its 95% interval from resampling the prompts. None if there is nothing to divide."""
+    """Ours over theirs, and its 95% interval from resampling the prompts. None if theirs is zero."""
     if not rate(theirs):
         return None
     chance, pairs = random.Random(0), list(zip(ours, theirs, strict=True))

@@ -10,7 +10,7 @@ BUILT_IN = Path(__file__).with_name("prompts.txt")
 
 
 def read_prompts(path: Path) -> list[str]:
-    """A `.jsonl` line is an object with `prompt`, or with Spec-Bench's `turns`, of which the first is used."""
+    """A `.jsonl` line is an object with `prompt`, or with Spec-Bench's `turns` (the first is used)."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:

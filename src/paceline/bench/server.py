@@ -41,7 +41,13 @@ class Server:
 
     def generate(self, prompt: str, n_tokens: int) -> Sample:
         """Greedy, with nothing reused from earlier requests."""
-        body = {"prompt": prompt, "n_predict": n_tokens, "temperature": 0, "cache_prompt": False, "stream": True}
+        body = {
+            "prompt": prompt,
+            "n_predict": n_tokens,
+            "temperature": 0,
+            "cache_prompt": False,
+            "stream": True,
+        }
         start = time.perf_counter()
         with self._request("/completion", body) as response:
             # Parsing waits until the end: the client shares the server's cores.
@@ -55,7 +61,10 @@ class Server:
 
     def peak_bytes(self) -> int | None:
         """Peak resident memory, summed over its processes. Only Linux keeps that figure."""
-        family = [psutil.Process(self._process.pid), *psutil.Process(self._process.pid).children(recursive=True)]
+        family = [
+            psutil.Process(self._process.pid),
+            *psutil.Process(self._process.pid).children(recursive=True),
+        ]
         with suppress(OSError):
             statuses = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in family)
             return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
@@ -75,7 +84,9 @@ class Server:
         try:
             with self._client.stream("GET" if body is None else "POST", path, json=body) as response:
                 if response.is_error:
-                    raise PacelineError(f"{self.name} refused {path}: {response.read().decode(errors='replace')}")
+                    raise PacelineError(
+                        f"{self.name} refused {path}: {response.read().decode(errors='replace')}"
+                    )
                 yield response
         except httpx.TransportError as error:
             raise PacelineError(f"{self.name} stopped answering {path}: {error!r}") from None
@@ -88,7 +99,10 @@ def start_server(name: str, command: Sequence[str]) -> Iterator[Server]:
         port = probe.getsockname()[1]
     # A connection for each request, since servers close idle ones at different times.
     client = httpx.Client(
-        base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE_SECONDS, trust_env=False, headers={"Connection": "close"}
+        base_url=f"http://127.0.0.1:{port}",
+        timeout=PATIENCE_SECONDS,
+        trust_env=False,
+        headers={"Connection": "close"},
     )
     with client, tempfile.TemporaryFile() as log:
         try:

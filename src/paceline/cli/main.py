@@ -32,7 +32,9 @@ def run(arguments: Sequence[str]) -> int:
         elif arguments[0] == "serve":
             _serve(arguments[1:])
         else:
-            raise UsageError(f"there is no command '{arguments[0]}'; to start a server: paceline serve [FLAGS]")
+            raise UsageError(
+                f"there is no command '{arguments[0]}'; to start a server: paceline serve [FLAGS]"
+            )
     except PacelineError as error:
         print(f"paceline: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -21,7 +21,9 @@ def help_text() -> str:
         for option in options:
             default = f" Default: {default}." if (default := _default(option)) else ""
             lines.append(f"  {_usage(option)}")
-            lines += textwrap.wrap(option.help + default, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+            lines += textwrap.wrap(
+                option.help + default, 100, initial_indent=" " * 6, subsequent_indent=" " * 6
+            )
     return "\n".join(lines)
 
 
@@ -30,7 +32,13 @@ def markdown() -> str:
 
 
 def _markdown_lines() -> Iterator[str]:
-    yield from ("# Flags", "", "<!-- Written by `make docs` from src/paceline/cli/options.py. -->", "", _INTRODUCTION)
+    yield from (
+        "# Flags",
+        "",
+        "<!-- Written by `make docs` from src/paceline/cli/options.py. -->",
+        "",
+        _INTRODUCTION,
+    )
     for title, options in OPTIONS.items():
         yield from ("", f"## {title}", "", "| Flag | Meaning | Default |", "| --- | --- | --- |")
         for option in options:

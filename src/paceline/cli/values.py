@@ -32,7 +32,9 @@ def integer(low: int = -INT32_MAX, high: int = INT32_MAX, *, automatic: Iterable
 def number(low: float = -math.inf, high: float = math.inf) -> Value:
     def read(text: str) -> float:
         if not (math.isfinite(value := _float(text)) and low <= value <= high):
-            limits = [f"{word} {limit:g}" for word, limit in (("from", low), ("to", high)) if math.isfinite(limit)]
+            limits = [
+                f"{word} {limit:g}" for word, limit in (("from", low), ("to", high)) if math.isfinite(limit)
+            ]
             raise ValueError(" ".join(["a number", *limits]))
         return value
 

@@ -21,8 +21,11 @@ class Order:
 class Drafter(Protocol):
     """Follows each slot's cache. A wrong draft costs time and never changes the text."""
 
-    mode: str | None
     max_length: int
+
+    @property
+    def mode(self) -> str | None:
+        """The kind of head, for the user to see."""
 
     def draft(self, orders: Sequence[Order]) -> Mapping[int, Sequence[int]]:
         """Drafts by slot. Every order has a limit of at least 1."""
@@ -40,7 +43,7 @@ class Drafter(Protocol):
 class NoDrafter:
     """Plain decoding."""
 
-    mode: str | None = None
+    mode = None
     max_length = 0
 
     def draft(self, orders: Sequence[Order]) -> Mapping[int, Sequence[int]]:

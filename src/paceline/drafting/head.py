@@ -32,11 +32,11 @@ class Chain:
         token, confidence = self.order.sampler.guess(output.logits[0], self.order.tokens, self.tokens)
         self.tokens.append(token)
         self.confidences.append(confidence)
-        self.hidden.append(output.hidden[0].copy())
+        self.hidden.append(output.hidden[-1].copy())
 
 
 class HeadDrafter(ABC):
-    mode: str | None
+    mode: str
 
     def __init__(self, context: Context, target: Context, cutoff: Cutoff) -> None:
         self.context, self._cutoff = context, cutoff
@@ -58,7 +58,8 @@ class HeadDrafter(ABC):
             growing = [
                 group
                 for group in growing
-                if step < group[0].order.limit and self._cutoff.extends([chain.confidences for chain in group])
+                if step < group[0].order.limit
+                and self._cutoff.extends([chain.confidences for chain in group])
             ]
         drafts = {}
         for group in groups:

@@ -28,10 +28,26 @@ class Backlog:
         return entry
 
 
+def _crops_hidden_rows(head: Context) -> bool:
+    """Whether asking for only the outputs' hidden rows gives those rows.
+
+    Many of libllama's heads, Qwen3.5's among them, give the batch's first rows instead. The others
+    abort if asked for every row, so no one way of asking serves all.
+    """
+    rows, results = list(np.eye(2, head.model.width, dtype=np.float32)), []
+    for n_outputs in (2, 1):
+        results.append(head.forward([Entry(0, 0, [0, 1], n_outputs, rows)])[0].hidden.copy())
+        head.truncate(0, 0)
+    both, last = results
+    return bool(np.abs(both - last).sum(axis=1).argmin() == 1)
+
+
 class OwnCacheHead(HeadDrafter):
     def __init__(self, context: Context, target: Context, cutoff: Cutoff) -> None:
         super().__init__(context, target, cutoff)
         self.backlogs = [self._empty_backlog() for _ in range(context.shape.n_slots)]
+        if not _crops_hidden_rows(context):
+            context.report_hidden(every_token=True)
 
     def observe(self, slot: int, tokens: Sequence[int], hidden: Floats) -> None:
         backlog = self.backlogs[slot]
@@ -61,7 +77,13 @@ class OwnCacheHead(HeadDrafter):
         size = self.context.rules.max_tokens
         for at in range(0, max((len(entry.tokens) for entry in entries), default=0), size):
             pieces = [
-                Entry(entry.slot, entry.position + at, entry.tokens[at : at + size], 0, entry.hidden[at : at + size])
+                Entry(
+                    entry.slot,
+                    entry.position + at,
+                    entry.tokens[at : at + size],
+                    0,
+                    entry.hidden[at : at + size],
+                )
                 for entry in entries
                 if at < len(entry.tokens)
             ]
@@ -94,13 +116,18 @@ class ChainedHeads(OwnCacheHead):
 
     def prepare(self, step: int, chains: Sequence[Chain]) -> list[Entry]:
         if step == 0:
-            self.catch_up([self.backlogs[c.order.slot].take(c.order.slot, c.order.tokens[:-1]) for c in chains])
+            self.catch_up(
+                [self.backlogs[c.order.slot].take(c.order.slot, c.order.tokens[:-1]) for c in chains]
+            )
         self.context.select_head(step)
         entries = []
         for chain in chains:
             slot = chain.order.slot
             self.context.truncate(slot, chain.start)
-            tokens, hidden = [chain.order.tokens[-1], *chain.tokens], [*self.backlogs[slot].rows, *chain.hidden]
+            tokens, hidden = (
+                [chain.order.tokens[-1], *chain.tokens],
+                [*self.backlogs[slot].rows, *chain.hidden],
+            )
             entries.append(Entry(slot, chain.start, tokens, 1, hidden))
         return entries
 

@@ -20,7 +20,8 @@ class SharedCacheHead(HeadDrafter):
     def prepare(self, step: int, chains: Sequence[Chain]) -> list[Entry]:
         if step == 0:
             return [
-                Entry(c.order.slot, c.start, c.order.tokens[-1:], 1, [self._last_rows[c.order.slot]]) for c in chains
+                Entry(c.order.slot, c.start, c.order.tokens[-1:], 1, [self._last_rows[c.order.slot]])
+                for c in chains
             ]
         return [Entry(c.order.slot, c.start, c.tokens[-1:], 1, c.hidden[-1:]) for c in chains]
 

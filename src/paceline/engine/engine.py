@@ -56,7 +56,9 @@ class Engine:
             for slot, job in self._pool.matches():
                 with self._failing([slot]):
                     slot.assign(job)
-                    self._events.append((job.id, Admitted(slot.id, job.prompt_text, job.n_prompt, job.n_cached)))
+                    self._events.append(
+                        (job.id, Admitted(slot.id, job.prompt_text, job.n_prompt, job.n_cached))
+                    )
         self._events += [(job.id, Requeued()) for job in self._pool.make_room()]
 
     def _plan(self) -> list[Order]:

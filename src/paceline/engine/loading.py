@@ -46,7 +46,9 @@ def load(settings: Settings, resources: ExitStack) -> Loaded:
     on_gpu = bool(gpus(settings.devices))
     too_large = files.target.size_bytes > psutil.virtual_memory().available
     # Packed weights are a copy in memory, which a model that only fits when mapped cannot afford.
-    kernels = flat_kernels().choose(GGML if settings.kernels == "auto" and (on_gpu or too_large) else settings.kernels)
+    kernels = flat_kernels().choose(
+        GGML if settings.kernels == "auto" and (on_gpu or too_large) else settings.kernels
+    )
 
     log.info("Loading %s", files.target.path)
     model = resources.enter_context(closing(_load_model(files.target, settings, files.head is files.target)))
@@ -79,11 +81,17 @@ def _load_drafter(files: Located, settings: Settings, target: Context, resources
             if settings.head:
                 raise
             reason = f"its head is not usable: {error}"
-    log.log(logging.WARNING if settings.spec_type == "draft-mtp" else logging.INFO, "Decoding plainly: %s.", reason)
+    log.log(
+        logging.WARNING if settings.spec_type == "draft-mtp" else logging.INFO,
+        "Decoding plainly: %s.",
+        reason,
+    )
     return NoDrafter()
 
 
-def _load_head(file: ModelFile, built_in: bool, settings: Settings, target: Context, resources: ExitStack) -> Drafter:
+def _load_head(
+    file: ModelFile, built_in: bool, settings: Settings, target: Context, resources: ExitStack
+) -> Drafter:
     model = target.model
     if not built_in:
         placement = replace(settings, gpu_layers=settings.head_gpu_layers)
@@ -104,10 +112,14 @@ def _load_head(file: ModelFile, built_in: bool, settings: Settings, target: Cont
         # entry more than the target does.
         kind, shape = SingleHead, replace(shape, n_cells=target.n_cells + shape.n_slots, unified=True)
     context = resources.enter_context(closing(Context(model, shape, target)))
-    return kind(context, target, Cutoff(settings.draft_fixed, settings.draft_min, settings.draft_min_confidence))
+    return kind(
+        context, target, Cutoff(settings.draft_fixed, settings.draft_min, settings.draft_min_confidence)
+    )
 
 
-def _describe(files: Located, settings: Settings, target: Context, drafter: Drafter, kernels: str) -> ModelInfo:
+def _describe(
+    files: Located, settings: Settings, target: Context, drafter: Drafter, kernels: str
+) -> ModelInfo:
     model, values = target.model, files.target.values
     from_file = {
         name: round(values[key], 6)

@@ -16,6 +16,7 @@ from paceline.native.passes import Entry
 log = logging.getLogger(__name__)
 
 AUTOMATIC_SLOTS = 4
+SMALLEST_CONTEXT = 256  # libllama rounds up to this too, but only after shrinking the batch to fit
 SMALLEST_AUTOMATIC_CONTEXT = 4096
 # Shares of free memory: for the one cache that there must be, and for all when there are more.
 NEEDED_SHARE, COMFORTABLE_SHARE = 0.8, 0.25
@@ -30,7 +31,7 @@ def choose_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bo
     threads = settings.threads or _physical_cores()
     automatic = settings.slots is None
     shape = ContextShape(
-        n_cells=settings.context_size or model.trained_context,
+        n_cells=max(settings.context_size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
         unified=automatic and on_gpu if settings.unified_cache is None else settings.unified_cache,
         # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
@@ -61,7 +62,9 @@ def fit_to_memory(
     ):
         n_cells //= 2
     if n_cells < shape.n_cells:
-        log.warning("The model's whole context does not fit in memory. Using %d tokens; -c sets another.", n_cells)
+        log.warning(
+            "The model's whole context does not fit in memory. Using %d tokens; -c sets another.", n_cells
+        )
     if settings.slots or shape.unified:
         return replace(shape, n_cells=n_cells)
     n_slots = max(1, min(AUTOMATIC_SLOTS, int(COMFORTABLE_SHARE * free_bytes / cache_bytes(n_cells))))
@@ -70,7 +73,9 @@ def fit_to_memory(
 
 def _measure_cache(model: Model, shape: ContextShape) -> Callable[[int], int]:
     """The bytes of one slot by its length, from how a tiny context's state grows with a token."""
-    with closing(Context(model, replace(shape, n_cells=256, n_slots=1, batch_size=shape.max_draft + 2))) as probe:
+    with closing(
+        Context(model, replace(shape, n_cells=SMALLEST_CONTEXT, n_slots=1, batch_size=shape.max_draft + 2))
+    ) as probe:
         sizes = []
         for position in range(2 if probe.is_causal else 0):
             probe.forward([Entry(0, position, [0], n_outputs=0)])

@@ -50,8 +50,12 @@ def assemble_demo(path: Path, *, offline: bool) -> None:
         with safe_open(folder / "model.safetensors", "numpy") as checkpoint:
             for name, values in _trunk(checkpoint.get_tensor, n_layers):
                 _add_tensor(writer, name, values)
-        for tensor in gguf.GGUFReader(str(files(__package__) / "demo_head" / "smollm2-360m-head.gguf")).tensors:
-            _add_tensor(writer, f"blk.{n_layers}.{tensor.name}", gguf.dequantize(tensor.data, tensor.tensor_type))
+        for tensor in gguf.GGUFReader(
+            str(files(__package__) / "demo_head" / "smollm2-360m-head.gguf")
+        ).tensors:
+            _add_tensor(
+                writer, f"blk.{n_layers}.{tensor.name}", gguf.dequantize(tensor.data, tensor.tensor_type)
+            )
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -64,7 +68,10 @@ def _trunk(read: Callable[[str], np.ndarray], n_layers: int) -> Iterator[tuple[s
         yield name, read(f"model.{source}.weight")
     for layer in track(range(n_layers), "Assembling the demo", console=Console(stderr=True)):
         for name, sources in _BLOCK.items():
-            yield f"blk.{layer}.{name}", np.concatenate([read(f"model.layers.{layer}.{s}.weight") for s in sources])
+            yield (
+                f"blk.{layer}.{name}",
+                np.concatenate([read(f"model.layers.{layer}.{s}.weight") for s in sources]),
+            )
 
 
 def _add_tensor(writer: gguf.GGUFWriter, name: str, values: np.ndarray) -> None:

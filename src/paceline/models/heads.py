@@ -44,5 +44,7 @@ def _open_head(path: Path, target: ModelFile) -> ModelFile:
         must_match |= {name: (head.parameter(name), target.parameter(name)) for name in _CACHE_SHAPE}
     for what, (its, wanted) in must_match.items():
         if its != wanted:
-            raise ModelError(f"the head {path} does not fit {target.path.name}: its {what} is {its}, not {wanted}")
+            raise ModelError(
+                f"the head {path} does not fit {target.path.name}: its {what} is {its}, not {wanted}"
+            )
     return head

@@ -20,7 +20,9 @@ def download(repo: str, names: Sequence[str], *, offline: bool) -> list[Path]:
         return [Path(huggingface_hub.hf_hub_download(repo, name, local_files_only=offline)) for name in names]
 
 
-def download_model(reference: str, file: str | None, *, offline: bool, with_head: bool) -> tuple[Path, Path | None]:
+def download_model(
+    reference: str, file: str | None, *, offline: bool, with_head: bool
+) -> tuple[Path, Path | None]:
     """The model that `repo[:quant]` names, and the repository's separate head if the model needs one."""
     repo, _, quant = reference.partition(":")
     names = _list_files(repo, offline)
@@ -70,7 +72,9 @@ def _list_files(repo: str, offline: bool) -> list[str]:
 
 
 def _cached_files(repo: str) -> list[str]:
-    snapshots = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
+    snapshots = Path(
+        huggingface_hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots"
+    )
     return ["/".join(path.relative_to(snapshots).parts[1:]) for path in snapshots.glob("*/**/*.gguf")]
 
 

@@ -32,7 +32,10 @@ def locate(settings: Settings) -> Located:
         from paceline.models.hub import download_model
 
         path, hub_head = download_model(
-            settings.hf_repo, settings.hf_file, offline=settings.offline, with_head=wants_head and not head_path
+            settings.hf_repo,
+            settings.hf_file,
+            offline=settings.offline,
+            with_head=wants_head and not head_path,
         )
         head_path = head_path or hub_head
     else:

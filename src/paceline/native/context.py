@@ -56,7 +56,9 @@ class Context:
         self.is_causal: bool = bool(self._memory) and llama_cpp.llama_get_causal_attn(self.handle)
         self.shares_target_cache: bool = bool(llama_cpp.llama_get_ctx_other(self.handle))
         self.is_recurrent = model.has_recurrent_state and target is None
-        self.max_rollback: int = llama_cpp.llama_n_rs_seq(self.handle) if self.is_recurrent else shape.max_draft
+        self.max_rollback: int = (
+            llama_cpp.llama_n_rs_seq(self.handle) if self.is_recurrent else shape.max_draft
+        )
         self.rules = PassRules(
             max_tokens=llama_cpp.llama_n_ubatch(self.handle),
             equal_widths=self.is_recurrent or not shape.unified,
@@ -80,7 +82,11 @@ class Context:
             reason = "the cache is full" if status == 1 else take_error()
             raise ComputeError(f"a forward pass failed: {reason}")
         n_outputs = [entry.n_outputs for entry in batch]
-        n_hidden = {"tokens": [len(entry.tokens) for entry in batch], "outputs": n_outputs, None: [0] * len(batch)}
+        n_hidden = {
+            "tokens": [len(entry.tokens) for entry in batch],
+            "outputs": n_outputs,
+            None: [0] * len(batch),
+        }
         logits = self._rows(llama_cpp.llama_get_logits, n_outputs, self.model.vocabulary.size)
         hidden = self._rows(llama_cpp.llama_get_embeddings_nextn, n_hidden[self._hidden_of], self.model.width)
         return list(map(Output, logits, hidden))
@@ -136,7 +142,7 @@ class Context:
         if not (pointer := getter(self.handle)):
             raise ComputeError("the model did not give the rows that were asked for")
         memory = (ctypes.c_float * (total * width)).from_address(ctypes.addressof(pointer.contents))
-        rows, parts = np.frombuffer(memory, np.float32).reshape(total, width), []
+        rows, parts = np.frombuffer(memoryview(memory), np.float32).reshape(total, width), []
         for count in counts:
             parts.append(rows[:count])
             rows = rows[count:]

@@ -36,7 +36,9 @@ class Graph(ExitStack):
     def tensor(self, values: NDArray[Any]) -> int:
         return self.encoded(values, _TYPES[values.dtype.name], values.shape)
 
-    def encoded(self, data: NDArray[Any], ggml_type: int, shape: Sequence[int], buffers: int | None = None) -> int:
+    def encoded(
+        self, data: NDArray[Any], ggml_type: int, shape: Sequence[int], buffers: int | None = None
+    ) -> int:
         """A tensor of any ggml type from its bytes, in a buffer of the type `buffers`."""
         new = function("ggml_new_tensor", c_void_p, c_void_p, c_int, c_int, POINTER(c_int64))
         tensor: int = new(self._context, ggml_type, len(shape), (c_int64 * len(shape))(*reversed(shape)))
@@ -70,4 +72,6 @@ class Graph(ExitStack):
 
     @staticmethod
     def _copy(name: str, tensor: int, array: NDArray[Any]) -> None:
-        function(name, None, c_void_p, c_void_p, c_size_t, c_size_t)(tensor, array.ctypes.data, 0, array.nbytes)
+        function(name, None, c_void_p, c_void_p, c_size_t, c_size_t)(
+            tensor, array.ctypes.data, 0, array.nbytes
+        )

@@ -59,7 +59,9 @@ def read_header(path: Path) -> Header | None:
     def tensor(index: int) -> TensorInfo:
         start = whole("get_data_offset", c_size_t) + item("tensor_offset", c_size_t, index)
         shape = tuple(item("tensor_ne", ctypes.POINTER(c_int64), index)[:4])
-        return TensorInfo(item("tensor_type", c_int, index), shape, start + item("tensor_size", c_size_t, index))
+        return TensorInfo(
+            item("tensor_type", c_int, index), shape, start + item("tensor_size", c_size_t, index)
+        )
 
     try:
         return Header(

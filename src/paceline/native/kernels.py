@@ -39,11 +39,15 @@ class FlatKernels:
         """Select what `--kernels` asks for, if it works here. Returns what is in use."""
         usable = [*self.instruction_sets, GGML]
         if wanted not in ("auto", *usable):
-            raise UsageError(f"--kernels {wanted} is not available here; choose from auto, {', '.join(usable)}")
+            raise UsageError(
+                f"--kernels {wanted} is not available here; choose from auto, {', '.join(usable)}"
+            )
         name = usable[0] if wanted == "auto" else wanted
         self.select(name)
         if name != GGML and not kernels_work(self.buffers):
-            log.warning("The %s kernels failed their self-test, so ggml's are used. Please report this.", name)
+            log.warning(
+                "The %s kernels failed their self-test, so ggml's are used. Please report this.", name
+            )
             self.select(name := GGML)
         elif name == GGML and wanted == "auto":
             log.warning("There are no flat kernels for this CPU or platform, so ggml's are used.")

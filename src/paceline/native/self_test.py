@@ -14,7 +14,7 @@ def kernels_work(buffers: int | None) -> bool:
 
 def _wave(*shape: int) -> np.ndarray:
     """Values from -1 to 1 without a pattern that a wrong layout could keep."""
-    return np.sin(np.arange(np.prod(shape)) ** 2.0).astype(np.float32).reshape(shape)
+    return np.asarray(np.sin(np.arange(np.prod(shape)) ** 2.0), np.float32).reshape(shape)
 
 
 def _multiplies(buffers: int | None) -> bool:
@@ -22,7 +22,9 @@ def _multiplies(buffers: int | None) -> bool:
     blocks["scale"], blocks["codes"] = _wave(32, 2) / 127, _wave(32, 2, 32) * 127
     weights = (blocks["codes"] * blocks["scale"][..., None].astype(np.float32)).reshape(32, 64)
     with Graph() as graph:
-        product = graph.operation("mul_mat", graph.encoded(blocks, _Q8_0, (32, 64), buffers), graph.tensor(rows))
+        product = graph.operation(
+            "mul_mat", graph.encoded(blocks, _Q8_0, (32, 64), buffers), graph.tensor(rows)
+        )
         return np.allclose(graph.compute(product, 2), np.einsum("rk,ck->rc", rows, weights).ravel(), atol=0.1)
 
 

@@ -36,7 +36,9 @@ class Vocabulary:
         size = 32
         while True:
             buffer = ctypes.create_string_buffer(size)
-            length = llama_cpp.llama_token_to_piece(self._handle, self._checked(token), buffer, size, 0, special)
+            length = llama_cpp.llama_token_to_piece(
+                self._handle, self._checked(token), buffer, size, 0, special
+            )
             if length >= 0:
                 return buffer.raw[:length]
             size = -length
@@ -45,7 +47,9 @@ class Vocabulary:
         size = len(text) + 4
         while True:
             tokens = (ctypes.c_int32 * size)()
-            count = llama_cpp.llama_tokenize(self._handle, text, len(text), tokens, size, add_special, parse_special)
+            count = llama_cpp.llama_tokenize(
+                self._handle, text, len(text), tokens, size, add_special, parse_special
+            )
             if count >= 0:
                 return tokens[:count]
             size = -count

@@ -34,7 +34,9 @@ class Sampler:
         logits = self._adjust(logits, history, ())
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
-            raise ComputeError("no token can be picked: all are banned, or the model's logits are not numbers")
+            raise ComputeError(
+                "no token can be picked: all are banned, or the model's logits are not numbers"
+            )
         if self._sampling.temperature <= 0:
             return best
         ids, scores = self._race(logits, logits[best], len(history))

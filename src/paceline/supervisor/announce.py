@@ -9,7 +9,9 @@ log = logging.getLogger(__name__)
 
 def announce_model(model: ModelInfo) -> None:
     cache = "sharing" if model.unified_cache else "each with"
-    drafts = f"drafts of up to {model.draft_max} ({model.head_mode} MTP head)" if model.head_mode else "no drafts"
+    drafts = (
+        f"drafts of up to {model.draft_max} ({model.head_mode} MTP head)" if model.head_mode else "no drafts"
+    )
     log.info(
         "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels",
         *(model.name, model.n_slots, cache, model.slot_context, drafts, model.kernels),

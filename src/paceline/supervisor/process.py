@@ -66,4 +66,8 @@ async def start_worker() -> AsyncIterator[WorkerProcess]:
 def _describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
         return "was killed, perhaps for lack of memory"
-    return f"died of signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+    return (
+        f"died of signal {-status} ({signal.strsignal(-status)})"
+        if status < 0
+        else f"exited with status {status}"
+    )

@@ -76,7 +76,9 @@ class Supervisor:
         try:
             reply: ModelInfo | PacelineError = await worker.receive()
         except WorkerDied as death:
-            raise ModelError(f"the worker {death} while loading the model; -lv 4 shows how far it got") from None
+            raise ModelError(
+                f"the worker {death} while loading the model; -lv 4 shows how far it got"
+            ) from None
         if isinstance(reply, PacelineError):
             raise reply
         return reply
