@@ -4,6 +4,7 @@
 //   MAX_ROWS              batch rows whose dot products fit in registers
 //   fma(a, b, c)          a * b + c, rounded once
 //   from_halves(p)        LANES half floats, widened
+//   from_half(p)          one half float, widened
 //   from_bytes(p)         LANES signed bytes, widened
 //   to_bytes(p, v)        the reverse, for values that fit
 //   nearest(v)            Floats rounded to Ints

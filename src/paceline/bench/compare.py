@@ -40,19 +40,20 @@ def compare(
     model: Path | None, peer: Path, prompts: Sequence[str], n_tokens: int, flags: Sequence[str]
 ) -> tuple[str, list[Result]]:
     """The model's name and each setting's result. No model means the demo. Both servers get `flags`."""
-    with ExitStack() as stack:
-        ours = [*_PACELINE, *flags, *(("-m", str(model)) if model else ())]
-        servers = [stack.enter_context(start_server("Paceline", ours))]
-        props = servers[0].ask("/props")
-        # Its prompt cache would only cost it time and memory here.
-        theirs = [str(peer), *flags, "-m", props["model_path"], "--cache-ram", "0"]
-        for command, settings in ((ours, _OURS), (theirs, _THEIRS)):
-            for name, (extra, needs_head) in settings.items():
-                if name != servers[0].name and (props["paceline"]["head"] or not needs_head):
-                    servers.append(stack.enter_context(start_server(name, [*command, *extra])))
-
+    ours = [*_PACELINE, *flags, *(("-m", str(model)) if model else ())]
+    with start_server("Paceline", ours) as scout:  # not measured: it may have to assemble the demo
+        props = scout.ask("/props")
         chats = ({"messages": [{"role": "user", "content": prompt}]} for prompt in prompts)
-        texts = [servers[0].ask("/apply-template", chat)["prompt"] for chat in chats]
+        texts = [scout.ask("/apply-template", chat)["prompt"] for chat in chats]
+    # Its prompt cache would only cost it time and memory here.
+    theirs = [str(peer), *flags, "-m", props["model_path"], "--cache-ram", "0"]
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(start_server(name, [*command, *extra]))
+            for command, settings in ((ours, _OURS), (theirs, _THEIRS))
+            for name, (extra, needs_head) in settings.items()
+            if props["paceline"]["head"] or not needs_head
+        ]
         turns = [(server, Result(server.name)) for server in servers]
         for server in servers:
             server.generate("To warm up, count from one to twenty: one,", 16)

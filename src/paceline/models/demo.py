@@ -41,22 +41,18 @@ def assemble_demo(path: Path, *, offline: bool) -> None:
     folder = download(REPO, _FILES, offline=offline)[0].parent
     config = json.loads((folder / "config.json").read_bytes())
     n_layers = config["num_hidden_layers"]
+    writer = gguf.GGUFWriter(None, "mimo2", use_temp_file=True)
+    _add_parameters(writer, config)
+    _add_tokenizer(writer, folder)
+    with safe_open(folder / "model.safetensors", "numpy") as checkpoint:
+        for name, values in _trunk(checkpoint.get_tensor, n_layers):
+            _add_tensor(writer, name, values)
+    for tensor in gguf.GGUFReader(str(files(__package__) / "demo_head" / "smollm2-360m-head.gguf")).tensors:
+        _add_tensor(writer, f"blk.{n_layers}.{tensor.name}", gguf.dequantize(tensor.data, tensor.tensor_type))
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         unfinished = Path(scratch) / path.name
-        writer = gguf.GGUFWriter(unfinished, "mimo2", use_temp_file=True)
-        _add_parameters(writer, config)
-        _add_tokenizer(writer, folder)
-        with safe_open(folder / "model.safetensors", "numpy") as checkpoint:
-            for name, values in _trunk(checkpoint.get_tensor, n_layers):
-                _add_tensor(writer, name, values)
-        for tensor in gguf.GGUFReader(
-            str(files(__package__) / "demo_head" / "smollm2-360m-head.gguf")
-        ).tensors:
-            _add_tensor(
-                writer, f"blk.{n_layers}.{tensor.name}", gguf.dequantize(tensor.data, tensor.tensor_type)
-            )
-        writer.write_header_to_file()
+        writer.write_header_to_file(unfinished)
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()

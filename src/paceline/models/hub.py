@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub
+from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from paceline.core.errors import ModelError
@@ -72,9 +73,7 @@ def _list_files(repo: str, offline: bool) -> list[str]:
 
 
 def _cached_files(repo: str) -> list[str]:
-    snapshots = Path(
-        huggingface_hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots"
-    )
+    snapshots = Path(HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
     return ["/".join(path.relative_to(snapshots).parts[1:]) for path in snapshots.glob("*/**/*.gguf")]
 
 
