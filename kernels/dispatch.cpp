@@ -3,6 +3,12 @@
 
 #include "kernels.h"
 
+#if defined(HAVE_avxvnni)
+#include <cpuid.h>
+#elif defined(HAVE_neon) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace paceline {
 
 #define DECLARE_KERNELS(isa)                         \
@@ -12,23 +18,30 @@ namespace paceline {
     }
 
 DECLARE_KERNELS(avx2)
+DECLARE_KERNELS(avxvnni)
 DECLARE_KERNELS(avx512vnni)
+DECLARE_KERNELS(neon)
 
-// A build that emulates an instruction set in portable code overrides this.
-#ifndef CPU_HAS
+#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention}
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
-#endif
 
+// Every CPU with AVX2 and FMA also has F16C. Older compilers cannot ask about it, nor about AVX-VNNI.
 static std::vector<Kernels> detect() {
     std::vector<Kernels> found;
 #ifdef HAVE_avx512vnni
-    if (CPU_HAS("avx512vnni") && CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl")) {
-        found.push_back({"avx512vnni", &avx512vnni::matmul, &avx512vnni::attention});
-    }
+    if (CPU_HAS("avx512vnni") && CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl")) found.push_back(KERNELS(avx512vnni));
+#endif
+#ifdef HAVE_avxvnni
+    unsigned features, unused;
+    if (CPU_HAS("avx2") && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & 1 << 4) found.push_back(KERNELS(avxvnni));
 #endif
 #ifdef HAVE_avx2
-    // Every CPU with these two also has F16C, which older compilers cannot ask about.
-    if (CPU_HAS("avx2") && CPU_HAS("fma")) found.push_back({"avx2", &avx2::matmul, &avx2::attention});
+    if (CPU_HAS("avx2") && CPU_HAS("fma")) found.push_back(KERNELS(avx2));
+#endif
+#if defined(HAVE_neon) && defined(__linux__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found.push_back(KERNELS(neon));
+#elif defined(HAVE_neon) && defined(__APPLE__)
+    found.push_back(KERNELS(neon));
 #endif
     return found;
 }

@@ -8,7 +8,18 @@
 
 namespace paceline {
 
-enum class Format { F16, Q4_0, Q8_0 };
+// Each has a struct of its name under formats/. The numbers are GGUF's.
+#define PACKED_FORMATS(X)                                                                        \
+    X(Q4_0, 2) X(Q4_1, 3) X(Q5_0, 6) X(Q5_1, 7) X(Q8_0, 8) X(Q2_K, 10) X(Q3_K, 11) X(Q4_K, 12)   \
+    X(Q5_K, 13) X(Q6_K, 14) X(IQ2_XXS, 16) X(IQ2_XS, 17) X(IQ3_XXS, 18) X(IQ4_NL, 20) X(IQ3_S, 21) \
+    X(IQ2_S, 22) X(IQ4_XS, 23) X(MXFP4, 39)
+
+#define ENUMERATOR(name, id) name = id,
+enum class Format : int32_t { PACKED_FORMATS(ENUMERATOR) F32 = 0, F16 = 1, BF16 = 30 };
+#undef ENUMERATOR
+
+// How the mat-mul wants weights of some format and row length.
+enum class Placement { DECLINED, AS_IT_LIES, PACKED };
 
 // A strided array of up to four dimensions, innermost first. Strides are in bytes.
 struct View {
@@ -25,7 +36,7 @@ struct View {
 // output[column, row] = weights[:, column, matrix] . input[:, row]
 struct MatMul {
     Format format;
-    View weights;  // [length, columns, matrices], packed
+    View weights;  // [length, columns, matrices], placed as the kernel asked
     View input;    // float [length, rows...]
     View output;   // float [columns, rows...]
     View experts;  // int32 [choices, tokens]: each output row's matrix, or -1 for zeros; optional
@@ -47,9 +58,9 @@ struct Attention {
 // Every thread of a team calls `run` with the same operands and the same `scratch_bytes` of memory.
 // A row's result does not depend on the other rows or on the size of the team.
 struct MatMulKernel {
-    bool (*accepts)(Format, int64_t length, int64_t columns);
-    // Rearranges `n_columns` whole weight rows from their GGUF layout, into as many bytes.
-    void (*pack)(Format, const uint8_t * from, uint8_t * to, int64_t length, int64_t n_columns);
+    Placement (*placement)(Format, int64_t length);
+    size_t (*packed_bytes)(Format, const View & weights);
+    void (*pack)(Format, const View & weights, uint8_t * to);
     size_t (*scratch_bytes)(const MatMul &, int n_threads);
     void (*run)(const MatMul &, const Team &, void * scratch);
 };

@@ -1,18 +1,21 @@
 // The thin layer that the kernels are written over. The header of the instruction set gives:
 //
-//   LANES, Floats, Ints   32-bit vectors with the compiler's arithmetic, bitwise and ?: operators
-//   MAX_ROWS              batch rows whose dot products fit in registers
-//   fma(a, b, c)          a * b + c, rounded once
-//   from_halves(p)        LANES half floats, widened
-//   from_half(p)          one half float, widened
-//   from_bytes(p)         LANES signed bytes, widened
-//   to_bytes(p, v)        the reverse, for values that fit
-//   nearest(v)            Floats rounded to Ints
-//   sum_of(v), max_of(v)  across the lanes
-//   sums_of(v[LANES])     lane i is sum_of(v[i])
-//   Dot<Codes>            in each lane, a running dot product of weight bytes with activation bytes
+//   LANES, Floats, Ints       32-bit vectors with the compiler's arithmetic, bitwise and ?: operators
+//   REGISTERS                 how many of them the CPU has
+//   fma(a, b, c)              a * b + c, rounded once
+//   from_halves(p)            LANES half floats, widened; from_bfloats(p) likewise
+//   from_half(p)              one half float, widened
+//   from_bytes(p)             LANES signed bytes, widened
+//   to_bytes(p, v)            the reverse, for values that fit
+//   nearest(v)                Floats rounded to Ints
+//   sum_of(v), max_of(v)      across the lanes
+//   transpose(v[LANES])       in place
+//   look_up(table, v)         each byte of v, from 0 to 15, replaced by its entry
+//   look_up_pairs(table, v)   the same for each 16-bit half and a table of 16-bit entries
+//   Dot<Codes>                in each lane, a running dot product of weight bytes with activation bytes
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -23,8 +26,21 @@
 namespace paceline {
 
 // What a weight byte holds: a signed value, or a value from 0 to MAX that stands for value - ZERO.
-struct SignedCodes {};
-template <int MAX, int ZERO> struct UnsignedCodes {};
+struct SignedCodes {
+    static constexpr int ZERO = 0;
+};
+
+template <int MAX, int CODE_ZERO = 0> struct UnsignedCodes {
+    static_assert(MAX <= 127);
+    static constexpr int ZERO = CODE_ZERO;
+};
+
+using ByteTable = std::array<int8_t, 16>;
+
+// With a spare entry, because a gather reads 32 bits.
+template <int N> struct alignas(64) PairTable {
+    uint16_t entries[N + 1];
+};
 
 template <class T> INLINE T load(const void * from) {
     T value;
@@ -40,7 +56,9 @@ template <class T> INLINE void store(void * to, T value) { std::memcpy(to, &valu
 
 namespace paceline::ISA {
 
-constexpr int VECTOR_BYTES = 4 * LANES;
+constexpr int BLOCK = 32;  // values that are decoded, or quantised, together
+
+using Words = uint32_t __attribute__((vector_size(4 * LANES)));
 
 INLINE Floats splat(float value) { return value - Floats{}; }
 INLINE Ints splat(int32_t value) { return value - Ints{}; }
@@ -48,10 +66,8 @@ INLINE Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
 INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Floats abs(Floats v) { return Floats(Ints(v) & 0x7fffffff); }
 
-// BITS bits of every byte, starting at bit `shift`.
-template <int BITS> INLINE Ints bit_field(Ints v, int shift) {
-    return v >> shift & ((1 << BITS) - 1) * 0x01010101;
-}
+// Moves bit `from` to bit `to`, and the others with it.
+INLINE Ints move_bits(Ints v, int from, int to) { return Ints(from >= to ? Words(v) >> (from - to) : Words(v) << (to - from)); }
 
 // e^x for x up to 88, within two units in the last place; exactly 0 below -87.
 INLINE Floats exp(Floats x) {

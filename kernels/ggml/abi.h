@@ -7,8 +7,8 @@
 
 namespace paceline::ggml {
 
-enum Type : int32_t { F32 = 0, F16 = 1, Q4_0 = 2, Q8_0 = 8 };
-enum Op : int32_t { MUL_MAT = 28, MUL_MAT_ID = 29, FLASH_ATTN_EXT = 71 };
+enum Type : int32_t { F32 = 0, F16 = 1 };
+enum Op : int32_t { NONE = 0, MUL_MAT = 28, MUL_MAT_ID = 29, FLASH_ATTN_EXT = 71 };
 
 struct Buffer;
 struct BufferType;
@@ -19,7 +19,7 @@ struct Tensor {
     int64_t ne[4];
     size_t nb[4];
     Op op;
-    float op_params[16];
+    union { float number; int32_t integer; } op_params[16];
     int32_t flags;
     Tensor * src[10];
     Tensor * view_src;
@@ -32,7 +32,9 @@ struct BufferType {
     Buffer * (*alloc_buffer)(BufferType *, size_t);
     void * alloc_buffer_n;
     size_t (*get_alignment)(BufferType *);
-    void * get_max_size, * get_alloc_size, * get_alloc_size_n, * is_host;
+    void * get_max_size;
+    size_t (*get_alloc_size)(BufferType *, const Tensor *);
+    void * get_alloc_size_n, * is_host;
     void * device;
     void * context;
 };

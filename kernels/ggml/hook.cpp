@@ -43,14 +43,9 @@ const Kernels * kernels = nullptr;  // null: decline everything
 ggml::BufferType flat_buffers;
 Backlog backlogs[MAX_THREADS];
 
-std::optional<Format> format_of(const Tensor * tensor) {
-    switch (tensor->type) {
-        case ggml::F16: return Format::F16;
-        case ggml::Q4_0: return Format::Q4_0;
-        case ggml::Q8_0: return Format::Q8_0;
-        default: return std::nullopt;
-    }
-}
+std::atomic<int64_t> n_declined;  // mat-muls and attentions that were left to ggml
+
+Format format_of(const Tensor * tensor) { return Format(tensor->type); }
 
 View view_of(const Tensor * tensor) {
     View view;
@@ -64,23 +59,30 @@ View view_of(const Tensor * tensor) {
 
 bool has_float_rows(const Tensor * tensor) { return tensor->type == ggml::F32 && tensor->nb[0] == sizeof(float); }
 
+bool is_packed(const Tensor * tensor) { return tensor->buffer && tensor->buffer->buft == &flat_buffers; }
+
+// ggml does these row by row with a fast transform.
+bool is_rotation(const Tensor * op) { return op->op == ggml::MUL_MAT && op->op_params[1].integer != 0; }
+
 std::optional<MatMul> as_matmul(const Tensor * op) {
-    if (op->op != ggml::MUL_MAT && op->op != ggml::MUL_MAT_ID) return std::nullopt;
+    if ((op->op != ggml::MUL_MAT && op->op != ggml::MUL_MAT_ID) || is_rotation(op)) return std::nullopt;
     const Tensor * weights = op->src[0];
-    if (!weights->buffer || weights->buffer->buft != &flat_buffers || weights->view_src || weights->ne[3] != 1) return std::nullopt;
-    const auto format = format_of(weights);
-    if (!format || !kernels->matmul->accepts(*format, weights->ne[0], weights->ne[1]) || !has_float_rows(op->src[1])) return std::nullopt;
-    return MatMul{*format, view_of(weights), view_of(op->src[1]), view_of(op), view_of(op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr)};
+    const Placement found = is_packed(weights) ? Placement::PACKED : Placement::AS_IT_LIES;
+    if (weights->op != ggml::NONE || weights->view_src || weights->ne[3] != 1 || !has_float_rows(op->src[1]) ||
+        kernels->matmul->placement(format_of(weights), weights->ne[0]) != found) {
+        return std::nullopt;
+    }
+    const Tensor * experts = op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr;
+    return MatMul{format_of(weights), view_of(weights), view_of(op->src[1]), view_of(op), view_of(experts)};
 }
 
 std::optional<Attention> as_attention(const Tensor * op) {
     if (op->op != ggml::FLASH_ATTN_EXT) return std::nullopt;
     const Tensor * queries = op->src[0], * keys = op->src[1], * values = op->src[2], * mask = op->src[3], * sinks = op->src[4];
-    const float scale = op->op_params[0], alibi = op->op_params[1], soft_cap = op->op_params[2];
-    const auto key_format = format_of(keys), value_format = format_of(values);
-    if (!key_format || !value_format || !has_float_rows(queries) || !mask || mask->type != ggml::F16 || alibi != 0) return std::nullopt;
+    const float scale = op->op_params[0].number, alibi = op->op_params[1].number, soft_cap = op->op_params[2].number;
+    if (!has_float_rows(queries) || !mask || mask->type != ggml::F16 || alibi != 0) return std::nullopt;
     const Attention attention = {
-        *key_format, *value_format, view_of(queries), view_of(keys), view_of(values), view_of(mask), view_of(op->src[5]),
+        format_of(keys), format_of(values), view_of(queries), view_of(keys), view_of(values), view_of(mask), view_of(op->src[5]),
         view_of(op), sinks ? static_cast<const float *>(sinks->data) : nullptr, scale, soft_cap,
     };
     return kernels->attention->accepts(attention) ? std::optional(attention) : std::nullopt;
@@ -104,19 +106,23 @@ struct Hook : ggml::ExtraBufferType {
     Traits<as_matmul, &Kernels::matmul> matmul;
     Traits<as_attention, &Kernels::attention> attention;
 
-    bool supports_op(void *, const Tensor * op) override { return kernels && as_matmul(op); }
+    bool supports_op(void *, const Tensor * op) override { return kernels && as_matmul(op) && is_packed(op->src[0]); }
 
     ggml::TensorTraits * get_tensor_traits(const Tensor * op) override {
         if (!kernels) return nullptr;
         if (as_matmul(op)) return &matmul;
-        return as_attention(op) ? &attention : nullptr;
+        if (as_attention(op)) return &attention;
+        const bool is_ours = op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
+        if (is_ours && !is_rotation(op)) n_declined++;
+        return nullptr;
     }
 } hook;
 
 // libllama always sets a weight whole.
 void pack_tensor(ggml::Buffer *, Tensor * tensor, const void * data, size_t, size_t) {
-    const View view = view_of(tensor);
-    kernels->matmul->pack(*format_of(tensor), static_cast<const uint8_t *>(data), view.row<uint8_t>(0), view.shape[0], view.n_rows());
+    View source = view_of(tensor);
+    source.data = static_cast<char *>(const_cast<void *>(data));
+    kernels->matmul->pack(format_of(tensor), source, static_cast<uint8_t *>(tensor->data));
 }
 
 ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
@@ -145,6 +151,9 @@ EXPORT void * paceline_install(void * libllama) {
     flat_buffers.get_name = [](ggml::BufferType *) { return "CPU_FLAT"; };
     flat_buffers.alloc_buffer = allocate;
     flat_buffers.get_alignment = [](ggml::BufferType *) { return size_t(64); };
+    flat_buffers.get_alloc_size = [](ggml::BufferType *, const Tensor * tensor) {
+        return kernels->matmul->packed_bytes(format_of(tensor), view_of(tensor));
+    };
     flat_buffers.device = imports.registry_device(imports.cpu_registry(), 0);
     flat_buffers.context = static_cast<ggml::ExtraBufferType *>(&hook);
     auto & types = imports.extra_buffer_types();
@@ -161,12 +170,10 @@ EXPORT const char * paceline_isa(int index) {
 // Switches to that instruction set, or off for -1. Weights packed before are no longer usable.
 EXPORT void paceline_select(int index) { kernels = usable_kernels(index); }
 
-// Whether a weight of this ggml type and shape would be packed.
-EXPORT bool paceline_packs(int32_t type, int64_t length, int64_t columns) {
-    Tensor tensor = {};
-    tensor.type = ggml::Type(type);
-    const auto format = format_of(&tensor);
-    return kernels && format && kernels->matmul->accepts(*format, length, columns);
-}
+// Whether a weight of this GGUF type and row length would be packed.
+EXPORT bool paceline_packs(Format format, int64_t length) { return kernels && kernels->matmul->placement(format, length) == Placement::PACKED; }
+
+// Grows whenever a graph has a mat-mul or an attention that the kernels leave to ggml.
+EXPORT int64_t paceline_declined() { return n_declined; }
 
 }  // namespace paceline

@@ -15,8 +15,7 @@ namespace ours = paceline::ggml;
 
 SAME_VALUE(F32, GGML_TYPE_);
 SAME_VALUE(F16, GGML_TYPE_);
-SAME_VALUE(Q4_0, GGML_TYPE_);
-SAME_VALUE(Q8_0, GGML_TYPE_);
+SAME_VALUE(NONE, GGML_OP_);
 SAME_VALUE(MUL_MAT, GGML_OP_);
 SAME_VALUE(MUL_MAT_ID, GGML_OP_);
 SAME_VALUE(FLASH_ATTN_EXT, GGML_OP_);
@@ -35,6 +34,7 @@ static_assert(sizeof(ours::BufferType) == sizeof(ggml_backend_buffer_type));
 SAME_METHOD(BufferType, ggml_backend_buffer_type, get_name);
 SAME_METHOD(BufferType, ggml_backend_buffer_type, alloc_buffer);
 SAME_METHOD(BufferType, ggml_backend_buffer_type, get_alignment);
+SAME_METHOD(BufferType, ggml_backend_buffer_type, get_alloc_size);
 SAME_FIELD(BufferType, ggml_backend_buffer_type, device);
 SAME_FIELD(BufferType, ggml_backend_buffer_type, context);
 

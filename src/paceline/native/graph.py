@@ -64,9 +64,10 @@ class Graph(ExitStack):
         return values
 
     def _allocate(self, tensor: int, buffers: int | None) -> None:
-        size = function("ggml_nbytes", c_size_t, c_void_p)(tensor)
+        buffers = buffers or _call("ggml_backend_cpu_buffer_type")
+        size = function("ggml_backend_buft_get_alloc_size", c_size_t, c_void_p, c_void_p)(buffers, tensor)
         allocate = function("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)
-        buffer = allocate(buffers or _call("ggml_backend_cpu_buffer_type"), size)
+        buffer = allocate(buffers, size)
         self.callback(_call, "ggml_backend_buffer_free", buffer)
         _call("ggml_backend_tensor_alloc", buffer, tensor, _call("ggml_backend_buffer_get_base", buffer))
 

@@ -25,8 +25,8 @@ class FlatKernels:
         start()
         self._library = library = ctypes.CDLL(path)
         library.paceline_install.argtypes, library.paceline_install.restype = [c_void_p], c_void_p
-        library.paceline_packs.argtypes, library.paceline_packs.restype = [c_int32, c_int64, c_int64], c_bool
-        library.paceline_isa.restype = c_char_p
+        library.paceline_packs.argtypes, library.paceline_packs.restype = [c_int32, c_int64], c_bool
+        library.paceline_isa.restype, library.paceline_declined.restype = c_char_p, c_int64
         self.buffers: int | None = library.paceline_install(LIBLLAMA._handle)
         names = itertools.takewhile(bool, map(library.paceline_isa, itertools.count()))
         self.instruction_sets: list[str] = [name.decode() for name in names] if self.buffers else []
@@ -53,8 +53,13 @@ class FlatKernels:
             log.warning("There are no flat kernels for this CPU or platform, so ggml's are used.")
         return name
 
+    @property
+    def n_declined(self) -> int:
+        """Grows whenever a pass has a mat-mul or an attention that is left to ggml."""
+        return int(self._library.paceline_declined())
+
     def packs(self, tensor: TensorInfo) -> bool:
-        return bool(self._library.paceline_packs(tensor.ggml_type, *tensor.shape[:2]))
+        return bool(self._library.paceline_packs(tensor.ggml_type, tensor.shape[0]))
 
 
 @cache

@@ -1,0 +1,193 @@
+// The inner loops of attention: a bundle of queries against one span of positions.
+//
+// A hidden position gets a weight of exactly 0, so a query's result does not depend on its bundle.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "attention/product.h"
+#include "formats/rows.h"
+#include "kernels.h"
+
+namespace paceline::ISA {
+
+constexpr int SPAN = 128;  // positions under one softmax; spans are merged in order
+constexpr int STEP = 64;   // positions, and dimensions, decoded at a time
+constexpr int MAX_QUERIES = 96;
+constexpr int MAX_RUN_BYTES = 2048;  // of a cell, read in one go
+
+// For each of some neighbouring key heads, `per_head` consecutive queries of [rows][heads of a group].
+// Neighbours lie together in a cell, so taking them together reads the cache in long runs.
+struct Bundle {
+    int64_t sequence;
+    int group, first_head, n_heads, first, per_head;
+
+    int size() const { return n_heads * per_head; }
+    int row(int q) const { return (first + q % per_head) / group; }
+    int head(int q) const { return (first_head + q / per_head) * group + (first + q % per_head) % group; }
+    bool operator==(const Bundle &) const = default;
+};
+
+// A softmax-weighted sum of values, before division: weights are e^(score - top) and add up to mass.
+struct Partial {
+    float top, mass;
+};
+
+class SpanKernel {
+public:
+    SpanKernel(const Attention & op, Arena & arena)
+        : op(op),
+          key_size(op.keys.shape[0]),
+          value_size(op.values.shape[0]),
+          queries(arena.take<float>(MAX_QUERIES * key_size)),
+          decoded(arena.take<Floats>(STEP * STEP / LANES)),
+          scores(arena.take<Floats>(MAX_QUERIES * SPAN / LANES)),
+          lines(arena.take<const uint8_t *>(STEP * (MAX_RUN_BYTES / 64 + 1))) {}
+
+    // Writes each query's partial and sums. A query that sees nothing gets no mass, and perhaps no sums.
+    void attend(const Bundle & of, int64_t span, Partial * partials, Floats * sums) {
+        if (of != bundle) take_bundle(of);
+        const int64_t limit = std::min(op.mask.shape[0], (span + 1) * SPAN);
+        int64_t first = span * SPAN, end = limit;
+        while (first < end && !is_visible(first)) first += STEP;
+        while (first + STEP < end && !is_visible(end - STEP)) end -= STEP;
+        if (first == end) return void(std::fill_n(partials, bundle.size(), Partial{-INFINITY, 0}));
+
+        if (first != expected) look_ahead(op.keys, first);
+        for (int64_t at = first; at < end; at += STEP) {
+            at + STEP < end ? look_ahead(op.keys, at + STEP) : look_ahead(op.values, first);
+            score(at, (at - first) / LANES);
+        }
+        for (int q = 0; q < bundle.size(); q++) partials[q] = soften(masks[q] + first, end - first, scores + q * SPAN / LANES);
+        std::fill_n(sums, bundle.size() * value_size / LANES, Floats{});
+        for (int64_t at = first; at < end; at += STEP) {
+            if (at + STEP < end) look_ahead(op.values, at + STEP);
+            else if (limit < op.mask.shape[0] && is_visible(limit)) look_ahead(op.keys, expected = limit);
+            weigh(at, (at - first) / LANES, sums);
+        }
+    }
+
+private:
+    const Attention & op;
+    const int key_size, value_size;
+    float * const queries;
+    Floats * const decoded, * const scores;
+    const uint8_t ** const lines;
+    const uint16_t * masks[MAX_QUERIES];
+    Bundle bundle = {};
+    Lookahead lookahead;
+    int64_t expected = -1;  // the position whose keys are being fetched
+
+    void take_bundle(const Bundle & of) {
+        bundle = of, expected = -1;
+        for (int q = 0; q < bundle.size(); q++) {
+            masks[q] = op.mask.row<uint16_t>(bundle.row(q), 0, bundle.sequence % op.mask.shape[3]);
+            const float * query = op.queries.row<float>(bundle.row(q), bundle.head(q), bundle.sequence);
+            for (int i = 0; i < key_size; i += LANES) store(queries + q * key_size + i, load<Floats>(query + i) * op.scale);
+        }
+    }
+
+    // Whether any query sees any of the step at `at`.
+    bool is_visible(int64_t at) const {
+        for (int q = bundle.per_head - 1; q >= 0; q--) {
+            Floats best = splat(-INFINITY);
+            UNROLL for (int i = 0; i < STEP; i += LANES) best = max(best, from_halves(masks[q] + at + i));
+            if (max_of(best) > -INFINITY) return true;
+        }
+        return false;
+    }
+
+    // Where a step's cells hold the bundle's first head. Padding has no cell; it is hidden, so any serves.
+    std::array<const uint8_t *, STEP> cells_at(const View & cache, int64_t at) const {
+        const uint8_t * base = cache.row<uint8_t>(0, bundle.first_head, cache.shape[3] > 1 ? bundle.sequence : 0);
+        const int32_t * list = op.cells.data ? op.cells.row<int32_t>(bundle.sequence) + at : nullptr;
+        std::array<const uint8_t *, STEP> cells;
+        for (int p = 0; p < STEP; p++) cells[p] = base + (list ? std::max(0, list[p]) : at + p) * cache.stride[1];
+        return cells;
+    }
+
+    // Fetches what is left of the last step that was named, and names the next.
+    void look_ahead(const View & cache, int64_t at) {
+        while (lookahead.next != lookahead.end) lookahead.fetch();
+        const size_t run = std::min<size_t>({MAX_RUN_BYTES, bundle.n_heads * cache.stride[2], cache.stride[1]});
+        const uint8_t ** line = lines;
+        for (const uint8_t * cell : cells_at(cache, at)) {
+            for (const uint8_t * byte = cell - uintptr_t(cell) % 64; byte < cell + run; byte += 64) *line++ = byte;
+        }
+        lookahead = {lines, line};
+    }
+
+    // Keys are transposed, so that lanes are positions and nothing is summed across them.
+    void score(int64_t at, int column) {
+        const auto cells = cells_at(op.keys, at);
+        for (int q = 0; q < bundle.size(); q++) std::fill_n(scores + q * SPAN / LANES + column, STEP / LANES, Floats{});
+        for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
+            for (int from = 0; from < key_size; from += STEP) {
+                const int count = std::min(STEP, key_size - from);
+                rows::with_cache_format(op.key_format, [&]<class F>(F) {
+                    decode_keys<F>(cells.data(), head * op.keys.stride[2] + from / BLOCK * F::BYTES, count);
+                });
+                const Product product = {queries + q * key_size + from, key_size, decoded, STEP / LANES, scores + q * SPAN / LANES + column, SPAN / LANES, count};
+                add_product(product, bundle.per_head, STEP / LANES, lookahead);
+            }
+        }
+    }
+
+    void weigh(int64_t at, int column, Floats * sums) {
+        const auto cells = cells_at(op.values, at);
+        for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
+            const float * weights = reinterpret_cast<const float *>(scores + q * SPAN / LANES + column);
+            for (int from = 0; from < value_size; from += STEP) {
+                const int count = std::min(STEP, value_size - from);
+                rows::with_cache_format(op.value_format, [&]<class F>(F) {
+                    decode_values<F>(cells.data(), head * op.values.stride[2] + from / BLOCK * F::BYTES, count);
+                });
+                const Product product = {weights, SPAN, decoded, STEP / LANES, sums + (q * value_size + from) / LANES, value_size / LANES, STEP};
+                add_product(product, bundle.per_head, count / LANES, lookahead);
+            }
+        }
+    }
+
+    template <class F> void decode_keys(const uint8_t * const * cells, size_t offset, int count) {
+        Lookahead ahead = lookahead;
+        for (int p = 0; p < STEP; p += LANES) {
+            for (int i = 0; i < count; i += LANES) {
+                Floats square[LANES];
+                UNROLL for (int lane = 0; lane < LANES; lane++) square[lane] = F::floats(cells[p + lane] + offset + i / BLOCK * F::BYTES, i % BLOCK);
+                transpose(square);
+                UNROLL for (int lane = 0; lane < LANES; lane++) decoded[((i + lane) * STEP + p) / LANES] = square[lane];
+                UNROLL for (int line = 0; line < LANES * LANES / STEP; line++) ahead.fetch();
+            }
+        }
+        lookahead = ahead;
+    }
+
+    template <class F> void decode_values(const uint8_t * const * cells, size_t offset, int count) {
+        Lookahead ahead = lookahead;
+        for (int p = 0; p < STEP; p++) {
+            ahead.fetch();
+            Floats * to = decoded + p * STEP / LANES;
+            for (int block = 0; block < count / BLOCK; block++) {
+                UNROLL for (int i = 0; i < BLOCK; i += LANES) *to++ = F::floats(cells[p] + offset + block * F::BYTES, i);
+            }
+        }
+        lookahead = ahead;
+    }
+
+    // Turns a query's scores into weights, in place.
+    Partial soften(const uint16_t * mask, int count, Floats * row) const {
+        Floats largest = splat(-INFINITY), mass = {};
+        for (int v = 0; v < count / LANES; v++) {
+            const Floats added = from_halves(mask + v * LANES);
+            const Floats capped = op.soft_cap == 0 ? row[v] : tanh(row[v] / op.soft_cap) * op.soft_cap;
+            row[v] = added == -INFINITY ? added : capped + added;
+            largest = max(largest, row[v]);
+        }
+        const float top = max_of(largest), shift = top == -INFINITY ? 0 : top;
+        for (int v = 0; v < count / LANES; v++) mass += row[v] = exp(row[v] - shift);
+        return {top, sum_of(mass)};
+    }
+};
+
+}  // namespace paceline::ISA

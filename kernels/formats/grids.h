@@ -1,0 +1,110 @@
+// IQ2 and IQ3: an index into a grid gives the magnitudes of 8 or 4 weights, and signs come apart.
+#pragma once
+
+#include "formats/levels.h"
+
+namespace paceline::ISA {
+
+// 256 weights. codebooks.py describes the entries of GRID; LEVELS has the 8 positive levels first.
+template <int GGUF_BYTES, int GROUP, int ENTRY_WEIGHTS, auto & GRID, auto & LEVELS, int LARGEST>
+struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LARGEST>> {
+    static constexpr ByteTable TABLE = as_codes<UnsignedCodes<2 * LARGEST, LARGEST>>(LEVELS);
+    static constexpr int N_PAIRS = 256 / ENTRY_WEIGHTS / 2;  // entries are looked up two at a time
+    static constexpr int HIGH_BITS = std::size(GRID.entries) / 512;  // of an index, above its byte
+
+    Half step;
+    Fields<4, 256 / GROUP> scales;
+    // Each 16-bit half of a word serves one index of a pair: all their low bytes, then all their high bits.
+    uint8_t indices[N_PAIRS * (8 + HIGH_BITS) / 16][LANES][4];
+    Plane<1> signs[8];
+
+    INLINE void set_codes(int lane, auto && index, auto && sign_bits) {
+        uint32_t words[std::extent_v<decltype(indices)>] = {};
+        for (int i = 0; i < 2 * N_PAIRS; i++) {
+            const int pair = i / 2, half = i % 2 * 16, high = pair * HIGH_BITS;
+            words[pair / 2] |= uint32_t(index(i) & 255) << (half + pair % 2 * 8);
+            if (HIGH_BITS) words[N_PAIRS / 2 + high / 16] |= uint32_t(index(i) >> 8) << (half + high % 16);
+        }
+        for (size_t i = 0; i < std::size(words); i++) store(indices[i][lane], words[i]);
+        for (int b = 0; b < 8; b++) signs[b].set(lane, BlockCodes::of_bits(sign_bits(b)));
+    }
+
+    INLINE Ints quad(unsigned b, int j) const {
+        const int entry = 4 * j / ENTRY_WEIGHTS, in_block = entry / 2;
+        Ints pair = load<Ints>(indices[b * (N_PAIRS / 16) + in_block / 2]) >> in_block % 2 * 8 & 0x00ff00ff;
+        if constexpr (HIGH_BITS > 0) {
+            const unsigned first = b * (N_PAIRS / 8) * HIGH_BITS;
+            const Ints high = load<Ints>(indices[N_PAIRS / 2 + first / 16]) >> first % 16;
+            pair |= move_bits(high, in_block * HIGH_BITS, 8) & ((1 << HIGH_BITS) - 1) * 0x01000100;
+        }
+        const Words both = Words(look_up_pairs(GRID, pair)), nibbles = entry % 2 ? both >> 16 : both & 0xffff;
+        const Ints bytes = Ints(nibbles | nibbles << 12);
+        const Ints levels = ENTRY_WEIGHTS == 4 ? bytes & 0x07070707 : bytes >> j % 2 * 2 & 0x03030303;
+        return look_up(TABLE, levels | signs[b].quad(j, 3));
+    }
+
+    // The step times an odd number.
+    INLINE Floats odd_scale(int g, float unit) const { return *step * unit * to_floats(2 * scales[g] + 1); }
+};
+
+// Four runs of 7 signs, `stride` bits apart. The eighth of each makes the count of minuses even.
+INLINE uint32_t with_parity(uint64_t sevens, int stride) {
+    uint32_t bits = 0;
+    for (int i = 0; i < 4; i++) {
+        const uint32_t seven = sevens >> i * stride & 127;
+        bits |= (seven | __builtin_parity(seven) << 7) << 8 * i;
+    }
+    return bits;
+}
+
+// In GGUF: the step, then for each block 4 indices and a word of signs with the scale on top.
+struct IQ2_XXS : GridFormat<66, 32, 8, IQ2_XXS_GRID, IQ2_XXS_LEVELS, 43> {
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        scales.set(lane, [&](int b) { return unit[9 + 8 * b] >> 4; });
+        set_codes(lane, [&](int i) { return unit[2 + i / 4 * 8 + i % 4]; }, [&](int b) { return with_parity(load<uint32_t>(unit + 6 + 8 * b), 7); });
+    }
+    INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
+};
+
+// In GGUF: the step, 32 halves of a 9-bit index under 7 signs, the scales.
+struct IQ2_XS : GridFormat<74, 16, 8, IQ2_XS_GRID, IQ2_XS_LEVELS, 43> {
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        scales.set(lane, [&](int g) { return item<4>(unit + 66, g); });
+        set_codes(lane, [&](int i) { return load<uint16_t>(unit + 2 + 2 * i) & 511; }, [&](int b) { return with_parity(load<uint64_t>(unit + 2 + 8 * b) >> 9, 16); });
+    }
+    INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
+};
+
+// In GGUF: the step, index bytes (32), signs (32), the indices' top bits (8), the scales.
+struct IQ2_S : GridFormat<82, 16, 8, IQ2_S_GRID, IQ2_S_LEVELS, 43> {
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        scales.set(lane, [&](int g) { return item<4>(unit + 74, g); });
+        set_codes(lane, [&](int i) { return unit[2 + i] | item<2>(unit + 66, i) << 8; }, [&](int b) { return load<uint32_t>(unit + 34 + 4 * b); });
+    }
+    INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
+};
+
+// In GGUF: the step, indices (64), then for each block a word of signs with the scale on top.
+struct IQ3_XXS : GridFormat<98, 32, 4, IQ3_XXS_GRID, IQ3_XXS_LEVELS, 62> {
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        scales.set(lane, [&](int b) { return unit[69 + 4 * b] >> 4; });
+        set_codes(lane, [&](int i) { return unit[2 + i]; }, [&](int b) { return with_parity(load<uint32_t>(unit + 66 + 4 * b), 7); });
+    }
+    INLINE Floats scale(int g) const { return odd_scale(g, 0.25f); }
+};
+
+// In GGUF: the step, index bytes (64), their top bits (8), signs (32), the scales.
+struct IQ3_S : GridFormat<110, 32, 4, IQ3_S_GRID, IQ3_S_LEVELS, 15> {
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        scales.set(lane, [&](int b) { return item<4>(unit + 106, b); });
+        set_codes(lane, [&](int i) { return unit[2 + i] | item<1>(unit + 66, i) << 8; }, [&](int b) { return load<uint32_t>(unit + 74 + 4 * b); });
+    }
+    INLINE Floats scale(int g) const { return odd_scale(g, 1); }
+};
+
+}  // namespace paceline::ISA

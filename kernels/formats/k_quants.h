@@ -1,0 +1,105 @@
+// K-quants: 256 weights whose groups have small integer scales under one half-float step.
+#pragma once
+
+#include "formats/format.h"
+
+namespace paceline::ISA {
+
+// In GGUF: scale and minimum nibbles (16 bytes), codes (64), the two steps.
+struct Q2_K : Shape<256, 84, 16, UnsignedCodes<3>> {
+    Half step, min_step;
+    Fields<4, 16> scales, mins;
+    Plane<2> codes[8];
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit + 80);
+        min_step.set(lane, unit + 82);
+        scales.set(lane, [&](int g) { return unit[g] & 15; });
+        mins.set(lane, [&](int g) { return unit[g] >> 4; });
+        for (int b = 0; b < 8; b++) codes[b].set(lane, BlockCodes::of<2>(unit + 16 + b / 4 * 32, b % 4 * 2));
+    }
+    INLINE Ints quad(int b, int j) const { return codes[b].quad(j); }
+    INLINE Floats scale(int g) const { return *step * to_floats(scales[g]); }
+    INLINE Floats bias(int g) const { return -*min_step * to_floats(mins[g]); }
+};
+
+// In GGUF: third bits (32 bytes), low bits (64), the scales' nibbles (8) and top bits (4), the step.
+struct Q3_K : Shape<256, 110, 16, UnsignedCodes<7, 4>> {
+    Half step;
+    Fields<8, 16> scales;
+    struct { Plane<2> low; Plane<1> high; } codes[8];
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit + 108);
+        scales.set(lane, [&](int g) { return item<4>(unit + 96 + g % 8, g / 8) | item<2>(unit + 104 + g % 4, g / 4) << 4; });
+        for (int b = 0; b < 8; b++) {
+            codes[b].low.set(lane, BlockCodes::of<2>(unit + 32 + b / 4 * 32, b % 4 * 2));
+            codes[b].high.set(lane, BlockCodes::of<1>(unit, b));
+        }
+    }
+    INLINE Ints quad(int b, int j) const { return codes[b].low.quad(j) | codes[b].high.quad(j, 2); }
+    INLINE Floats scale(int g) const { return *step * to_floats(scales[g] - 32); }
+};
+
+// The 16 bytes that open Q4_K and Q5_K: two steps, then a 6-bit scale and minimum for each block.
+struct ScalesAndMins {
+    Half step, min_step;
+    Fields<8, 8> scales, mins;
+
+    INLINE void set(int lane, const uint8_t * unit) {
+        // The last four of each are split: a nibble of their own, and the spare bits of the first four.
+        const auto six_bits = [&](int which, int b) {
+            const uint8_t first = unit[4 + 4 * which + b % 4];
+            return b < 4 ? first & 63 : item<4>(unit + 8 + b, which) | first >> 6 << 4;
+        };
+        step.set(lane, unit);
+        min_step.set(lane, unit + 2);
+        scales.set(lane, [&](int b) { return six_bits(0, b); });
+        mins.set(lane, [&](int b) { return six_bits(1, b); });
+    }
+    INLINE Floats scale(int b) const { return *step * to_floats(scales[b]); }
+    INLINE Floats bias(int b) const { return -*min_step * to_floats(mins[b]); }
+};
+
+struct Q4_K : Shape<256, 144, 32, UnsignedCodes<15>>, ScalesAndMins {
+    Plane<4> codes[8];
+
+    void set(int lane, const uint8_t * unit) {
+        ScalesAndMins::set(lane, unit);
+        for (int b = 0; b < 8; b++) codes[b].set(lane, BlockCodes::of<4>(unit + 16 + b / 2 * 32, b % 2 * 4));
+    }
+    INLINE Ints quad(int b, int j) const { return codes[b].quad(j); }
+};
+
+struct Q5_K : Shape<256, 176, 32, UnsignedCodes<31>>, ScalesAndMins {
+    struct { Plane<4> low; Plane<1> high; } codes[8];
+
+    void set(int lane, const uint8_t * unit) {
+        ScalesAndMins::set(lane, unit);
+        for (int b = 0; b < 8; b++) {
+            codes[b].low.set(lane, BlockCodes::of<4>(unit + 48 + b / 2 * 32, b % 2 * 4));
+            codes[b].high.set(lane, BlockCodes::of<1>(unit + 16, b));
+        }
+    }
+    INLINE Ints quad(int b, int j) const { return codes[b].low.quad(j) | codes[b].high.quad(j, 4); }
+};
+
+// In GGUF: nibbles (128 bytes), top bits (64), signed scales (16), the step.
+struct Q6_K : Shape<256, 210, 16, UnsignedCodes<63, 32>> {
+    Half step;
+    Fields<8, 16> scales;
+    struct { Plane<4> low; Plane<2> high; } codes[8];
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit + 208);
+        scales.set(lane, [&](int g) { return unit[192 + g] ^ 128; });
+        for (int b = 0; b < 8; b++) {
+            codes[b].low.set(lane, BlockCodes::of<4>(unit + b / 4 * 64 + b % 2 * 32, b % 4 / 2 * 4));
+            codes[b].high.set(lane, BlockCodes::of<2>(unit + 128 + b / 4 * 32, b % 4 * 2));
+        }
+    }
+    INLINE Ints quad(int b, int j) const { return codes[b].low.quad(j) | codes[b].high.quad(j, 4); }
+    INLINE Floats scale(int g) const { return *step * to_floats(scales[g] - 128); }
+};
+
+}  // namespace paceline::ISA

@@ -1,0 +1,59 @@
+// Formats whose nibbles choose among 16 uneven levels.
+#pragma once
+
+#include "codebooks.h"
+#include "formats/format.h"
+
+namespace paceline::ISA {
+
+// The table of what `Codes` holds for each level.
+template <class Codes> constexpr ByteTable as_codes(ByteTable levels) {
+    for (int8_t & level : levels) level += Codes::ZERO;
+    return levels;
+}
+
+struct IQ4_NL : Shape<32, 18, 32, SignedCodes> {
+    Half step;
+    Plane<4> codes;
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        codes.set(lane, BlockCodes::of_nibbles(unit + 2));
+    }
+    INLINE Ints quad(int, int j) const { return look_up(IQ4_NL_LEVELS, codes.quad(j)); }
+    INLINE Floats scale(int) const { return *step; }
+};
+
+// In GGUF: the step, the scales' top bits (2 bytes) and nibbles (4), the codes.
+struct IQ4_XS : Shape<256, 136, 32, SignedCodes> {
+    Half step;
+    Fields<8, 8> scales;
+    Plane<4> codes[8];
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        scales.set(lane, [&](int b) { return item<4>(unit + 4, b) | item<2>(unit + 2, b) << 4; });
+        for (int b = 0; b < 8; b++) codes[b].set(lane, BlockCodes::of_nibbles(unit + 8 + 16 * b));
+    }
+    INLINE Ints quad(int b, int j) const { return look_up(IQ4_NL_LEVELS, codes[b].quad(j)); }
+    INLINE Floats scale(int b) const { return *step * to_floats(scales[b] - 32); }
+};
+
+// The scale is 2^(exponent - 128), as the levels are doubled to make them whole.
+struct MXFP4 : Shape<32, 17, 32, UnsignedCodes<24, 12>> {
+    static constexpr ByteTable TABLE = as_codes<Codes>(MXFP4_LEVELS);
+    uint8_t exponents[LANES];
+    Plane<4> codes;
+
+    void set(int lane, const uint8_t * unit) {
+        exponents[lane] = unit[0];
+        codes.set(lane, BlockCodes::of_nibbles(unit + 1));
+    }
+    INLINE Ints quad(int, int j) const { return look_up(TABLE, codes.quad(j)); }
+    INLINE Floats scale(int) const {
+        const Ints exponent = from_bytes(exponents) & 255;
+        return Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);  // the first two are subnormal
+    }
+};
+
+}  // namespace paceline::ISA

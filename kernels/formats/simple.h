@@ -1,0 +1,84 @@
+// Formats whose unit is one block: a scale, perhaps a bias, and the codes.
+#pragma once
+
+#include "formats/format.h"
+
+namespace paceline::ISA {
+
+struct Q8_0 : Shape<32, 34, 32, SignedCodes> {
+    Half step;
+    Plane<8> codes;
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        codes.set(lane, load<BlockCodes>(unit + 2));
+    }
+    INLINE Ints quad(int, int j) const { return codes.quad(j); }
+    INLINE Floats scale(int) const { return *step; }
+};
+
+struct Q4_0 : Shape<32, 18, 32, UnsignedCodes<15, 8>> {
+    Half step;
+    Plane<4> codes;
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        codes.set(lane, BlockCodes::of_nibbles(unit + 2));
+    }
+    INLINE Ints quad(int, int j) const { return codes.quad(j); }
+    INLINE Floats scale(int) const { return *step; }
+};
+
+struct Q4_1 : Shape<32, 20, 32, UnsignedCodes<15>> {
+    Half step, floor;
+    Plane<4> codes;
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        floor.set(lane, unit + 2);
+        codes.set(lane, BlockCodes::of_nibbles(unit + 4));
+    }
+    INLINE Ints quad(int, int j) const { return codes.quad(j); }
+    INLINE Floats scale(int) const { return *step; }
+    INLINE Floats bias(int) const { return *floor; }
+};
+
+// In GGUF, the fifth bits and then the nibbles.
+struct FiveBits {
+    Plane<4> low;
+    Plane<1> high;
+
+    INLINE void set(int lane, const uint8_t * bytes) {
+        high.set(lane, BlockCodes::of_bits(load<uint32_t>(bytes)));
+        low.set(lane, BlockCodes::of_nibbles(bytes + 4));
+    }
+    INLINE Ints quad(int j) const { return low.quad(j) | high.quad(j, 4); }
+};
+
+struct Q5_0 : Shape<32, 22, 32, UnsignedCodes<31, 16>> {
+    Half step;
+    FiveBits codes;
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        codes.set(lane, unit + 2);
+    }
+    INLINE Ints quad(int, int j) const { return codes.quad(j); }
+    INLINE Floats scale(int) const { return *step; }
+};
+
+struct Q5_1 : Shape<32, 24, 32, UnsignedCodes<31>> {
+    Half step, floor;
+    FiveBits codes;
+
+    void set(int lane, const uint8_t * unit) {
+        step.set(lane, unit);
+        floor.set(lane, unit + 2);
+        codes.set(lane, unit + 4);
+    }
+    INLINE Ints quad(int, int j) const { return codes.quad(j); }
+    INLINE Floats scale(int) const { return *step; }
+    INLINE Floats bias(int) const { return *floor; }
+};
+
+}  // namespace paceline::ISA

@@ -1,0 +1,57 @@
+// The inner loop for weights that are floats. They stay as they lie, since graphs may use them in other ops.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "arena.h"
+#include "formats/rows.h"
+#include "matmul/tile.h"
+
+namespace paceline::ISA {
+
+template <class F> struct FloatTile {
+    static constexpr int COLUMNS = 4, MAX_ROWS = REGISTERS == 32 ? 6 : 2;
+
+    // Each pass over the tile fetches `step` bytes of the next one for every block.
+    template <int N> static void multiply_rows(const Tile & tile, const Row * rows, const uint8_t * ahead, int step) {
+        const uint8_t * columns[COLUMNS];
+        UNROLL for (int c = 0; c < COLUMNS; c++) columns[c] = tile.weights + size_t(std::min(c, tile.n_columns - 1)) * tile.n_blocks * F::BYTES;
+        Floats sums[N][COLUMNS] = {};
+        for (int block = 0; block < tile.n_blocks; block++, ahead += step) {
+            for (int line = 0; line < step; line += 64) __builtin_prefetch(ahead + line);
+            UNROLL for (int i = 0; i < BLOCK; i += LANES) {
+                Floats weights[COLUMNS];
+                UNROLL for (int c = 0; c < COLUMNS; c++) weights[c] = F::floats(columns[c] + block * F::BYTES, i);
+                UNROLL for (int r = 0; r < N; r++) {
+                    const Floats input = load<Floats>(static_cast<const float *>(rows[r].input) + block * BLOCK + i);
+                    UNROLL for (int c = 0; c < COLUMNS; c++) sums[r][c] = fma(weights[c], input, sums[r][c]);
+                }
+            }
+        }
+        UNROLL for (int r = 0; r < N; r++) {
+            UNROLL for (int c = 0; c < COLUMNS; c++) {
+                if (c < tile.n_columns) rows[r].output[tile.first_column + c] = sum_of(sums[r][c]);
+            }
+        }
+    }
+
+    static void multiply(const Tile & tile, const Row * rows, int n_rows) {
+        static constexpr auto loops = []<int... I>(std::integer_sequence<int, I...>) {
+            return std::array{multiply_rows<I + 1>...};
+        }(std::make_integer_sequence<int, MAX_ROWS>());
+        const int n_passes = ceil_div(n_rows, MAX_ROWS), step = COLUMNS * F::BYTES / n_passes;
+        const uint8_t * ahead = tile.weights + size_t(COLUMNS) * tile.n_blocks * F::BYTES;
+        for (int pass = 0, row = 0; pass < n_passes; pass++, ahead += tile.n_blocks * step) {
+            const int count = ceil_div(n_rows - row, n_passes - pass);
+            loops[count - 1](tile, rows + row, ahead, step);
+            row += count;
+        }
+    }
+
+    static void copy(const float * from, int n_blocks, void * to) { std::copy_n(from, n_blocks * BLOCK, static_cast<float *>(to)); }
+
+    static constexpr TileKernel KERNEL = {COLUMNS, BLOCK, COLUMNS * F::BYTES, BLOCK * sizeof(float), nullptr, copy, multiply};
+};
+
+}  // namespace paceline::ISA

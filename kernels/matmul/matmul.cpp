@@ -1,0 +1,182 @@
+// The flat mat-mul: quantise the rows, group them by weight matrix, and read each matrix once.
+#include <algorithm>
+
+#include "arena.h"
+#include "formats/grids.h"
+#include "formats/k_quants.h"
+#include "formats/levels.h"
+#include "formats/simple.h"
+#include "kernels.h"
+#include "matmul/float_tile.h"
+#include "matmul/packed_tile.h"
+
+namespace paceline::ISA {
+namespace {
+
+constexpr int64_t TASK_BYTES = 32 << 10;    // weights in one task
+constexpr int64_t PANEL_BYTES = 384 << 10;  // inputs that stay in L2 while the weights stream by
+constexpr int64_t MIN_PANEL_ROWS = 16;
+constexpr int64_t PRIVATE_BLOCKS = 160;  // up to here, every thread quantising all beats a barrier
+
+const TileKernel * kernel_for(Format format) {
+    switch (format) {
+#define PACKED(name, id) case Format::name: return &PackedTile<name>::KERNEL;
+        PACKED_FORMATS(PACKED)
+#undef PACKED
+        default: break;
+    }
+    const TileKernel * found = nullptr;
+    rows::with_float_format(format, [&]<class F>(F) { found = &FloatTile<F>::KERNEL; });
+    return found;
+}
+
+// Where things lie in a format's weights. Each matrix is padded to whole tiles if it is packed.
+struct Geometry {
+    const TileKernel & kernel;
+    int64_t n_blocks, n_tiles;
+    size_t tile_bytes, matrix_bytes;
+
+    Geometry(Format format, const View & weights)
+        : kernel(*kernel_for(format)),
+          n_blocks(weights.shape[0] / BLOCK),
+          n_tiles(ceil_div(weights.shape[1], kernel.n_columns)),
+          tile_bytes(weights.shape[0] / kernel.unit_weights * kernel.unit_bytes),
+          matrix_bytes(kernel.pack ? n_tiles * tile_bytes : weights.stride[2]) {}
+
+    // An odd number of blocks keeps the rows out of each other's cache sets.
+    size_t input_bytes() const { return (n_blocks | 1) * kernel.input_block_bytes; }
+};
+
+// Batch rows that meet the same matrix.
+struct Panel {
+    int64_t matrix;
+    const Row * rows;
+    int n_rows;
+};
+
+struct Workspace {
+    char * inputs;
+    Row * rows;
+    Panel * panels;
+    int64_t * n_panels;
+    int64_t * ends;  // for each matrix, where its rows end
+
+    Workspace(const MatMul & op, const Geometry & geometry, Arena & arena)
+        : inputs(arena.take<char>(op.input.n_rows() * geometry.input_bytes())),
+          rows(arena.take<Row>(op.output.n_rows())),
+          panels(arena.take<Panel>(op.output.n_rows())),
+          n_panels(arena.take<int64_t>(1)),
+          ends(arena.take<int64_t>(op.weights.shape[2] + 1)) {}
+};
+
+bool is_private(const MatMul & op) { return op.input.n_rows() * op.input.shape[0] / BLOCK <= PRIVATE_BLOCKS; }
+
+// Calls `visit(matrix, input row, output)` for every output row.
+template <class Visit> void for_each_row(const MatMul & op, Visit && visit) {
+    const View & in = op.input, & out = op.output;
+    for (int64_t i3 = 0; i3 < out.shape[3]; i3++) {
+        for (int64_t i2 = 0; i2 < out.shape[2]; i2++) {
+            const int64_t first = (i3 * in.shape[2] + i2) * in.shape[1], matrix = i2 * op.weights.shape[2] / out.shape[2];
+            for (int64_t i1 = 0; i1 < out.shape[1]; i1++) {
+                visit(op.experts.data ? op.experts.row<int32_t>(i2)[i1] : matrix, first + i1 % in.shape[1], out.row<float>(i1, i2, i3));
+            }
+        }
+    }
+}
+
+// A counting sort of the rows by matrix, cut into panels of about equal size.
+void group_rows(const MatMul & op, const Geometry & geometry, const Workspace & work, bool clears_unrouted) {
+    const int64_t n_matrices = op.weights.shape[2];
+    std::fill_n(work.ends, n_matrices + 1, 0);
+    for_each_row(op, [&](int64_t matrix, int64_t, float *) { work.ends[matrix + 1] += matrix >= 0; });
+    for (int64_t m = 0; m < n_matrices; m++) work.ends[m + 1] += work.ends[m];
+    for_each_row(op, [&](int64_t matrix, int64_t input, float * output) {
+        if (matrix >= 0) work.rows[work.ends[matrix]++] = {work.inputs + input * geometry.input_bytes(), output};
+        else if (clears_unrouted) std::fill_n(output, op.output.shape[0], 0.f);
+    });
+
+    const int64_t most = std::clamp<int64_t>(PANEL_BYTES / geometry.input_bytes(), MIN_PANEL_ROWS, MAX_PANEL_ROWS);
+    Panel * panel = work.panels;
+    for (int64_t m = 0, first = 0; m < n_matrices; m++) {
+        for (int64_t left = ceil_div(work.ends[m] - first, most); left > 0; left--) {
+            const int n_rows = ceil_div(work.ends[m] - first, left);
+            *panel++ = {m, work.rows + first, n_rows};
+            first += n_rows;
+        }
+    }
+    *work.n_panels = panel - work.panels;
+}
+
+// Prepares one of `n_parts` equal parts of the input.
+void prepare_part(const View & input, const Geometry & geometry, char * to, int part, int n_parts) {
+    const int64_t total = geometry.n_blocks * input.n_rows(), end = total * (part + 1) / n_parts;
+    for (int64_t i = total * part / n_parts; i < end;) {
+        const int64_t r = i / geometry.n_blocks, first = i % geometry.n_blocks, outer = r / input.shape[1];
+        const int64_t count = std::min(geometry.n_blocks - first, end - i);
+        const float * row = input.row<float>(r % input.shape[1], outer % input.shape[2], outer / input.shape[2]);
+        geometry.kernel.prepare_input(row + first * BLOCK, count, to + r * geometry.input_bytes() + first * geometry.kernel.input_block_bytes);
+        i += count;
+    }
+}
+
+void multiply_tiles(const MatMul & op, const Geometry & geometry, const Panel & panel, int64_t first, int64_t end) {
+    const uint8_t * matrix = op.weights.row<uint8_t>(0) + panel.matrix * geometry.matrix_bytes;
+    for (int64_t tile = first; tile < end; tile++) {
+        const int64_t column = tile * geometry.kernel.n_columns;
+        const int n_columns = std::min<int64_t>(geometry.kernel.n_columns, op.weights.shape[1] - column);
+        geometry.kernel.multiply({matrix + tile * geometry.tile_bytes, int(geometry.n_blocks), column, n_columns}, panel.rows, panel.n_rows);
+    }
+}
+
+void run(const MatMul & op, const Team & team, void * scratch) {
+    const Geometry geometry(op.format, op.weights);
+    Arena arena(scratch);
+    Workspace work(op, geometry, arena);
+    if (is_private(op)) {
+        for (int skipped = 0; skipped < team.rank; skipped++) work = Workspace(op, geometry, arena);
+        prepare_part(op.input, geometry, work.inputs, 0, 1);
+        group_rows(op, geometry, work, team.rank == 0);
+    } else {
+        prepare_part(op.input, geometry, work.inputs, team.rank, team.size);
+        if (team.rank == 0) group_rows(op, geometry, work, true);
+        team.wait_for_all();
+    }
+    const int64_t fair_share = ceil_div(geometry.n_tiles * *work.n_panels, team.size);
+    const int64_t per_task = std::max<int64_t>(1, std::min<int64_t>(TASK_BYTES / geometry.tile_bytes, fair_share / 4));
+    const int64_t per_panel = ceil_div(geometry.n_tiles, per_task);
+    team.share(*work.n_panels * per_panel, [&](int64_t task) {
+        const int64_t first = task % per_panel * per_task;
+        multiply_tiles(op, geometry, work.panels[task / per_panel], first, std::min(geometry.n_tiles, first + per_task));
+    });
+}
+
+size_t scratch_bytes(const MatMul & op, int n_threads) {
+    Arena arena;
+    for (int copy = 0; copy < (is_private(op) ? n_threads : 1); copy++) Workspace(op, Geometry(op.format, op.weights), arena);
+    return arena.bytes();
+}
+
+Placement placement(Format format, int64_t length) {
+    const TileKernel * kernel = kernel_for(format);
+    if (!kernel || length == 0 || length % kernel->unit_weights) return Placement::DECLINED;
+    return kernel->pack ? Placement::PACKED : Placement::AS_IT_LIES;
+}
+
+size_t packed_bytes(Format format, const View & weights) { return Geometry(format, weights).matrix_bytes * weights.shape[2]; }
+
+void pack(Format format, const View & weights, uint8_t * to) {
+    const Geometry geometry(format, weights);
+    const TileKernel & kernel = geometry.kernel;
+    for (int64_t matrix = 0; matrix < weights.shape[2]; matrix++) {
+        for (int64_t column = 0; column < weights.shape[1]; column += kernel.n_columns, to += geometry.tile_bytes) {
+            const int n_columns = std::min<int64_t>(kernel.n_columns, weights.shape[1] - column);
+            kernel.pack(weights.row<uint8_t>(column, matrix), weights.stride[1], n_columns, weights.shape[0] / kernel.unit_weights, to);
+        }
+    }
+}
+
+}  // namespace
+
+extern const MatMulKernel matmul = {placement, packed_bytes, pack, scratch_bytes, run};
+
+}  // namespace paceline::ISA

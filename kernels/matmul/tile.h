@@ -1,0 +1,35 @@
+// What the mat-mul's driver needs to know of a format: a few output columns at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace paceline {
+
+constexpr int MAX_PANEL_ROWS = 64;
+constexpr int PREFETCH_BYTES = 3072;  // how far ahead of the weights in use
+
+struct Row {
+    const void * input;
+    float * output;
+};
+
+struct Tile {
+    const uint8_t * weights;
+    int n_blocks;  // in a row
+    int64_t first_column;
+    int n_columns;  // fewer than the format's only in a matrix's last tile
+};
+
+struct TileKernel {
+    int n_columns;
+    int unit_weights;   // a row's length must be a multiple
+    size_t unit_bytes;  // of all the columns
+    size_t input_block_bytes;
+    // From GGUF's layout, with zeros for missing columns. Null if the weights are used as they lie.
+    void (*pack)(const uint8_t * from, size_t row_bytes, int n_columns, int n_units, uint8_t * to);
+    void (*prepare_input)(const float * from, int n_blocks, void * to);
+    void (*multiply)(const Tile &, const Row * rows, int n_rows);
+};
+
+}  // namespace paceline

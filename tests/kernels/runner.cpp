@@ -1,0 +1,69 @@
+// Runs one operation without ggml, for builds that Python cannot load: sanitized, or for another CPU.
+//
+//     runner ISA THREADS matmul FORMAT < weights input experts output > output
+//     runner ISA THREADS attention KEY_FORMAT VALUE_FORMAT SCALE SOFT_CAP < queries keys values mask cells sinks output > output
+//
+// An operand is four sizes, the bytes in a row, and the rows; all zeros if it is absent. Each gets
+// an allocation of exactly its size, so that a sanitizer sees any stray access.
+#include <algorithm>
+#include <barrier>
+#include <cstdio>
+#include <cstdlib>
+#include <list>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "kernels.h"
+
+using namespace paceline;
+
+static std::list<std::vector<char>> allocations;
+
+static char * allocate(size_t size) { return allocations.emplace_back(size, '\xff').data(); }
+
+static View read_operand() {
+    int64_t header[5];
+    if (fread(header, sizeof header, 1, stdin) != 1) abort();
+    View view;
+    std::copy_n(header, 4, view.shape);
+    view.stride[1] = header[4];
+    for (int i = 2; i < 4; i++) view.stride[i] = view.stride[i - 1] * view.shape[i - 1];
+    if (const size_t size = view.stride[3] * view.shape[3]; size && fread(view.data = allocate(size), size, 1, stdin) != 1) abort();
+    return view;
+}
+
+template <class Kernel, class Op> static void run(const Kernel & kernel, const Op & op, int n_threads) {
+    char * scratch = allocate(kernel.scratch_bytes(op, n_threads));
+    std::vector<Backlog> backlogs(n_threads);
+    std::barrier barrier(n_threads);
+    const auto wait = [](void * at) { static_cast<std::barrier<> *>(at)->arrive_and_wait(); };
+    std::vector<std::thread> threads;
+    for (int rank = 0; rank < n_threads; rank++) {
+        threads.emplace_back([&, rank] { kernel.run(op, {rank, n_threads, backlogs.data(), wait, &barrier}, scratch); });
+    }
+    for (std::thread & thread : threads) thread.join();
+    fwrite(op.output.data, op.output.stride[3], op.output.shape[3], stdout);
+}
+
+int main(int, char ** argv) {
+    const Kernels * kernels = nullptr;
+    for (int i = 0; (kernels = usable_kernels(i)) && kernels->isa != std::string(argv[1]);) i++;
+    if (!kernels) return 2;
+    if (argv[3] == std::string("matmul")) {
+        MatMul op = {Format(atoi(argv[4])), read_operand(), read_operand(), {}, read_operand()};
+        op.output = read_operand();
+        if (kernels->matmul->placement(op.format, op.weights.shape[0]) == Placement::PACKED) {
+            char * packed = allocate(kernels->matmul->packed_bytes(op.format, op.weights));
+            kernels->matmul->pack(op.format, op.weights, reinterpret_cast<uint8_t *>(packed));
+            op.weights.data = packed;
+        }
+        run(*kernels->matmul, op, atoi(argv[2]));
+    } else {
+        Attention op = {Format(atoi(argv[4])), Format(atoi(argv[5])), read_operand(), read_operand(), read_operand(), read_operand(),
+                        read_operand(), {}, read_operand().row<float>(0), float(atof(argv[6])), float(atof(argv[7]))};
+        op.output = read_operand();
+        if (!kernels->attention->accepts(op)) return 3;
+        run(*kernels->attention, op, atoi(argv[2]));
+    }
+}

@@ -1,0 +1,72 @@
+"""Attention against a float reference, on every instruction set within reach."""
+
+import numpy as np
+import pytest
+from support.kernels import SCALE, Encoded, Type, encode
+
+N_CELLS = 768
+
+
+def causal_mask(n_sequences, n_rows, depth, window=N_CELLS):
+    age = (depth + np.arange(n_rows))[:, None] - np.arange(N_CELLS)
+    mask = np.where((age >= 0) & (age < window), 0, -np.inf).astype(np.float16)
+    return np.tile(mask, (n_sequences, 1, 1, 1))
+
+
+def operands(n_sequences, n_heads, n_key_heads, n_rows, sizes, kinds=(Type.F16, Type.F16)):
+    chance = np.random.default_rng(0)
+    shapes = [(n_sequences, n_key_heads, N_CELLS, size) for size in sizes]
+    caches = [encode(chance.normal(size=shape), kind) for shape, kind in zip(shapes, kinds, strict=True)]
+    return chance.normal(size=(n_sequences, n_heads, n_rows, sizes[0])).astype(np.float32), *caches
+
+
+def assert_attention(actual, queries, keys, values, mask, sinks=None, soft_cap=0):
+    keys, values = (cache.values.repeat(queries.shape[1] // cache.shape[1], axis=1) for cache in (keys, values))
+    scores = SCALE * queries @ keys.mT
+    weights = np.exp((soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores) + mask)
+    mass = weights.sum(3, keepdims=True) + (1e-300 if sinks is None else np.exp(sinks)[:, None, None])
+    np.testing.assert_allclose(actual, (weights / mass @ values).swapaxes(1, 2), atol=3e-5)
+
+
+@pytest.mark.parametrize(
+    ("n_sequences", "n_heads", "n_key_heads", "n_rows", "sizes", "depth", "window", "n_threads"),
+    [
+        (1, 15, 5, 1, (64, 64), 0, N_CELLS, 2),
+        (1, 15, 5, 4, (96, 96), 254, N_CELLS, 2),
+        (2, 4, 4, 3, (128, 128), 700, N_CELLS, 1),
+        (1, 8, 1, 9, (256, 256), 600, 100, 64),
+        (1, 4, 2, 130, (32, 32), 200, N_CELLS, 3),
+        (3, 6, 2, 17, (192, 128), 31, N_CELLS, 5),
+    ],
+)
+@pytest.mark.parametrize("kinds", ["F16 F16", "Q8_0 Q4_0", "Q4_0 Q8_0", "BF16 F32"])
+def test_shapes_and_cache_types(kernels, kinds, n_sequences, n_heads, n_key_heads, n_rows, sizes, depth, window, n_threads):
+    inputs = operands(n_sequences, n_heads, n_key_heads, n_rows, sizes, [Type[name] for name in kinds.split()])
+    mask = causal_mask(n_sequences, n_rows, depth, window)
+    assert_attention(kernels.attend(*inputs, mask, n_threads=n_threads), *inputs, mask)
+
+
+@pytest.mark.parametrize("extras", [{"soft_cap": 2}, {"sinks": np.linspace(-3, 8, 6, dtype=np.float32)}, {}], ids=list)
+def test_sinks_soft_caps_and_masks_with_holes(kernels, extras):
+    """As in a unified cache. One row sees nothing at all."""
+    inputs, chance = operands(1, 6, 3, 5, (64, 64)), np.random.default_rng(1)
+    mask = np.where(chance.random((1, 1, 5, N_CELLS)) < 0.3, -chance.random(N_CELLS), -np.inf).astype(np.float16)
+    mask[..., 128:330] = mask[:, :, 2] = -np.inf
+    assert_attention(kernels.attend(*inputs, mask, **extras), *inputs, mask, **extras)
+
+
+def test_lists_of_cells_into_one_cache(runner):
+    queries, (_, keys, values) = operands(2, 4, 2, 3, (64, 64))[0], operands(1, 4, 2, 3, (64, 64))
+    cells = np.random.default_rng(1).permutation(N_CELLS).reshape(2, -1).astype(np.int32)
+    cells[:, 303:] = -1
+    mask = causal_mask(2, 3, 300)[..., : cells.shape[1]]
+    gathered = [Encoded(cache.kind, cache.data[0][:, cells].swapaxes(0, 1)) for cache in (keys, values)]
+    assert_attention(runner.attend(queries, keys, values, mask, cells=cells), queries, *gathered, mask)
+
+
+def test_a_row_does_not_depend_on_its_batch_or_the_threads(kernels):
+    (queries, keys, values), mask = operands(1, 6, 2, 40, (64, 64)), causal_mask(1, 40, 500)
+    whole = kernels.attend(queries, keys, values, mask, n_threads=1)
+    for n_rows, n_threads in [(1, 2), (2, 1), (4, 3), (17, 8)]:
+        part = kernels.attend(queries[:, :, :n_rows], keys, values, mask[:, :, :n_rows], n_threads=n_threads)
+        np.testing.assert_array_equal(part, whole[:, :n_rows])

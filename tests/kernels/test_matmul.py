@@ -1,0 +1,109 @@
+"""The mat-mul against float references, in every format and on every instruction set within reach."""
+
+import gguf
+import numpy as np
+import pytest
+from support.kernels import Encoded, Type, encode
+
+from paceline.native.kernels import flat_kernels
+
+FLOATS = [Type.F32, Type.F16, Type.BF16]
+PACKED = [
+    Type[name]
+    for name in ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "MXFP4",
+                 "IQ4_NL", "IQ4_XS", "IQ3_XXS", "IQ3_S", "IQ2_XXS", "IQ2_XS", "IQ2_S")
+]  # fmt: skip
+every_format = pytest.mark.parametrize("kind", PACKED + FLOATS, ids=lambda kind: kind.name)
+
+
+def random_weights(chance, kind, *shape, smallest=0.05, largest=20):
+    """Random bytes, so every field takes every value, less the blocks whose size is out of range."""
+    if kind in FLOATS:
+        return encode(chance.normal(size=shape), kind)
+    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    pool = chance.integers(0, 256, (3000, block_bytes), np.uint8)
+    with np.errstate(all="ignore"):
+        sizes = np.abs(gguf.dequantize(pool, kind)).max(axis=1)
+    pool = pool[(sizes >= smallest) & (sizes <= largest)]
+    return Encoded(kind, pool[chance.integers(0, len(pool), (*shape[:-1], shape[-1] // block))].reshape(*shape[:-1], -1))
+
+
+def exact_rows(chance, *shape, spread=3):
+    """Inputs that lose nothing to rounding: each block is whole numbers up to 127, times a power of two."""
+    blocks = chance.integers(-127, 128, (*shape[:-1], shape[-1] // 32, 32))
+    blocks[..., chance.integers(32)] = 127
+    scales = 2.0 ** chance.integers(-spread, spread + 1, (*blocks.shape[:-1], 1))
+    return (blocks * scales * (chance.random(scales.shape) > 0.1)).reshape(shape).astype(np.float32)
+
+
+def assert_products(actual, rows, weights):
+    """To within float32's rounding of the largest terms."""
+    bound = 2e-6 * np.abs(rows) @ np.abs(weights).max(axis=-1, keepdims=True).repeat(rows.shape[-1], -1).mT
+    assert (np.abs(actual - rows @ weights.mT) <= bound).all()
+
+
+@every_format
+def test_odd_shapes_and_thread_counts(kernels, kind):
+    chance, unit = np.random.default_rng(kind), max(32, gguf.GGML_QUANT_SIZES[kind][0])
+    for n_rows, n_columns, n_threads in [(1, 64, 1), (2, 1, 2), (7, 45, 3), (16, 131, 2), (70, 33, 9)]:
+        length = unit * chance.integers(1, 5)
+        weights, rows = random_weights(chance, kind, n_columns, length), exact_rows(chance, n_rows, length)
+        assert_products(kernels.multiply(weights, rows, n_threads=n_threads), rows, weights.values)
+
+
+@every_format
+def test_extreme_scales_and_codes(kernels, kind):
+    """Also rows of one repeated byte, which put every code at an end of its range, and a row of zeros."""
+    chance = np.random.default_rng(kind)
+    weights = random_weights(chance, kind, 200, 256, smallest=0, largest=1e12)
+    for row, byte in enumerate([0x00, 0x77, 0x80, 0xF0, 0x0F, 0xFB] if kind in PACKED else []):
+        weights.data[row] = byte
+    with np.errstate(all="ignore"):
+        weights.data[~(np.abs(weights.values) <= 1e12).all(axis=1)] = 0
+    rows = exact_rows(chance, 6, 256, spread=40)
+    rows[:3] = [[127], [-127], [0]]
+    assert_products(kernels.multiply(weights, rows), rows, weights.values)
+
+
+@every_format
+def test_ordinary_inputs_lose_little_to_rounding(hooked, kind):
+    chance = np.random.default_rng(kind)
+    weights, rows = random_weights(chance, kind, 96, 1024), chance.normal(size=(9, 1024)).astype(np.float32)
+    expected = rows @ weights.values.T
+    assert np.linalg.norm(hooked.multiply(weights, rows) - expected) < 0.008 * np.linalg.norm(expected)
+
+
+@every_format
+def test_a_row_does_not_depend_on_its_batch_or_the_threads(hooked, kind):
+    chance = np.random.default_rng(kind)
+    weights, rows = random_weights(chance, kind, 210, 512), chance.normal(size=(70, 512)).astype(np.float32)
+    whole = hooked.multiply(weights, rows, n_threads=1)
+    for n_rows, n_threads in [(1, 2), (2, 3), (3, 1), (8, 2), (13, 7), (70, 64)]:
+        np.testing.assert_array_equal(hooked.multiply(weights, rows[-n_rows:], n_threads=n_threads), whole[-n_rows:])
+
+
+@pytest.mark.parametrize("kind", [Type.Q8_0, Type.Q4_K, Type.MXFP4, Type.BF16], ids=lambda kind: kind.name)
+def test_experts(kernels, kind):
+    chance = np.random.default_rng(kind)
+    weights = random_weights(chance, kind, 5, 40, 256)
+    for n_tokens, n_inputs in [(1, 1), (4, 3), (150, 1)]:
+        chosen = np.argsort(chance.random((n_tokens, 6)))[:, :3].astype(np.int32) - 1  # -1 asks for zeros
+        rows = exact_rows(chance, n_tokens, n_inputs, 256)
+        matrices = np.concatenate([weights.values, np.zeros((1, 40, 256))])[chosen]
+        assert_products(kernels.multiply(weights, rows, chosen, 3)[:, :, None], rows[:, :, None], matrices)
+
+
+@pytest.mark.parametrize("kind", [Type.Q4_0, Type.F16], ids=lambda kind: kind.name)
+def test_a_stack_of_matrices_is_shared_among_heads(kernels, kind):
+    chance = np.random.default_rng(kind)
+    weights, rows = random_weights(chance, kind, 3, 20, 64), exact_rows(chance, 2, 6, 5, 64)
+    assert_products(kernels.multiply(weights, rows), rows, weights.values.repeat(2, axis=0))
+
+
+@pytest.mark.parametrize(("kind", "length"), [(Type.TQ2_0, 256), (Type.IQ1_S, 256), (Type.F16, 40)])
+def test_what_the_kernels_decline_goes_to_ggml(hooked, kind, length):
+    chance = np.random.default_rng(kind)
+    weights, rows = random_weights(chance, kind, 32, length), chance.normal(size=(9, length)).astype(np.float32)
+    before, expected = flat_kernels().n_declined, rows @ weights.values.T
+    assert np.linalg.norm(hooked.multiply(weights, rows) - expected) < 0.02 * np.linalg.norm(expected)
+    assert flat_kernels().n_declined > before

@@ -1,0 +1,109 @@
+"""Two ways to reach the kernels, with one interface. Arrays are in numpy's order."""
+
+import subprocess
+import sys
+from ctypes import c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from paceline.native.graph import Graph
+from paceline.native.header import TensorInfo
+from paceline.native.kernels import flat_kernels
+from paceline.native.library import function
+
+Type = gguf.GGMLQuantizationType
+SCALE = 0.2  # of attention scores
+
+
+@dataclass
+class Encoded:
+    kind: Type
+    data: np.ndarray
+
+    @property
+    def values(self):
+        return gguf.dequantize(self.data, self.kind).astype(np.float64)
+
+    @property
+    def shape(self):
+        block, block_bytes = gguf.GGML_QUANT_SIZES[self.kind]
+        return (*self.data.shape[:-1], self.data.shape[-1] * self.data.itemsize // block_bytes * block)
+
+
+def encode(values, kind):
+    return Encoded(kind, gguf.quantize(values.astype(np.float32), kind))
+
+
+class ThroughGgml:
+    """As libllama calls them."""
+
+    def __init__(self, isa):
+        self._isa = isa
+
+    def multiply(self, weights, rows, experts=None, n_threads=2):
+        flat_kernels().select(self._isa)
+        packs = flat_kernels().packs(TensorInfo(weights.kind, weights.shape[::-1], 0))
+        with Graph() as graph:
+            placed = graph.encoded(weights.data, weights.kind, weights.shape, flat_kernels().buffers if packs else None)
+            if experts is None:
+                product = graph.operation("mul_mat", placed, graph.tensor(rows))
+            else:
+                product = graph.operation("mul_mat_id", placed, graph.tensor(rows), graph.tensor(experts))
+            return graph.compute(product, n_threads).reshape(_product_shape(weights, rows, experts))
+
+    def attend(self, queries, keys, values, mask, sinks=None, soft_cap=0, n_threads=2):
+        flat_kernels().select(self._isa)
+        with Graph() as graph:
+            caches = [graph.encoded(cache.data, cache.kind, cache.shape) for cache in (keys, values)]
+            operands = graph.tensor(queries), *caches, graph.tensor(mask)
+            result = graph.operation("flash_attn_ext", *operands, floats=(SCALE, 0, soft_cap))
+            if sinks is not None:
+                function("ggml_flash_attn_ext_add_sinks", None, c_void_p, c_void_p)(result, graph.tensor(sinks))
+            return graph.compute(result, n_threads).reshape(_attention_shape(queries, values))
+
+
+class ThroughRunner:
+    def __init__(self, *command):
+        self._command = command
+
+    def multiply(self, weights, rows, experts=None, n_threads=2):
+        arguments = n_threads, "matmul", int(weights.kind)
+        return self._run(arguments, [weights, rows, experts], _product_shape(weights, rows, experts))
+
+    def attend(self, queries, keys, values, mask, sinks=None, soft_cap=0, n_threads=2, cells=None):
+        arguments = n_threads, "attention", int(keys.kind), int(values.kind), SCALE, soft_cap
+        return self._run(arguments, [queries, keys, values, mask, cells, sinks], _attention_shape(queries, values))
+
+    def _run(self, arguments, operands, shape):
+        data = b"".join(map(_serialise, [*operands, np.full(shape, np.nan, np.float32)]))
+        command = list(map(str, [*self._command, *arguments]))
+        result = subprocess.run(command, input=data, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+        assert result.returncode == 0, result.stderr.decode()
+        return np.frombuffer(result.stdout, np.float32).reshape(shape)
+
+
+def build_runner(folder, *options):
+    cmake, source = Path(sys.executable).with_name("cmake"), Path(__file__).parents[1] / "kernels"
+    subprocess.run([cmake, "-S", source, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}", *options], check=True)
+    subprocess.run([cmake, "--build", folder, "-j", "4"], check=True)
+    return folder / "runner"
+
+
+def _product_shape(weights, rows, experts):
+    return (*(rows.shape[:-1] if experts is None else experts.shape), weights.shape[-2])
+
+
+def _attention_shape(queries, values):
+    n_sequences, n_heads, n_rows, _ = queries.shape
+    return n_sequences, n_rows, n_heads, values.shape[-1]
+
+
+def _serialise(operand):
+    if operand is None:
+        return bytes(40)
+    data = np.ascontiguousarray(operand.data if isinstance(operand, Encoded) else operand)
+    sizes = [*operand.shape[::-1], 1, 1, 1][:4]
+    return np.array([*sizes, data.shape[-1] * data.itemsize], np.int64).tobytes() + data.tobytes()
