@@ -30,6 +30,7 @@ struct View {
     template <class T> T * row(int64_t i1, int64_t i2 = 0, int64_t i3 = 0) const {
         return reinterpret_cast<T *>(data + i1 * stride[1] + i2 * stride[2] + i3 * stride[3]);
     }
+    template <class T> T * nth_row(int64_t n) const { return row<T>(n % shape[1], n / shape[1] % shape[2], n / shape[1] / shape[2]); }
     int64_t n_rows() const { return shape[1] * shape[2] * shape[3]; }
 };
 
@@ -40,6 +41,18 @@ struct MatMul {
     View input;    // float [length, rows...]
     View output;   // float [columns, rows...]
     View experts;  // int32 [choices, tokens]: each output row's matrix, or -1 for zeros; optional
+
+    // Calls `visit(matrix, input row, output)` for every output row.
+    template <class Visit> void for_each_row(Visit && visit) const {
+        for (int64_t i3 = 0; i3 < output.shape[3]; i3++) {
+            for (int64_t i2 = 0; i2 < output.shape[2]; i2++) {
+                const int64_t first = (i3 * input.shape[2] + i2) * input.shape[1], matrix = i2 * weights.shape[2] / output.shape[2];
+                for (int64_t i1 = 0; i1 < output.shape[1]; i1++) {
+                    visit(experts.data ? experts.row<int32_t>(i2)[i1] : matrix, first + i1 % input.shape[1], output.row<float>(i1, i2, i3));
+                }
+            }
+        }
+    }
 };
 
 // output = softmax(scale * query . keys + mask) . values, with grouped query heads.

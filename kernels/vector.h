@@ -12,7 +12,8 @@
 //   transpose(v[LANES])       in place
 //   look_up(table, v)         each byte of v, from 0 to 15, replaced by its entry
 //   look_up_pairs(table, v)   the same for each 16-bit half and a table of 16-bit entries
-//   Dot<Codes>                in each lane, a running dot product of weight bytes with activation bytes
+//   Dot<Codes>                in each lane, a running dot product of weight bytes with activation bytes;
+//                             a weight byte stands for itself less Dot::ZERO
 #pragma once
 
 #include <array>

@@ -8,9 +8,11 @@ namespace paceline::ISA {
 
 // The table of what `Codes` holds for each level.
 template <class Codes> constexpr ByteTable as_codes(ByteTable levels) {
-    for (int8_t & level : levels) level += Codes::ZERO;
+    for (int8_t & level : levels) level += Dot<Codes>::ZERO;
     return levels;
 }
+
+constexpr ByteTable IQ4_TABLE = as_codes<SignedCodes>(IQ4_NL_LEVELS);
 
 struct IQ4_NL : Shape<32, 18, 32, SignedCodes> {
     Half step;
@@ -20,7 +22,7 @@ struct IQ4_NL : Shape<32, 18, 32, SignedCodes> {
         step.set(lane, unit);
         codes.set(lane, BlockCodes::of_nibbles(unit + 2));
     }
-    INLINE Ints quad(int, int j) const { return look_up(IQ4_NL_LEVELS, codes.quad(j)); }
+    INLINE Ints quad(int, int j) const { return look_up(IQ4_TABLE, codes.quad(j)); }
     INLINE Floats scale(int) const { return *step; }
 };
 
@@ -35,7 +37,7 @@ struct IQ4_XS : Shape<256, 136, 32, SignedCodes> {
         scales.set(lane, [&](int b) { return item<4>(unit + 4, b) | item<2>(unit + 2, b) << 4; });
         for (int b = 0; b < 8; b++) codes[b].set(lane, BlockCodes::of_nibbles(unit + 8 + 16 * b));
     }
-    INLINE Ints quad(int b, int j) const { return look_up(IQ4_NL_LEVELS, codes[b].quad(j)); }
+    INLINE Ints quad(int b, int j) const { return look_up(IQ4_TABLE, codes[b].quad(j)); }
     INLINE Floats scale(int b) const { return *step * to_floats(scales[b] - 32); }
 };
 

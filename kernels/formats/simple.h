@@ -11,7 +11,9 @@ struct Q8_0 : Shape<32, 34, 32, SignedCodes> {
 
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
-        codes.set(lane, load<BlockCodes>(unit + 2));
+        BlockCodes bytes = load<BlockCodes>(unit + 2);
+        for (uint32_t & quad : bytes.quads) quad ^= Dot<Codes>::ZERO * 0x01010101u;  // adds 0 or 128
+        codes.set(lane, bytes);
     }
     INLINE Ints quad(int, int j) const { return codes.quad(j); }
     INLINE Floats scale(int) const { return *step; }

@@ -49,6 +49,12 @@ struct Buffer {
     BufferType * buft;
 };
 
+struct TypeTraits {
+    void (*from_float)(const float * from, void * to, int64_t length);
+    void (*vec_dot)(int length, float * to, size_t, const void * weights, size_t, const void * inputs, size_t, int n_rows);
+    Type vec_dot_type;
+};
+
 struct ComputeParams {
     int ith, nth;
     size_t wsize;

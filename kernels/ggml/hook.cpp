@@ -2,42 +2,20 @@
 //
 // ggml asks each of its "extra buffer types" whether it wants a weight, and later whether it wants
 // to compute an op. Ours goes first in that list. One graph may be computed at a time.
-#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
-#include <vector>
 
-#include "ggml/abi.h"
+#include "ggml/imports.h"
+#include "ggml/row_by_row.h"
 #include "kernels.h"
 
 namespace paceline {
 namespace {
 
 using ggml::Tensor;
-
-// Resolved through libllama's handle: the wheel holds several copies of each library, and only
-// that one is in use.
-struct Imports {
-    std::vector<ggml::BufferType *> & (*extra_buffer_types)();
-    ggml::BufferType * (*cpu_buffer_type)();
-    ggml::Buffer * (*alloc_buffer)(ggml::BufferType *, size_t);
-    void * (*cpu_registry)();
-    void * (*registry_device)(void *, size_t);
-    void (*barrier)(void *);
-
-    bool resolve(void * library) {
-        const auto find = [&]<class Function>(Function & function, const char * name) {
-            return (function = reinterpret_cast<Function>(dlsym(library, name))) != nullptr;
-        };
-        return find(extra_buffer_types, "_Z39ggml_backend_cpu_get_extra_buffer_typesv") &&
-               find(cpu_buffer_type, "ggml_backend_cpu_buffer_type") && find(alloc_buffer, "ggml_backend_buft_alloc_buffer") &&
-               find(cpu_registry, "ggml_backend_cpu_reg") && find(registry_device, "ggml_backend_reg_dev_get") &&
-               find(barrier, "ggml_barrier");
-    }
-} imports;
 
 const Kernels * kernels = nullptr;  // null: decline everything
 ggml::BufferType flat_buffers;
@@ -64,16 +42,24 @@ bool is_packed(const Tensor * tensor) { return tensor->buffer && tensor->buffer-
 // ggml does these row by row with a fast transform.
 bool is_rotation(const Tensor * op) { return op->op == ggml::MUL_MAT && op->op_params[1].integer != 0; }
 
-std::optional<MatMul> as_matmul(const Tensor * op) {
+// Any product of whole weights with rows of floats.
+std::optional<MatMul> as_product(const Tensor * op) {
     if ((op->op != ggml::MUL_MAT && op->op != ggml::MUL_MAT_ID) || is_rotation(op)) return std::nullopt;
-    const Tensor * weights = op->src[0];
-    const Placement found = is_packed(weights) ? Placement::PACKED : Placement::AS_IT_LIES;
-    if (weights->op != ggml::NONE || weights->view_src || weights->ne[3] != 1 || !has_float_rows(op->src[1]) ||
-        kernels->matmul->placement(format_of(weights), weights->ne[0]) != found) {
-        return std::nullopt;
-    }
-    const Tensor * experts = op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr;
+    const Tensor * weights = op->src[0], * experts = op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr;
+    if (weights->op != ggml::NONE || weights->view_src || weights->ne[3] != 1 || !has_float_rows(op->src[1])) return std::nullopt;
     return MatMul{format_of(weights), view_of(weights), view_of(op->src[1]), view_of(op), view_of(experts)};
+}
+
+bool is_flat_product(const Tensor * op) {
+    const std::optional<MatMul> product = as_product(op);
+    return product && kernels->matmul->placement(product->format, product->weights.shape[0]) ==
+                          (is_packed(op->src[0]) ? Placement::PACKED : Placement::AS_IT_LIES);
+}
+
+// A buffer that repacks its weights, ours or ggml's, does not call itself host memory.
+bool is_plain_product(const Tensor * op) {
+    const std::optional<MatMul> product = as_product(op);
+    return product && op->src[0]->buffer && op->src[0]->buffer->buft->is_host && row_by_row::accepts(*product);
 }
 
 std::optional<Attention> as_attention(const Tensor * op) {
@@ -88,29 +74,35 @@ std::optional<Attention> as_attention(const Tensor * op) {
     return kernels->attention->accepts(attention) ? std::optional(attention) : std::nullopt;
 }
 
+const MatMulKernel * matmul_kernel() { return kernels->matmul; }
+const MatMulKernel * row_by_row_kernel() { return &row_by_row::KERNEL; }
+const AttentionKernel * attention_kernel() { return kernels->attention; }
+
 // Runs one kind of op, which `describe` must recognise.
 template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
     bool work_size(int n_threads, const Tensor * op, size_t & size) override {
-        size = (kernels->*kernel)->scratch_bytes(*describe(op), n_threads);
+        size = kernel()->scratch_bytes(*describe(op), n_threads);
         return true;
     }
     bool compute_forward(ggml::ComputeParams * params, Tensor * op) override {
         const Team team = {params->ith, params->nth, backlogs, imports.barrier, params->threadpool};
-        (kernels->*kernel)->run(*describe(op), team, params->wdata);
+        kernel()->run(*describe(op), team, params->wdata);
         return true;
     }
 };
 
 // An op can be declined only here: once taken, our work size has replaced ggml's.
 struct Hook : ggml::ExtraBufferType {
-    Traits<as_matmul, &Kernels::matmul> matmul;
-    Traits<as_attention, &Kernels::attention> attention;
+    Traits<as_product, matmul_kernel> matmul;
+    Traits<as_product, row_by_row_kernel> rare_matmul;
+    Traits<as_attention, attention_kernel> attention;
 
-    bool supports_op(void *, const Tensor * op) override { return kernels && as_matmul(op) && is_packed(op->src[0]); }
+    bool supports_op(void *, const Tensor * op) override { return kernels && is_flat_product(op) && is_packed(op->src[0]); }
 
     ggml::TensorTraits * get_tensor_traits(const Tensor * op) override {
         if (!kernels) return nullptr;
-        if (as_matmul(op)) return &matmul;
+        if (is_flat_product(op)) return &matmul;
+        if (is_plain_product(op)) return &rare_matmul;
         if (as_attention(op)) return &attention;
         const bool is_ours = op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
         if (is_ours && !is_rotation(op)) n_declined++;

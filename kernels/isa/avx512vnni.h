@@ -49,10 +49,7 @@ template <int N> INLINE __m512i select_entries(const uint16_t * entries, __m512i
 
 template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) { return Ints(select_entries<N>(table.entries, __m512i(v))); }
 
-INLINE Ints add_products(Ints sum, Ints weights, Ints activations) {
-    return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(weights), __m512i(activations)));
-}
-
 }  // namespace paceline::ISA
 
+#define VNNI_ENCODING ""
 #include "isa/vnni_dot.h"

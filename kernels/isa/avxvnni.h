@@ -3,12 +3,5 @@
 
 #include "isa/avx256.h"
 
-namespace paceline::ISA {
-
-INLINE Ints add_products(Ints sum, Ints weights, Ints activations) {
-    return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(weights), __m256i(activations)));
-}
-
-}  // namespace paceline::ISA
-
+#define VNNI_ENCODING "%{vex%} "
 #include "isa/vnni_dot.h"

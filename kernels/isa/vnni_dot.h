@@ -1,4 +1,7 @@
 // Dot products by the VNNI instruction, whose weights are unsigned.
+//
+// In assembly, because from intrinsics GCC copies sums between registers, and on Ice Lake a copy
+// takes the place of a multiplication.
 #pragma once
 
 #include <type_traits>
@@ -6,13 +9,11 @@
 namespace paceline::ISA {
 
 template <class Codes> struct Dot {
-    static constexpr bool SIGNED = std::is_same_v<Codes, SignedCodes>;
-    static constexpr int ZERO = SIGNED ? 128 : Codes::ZERO;
+    static constexpr int ZERO = std::is_same_v<Codes, SignedCodes> ? 128 : Codes::ZERO;
     Ints sum;
 
-    static INLINE Ints prepare(Ints codes) { return SIGNED ? codes ^ int32_t(0x80808080) : codes; }
-    INLINE void start(int32_t offset) { sum = offset - Ints{}; }
-    INLINE void add(Ints weights, Ints activations) { sum = add_products(sum, weights, activations); }
+    INLINE void start(const int32_t & initial) { asm volatile("vpbroadcastd %1, %0" : "=v"(sum) : "m"(initial)); }
+    INLINE void add(Ints weights, Ints activations) { asm(VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations)); }
     INLINE Ints total() const { return sum; }
 };
 

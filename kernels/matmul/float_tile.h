@@ -13,10 +13,12 @@ namespace paceline::ISA {
 template <class F> struct FloatTile {
     static constexpr int COLUMNS = 4, MAX_ROWS = REGISTERS == 32 ? 6 : 2;
 
+    static const uint8_t * column_of(const Tile & tile, int c) { return tile.matrix + (tile.first_column + c) * tile.n_blocks * F::BYTES; }
+
     // Each pass over the tile fetches `step` bytes of the next one for every block.
     template <int N> static void multiply_rows(const Tile & tile, const Row * rows, const uint8_t * ahead, int step) {
         const uint8_t * columns[COLUMNS];
-        UNROLL for (int c = 0; c < COLUMNS; c++) columns[c] = tile.weights + size_t(std::min(c, tile.n_columns - 1)) * tile.n_blocks * F::BYTES;
+        UNROLL for (int c = 0; c < COLUMNS; c++) columns[c] = column_of(tile, std::min(c, tile.n_columns - 1));
         Floats sums[N][COLUMNS] = {};
         for (int block = 0; block < tile.n_blocks; block++, ahead += step) {
             for (int line = 0; line < step; line += 64) __builtin_prefetch(ahead + line);
@@ -41,7 +43,7 @@ template <class F> struct FloatTile {
             return std::array{multiply_rows<I + 1>...};
         }(std::make_integer_sequence<int, MAX_ROWS>());
         const int n_passes = ceil_div(n_rows, MAX_ROWS), step = COLUMNS * F::BYTES / n_passes;
-        const uint8_t * ahead = tile.weights + size_t(COLUMNS) * tile.n_blocks * F::BYTES;
+        const uint8_t * ahead = column_of(tile, COLUMNS);
         for (int pass = 0, row = 0; pass < n_passes; pass++, ahead += tile.n_blocks * step) {
             const int count = ceil_div(n_rows - row, n_passes - pass);
             loops[count - 1](tile, rows + row, ahead, step);
@@ -51,7 +53,7 @@ template <class F> struct FloatTile {
 
     static void copy(const float * from, int n_blocks, void * to) { std::copy_n(from, n_blocks * BLOCK, static_cast<float *>(to)); }
 
-    static constexpr TileKernel KERNEL = {COLUMNS, BLOCK, COLUMNS * F::BYTES, BLOCK * sizeof(float), nullptr, copy, multiply};
+    static constexpr TileKernel KERNEL = {COLUMNS, BLOCK, COLUMNS * F::BYTES, 1, BLOCK * sizeof(float), nullptr, copy, multiply};
 };
 
 }  // namespace paceline::ISA

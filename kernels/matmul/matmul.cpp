@@ -33,15 +33,22 @@ const TileKernel * kernel_for(Format format) {
 // Where things lie in a format's weights. Each matrix is padded to whole tiles if it is packed.
 struct Geometry {
     const TileKernel & kernel;
-    int64_t n_blocks, n_tiles;
+    int64_t n_blocks, n_columns, n_tiles;
     size_t tile_bytes, matrix_bytes;
 
     Geometry(Format format, const View & weights)
         : kernel(*kernel_for(format)),
           n_blocks(weights.shape[0] / BLOCK),
+          n_columns(weights.shape[1]),
           n_tiles(ceil_div(weights.shape[1], kernel.n_columns)),
           tile_bytes(weights.shape[0] / kernel.unit_weights * kernel.unit_bytes),
-          matrix_bytes(kernel.pack ? n_tiles * tile_bytes : weights.stride[2]) {}
+          matrix_bytes(kernel.pack ? round_up(n_tiles * tile_bytes, kernel.unit_multiple * kernel.unit_bytes) : weights.stride[2]) {}
+
+    Tile tile(void * weights, int64_t matrix, int64_t index) const {
+        const int64_t first = index * kernel.n_columns;
+        const int count = std::min<int64_t>(kernel.n_columns, n_columns - first);
+        return {static_cast<uint8_t *>(weights) + matrix * matrix_bytes, matrix_bytes, int(n_blocks), first, count};
+    }
 
     // An odd number of blocks keeps the rows out of each other's cache sets.
     size_t input_bytes() const { return (n_blocks | 1) * kernel.input_block_bytes; }
@@ -71,26 +78,13 @@ struct Workspace {
 
 bool is_private(const MatMul & op) { return op.input.n_rows() * op.input.shape[0] / BLOCK <= PRIVATE_BLOCKS; }
 
-// Calls `visit(matrix, input row, output)` for every output row.
-template <class Visit> void for_each_row(const MatMul & op, Visit && visit) {
-    const View & in = op.input, & out = op.output;
-    for (int64_t i3 = 0; i3 < out.shape[3]; i3++) {
-        for (int64_t i2 = 0; i2 < out.shape[2]; i2++) {
-            const int64_t first = (i3 * in.shape[2] + i2) * in.shape[1], matrix = i2 * op.weights.shape[2] / out.shape[2];
-            for (int64_t i1 = 0; i1 < out.shape[1]; i1++) {
-                visit(op.experts.data ? op.experts.row<int32_t>(i2)[i1] : matrix, first + i1 % in.shape[1], out.row<float>(i1, i2, i3));
-            }
-        }
-    }
-}
-
 // A counting sort of the rows by matrix, cut into panels of about equal size.
 void group_rows(const MatMul & op, const Geometry & geometry, const Workspace & work, bool clears_unrouted) {
     const int64_t n_matrices = op.weights.shape[2];
     std::fill_n(work.ends, n_matrices + 1, 0);
-    for_each_row(op, [&](int64_t matrix, int64_t, float *) { work.ends[matrix + 1] += matrix >= 0; });
+    op.for_each_row([&](int64_t matrix, int64_t, float *) { work.ends[matrix + 1] += matrix >= 0; });
     for (int64_t m = 0; m < n_matrices; m++) work.ends[m + 1] += work.ends[m];
-    for_each_row(op, [&](int64_t matrix, int64_t input, float * output) {
+    op.for_each_row([&](int64_t matrix, int64_t input, float * output) {
         if (matrix >= 0) work.rows[work.ends[matrix]++] = {work.inputs + input * geometry.input_bytes(), output};
         else if (clears_unrouted) std::fill_n(output, op.output.shape[0], 0.f);
     });
@@ -111,20 +105,11 @@ void group_rows(const MatMul & op, const Geometry & geometry, const Workspace & 
 void prepare_part(const View & input, const Geometry & geometry, char * to, int part, int n_parts) {
     const int64_t total = geometry.n_blocks * input.n_rows(), end = total * (part + 1) / n_parts;
     for (int64_t i = total * part / n_parts; i < end;) {
-        const int64_t r = i / geometry.n_blocks, first = i % geometry.n_blocks, outer = r / input.shape[1];
+        const int64_t r = i / geometry.n_blocks, first = i % geometry.n_blocks;
         const int64_t count = std::min(geometry.n_blocks - first, end - i);
-        const float * row = input.row<float>(r % input.shape[1], outer % input.shape[2], outer / input.shape[2]);
+        const float * row = input.nth_row<float>(r);
         geometry.kernel.prepare_input(row + first * BLOCK, count, to + r * geometry.input_bytes() + first * geometry.kernel.input_block_bytes);
         i += count;
-    }
-}
-
-void multiply_tiles(const MatMul & op, const Geometry & geometry, const Panel & panel, int64_t first, int64_t end) {
-    const uint8_t * matrix = op.weights.row<uint8_t>(0) + panel.matrix * geometry.matrix_bytes;
-    for (int64_t tile = first; tile < end; tile++) {
-        const int64_t column = tile * geometry.kernel.n_columns;
-        const int n_columns = std::min<int64_t>(geometry.kernel.n_columns, op.weights.shape[1] - column);
-        geometry.kernel.multiply({matrix + tile * geometry.tile_bytes, int(geometry.n_blocks), column, n_columns}, panel.rows, panel.n_rows);
     }
 }
 
@@ -146,7 +131,10 @@ void run(const MatMul & op, const Team & team, void * scratch) {
     const int64_t per_panel = ceil_div(geometry.n_tiles, per_task);
     team.share(*work.n_panels * per_panel, [&](int64_t task) {
         const int64_t first = task % per_panel * per_task;
-        multiply_tiles(op, geometry, work.panels[task / per_panel], first, std::min(geometry.n_tiles, first + per_task));
+        const Panel & panel = work.panels[task / per_panel];
+        for (int64_t index = first; index < std::min(geometry.n_tiles, first + per_task); index++) {
+            geometry.kernel.multiply(geometry.tile(op.weights.data, panel.matrix, index), panel.rows, panel.n_rows);
+        }
     });
 }
 
@@ -166,11 +154,10 @@ size_t packed_bytes(Format format, const View & weights) { return Geometry(forma
 
 void pack(Format format, const View & weights, uint8_t * to) {
     const Geometry geometry(format, weights);
-    const TileKernel & kernel = geometry.kernel;
     for (int64_t matrix = 0; matrix < weights.shape[2]; matrix++) {
-        for (int64_t column = 0; column < weights.shape[1]; column += kernel.n_columns, to += geometry.tile_bytes) {
-            const int n_columns = std::min<int64_t>(kernel.n_columns, weights.shape[1] - column);
-            kernel.pack(weights.row<uint8_t>(column, matrix), weights.stride[1], n_columns, weights.shape[0] / kernel.unit_weights, to);
+        for (int64_t index = 0; index < geometry.n_tiles; index++) {
+            const Tile tile = geometry.tile(to, matrix, index);
+            geometry.kernel.pack(weights.row<uint8_t>(tile.first_column, matrix), weights.stride[1], tile);
         }
     }
 }

@@ -5,23 +5,16 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "formats/format.h"
-#include "matmul/tile.h"
+#include "matmul/streams.h"
 
 namespace paceline::ISA {
 
-constexpr int WAYS = REGISTERS / 16;  // vectors of columns that share each load of an input
-
-// 32 inputs, rounded to signed bytes.
-struct Activations {
-    int8_t codes[BLOCK];
-    float scale;
-    union {
-        int32_t offset;  // what the weights' zero point adds to the group's dot product, negated
-        float sum;       // of the group, for weights with a bias
-    } groups[2];
-};
+// A whole number under 2^22, added to the bits of this float, is added to its value. So a dot product
+// that starts from those bits needs no conversion, and one fused multiply-add scales it exactly.
+constexpr float CARRIER = 0x1.8p23f;
 
 template <class F> struct PackedTile {
     using Product = Dot<typename F::Codes>;
@@ -29,15 +22,27 @@ template <class F> struct PackedTile {
     static_assert(!Biased<F> || Product::ZERO == 0);
     static_assert(sizeof(F) <= 1.1 * F::GGUF_BYTES * LANES);
 
-    struct Decoded {
-        Ints quads[WAYS][BLOCK / 4];
-        Floats scales[WAYS][N_GROUPS], biases[WAYS][N_GROUPS];
+    // 32 inputs, rounded to signed bytes.
+    struct Activations {
+        int8_t codes[BLOCK];
+        float scale;
+        int32_t starts[N_GROUPS];  // the carrier, less what the weights' zero point will add
+        [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
     };
 
-    static void pack(const uint8_t * from, size_t row_bytes, int n_columns, int n_units, uint8_t * to) {
-        if (n_columns < WAYS * LANES) std::memset(to, 0, n_units * WAYS * sizeof(F));
-        for (F * unit = reinterpret_cast<F *>(to); n_units--; unit += WAYS, from += F::GGUF_BYTES) {
-            for (int column = 0; column < n_columns; column++) unit[column / LANES].set(column % LANES, from + column * row_bytes);
+    struct Decoded {
+        Ints quads[WAYS][BLOCK / 4];
+        Floats scales[WAYS][N_GROUPS], carried[WAYS][N_GROUPS], biases[WAYS][N_GROUPS];
+    };
+
+    static void pack(const uint8_t * from, size_t row_bytes, const Tile & to) {
+        const Streams<F> streams(to);
+        for (unsigned unit = 0; unit < unsigned(to.n_blocks / N_BLOCKS); unit++, from += F::GGUF_BYTES) {
+            for (int way = 0, column = 0; way < WAYS; way++) {
+                F & packed = streams.at(unit, way);
+                if (to.n_columns < WAYS * LANES) packed = F{};
+                for (int lane = 0; lane < LANES && column < to.n_columns; lane++, column++) packed.set(lane, from + column * row_bytes);
+            }
         }
     }
 
@@ -55,19 +60,21 @@ template <class F> struct PackedTile {
                     total = Ints(Words(total) + Words(codes));
                 }
                 const float sum = sum_of(to_floats(total));
-                if constexpr (Biased<F>) out->groups[g].sum = sum * out->scale;
-                else out->groups[g].offset = nearest(splat(-Product::ZERO * sum))[0];
+                if constexpr (Biased<F>) out->sums[g] = sum * out->scale;
+                out->starts[g] = std::bit_cast<int32_t>(CARRIER - Product::ZERO * sum);
             }
         }
     }
 
-    static INLINE Decoded decode(const F * unit, int block) {
+    static INLINE Decoded decode(const Streams<F> & streams, unsigned index, int block) {
         Decoded weights;
         UNROLL for (int way = 0; way < WAYS; way++) {
-            UNROLL for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = Product::prepare(unit[way].quad(block, j));
+            const F & unit = streams.at(index, way);
+            UNROLL for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = unit.quad(block, j);
             UNROLL for (int g = 0; g < N_GROUPS; g++) {
-                weights.scales[way][g] = unit[way].scale(block * N_GROUPS + g);
-                if constexpr (Biased<F>) weights.biases[way][g] = unit[way].bias(block * N_GROUPS + g);
+                weights.scales[way][g] = unit.scale(block * N_GROUPS + g);
+                weights.carried[way][g] = weights.scales[way][g] * -CARRIER;
+                if constexpr (Biased<F>) weights.biases[way][g] = unit.bias(block * N_GROUPS + g);
             }
         }
         return weights;
@@ -83,18 +90,18 @@ template <class F> struct PackedTile {
             UNROLL for (int r = 0; r < N; r++) {
                 const Ints quad = splat(load<int32_t>(inputs[r]->codes + 4 * j));
                 UNROLL for (int way = 0; way < WAYS; way++) {
-                    if (step < N_GROUPS) dots[r][way][g].start(Product::ZERO ? inputs[r]->groups[g].offset : 0);
+                    if (step < N_GROUPS) dots[r][way][g].start(inputs[r]->starts[g]);
                     dots[r][way][g].add(weights.quads[way][j], quad);
                 }
             }
         }
         UNROLL for (int r = 0; r < N; r++) {
             UNROLL for (int way = 0; way < WAYS; way++) {
-                Floats product = to_floats(dots[r][way][0].total()) * weights.scales[way][0];
-                if constexpr (N_GROUPS == 2) product = fma(to_floats(dots[r][way][1].total()), weights.scales[way][1], product);
-                Floats sum = fma(product, splat(inputs[r]->scale), sums[r][way]);
-                if constexpr (Biased<F>) {
-                    UNROLL for (int g = 0; g < N_GROUPS; g++) sum = fma(weights.biases[way][g], splat(inputs[r]->groups[g].sum), sum);
+                Floats sum = sums[r][way];
+                UNROLL for (int g = 0; g < N_GROUPS; g++) {
+                    const Floats product = fma(Floats(dots[r][way][g].total()), weights.scales[way][g], weights.carried[way][g]);
+                    sum = fma(product, splat(inputs[r]->scale), sum);
+                    if constexpr (Biased<F>) sum = fma(weights.biases[way][g], splat(inputs[r]->sums[g]), sum);
                 }
                 sums[r][way] = sum;
             }
@@ -102,16 +109,16 @@ template <class F> struct PackedTile {
     }
 
     static void multiply(const Tile & tile, const Row * rows, int n_rows) {
-        constexpr int TOGETHER = 2 / N_GROUPS, STRIDE = WAYS * sizeof(F) / N_BLOCKS;
+        constexpr int TOGETHER = 4 / N_GROUPS;  // enough chains to cover the latency of each
         Floats sums[MAX_PANEL_ROWS][WAYS];
         for (int r = 0; r < n_rows; r++) std::fill_n(sums[r], WAYS, Floats{});
-        const F * units = reinterpret_cast<const F *>(tile.weights);
-        const uint8_t * ahead = tile.weights + PREFETCH_BYTES + WAYS * sizeof(F);
-        for (unsigned block = 0; block < unsigned(tile.n_blocks); block++, ahead += STRIDE) {
-            UNROLL for (int line = 0; line < STRIDE; line += 64) __builtin_prefetch(ahead + line);
-            const Decoded weights = decode(units + block / N_BLOCKS * WAYS, block % N_BLOCKS);
+        const Streams<F> streams(tile);
+        for (unsigned block = 0; block < unsigned(tile.n_blocks); block++) {
+            streams.prefetch(block);
+            const Decoded weights = decode(streams, block / N_BLOCKS, block % N_BLOCKS);
             int r = 0;
             for (; r + TOGETHER <= n_rows; r += TOGETHER) accumulate<TOGETHER>(weights, rows + r, block, sums + r);
+            if (TOGETHER > 2 && r + 2 <= n_rows) accumulate<2>(weights, rows + r, block, sums + r), r += 2;
             if (TOGETHER > 1 && r < n_rows) accumulate<1>(weights, rows + r, block, sums + r);
         }
         for (int r = 0; r < n_rows; r++) {
@@ -121,7 +128,7 @@ template <class F> struct PackedTile {
         }
     }
 
-    static constexpr TileKernel KERNEL = {WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F), sizeof(Activations), pack, quantise, multiply};
+    static constexpr TileKernel KERNEL = {WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F), TURNS, sizeof(Activations), pack, quantise, multiply};
 };
 
 }  // namespace paceline::ISA

@@ -7,7 +7,6 @@
 namespace paceline {
 
 constexpr int MAX_PANEL_ROWS = 64;
-constexpr int PREFETCH_BYTES = 3072;  // how far ahead of the weights in use
 
 struct Row {
     const void * input;
@@ -15,7 +14,8 @@ struct Row {
 };
 
 struct Tile {
-    const uint8_t * weights;
+    uint8_t * matrix;
+    size_t matrix_bytes;
     int n_blocks;  // in a row
     int64_t first_column;
     int n_columns;  // fewer than the format's only in a matrix's last tile
@@ -25,9 +25,10 @@ struct TileKernel {
     int n_columns;
     int unit_weights;   // a row's length must be a multiple
     size_t unit_bytes;  // of all the columns
+    int unit_multiple;  // a packed matrix is padded to a multiple of this many units
     size_t input_block_bytes;
     // From GGUF's layout, with zeros for missing columns. Null if the weights are used as they lie.
-    void (*pack)(const uint8_t * from, size_t row_bytes, int n_columns, int n_units, uint8_t * to);
+    void (*pack)(const uint8_t * from, size_t row_bytes, const Tile & to);
     void (*prepare_input)(const float * from, int n_blocks, void * to);
     void (*multiply)(const Tile &, const Row * rows, int n_rows);
 };

@@ -1,7 +1,9 @@
 // Holds kernels/ggml/abi.h to the pinned source. It compiles, and exits with 0, only if they agree.
 #include <cstring>
+#include <type_traits>
 
 #include "ggml/abi.h"
+#include "ggml-cpu.h"
 #include "traits.h"
 
 namespace ours = paceline::ggml;
@@ -35,6 +37,7 @@ SAME_METHOD(BufferType, ggml_backend_buffer_type, get_name);
 SAME_METHOD(BufferType, ggml_backend_buffer_type, alloc_buffer);
 SAME_METHOD(BufferType, ggml_backend_buffer_type, get_alignment);
 SAME_METHOD(BufferType, ggml_backend_buffer_type, get_alloc_size);
+SAME_METHOD(BufferType, ggml_backend_buffer_type, is_host);
 SAME_FIELD(BufferType, ggml_backend_buffer_type, device);
 SAME_FIELD(BufferType, ggml_backend_buffer_type, context);
 
@@ -48,6 +51,11 @@ SAME_METHOD(Buffer, ggml_backend_buffer, set_tensor_n);
 SAME_METHOD(Buffer, ggml_backend_buffer, get_tensor_n);
 SAME_METHOD(Buffer, ggml_backend_buffer, cpy_tensor_n);
 SAME_FIELD(Buffer, ggml_backend_buffer, buft);
+
+SAME_FIELD(TypeTraits, ggml_type_traits_cpu, from_float);
+SAME_FIELD(TypeTraits, ggml_type_traits_cpu, vec_dot);
+SAME_FIELD(TypeTraits, ggml_type_traits_cpu, vec_dot_type);
+static_assert(std::is_same_v<decltype(ours::TypeTraits::vec_dot), ggml_vec_dot_t>);
 
 SAME_FIELD(ComputeParams, ggml_compute_params, ith);
 SAME_FIELD(ComputeParams, ggml_compute_params, nth);

@@ -21,7 +21,9 @@ def operands(n_sequences, n_heads, n_key_heads, n_rows, sizes, kinds=(Type.F16, 
 
 
 def assert_attention(actual, queries, keys, values, mask, sinks=None, soft_cap=0):
-    keys, values = (cache.values.repeat(queries.shape[1] // cache.shape[1], axis=1) for cache in (keys, values))
+    keys, values = (
+        cache.values.repeat(queries.shape[1] // cache.shape[1], axis=1) for cache in (keys, values)
+    )
     scores = SCALE * queries @ keys.mT
     weights = np.exp((soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores) + mask)
     mass = weights.sum(3, keepdims=True) + (1e-300 if sinks is None else np.exp(sinks)[:, None, None])
@@ -40,17 +42,25 @@ def assert_attention(actual, queries, keys, values, mask, sinks=None, soft_cap=0
     ],
 )
 @pytest.mark.parametrize("kinds", ["F16 F16", "Q8_0 Q4_0", "Q4_0 Q8_0", "BF16 F32"])
-def test_shapes_and_cache_types(kernels, kinds, n_sequences, n_heads, n_key_heads, n_rows, sizes, depth, window, n_threads):
-    inputs = operands(n_sequences, n_heads, n_key_heads, n_rows, sizes, [Type[name] for name in kinds.split()])
+def test_shapes_and_cache_types(
+    kernels, kinds, n_sequences, n_heads, n_key_heads, n_rows, sizes, depth, window, n_threads
+):
+    inputs = operands(
+        n_sequences, n_heads, n_key_heads, n_rows, sizes, [Type[name] for name in kinds.split()]
+    )
     mask = causal_mask(n_sequences, n_rows, depth, window)
     assert_attention(kernels.attend(*inputs, mask, n_threads=n_threads), *inputs, mask)
 
 
-@pytest.mark.parametrize("extras", [{"soft_cap": 2}, {"sinks": np.linspace(-3, 8, 6, dtype=np.float32)}, {}], ids=list)
+@pytest.mark.parametrize(
+    "extras", [{"soft_cap": 2}, {"sinks": np.linspace(-3, 8, 6, dtype=np.float32)}, {}], ids=list
+)
 def test_sinks_soft_caps_and_masks_with_holes(kernels, extras):
     """As in a unified cache. One row sees nothing at all."""
     inputs, chance = operands(1, 6, 3, 5, (64, 64)), np.random.default_rng(1)
-    mask = np.where(chance.random((1, 1, 5, N_CELLS)) < 0.3, -chance.random(N_CELLS), -np.inf).astype(np.float16)
+    mask = np.where(chance.random((1, 1, 5, N_CELLS)) < 0.3, -chance.random(N_CELLS), -np.inf).astype(
+        np.float16
+    )
     mask[..., 128:330] = mask[:, :, 2] = -np.inf
     assert_attention(kernels.attend(*inputs, mask, **extras), *inputs, mask, **extras)
 

@@ -25,7 +25,9 @@ def random_weights(chance, kind, *shape, smallest=0.05, largest=20):
     with np.errstate(all="ignore"):
         sizes = np.abs(gguf.dequantize(pool, kind)).max(axis=1)
     pool = pool[(sizes >= smallest) & (sizes <= largest)]
-    return Encoded(kind, pool[chance.integers(0, len(pool), (*shape[:-1], shape[-1] // block))].reshape(*shape[:-1], -1))
+    return Encoded(
+        kind, pool[chance.integers(0, len(pool), (*shape[:-1], shape[-1] // block))].reshape(*shape[:-1], -1)
+    )
 
 
 def exact_rows(chance, *shape, spread=3):
@@ -79,7 +81,9 @@ def test_a_row_does_not_depend_on_its_batch_or_the_threads(hooked, kind):
     weights, rows = random_weights(chance, kind, 210, 512), chance.normal(size=(70, 512)).astype(np.float32)
     whole = hooked.multiply(weights, rows, n_threads=1)
     for n_rows, n_threads in [(1, 2), (2, 3), (3, 1), (8, 2), (13, 7), (70, 64)]:
-        np.testing.assert_array_equal(hooked.multiply(weights, rows[-n_rows:], n_threads=n_threads), whole[-n_rows:])
+        np.testing.assert_array_equal(
+            hooked.multiply(weights, rows[-n_rows:], n_threads=n_threads), whole[-n_rows:]
+        )
 
 
 @pytest.mark.parametrize("kind", [Type.Q8_0, Type.Q4_K, Type.MXFP4, Type.BF16], ids=lambda kind: kind.name)
@@ -101,9 +105,15 @@ def test_a_stack_of_matrices_is_shared_among_heads(kernels, kind):
 
 
 @pytest.mark.parametrize(("kind", "length"), [(Type.TQ2_0, 256), (Type.IQ1_S, 256), (Type.F16, 40)])
-def test_what_the_kernels_decline_goes_to_ggml(hooked, kind, length):
-    chance = np.random.default_rng(kind)
-    weights, rows = random_weights(chance, kind, 32, length), chance.normal(size=(9, length)).astype(np.float32)
-    before, expected = flat_kernels().n_declined, rows @ weights.values.T
-    assert np.linalg.norm(hooked.multiply(weights, rows) - expected) < 0.02 * np.linalg.norm(expected)
-    assert flat_kernels().n_declined > before
+def test_rare_types_and_odd_lengths_go_row_by_row(hooked, kind, length):
+    chance, before = np.random.default_rng(kind), flat_kernels().n_declined
+    weights, rows = (
+        random_weights(chance, kind, 3, 37, length),
+        chance.normal(size=(9, 1, length)).astype(np.float32),
+    )
+    chosen = np.argsort(chance.random((9, 4)))[:, :2].astype(np.int32) - 1
+    matrices = np.concatenate([weights.values, np.zeros((1, 37, length))])[chosen]
+    actual, expected = hooked.multiply(weights, rows, chosen), (matrices @ rows[..., None])[..., 0]
+    assert np.linalg.norm(actual - expected) < 0.02 * np.linalg.norm(expected)
+    np.testing.assert_array_equal(hooked.multiply(weights, rows[:1], chosen[:1], n_threads=5), actual[:1])
+    assert flat_kernels().n_declined == before
