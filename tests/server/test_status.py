@@ -22,6 +22,7 @@ def test_health_props_and_models(server, models):
     assert props["default_generation_settings"]["n_ctx"] == 512
     assert props["default_generation_settings"]["params"]["temperature"] == 0
     assert props["paceline"].items() >= {"head": "single", "draft_max": 3}.items()
+    assert props["paceline"]["exact"] == (props["paceline"]["kernels"] != "ggml")
     (model,) = server.get("/v1/models")["data"]
     assert (model["id"], model["meta"]["n_vocab"], model["meta"]["n_embd"]) == (
         "tiny",

@@ -47,7 +47,9 @@ class ThroughGgml:
         flat_kernels().select(self._isa)
         packs = flat_kernels().packs(TensorInfo(weights.kind, weights.shape[::-1], 0))
         with Graph() as graph:
-            placed = graph.encoded(weights.data, weights.kind, weights.shape, flat_kernels().buffers if packs else None)
+            placed = graph.encoded(
+                weights.data, weights.kind, weights.shape, flat_kernels().buffers if packs else None
+            )
             if experts is None:
                 product = graph.operation("mul_mat", placed, graph.tensor(rows))
             else:
@@ -61,7 +63,9 @@ class ThroughGgml:
             operands = graph.tensor(queries), *caches, graph.tensor(mask)
             result = graph.operation("flash_attn_ext", *operands, floats=(SCALE, 0, soft_cap))
             if sinks is not None:
-                function("ggml_flash_attn_ext_add_sinks", None, c_void_p, c_void_p)(result, graph.tensor(sinks))
+                function("ggml_flash_attn_ext_add_sinks", None, c_void_p, c_void_p)(
+                    result, graph.tensor(sinks)
+                )
             return graph.compute(result, n_threads).reshape(_attention_shape(queries, values))
 
 
@@ -75,19 +79,25 @@ class ThroughRunner:
 
     def attend(self, queries, keys, values, mask, sinks=None, soft_cap=0, n_threads=2, cells=None):
         arguments = n_threads, "attention", int(keys.kind), int(values.kind), SCALE, soft_cap
-        return self._run(arguments, [queries, keys, values, mask, cells, sinks], _attention_shape(queries, values))
+        return self._run(
+            arguments, [queries, keys, values, mask, cells, sinks], _attention_shape(queries, values)
+        )
 
     def _run(self, arguments, operands, shape):
         data = b"".join(map(_serialise, [*operands, np.full(shape, np.nan, np.float32)]))
         command = list(map(str, [*self._command, *arguments]))
-        result = subprocess.run(command, input=data, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+        result = subprocess.run(
+            command, input=data, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
+        )
         assert result.returncode == 0, result.stderr.decode()
         return np.frombuffer(result.stdout, np.float32).reshape(shape)
 
 
 def build_runner(folder, *options):
     cmake, source = Path(sys.executable).with_name("cmake"), Path(__file__).parents[1] / "kernels"
-    subprocess.run([cmake, "-S", source, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}", *options], check=True)
+    subprocess.run(
+        [cmake, "-S", source, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}", *options], check=True
+    )
     subprocess.run([cmake, "--build", folder, "-j", "4"], check=True)
     return folder / "runner"
 

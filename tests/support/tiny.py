@@ -50,7 +50,7 @@ class Builder:
     def add(self, name, values):
         name += "" if name.endswith((".bias", "ssm_a")) else ".weight"
         values = np.ascontiguousarray(values, np.float32)
-        if self._quant and values.ndim == 2 and values.shape[1] % 32 == 0:
+        if self._quant and values.ndim >= 2 and values.shape[-1] % 32 == 0:
             self.out.add_tensor(name, gguf.quantize(values, self._quant), raw_dtype=self._quant)
         else:
             self.out.add_tensor(name, values)
@@ -116,6 +116,28 @@ def dense(path, *, n_heads=1, trunk=True, window=CONTEXT, **options):
         model.feed_forward(at)
         if index >= 2:
             model.head_input(at)
+    return model.finish()
+
+
+def experts(path, **options):
+    """Each token is routed to two of four, and there is a head."""
+    model = Builder(path, "mimo2", 3, **options)
+    model.out.add_nextn_predict_layers(1)
+    model.out.add_expert_count(4)
+    model.out.add_expert_used_count(2)
+    model.out.add_expert_feed_forward_length(WIDTH)
+    model.out.add_sliding_window(CONTEXT)
+    model.out.add_sliding_window_pattern([True, False, False])
+    model.ends()
+    for at in ("blk.0.", "blk.1."):
+        model.attention(at, fused=True)
+        model.norms(at, "ffn_norm")
+        model.random(at + "ffn_gate_inp", 4, WIDTH)
+        for name, gain in (("ffn_gate_exps", 1), ("ffn_up_exps", 1), ("ffn_down_exps", GAIN / 2)):
+            model.add(at + name, gain * noise(at + name, 4 * WIDTH, WIDTH).reshape(4, WIDTH, WIDTH))
+    model.attention("blk.2.", fused=True)
+    model.feed_forward("blk.2.")
+    model.head_input("blk.2.")
     return model.finish()
 
 

@@ -42,6 +42,8 @@ async def props(request: Request) -> Json:
         "is_sleeping": False,
         "paceline": {
             "kernels": model.kernels,
+            "exact": model.inexact_because is None,
+            "inexact_because": model.inexact_because,
             "head": model.head_mode,
             "draft_max": model.draft_max,
             "kv_unified": model.unified_cache,

@@ -32,6 +32,7 @@ class ModelInfo:
     head_mode: str | None
     draft_max: int
     kernels: str
+    inexact_because: str | None  # None in exact mode
 
 
 @dataclass(frozen=True)

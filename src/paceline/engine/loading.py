@@ -14,6 +14,7 @@ from paceline.drafting.drafter import Drafter, NoDrafter
 from paceline.drafting.own_cache import ChainedHeads, SingleHead
 from paceline.drafting.shared_cache import SharedCacheHead
 from paceline.engine.engine import Engine
+from paceline.engine.exactness import why_inexact
 from paceline.engine.sizing import choose_shape
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
 from paceline.models.locate import Located, locate
@@ -56,9 +57,12 @@ def load(settings: Settings, resources: ExitStack) -> Loaded:
     target = resources.enter_context(closing(Context(model, shape)))
     if not (model.is_decoder and target.is_causal):
         raise ModelError(f"{files.target.path} is not a model that generates text token by token")
+    inexact_because = why_inexact(target, kernels, on_gpu=on_gpu)
     drafter = _load_drafter(files, settings, target, resources)
     engine = Engine(target, drafter, continuous_batching=settings.continuous_batching)
-    return Loaded(engine, target, drafter, _describe(files, settings, target, drafter, kernels))
+    return Loaded(
+        engine, target, drafter, _describe(files, settings, target, drafter, kernels, inexact_because)
+    )
 
 
 def _load_model(file: ModelFile, settings: Settings, with_head: bool) -> Model:
@@ -118,7 +122,12 @@ def _load_head(
 
 
 def _describe(
-    files: Located, settings: Settings, target: Context, drafter: Drafter, kernels: str
+    files: Located,
+    settings: Settings,
+    target: Context,
+    drafter: Drafter,
+    kernels: str,
+    inexact_because: str | None,
 ) -> ModelInfo:
     model, values = target.model, files.target.values
     from_file = {
@@ -147,4 +156,5 @@ def _describe(
         head_mode=drafter.mode,
         draft_max=drafter.max_length,
         kernels=kernels,
+        inexact_because=inexact_because,
     )

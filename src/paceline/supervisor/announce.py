@@ -13,8 +13,9 @@ def announce_model(model: ModelInfo) -> None:
         f"drafts of up to {model.draft_max} ({model.head_mode} MTP head)" if model.head_mode else "no drafts"
     )
     log.info(
-        "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels",
+        "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels, %s",
         *(model.name, model.n_slots, cache, model.slot_context, drafts, model.kernels),
+        f"not exact ({model.inexact_because})" if model.inexact_because else "exact",
     )
 
 

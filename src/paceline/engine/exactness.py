@@ -1,0 +1,31 @@
+"""Exact mode: a token's logits are the same bits however its pass was batched, chunked or threaded."""
+
+from paceline.native.context import Context
+from paceline.native.kernels import GGML, flat_kernels
+from paceline.native.passes import Entry
+
+
+def why_inexact(target: Context, kernels: str, *, on_gpu: bool) -> str | None:
+    """None if exact mode holds. It runs short passes, and leaves the first slot empty."""
+    if on_gpu:
+        return "a GPU is in use"
+    if kernels == GGML:
+        return "ggml's kernels are in use"
+    if target.shape.flash_attention == "off":
+        return "flash attention is off"
+    if target.shape.unified and target.shape.n_slots > 1:
+        return "the slots share one cache"
+    if 0 < target.model.sliding_window < target.slot_cells:
+        return "the cache of the model's sliding window wraps round"
+    if _leaves_work_to_ggml(target):
+        return "the flat kernels leave part of this model, or this cache type, to ggml"
+    return None
+
+
+def _leaves_work_to_ggml(target: Context) -> bool:
+    """libllama may build one graph for a single token and another for several."""
+    before = flat_kernels().n_declined
+    for width in (2, 1):
+        target.forward([Entry(0, 0, [0] * width, n_outputs=1)])
+        target.truncate(0, 0)
+    return flat_kernels().n_declined > before
