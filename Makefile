@@ -2,7 +2,7 @@
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint bench docs setup
+.PHONY: run test lint bench bench-kernels docs setup
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	@$(BIN)/python -m paceline.bench $(ARGS)
+
+bench-kernels: $(INSTALLED)
+	@OPENBLAS_NUM_THREADS=1 $(BIN)/python -m paceline.bench.kernels $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m paceline.cli.reference > docs/flags.md

@@ -5,29 +5,50 @@ from support.servers import COMMAND
 
 from paceline.bench.compare import Result, compare, report
 from paceline.bench.prompts import BUILT_IN, evenly_spaced, read_prompts
-from paceline.bench.server import Sample
+from paceline.bench.server import Sample, start_server
+from paceline.bench.workload import Workload
 from paceline.core.errors import PacelineError, UsageError
 
 
-def test_every_setting_answers_every_prompt(models, tmp_path):
-    """Paceline stands in for the peer, without the one flag that it lacks."""
-    peer = tmp_path / "peer"
-    peer.write_text(f'#!/bin/sh\nexec "{COMMAND}" $(echo "$@" | sed "s/--cache-ram 0//")\n')
-    peer.chmod(0o755)
-    name, results = compare(models["single"], peer, ["One", "Two"], 30, ["-c", "256", "--ignore-eos"])
-    assert (name, len(results)) == ("tiny.gguf", 7)
-    assert all([sample.n_tokens for sample in result.samples] == [30, 30] for result in results)
+@pytest.fixture
+def peer(tmp_path):
+    """Paceline stands in, without the one flag that it lacks."""
+    path = tmp_path / "peer"
+    path.write_text(f'#!/bin/sh\nexec "{COMMAND}" $(echo "$@" | sed "s/--cache-ram 0//")\n')
+    path.chmod(0o755)
+    return path
+
+
+def test_every_setting_answers_every_prompt(models, peer):
+    workload = Workload(["One", "Two", "Three"], limit=9, n_tokens=30, n_streams=2, context_size=256)
+    name, results = compare(models["single"], peer, workload)
+    assert (name, len(results)) == ("tiny.gguf", 8)
+    assert all([sample.n_tokens for sample in result.samples] == [60, 60] for result in results)
+    assert all(sample.n_timed <= 58 for result in results for sample in result.samples)
     assert [bool(result.samples[0].n_accepted) for result in results[:3]] == [True, False, True]
+
+
+def test_a_depth_is_filled_with_other_text_and_stays_cached(models):
+    workload = Workload(["One", "Xyz", "Two", "Zyx"], limit=2, n_tokens=3, depth=300, context_size=256)
+    command = [str(COMMAND), "-m", str(models["single"]), *workload.flags]
+    with start_server("Paceline", command) as server:
+        warm_up, [one], [two] = workload.turns(server)
+        workload.run(server, warm_up)
+        reply = server.ask("/completion", {"prompt": two, "n_predict": 1})
+    assert (one.count("One"), one.count("Two"), two.count("Two")) == (1, 0, 1)
+    assert 300 <= reply["timings"]["cache_n"] < 330
 
 
 def test_a_server_that_does_not_start_is_quoted(tmp_path):
     with pytest.raises(PacelineError, match=r"(?s)did not start.*cannot open"):
-        compare(tmp_path / "no.gguf", tmp_path / "peer", ["One"], 5, [])
+        compare(tmp_path / "no.gguf", tmp_path / "peer", Workload(["One"], 1, 5))
 
 
 def test_the_ratio_is_against_the_peers_best_setting():
     def result(name, first_token_s, generating_s):
-        return Result(name, [Sample(101, first_token_s, first_token_s + generating_s, 10, 4)] * 3, 5 * 10**8)
+        return Result(
+            name, 2, [Sample(101, 100, first_token_s, first_token_s + generating_s, 10, 4)] * 3, 5 * 10**8
+        )
 
     results = [
         result("Paceline", 1, 1),
@@ -35,7 +56,7 @@ def test_the_ratio_is_against_the_peers_best_setting():
         result("llama-server, MTP 1", 3, 3),
     ]
     lines = [" ".join(line.split()) for line in report(results)]
-    assert "| Paceline | 100.0 | 50.5 | 40.0% | 500 |" in lines
+    assert "| Paceline | 100.0 | 50.5 | 40.0% | 500 | 2.0 |" in lines
     assert lines[-2:] == [
         "Generation: 3.00x (95% interval 3.00 to 3.00) against llama-server, MTP 1",
         "With prompt: 2.50x (95% interval 2.50 to 2.50) against llama-server, plain",

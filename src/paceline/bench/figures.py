@@ -1,4 +1,4 @@
-"""From samples to the figures that are reported. Lists of samples are in the order of their prompts."""
+"""From samples to the figures that are reported. Lists of samples are in the order of their turns."""
 
 import random
 import statistics
@@ -10,14 +10,14 @@ Rate = Callable[[Sequence[Sample]], float]
 
 
 def generation_rate(samples: Sequence[Sample]) -> float:
-    """Tokens a second after the first, over all the answers together."""
-    seconds = sum(sample.last_token_s - sample.first_token_s for sample in samples)
-    return sum(sample.n_tokens - 1 for sample in samples) / seconds if seconds else 0.0
+    """Tokens a second once every stream has begun, over all the samples together."""
+    seconds = sum(sample.ended_s - sample.started_s for sample in samples)
+    return sum(sample.n_timed for sample in samples) / seconds if seconds else 0.0
 
 
 def overall_rate(samples: Sequence[Sample]) -> float:
     """Tokens a second with the wait for the first included."""
-    return sum(sample.n_tokens for sample in samples) / sum(sample.last_token_s for sample in samples)
+    return sum(sample.n_tokens for sample in samples) / sum(sample.ended_s for sample in samples)
 
 
 def acceptance(samples: Sequence[Sample]) -> float | None:
@@ -26,7 +26,7 @@ def acceptance(samples: Sequence[Sample]) -> float | None:
 
 
 def ratio(rate: Rate, ours: Sequence[Sample], theirs: Sequence[Sample]) -> tuple[float, float, float] | None:
-    """Ours over theirs, and its 95% interval from resampling the prompts. None if theirs is zero."""
+    """Ours over theirs, and its 95% interval from resampling the turns. None if theirs is zero."""
     if not rate(theirs):
         return None
     chance, pairs = random.Random(0), list(zip(ours, theirs, strict=True))

@@ -6,9 +6,11 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +24,12 @@ PATIENCE_SECONDS = 900  # for a load, which may include a download, or for the n
 
 @dataclass(frozen=True)
 class Sample:
-    """One streamed answer, timed by the client."""
+    """Answers that were streamed together, timed by the client."""
 
     n_tokens: int
-    first_token_s: float
-    last_token_s: float
+    n_timed: int  # those that came after `started_s`
+    started_s: float  # when every stream had its first token
+    ended_s: float
     n_drafted: int
     n_accepted: int
 
@@ -34,30 +37,29 @@ class Sample:
 class Server:
     def __init__(self, name: str, process: subprocess.Popen[bytes], client: httpx.Client) -> None:
         self.name, self._process, self._client = name, process, client
+        self.load_s = 0.0  # from its start until it was healthy
 
     def ask(self, path: str, body: object = None) -> Any:
         with self._request(path, body) as response:
             return json.loads(response.read())
 
-    def generate(self, prompt: str, n_tokens: int) -> Sample:
-        """Greedy, with nothing reused from earlier requests."""
-        body = {
-            "prompt": prompt,
-            "n_predict": n_tokens,
-            "temperature": 0,
-            "cache_prompt": False,
-            "stream": True,
-        }
-        start = time.perf_counter()
-        with self._request("/completion", body) as response:
-            # Parsing waits until the end: the client shares the server's cores.
-            arrivals = [(time.perf_counter() - start, data) for data in response.iter_bytes()]
-        last = json.loads(b"".join(data for _, data in arrivals).rpartition(b"\ndata: ")[2])
-        if "timings" not in last:
-            raise PacelineError(f"{self.name} did not finish its answer: {last}")
-        drafts = (last["timings"].get(name, 0) for name in ("draft_n", "draft_n_accepted"))
-        first_token_s = next(at for at, data in arrivals if b"data: " in data)
-        return Sample(last["tokens_predicted"], first_token_s, arrivals[-1][0], *drafts)
+    def generate(self, bodies: Sequence[Mapping[str, object]]) -> Sample:
+        """Streams these `/completion` requests at once."""
+        with ThreadPoolExecutor(len(bodies)) as pool:
+            streams = list(pool.map(partial(self._stream, time.perf_counter()), bodies))
+        # Parsing waits until the end: the client shares the server's cores.
+        answers = [list(_events(stream)) for stream in streams]
+        endings: list[Any] = [answer[-1][1] if answer else {} for answer in answers]
+        if (broken := next((ending for ending in endings if "timings" not in ending), None)) is not None:
+            raise PacelineError(f"{self.name} did not finish its answer: {broken}")
+        started_s = max(answer[0][0] for answer in answers)
+        n_early = sum(
+            max([1, *(event["tokens_predicted"] for at, event in answer if at <= started_s)])
+            for answer in answers
+        )
+        n_tokens = sum(ending["tokens_predicted"] for ending in endings)
+        drafts = (sum(e["timings"].get(name, 0) for e in endings) for name in ("draft_n", "draft_n_accepted"))
+        return Sample(n_tokens, n_tokens - n_early, started_s, max(a[-1][0] for a in answers), *drafts)
 
     def peak_bytes(self) -> int | None:
         """Peak resident memory, summed over its processes. Only Linux keeps that figure."""
@@ -71,13 +73,18 @@ class Server:
         return None
 
     def wait_until_healthy(self) -> bool:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
+        start = time.perf_counter()
+        while self._process.poll() is None and time.perf_counter() < start + PATIENCE_SECONDS:
             with suppress(httpx.TransportError):
                 if self._client.get("/health").is_success:
+                    self.load_s = time.perf_counter() - start
                     return True
-            time.sleep(0.1)
+            time.sleep(0.05)
         return False
+
+    def _stream(self, start: float, body: Mapping[str, object]) -> list[tuple[float, bytes]]:
+        with self._request("/completion", {**body, "stream": True}) as response:
+            return [(time.perf_counter() - start, data) for data in response.iter_bytes()]
 
     @contextmanager
     def _request(self, path: str, body: object) -> Iterator[httpx.Response]:
@@ -90,6 +97,14 @@ class Server:
                 yield response
         except httpx.TransportError as error:
             raise PacelineError(f"{self.name} stopped answering {path}: {error!r}") from None
+
+
+def _events(arrivals: Sequence[tuple[float, bytes]]) -> Iterator[tuple[float, Any]]:
+    """Each server-sent event, with the time at which it was complete."""
+    rest = b""
+    for at, data in arrivals:
+        *lines, rest = (rest + data).split(b"\n")
+        yield from ((at, json.loads(line[6:])) for line in lines if line.startswith(b"data: "))
 
 
 @contextmanager

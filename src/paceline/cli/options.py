@@ -53,7 +53,7 @@ OPTIONS = {
         Option("-tb --threads-batch", "batch_threads", _THREADS,
                "Threads for wider passes: prompts, drafts and several slots.", "as --threads"),
         Option("--kernels", "kernels", text("NAME"),
-               "ggml turns the flat kernels off; avx2 or avx512vnni names an instruction set. "
+               "ggml turns the flat kernels off; avx2, avxvnni, avx512vnni or neon names an instruction set. "
                "Automatic takes the best for the CPU, and ggml's beside a GPU."),
         Option("-b --batch-size", "batch_size", integer(1), "A second cap on --ubatch-size."),
         Option("-ub --ubatch-size", "micro_batch_size", integer(1), "The most tokens in one pass."),

@@ -3,9 +3,12 @@
 import ctypes
 import itertools
 import logging
-from ctypes import c_bool, c_char_p, c_int32, c_int64, c_void_p
+from ctypes import c_bool, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from functools import cache
 from importlib.resources import files
+from typing import Any
+
+from numpy.typing import NDArray
 
 from paceline.core.errors import UsageError
 from paceline.native.header import TensorInfo
@@ -27,12 +30,13 @@ class FlatKernels:
         library.paceline_install.argtypes, library.paceline_install.restype = [c_void_p], c_void_p
         library.paceline_packs.argtypes, library.paceline_packs.restype = [c_int32, c_int64], c_bool
         library.paceline_isa.restype, library.paceline_declined.restype = c_char_p, c_int64
+        library.paceline_read_through.argtypes = [c_void_p, c_size_t]
         self.buffers: int | None = library.paceline_install(LIBLLAMA._handle)
         names = itertools.takewhile(bool, map(library.paceline_isa, itertools.count()))
         self.instruction_sets: list[str] = [name.decode() for name in names] if self.buffers else []
 
     def select(self, name: str) -> None:
-        """Use an instruction set, or `GGML` for none. Models loaded before must not be used again."""
+        """Use an instruction set, or `GGML` for none. A model works only under the one that loaded it."""
         self._library.paceline_select(-1 if name == GGML else self.instruction_sets.index(name))
 
     def choose(self, wanted: str) -> str:
@@ -60,6 +64,10 @@ class FlatKernels:
 
     def packs(self, tensor: TensorInfo) -> bool:
         return bool(self._library.paceline_packs(tensor.ggml_type, tensor.shape[0]))
+
+    def read_through(self, memory: NDArray[Any]) -> None:
+        """As fast as one thread can, without the GIL."""
+        self._library.paceline_read_through(memory.ctypes.data, memory.nbytes)
 
 
 @cache

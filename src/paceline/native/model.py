@@ -52,3 +52,12 @@ class Model:
     def close(self) -> None:
         """Close its contexts first."""
         llama_cpp.llama_model_free(self.handle)
+
+
+def write_as_floats(source: Path, to: Path) -> None:
+    """A copy of the model with every weight dequantised."""
+    start()
+    params = llama_cpp.llama_model_quantize_default_params()
+    params.ftype, params.allow_requantize = llama_cpp.LLAMA_FTYPE_ALL_F32, True
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(to), ctypes.byref(params)):
+        raise ModelError(f"cannot dequantise {source}: {take_error()}")

@@ -1,0 +1,1 @@
+"""`make bench-kernels`: forward passes timed inside one process, without a server."""

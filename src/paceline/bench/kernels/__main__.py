@@ -1,0 +1,62 @@
+"""`make bench-kernels`: milliseconds for a forward pass, by format, rows and depth, beside ggml's."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from paceline.bench.arguments import count, counts, file, run
+from paceline.bench.kernels import accuracy
+from paceline.bench.kernels.table import Plan, heading, measure, rows
+from paceline.bench.prompts import BUILT_IN, read_prompts
+from paceline.core.settings import CACHE_TYPES, Settings
+from paceline.models.locate import locate
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="make bench-kernels ARGS=", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="*", type=file, help="GGUF files, one for each format (default: the demo)")
+    add(
+        "--rows",
+        type=counts,
+        default="1,2,3,4,8,16",
+        help="in a pass; 512 times a prefill (default: %(default)s)",
+    )
+    add("--depths", type=counts, default="16,1024", help="tokens already in the cache (default: %(default)s)")
+    add("--rounds", type=count, default=7, help="turns to take the median of (default: 7)")
+    add("--cache-type", choices=CACHE_TYPES, default="f16", help="of keys and values (default: f16)")
+    add("--threads", type=count, help="(default: physical cores)")
+    add("--kernels", default="auto", help="an instruction set (default: the best here)")
+    add(
+        "--llama-bench",
+        type=shlex.split,
+        default=(),
+        metavar="COMMAND",
+        help="another engine's, to take turns too",
+    )
+    add("--prompts", type=Path, default=BUILT_IN, help="the text to run, as for make bench")
+    add("--accuracy", action="store_true", help="give KL divergence from float32, in place of times")
+    return parser.parse_args()
+
+
+def main() -> None:
+    given = _arguments()
+    settings = Settings(
+        threads=given.threads, kernels=given.kernels, key_type=given.cache_type, value_type=given.cache_type
+    )
+    texts, models = read_prompts(given.prompts), given.models or [locate(Settings()).target.path]
+    if given.accuracy:
+        print(*accuracy.HEADING, sep="\n")
+        for model in models:
+            ours, theirs = accuracy.divergences(model, settings, texts)
+            print(f"| {model.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |", flush=True)
+    else:
+        plan = Plan(settings, texts, sorted({1, *given.rows}), given.depths, given.rounds, given.llama_bench)
+        print(*heading(plan.widths), sep="\n")
+        for model in models:
+            for timings in measure(model, plan):
+                print(*rows(model.stem, timings), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,42 @@
+"""How fast this machine reads memory, and how much of it a pass must read."""
+
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import gguf
+import numpy as np
+
+from paceline.models.files import ModelFile
+from paceline.native.kernels import flat_kernels
+
+_BYTES = 1 << 30  # far more than any cache
+
+
+class Memory:
+    def __init__(self, n_threads: int) -> None:
+        self._parts = np.array_split(np.ones(_BYTES, np.uint8), n_threads)
+
+    def bytes_per_second(self) -> float:
+        with ThreadPoolExecutor(len(self._parts)) as pool:
+            start = time.perf_counter()
+            list(pool.map(flat_kernels().read_through, self._parts))
+            return _BYTES / (time.perf_counter() - start)
+
+
+def weight_bytes_per_token(file: ModelFile) -> float:
+    """Less the head, the experts that a token is not routed to, and embeddings that are only looked up."""
+    n_blocks = file.parameter("block_count")
+    unread = [f"blk.{n_blocks - 1 - index}." for index in range(file.parameter("nextn_predict_layers") or 0)]
+    unread += ["token_embd."] if "output.weight" in file.tensors else []
+    total = 0.0
+    for name, tensor in file.tensors.items():
+        if not name.startswith(tuple(unread)):
+            n_weights, n_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType(tensor.ggml_type)]
+            routed = (
+                file.parameter("expert_used_count") / file.parameter("expert_count")
+                if "_exps." in name
+                else 1
+            )
+            total += routed * math.prod(tensor.shape) * n_bytes / n_weights
+    return total

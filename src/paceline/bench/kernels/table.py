@@ -1,0 +1,83 @@
+"""One model's passes, measured in turns and set out as a table."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+from paceline.bench.kernels import llama_bench
+from paceline.bench.kernels.bandwidth import Memory, weight_bytes_per_token
+from paceline.bench.kernels.passes import Contender, load_contenders, some_tokens
+from paceline.core.settings import Settings
+from paceline.models.files import open_model
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    texts: Sequence[str]
+    widths: Sequence[int]  # rising, from 1
+    depths: Sequence[int]  # rising
+    n_rounds: int
+    llama_bench: Sequence[str] = ()  # a command, timed at the first depth only
+
+
+@dataclass
+class Timings:
+    """Of one model at one depth."""
+
+    depth: int
+    bytes_per_token: float
+    bandwidths: list[float] = field(default_factory=list)
+    pass_ms: dict[str, dict[int, list[float]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(list))
+    )
+
+
+def measure(path: Path, plan: Plan) -> Iterator[Timings]:
+    file, longest = open_model(path), plan.depths[-1] + plan.widths[-1]
+    with ExitStack() as resources:
+        contenders = load_contenders(
+            file.path, replace(plan.settings, context_size=longest), plan.widths, resources
+        )
+        ours = contenders[0].context
+        tokens = some_tokens(ours.model, plan.texts, longest)
+        memory = Memory(ours.shape.threads)
+        for depth in plan.depths:
+            for contender in contenders:
+                contender.fill(depth, tokens)
+            timings = Timings(depth, weight_bytes_per_token(file) + ours.state_bytes(0, fleeting=False))
+            for _ in range(plan.n_rounds):
+                timings.bandwidths.append(memory.bytes_per_second())
+                _take_turns(contenders, tokens[depth:], plan.widths, timings)
+                if plan.llama_bench and depth == plan.depths[0]:
+                    theirs = llama_bench.passes_ms(
+                        plan.llama_bench, file.path, plan.widths, ours.shape.threads
+                    )
+                    for width, samples in theirs.items():
+                        timings.pass_ms["llama-bench"][width] += samples
+            yield timings
+
+
+def _take_turns(
+    contenders: Sequence[Contender], tokens: Sequence[int], widths: Sequence[int], into: Timings
+) -> None:
+    for contender in contenders:
+        for width in widths:
+            into.pass_ms[contender.name][width].append(contender.pass_ms(tokens[:width]))
+
+
+def heading(widths: Sequence[int]) -> Iterator[str]:
+    """Lines of Markdown, as are those of `rows`."""
+    yield f"| Model | Depth | Kernels | {' | '.join(map(str, widths))} | Bandwidth at 1 row |"
+    yield f"| --- | ---: | --- |{' ---: |' * (len(widths) + 1)}"
+
+
+def rows(model: str, timings: Timings) -> Iterator[str]:
+    bandwidth = median(timings.bandwidths)
+    for name, by_width in timings.pass_ms.items():
+        cells = " | ".join(f"{median(samples):.1f}" for samples in by_width.values())
+        share = timings.bytes_per_token / (median(by_width[1]) / 1000) / bandwidth
+        yield f"| {model} | {timings.depth} | {name} | {cells} | {share:.0%} of {bandwidth / 1e9:.1f} GB/s |"
