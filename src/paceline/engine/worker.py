@@ -4,6 +4,7 @@ It reads `Settings`, answers with `ModelInfo` or the error that stopped the load
 `(id, Request)` pairs and gives `Report`s. The engine has the main thread; a second one reads.
 """
 
+import gc
 import os
 import pickle
 import socket
@@ -69,6 +70,7 @@ class Worker:
 
     def serve(self) -> NoReturn:
         engine = self.loaded.engine
+        gc.freeze()  # or a collection would walk every imported module, in the middle of a round
         self._front.send(self.loaded.info)
         while True:
             while not (engine.has_work and self._inbox.empty()):

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import llama_cpp
@@ -141,8 +142,7 @@ class Context:
             return [_NO_ROWS] * len(counts)
         if not (pointer := getter(self.handle)):
             raise ComputeError("the model did not give the rows that were asked for")
-        memory = (ctypes.c_float * (total * width)).from_address(ctypes.addressof(pointer.contents))
-        rows, parts = np.frombuffer(memoryview(memory), np.float32).reshape(total, width), []
+        rows, parts = _view(ctypes.addressof(pointer.contents), total, width), []
         for count in counts:
             parts.append(rows[:count])
             rows = rows[count:]
@@ -152,6 +152,13 @@ class Context:
         memory = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if not move(self.handle, memory, len(state), slot, llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
             raise ComputeError(f"a checkpoint of slot {slot} failed: {take_error()}")
+
+
+@lru_cache(maxsize=256)
+def _view(address: int, n_rows: int, width: int) -> Floats:
+    """Cached, because ctypes makes a new class for each size."""
+    memory = (ctypes.c_float * (n_rows * width)).from_address(address)
+    return np.frombuffer(memoryview(memory), np.float32).reshape(n_rows, width)
 
 
 def _params(model: Model, shape: ContextShape, target: Context | None) -> Any:
