@@ -17,7 +17,7 @@ template <> struct Dot<SignedCodes> {
     static constexpr int ZERO = 0;
     Ints sum;
 
-    INLINE void start(const int32_t & initial) { sum = initial - Ints{}; }
+    INLINE void start(int32_t initial) { sum = initial - Ints{}; }
     INLINE void add(Ints weights, Ints activations) {
         const __m256i signs = __m256i(weights), flipped = _mm256_sign_epi8(__m256i(activations), signs);
         pin(sum += add_pairs(_mm256_maddubs_epi16(_mm256_abs_epi8(signs), flipped)));
@@ -31,7 +31,7 @@ template <int MAX, int CODE_ZERO> struct Dot<UnsignedCodes<MAX, CODE_ZERO>> {
     Ints sum;
     int32_t offset;
 
-    INLINE void start(const int32_t & initial) { sum = Ints{}, offset = initial; }
+    INLINE void start(int32_t initial) { sum = Ints{}, offset = initial; }
     INLINE void add(Ints weights, Ints activations) {
         const __m256i products = _mm256_maddubs_epi16(__m256i(weights), __m256i(activations));
         pin(sum = NARROW ? Ints(_mm256_add_epi16(__m256i(sum), products)) : sum + add_pairs(products));

@@ -34,7 +34,9 @@ INLINE void transpose(Floats (&v)[LANES]) {
 }
 
 INLINE Ints look_up(const ByteTable & table, Ints v) {
-    return Ints(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(&table)), __m512i(v)));
+    Ints found = Ints(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(&table)), __m512i(v)));
+    asm("" : "+v"(found));  // or GCC keeps it under both types, and spills one
+    return found;
 }
 
 // A tree of permutes and blends is several times faster than a gather.

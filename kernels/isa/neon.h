@@ -43,7 +43,7 @@ template <class Codes> struct Dot {
     static constexpr int ZERO = Codes::ZERO;
     Ints sum;
 
-    INLINE void start(const int32_t & initial) { sum = vdupq_n_s32(initial); }
+    INLINE void start(int32_t initial) { sum = vdupq_n_s32(initial); }
     INLINE void add(Ints weights, Ints activations) { sum = vdotq_s32(sum, int8x16_t(weights), int8x16_t(activations)); }
     INLINE Ints total() const { return sum; }
 };

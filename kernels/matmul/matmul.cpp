@@ -1,5 +1,6 @@
 // The flat mat-mul: quantise the rows, group them by weight matrix, and read each matrix once.
 #include <algorithm>
+#include <utility>
 
 #include "arena.h"
 #include "formats/grids.h"
@@ -50,15 +51,9 @@ struct Geometry {
         return {static_cast<uint8_t *>(weights) + matrix * matrix_bytes, matrix_bytes, int(n_blocks), first, count};
     }
 
-    // An odd number of blocks keeps the rows out of each other's cache sets.
-    size_t input_bytes() const { return (n_blocks | 1) * kernel.input_block_bytes; }
-};
+    size_t input_bytes() const { return n_blocks * kernel.input_block_bytes; }
 
-// Batch rows that meet the same matrix.
-struct Panel {
-    int64_t matrix;
-    const Row * rows;
-    int n_rows;
+    int64_t most_panel_rows() const { return std::clamp<int64_t>(PANEL_BYTES / input_bytes(), MIN_PANEL_ROWS, MAX_PANEL_ROWS); }
 };
 
 struct Workspace {
@@ -89,10 +84,9 @@ void group_rows(const MatMul & op, const Geometry & geometry, const Workspace & 
         else if (clears_unrouted) std::fill_n(output, op.output.shape[0], 0.f);
     });
 
-    const int64_t most = std::clamp<int64_t>(PANEL_BYTES / geometry.input_bytes(), MIN_PANEL_ROWS, MAX_PANEL_ROWS);
     Panel * panel = work.panels;
     for (int64_t m = 0, first = 0; m < n_matrices; m++) {
-        for (int64_t left = ceil_div(work.ends[m] - first, most); left > 0; left--) {
+        for (int64_t left = ceil_div(work.ends[m] - first, geometry.most_panel_rows()); left > 0; left--) {
             const int n_rows = ceil_div(work.ends[m] - first, left);
             *panel++ = {m, work.rows + first, n_rows};
             first += n_rows;
@@ -113,9 +107,15 @@ void prepare_part(const View & input, const Geometry & geometry, char * to, int 
     }
 }
 
+// Each thread has its own interleaved copy of the panel that it is working on.
+size_t interleaved_bytes(const MatMul & op, const Geometry & geometry) {
+    return round_up(std::min(op.output.n_rows(), geometry.most_panel_rows()) * geometry.input_bytes(), 64);
+}
+
 void run(const MatMul & op, const Team & team, void * scratch) {
     const Geometry geometry(op.format, op.weights);
     Arena arena(scratch);
+    char * interleaved = arena.take<char>(team.size * interleaved_bytes(op, geometry)) + team.rank * interleaved_bytes(op, geometry);
     Workspace work(op, geometry, arena);
     if (is_private(op)) {
         for (int skipped = 0; skipped < team.rank; skipped++) work = Workspace(op, geometry, arena);
@@ -129,18 +129,22 @@ void run(const MatMul & op, const Team & team, void * scratch) {
     const int64_t fair_share = ceil_div(geometry.n_tiles * *work.n_panels, team.size);
     const int64_t per_task = std::max<int64_t>(1, std::min<int64_t>(TASK_BYTES / geometry.tile_bytes, fair_share / 4));
     const int64_t per_panel = ceil_div(geometry.n_tiles, per_task);
+    const Panel * in_hand = nullptr;
     team.share(*work.n_panels * per_panel, [&](int64_t task) {
         const int64_t first = task % per_panel * per_task;
         const Panel & panel = work.panels[task / per_panel];
+        if (std::exchange(in_hand, &panel) != &panel) geometry.kernel.interleave(panel, geometry.n_blocks, interleaved);
         for (int64_t index = first; index < std::min(geometry.n_tiles, first + per_task); index++) {
-            geometry.kernel.multiply(geometry.tile(op.weights.data, panel.matrix, index), panel.rows, panel.n_rows);
+            geometry.kernel.multiply(geometry.tile(op.weights.data, panel.matrix, index), panel, interleaved);
         }
     });
 }
 
 size_t scratch_bytes(const MatMul & op, int n_threads) {
+    const Geometry geometry(op.format, op.weights);
     Arena arena;
-    for (int copy = 0; copy < (is_private(op) ? n_threads : 1); copy++) Workspace(op, Geometry(op.format, op.weights), arena);
+    arena.take<char>(n_threads * interleaved_bytes(op, geometry));
+    for (int copy = 0; copy < (is_private(op) ? n_threads : 1); copy++) Workspace(op, geometry, arena);
     return arena.bytes();
 }
 

@@ -26,8 +26,12 @@ template <class F> struct PackedTile {
     struct Activations {
         int8_t codes[BLOCK];
         float scale;
-        int32_t starts[N_GROUPS];  // the carrier, less what the weights' zero point will add
+        [[no_unique_address]] std::array<int32_t, Product::ZERO ? N_GROUPS : 0> starts;  // the carrier, less what the weights' zero point will add
         [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
+    };
+
+    struct Scales {
+        Floats factors[WAYS][N_GROUPS], biases[WAYS][N_GROUPS];
     };
 
     struct Decoded {
@@ -61,36 +65,43 @@ template <class F> struct PackedTile {
                 }
                 const float sum = sum_of(to_floats(total));
                 if constexpr (Biased<F>) out->sums[g] = sum * out->scale;
-                out->starts[g] = std::bit_cast<int32_t>(CARRIER - Product::ZERO * sum);
+                if constexpr (Product::ZERO != 0) out->starts[g] = std::bit_cast<int32_t>(CARRIER - Product::ZERO * sum);
             }
         }
     }
 
-    static INLINE Decoded decode(const Streams<F> & streams, unsigned index, int block) {
+    static INLINE void decode_scales(const F * const (&units)[WAYS], Scales (&to)[N_BLOCKS]) {
+        UNROLL for (int way = 0; way < WAYS; way++) {
+            UNROLL for (int group = 0; group < N_BLOCKS * N_GROUPS; group++) {
+                Scales & scales = to[group / N_GROUPS];
+                scales.factors[way][group % N_GROUPS] = units[way]->scale(group);
+                if constexpr (Biased<F>) scales.biases[way][group % N_GROUPS] = units[way]->bias(group);
+            }
+        }
+    }
+
+    static INLINE Decoded decode(const F * const (&units)[WAYS], unsigned block, const Scales & scales) {
         Decoded weights;
         UNROLL for (int way = 0; way < WAYS; way++) {
-            const F & unit = streams.at(index, way);
-            UNROLL for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = unit.quad(block, j);
+            UNROLL for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = units[way]->quad(block, j);
             UNROLL for (int g = 0; g < N_GROUPS; g++) {
-                weights.scales[way][g] = unit.scale(block * N_GROUPS + g);
-                weights.carried[way][g] = weights.scales[way][g] * -CARRIER;
-                if constexpr (Biased<F>) weights.biases[way][g] = unit.bias(block * N_GROUPS + g);
+                weights.scales[way][g] = scales.factors[way][g];
+                weights.carried[way][g] = scales.factors[way][g] * -CARRIER;
+                if constexpr (Biased<F>) weights.biases[way][g] = scales.biases[way][g];
             }
         }
         return weights;
     }
 
     // Adds a block's products to the sums of N rows. Their chains of additions run side by side.
-    template <int N> static INLINE void accumulate(const Decoded & weights, const Row * rows, int block, Floats (*sums)[WAYS]) {
-        const Activations * inputs[N];
+    template <int N> static INLINE void accumulate(const Decoded & weights, const Activations * inputs, Floats (*sums)[WAYS]) {
         Product dots[N][WAYS][N_GROUPS];
-        UNROLL for (int r = 0; r < N; r++) inputs[r] = static_cast<const Activations *>(rows[r].input) + block;
         UNROLL for (int step = 0; step < BLOCK / 4; step++) {
             const int g = step % N_GROUPS, j = g * F::GROUP / 4 + step / N_GROUPS;
             UNROLL for (int r = 0; r < N; r++) {
-                const Ints quad = splat(load<int32_t>(inputs[r]->codes + 4 * j));
+                const Ints quad = splat(load<int32_t>(inputs[r].codes + 4 * j));
                 UNROLL for (int way = 0; way < WAYS; way++) {
-                    if (step < N_GROUPS) dots[r][way][g].start(inputs[r]->starts[g]);
+                    if (step < N_GROUPS) dots[r][way][g].start(Product::ZERO ? inputs[r].starts[g] : std::bit_cast<int32_t>(CARRIER));
                     dots[r][way][g].add(weights.quads[way][j], quad);
                 }
             }
@@ -100,35 +111,49 @@ template <class F> struct PackedTile {
                 Floats sum = sums[r][way];
                 UNROLL for (int g = 0; g < N_GROUPS; g++) {
                     const Floats product = fma(Floats(dots[r][way][g].total()), weights.scales[way][g], weights.carried[way][g]);
-                    sum = fma(product, splat(inputs[r]->scale), sum);
-                    if constexpr (Biased<F>) sum = fma(weights.biases[way][g], splat(inputs[r]->sums[g]), sum);
+                    sum = fma(product, splat(inputs[r].scale), sum);
+                    if constexpr (Biased<F>) sum = fma(weights.biases[way][g], splat(inputs[r].sums[g]), sum);
                 }
                 sums[r][way] = sum;
             }
         }
     }
 
-    static void multiply(const Tile & tile, const Row * rows, int n_rows) {
+    static INLINE void accumulate_all(const Decoded & weights, const Activations * inputs, int n_rows, Floats (*sums)[WAYS]) {
         constexpr int TOGETHER = 4 / N_GROUPS;  // enough chains to cover the latency of each
+        const Activations * const end = inputs + (n_rows & -TOGETHER);
+        for (; inputs != end; inputs += TOGETHER, sums += TOGETHER) accumulate<TOGETHER>(weights, inputs, sums);
+        if (TOGETHER > 2 && n_rows & 2) accumulate<2>(weights, inputs, sums), inputs += 2, sums += 2;
+        if (n_rows & 1) accumulate<1>(weights, inputs, sums);
+    }
+
+    static void multiply(const Tile & tile, const Panel & panel, const void * interleaved) {
+        const int n_rows = panel.n_rows;
+        const auto * inputs = static_cast<const Activations *>(interleaved);
         Floats sums[MAX_PANEL_ROWS][WAYS];
-        for (int r = 0; r < n_rows; r++) std::fill_n(sums[r], WAYS, Floats{});
+        for (int r = 0; r < n_rows; r++) {
+            std::fill_n(sums[r], WAYS, Floats{});
+            UNROLL for (int way = 0; way < WAYS; way++) __builtin_prefetch(panel.rows[r].output + tile.first_column + way * LANES, 1);
+        }
         const Streams<F> streams(tile);
-        for (unsigned block = 0; block < unsigned(tile.n_blocks); block++) {
-            streams.prefetch(block);
-            const Decoded weights = decode(streams, block / N_BLOCKS, block % N_BLOCKS);
-            int r = 0;
-            for (; r + TOGETHER <= n_rows; r += TOGETHER) accumulate<TOGETHER>(weights, rows + r, block, sums + r);
-            if (TOGETHER > 2 && r + 2 <= n_rows) accumulate<2>(weights, rows + r, block, sums + r), r += 2;
-            if (TOGETHER > 1 && r < n_rows) accumulate<1>(weights, rows + r, block, sums + r);
+        for (unsigned unit = 0; unit < unsigned(tile.n_blocks) / N_BLOCKS; unit++) {
+            const F * units[WAYS];
+            UNROLL for (int way = 0; way < WAYS; way++) units[way] = &streams.at(unit, way);
+            Scales scales[N_BLOCKS];
+            decode_scales(units, scales);
+            _Pragma("GCC unroll 1") for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
+                streams.prefetch(unit, block);
+                accumulate_all(decode(units, block, scales[block]), inputs, n_rows, sums);
+            }
         }
         for (int r = 0; r < n_rows; r++) {
-            float * output = rows[r].output + tile.first_column;
+            float * output = panel.rows[r].output + tile.first_column;
             if (tile.n_columns == WAYS * LANES) std::memcpy(output, sums[r], sizeof sums[r]);
             else std::memcpy(output, sums[r], tile.n_columns * sizeof(float));
         }
     }
 
-    static constexpr TileKernel KERNEL = {WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F), TURNS, sizeof(Activations), pack, quantise, multiply};
+    static constexpr TileKernel KERNEL = {WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F), TURNS, sizeof(Activations), pack, quantise, interleave<Activations>, multiply};
 };
 
 }  // namespace paceline::ISA

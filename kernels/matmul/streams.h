@@ -18,17 +18,17 @@ public:
     explicit Streams(const Tile & tile)
         : base(tile.matrix),
           stream_bytes(tile.matrix_bytes / (TURNS * WAYS)),
-          first_block(tile.first_column / (WAYS * LANES) * tile.n_blocks) {}
+          first_unit(tile.first_column / (WAYS * LANES) * tile.n_blocks / N_BLOCKS) {}
 
     INLINE F & at(unsigned unit, int way) const {
-        const size_t index = first_block / N_BLOCKS + unit;
+        const size_t index = first_unit + unit;
         return reinterpret_cast<F *>(stream(index, way))[index / TURNS];
     }
 
     // A block's worth of bytes. The streams take turns by block, however long a unit is.
-    INLINE void prefetch(unsigned block) const {
+    INLINE void prefetch(unsigned unit, unsigned block) const {
         constexpr int BYTES = sizeof(F) / N_BLOCKS;
-        const size_t index = first_block + block;
+        const size_t index = (first_unit + unit) * N_BLOCKS + block;
         UNROLL for (int way = 0; way < WAYS; way++) {
             const uint8_t * ahead = stream(index, way) + index / TURNS * BYTES + sizeof(F) + PREFETCH_BYTES;
             asm("" : "+r"(ahead));  // or GCC works out each line's address afresh
@@ -39,7 +39,7 @@ public:
 private:
     static constexpr int N_BLOCKS = F::WEIGHTS / BLOCK;
     uint8_t * const base;
-    const size_t stream_bytes, first_block;
+    const size_t stream_bytes, first_unit;
 
     INLINE uint8_t * stream(size_t index, int way) const { return base + (index % TURNS * WAYS + way) * stream_bytes; }
 };
