@@ -1,5 +1,6 @@
 """One model's passes, measured in turns and set out as a table."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -76,8 +77,14 @@ def heading(widths: Sequence[int]) -> Iterator[str]:
 
 
 def rows(model: str, timings: Timings) -> Iterator[str]:
+    """Medians. Of ggml's variants, each cell has the faster."""
+    best: dict[str, dict[int, float]] = defaultdict(dict)
+    for variant, samples_by_width in timings.pass_ms.items():
+        row = best[variant.partition(",")[0]]
+        for width, samples in samples_by_width.items():
+            row[width] = min(median(samples), row.get(width, math.inf))
     bandwidth = median(timings.bandwidths)
-    for name, by_width in timings.pass_ms.items():
-        cells = " | ".join(f"{median(samples):.1f}" for samples in by_width.values())
-        share = timings.bytes_per_token / (median(by_width[1]) / 1000) / bandwidth
+    for name, by_width in best.items():
+        cells = " | ".join(f"{ms:.1f}" for ms in by_width.values())
+        share = timings.bytes_per_token / (by_width[1] / 1000) / bandwidth
         yield f"| {model} | {timings.depth} | {name} | {cells} | {share:.0%} of {bandwidth / 1e9:.1f} GB/s |"
