@@ -38,9 +38,8 @@ template <int MAX, int CODE_ZERO = 0> struct UnsignedCodes {
 
 using ByteTable = std::array<int8_t, 16>;
 
-// With a spare entry, because a gather reads 32 bits.
 template <int N> struct alignas(64) PairTable {
-    uint16_t entries[N + 1];
+    uint16_t entries[N];
 };
 
 template <class T> INLINE T load(const void * from) {

@@ -4,7 +4,8 @@
 // that one load fetches a field for every lane. A weight is scale * (code - zero) + bias. It gives:
 //
 //   set(lane, unit)    moves a GGUF block into its lane
-//   quad(block, j)     each lane's codes 4j to 4j + 3 of a block of 32, a byte each
+//   quad(block, j)     each lane's codes 4j to 4j + 3 of a block of 32, a byte each;
+//                      or quads(block, to), all eight at once, where they share work
 //   scale(group)       each lane's multiplier for a group of GROUP weights
 //   bias(group)        if it has one
 #pragma once

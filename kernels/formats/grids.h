@@ -29,18 +29,27 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
         for (int b = 0; b < 8; b++) signs[b].set(lane, BlockCodes::of_bits(sign_bits(b)));
     }
 
-    INLINE Ints quad(unsigned b, int j) const {
-        const int entry = 4 * j / ENTRY_WEIGHTS, in_block = entry / 2;
+    // The two entries that a block's pair of indices choose.
+    INLINE Words entries(unsigned b, int in_block) const {
         Ints pair = load<Ints>(indices[b * (N_PAIRS / 16) + in_block / 2]) >> in_block % 2 * 8 & 0x00ff00ff;
         if constexpr (HIGH_BITS > 0) {
             const unsigned first = b * (N_PAIRS / 8) * HIGH_BITS;
             const Ints high = load<Ints>(indices[N_PAIRS / 2 + first / 16]) >> first % 16;
             pair |= move_bits(high, in_block * HIGH_BITS, 8) & ((1 << HIGH_BITS) - 1) * 0x01000100;
         }
-        const Words both = Words(look_up_pairs(GRID, pair)), nibbles = entry % 2 ? both >> 16 : both & 0xffff;
-        const Ints bytes = Ints(nibbles | nibbles << 12);
-        const Ints levels = ENTRY_WEIGHTS == 4 ? bytes & 0x07070707 : bytes >> j % 2 * 2 & 0x03030303;
-        return look_up(TABLE, levels | signs[b].quad(j, 3));
+        return Words(look_up_pairs(GRID, pair));
+    }
+
+    INLINE void quads(unsigned b, Ints (&to)[BLOCK / 4]) const {
+        Words both = {};
+        UNROLL for (int j = 0; j < BLOCK / 4; j++) {
+            const int entry = 4 * j / ENTRY_WEIGHTS;
+            if (4 * j % (2 * ENTRY_WEIGHTS) == 0) both = entries(b, entry / 2);
+            const Words nibbles = entry % 2 ? both >> 16 : both & 0xffff;
+            const Ints bytes = Ints(nibbles | nibbles << 12);
+            const Ints levels = ENTRY_WEIGHTS == 4 ? bytes & 0x07070707 : bytes >> j % 2 * 2 & 0x03030303;
+            to[j] = look_up(TABLE, levels | signs[b].quad(j, 3));
+        }
     }
 
     // The step times an odd number.

@@ -48,11 +48,15 @@ INLINE Ints look_up(const ByteTable & table, Ints v) {
     return Ints(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(&table)), __m256i(v)));
 }
 
+// One entry at a time: a gather is several times slower on many of these CPUs.
 template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) {
-    const int * entries = reinterpret_cast<const int *>(table.entries);
-    const __m256i low = _mm256_i32gather_epi32(entries, __m256i(v & 0xffff), 2);
-    const __m256i high = _mm256_i32gather_epi32(entries, __m256i(v >> 16), 2);
-    return Ints(_mm256_blend_epi16(low, _mm256_slli_epi32(high, 16), 0xaa));
+    using Halves = uint16_t __attribute__((vector_size(16)));
+    uint16_t indices[2][8];
+    store(indices, v);
+    asm("" : "+m"(indices));  // loads are cheaper than extractions
+    Halves found[2] = {};
+    UNROLL for (int i = 0; i < 16; i++) found[i % 2][i / 2] = table.entries[indices[i % 2][i / 2]];
+    return Ints(_mm256_set_m128i(__m128i(found[1]), __m128i(found[0])));
 }
 
 }  // namespace paceline::ISA

@@ -83,7 +83,8 @@ template <class F> struct PackedTile {
     static INLINE Decoded decode(const F * const (&units)[WAYS], unsigned block, const Scales & scales) {
         Decoded weights;
         UNROLL for (int way = 0; way < WAYS; way++) {
-            UNROLL for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = units[way]->quad(block, j);
+            if constexpr (requires { &F::quads; }) units[way]->quads(block, weights.quads[way]);
+            else UNROLL for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = units[way]->quad(block, j);
             UNROLL for (int g = 0; g < N_GROUPS; g++) {
                 weights.scales[way][g] = scales.factors[way][g];
                 weights.carried[way][g] = scales.factors[way][g] * -CARRIER;
