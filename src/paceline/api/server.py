@@ -7,11 +7,12 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 import uvicorn
 import uvloop
+from starlette.types import ASGIApp
 
-from paceline.api.app import create_app
 from paceline.core.errors import UsageError
 from paceline.core.settings import Settings
 from paceline.supervisor.supervisor import Supervisor
@@ -26,22 +27,29 @@ def serve(settings: Settings) -> None:
     with _listen(settings.host, settings.port) as listener:
         host, port = listener.getsockname()[:2]
         log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-        uvloop.run(_Server(Supervisor(settings)).run_on(listener))
+        uvloop.run(_run(Supervisor(settings), listener))
+
+
+async def _run(supervisor: Supervisor, listener: socket.socket) -> None:
+    supervising = asyncio.create_task(supervisor.run())
+    await _Server(await asyncio.to_thread(_import_app, supervisor), supervising).serve([listener])
+    with suppress(asyncio.CancelledError):
+        supervising.result()
+
+
+def _import_app(supervisor: Supervisor) -> ASGIApp:
+    """This takes half a second, which the worker can spend on loading."""
+    from paceline.api.app import create_app
+
+    return create_app(supervisor)
 
 
 class _Server(uvicorn.Server):
     """Runs for as long as the supervisor does, in place of uvicorn's loop that polls for a signal."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        app = create_app(supervisor)
+    def __init__(self, app: ASGIApp, supervising: asyncio.Task[NoReturn]) -> None:
         super().__init__(uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False))
-        self._supervisor = supervisor
-
-    async def run_on(self, listener: socket.socket) -> None:
-        self._supervising = asyncio.create_task(self._supervisor.run())
-        await self.serve([listener])
-        with suppress(asyncio.CancelledError):
-            self._supervising.result()
+        self._supervising = supervising
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
