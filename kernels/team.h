@@ -15,6 +15,7 @@ struct alignas(64) Backlog {
 
 struct Team {
     int rank, size;
+    int planned_size;    // what the scratch memory was sized for; OpenMP may grant fewer
     Backlog * backlogs;  // one per thread, all empty between operations
     void (*barrier)(void *);
     void * pool;

@@ -126,7 +126,7 @@ size_t scratch_bytes(const Attention & op, int n_threads) {
 }
 
 void run(const Attention & op, const Team & team, void * scratch) {
-    const Layout layout(op, team.size);
+    const Layout layout(op, team.planned_size);
     Arena arena(scratch);
     const Results all = take_split(layout, arena);
     arena.take<char>(team.rank * worker_bytes(op, layout));

@@ -107,6 +107,21 @@ private:
         return cells;
     }
 
+    // A cell that no query sees may hold an overflow from an earlier request, and 0 times that is not 0.
+    void avoid_hidden(int64_t at, std::array<const uint8_t *, STEP> & cells) const {
+        float best[STEP];
+        Floats worst = splat(-INFINITY);
+        for (int i = 0; i < STEP; i += LANES) {
+            Floats most = from_halves(masks[bundle.per_head - 1] + at + i);
+            for (int q = 0; q < bundle.per_head; q += bundle.group) most = max(most, from_halves(masks[q] + at + i));
+            store(best + i, most);
+            worst = max(worst, -most);
+        }
+        if (max_of(worst) < INFINITY) return;
+        const uint8_t * seen = cells[std::max_element(best, best + STEP) - best];
+        for (int p = 0; p < STEP; p++) cells[p] = best[p] == -INFINITY ? seen : cells[p];
+    }
+
     // Fetches what is left of the last step that was named, and names the next.
     void look_ahead(const View & cache, int64_t at) {
         while (lookahead.next != lookahead.end) lookahead.fetch();
@@ -135,7 +150,8 @@ private:
     }
 
     void weigh(int64_t at, int column, Floats * sums) {
-        const auto cells = cells_at(op.values, at);
+        auto cells = cells_at(op.values, at);
+        avoid_hidden(at, cells);
         for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
             const float * weights = reinterpret_cast<const float *>(scores + q * SPAN / LANES + column);
             for (int from = 0; from < value_size; from += STEP) {

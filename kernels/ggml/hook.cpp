@@ -39,6 +39,12 @@ bool has_float_rows(const Tensor * tensor) { return tensor->type == ggml::F32 &&
 
 bool is_packed(const Tensor * tensor) { return tensor->buffer && tensor->buffer->buft == &flat_buffers; }
 
+// A buffer that may repack its weights does not call itself host memory. AMX's leaves F16 as it is.
+bool is_plain(const Tensor * tensor) {
+    ggml::BufferType * type = tensor->buffer ? tensor->buffer->buft : nullptr;
+    return type && (type->is_host || (tensor->type == ggml::F16 && std::strcmp(type->get_name(type), "AMX") == 0));
+}
+
 // ggml does these row by row with a fast transform.
 bool is_rotation(const Tensor * op) { return op->op == ggml::MUL_MAT && op->op_params[1].integer != 0; }
 
@@ -52,14 +58,14 @@ std::optional<MatMul> as_product(const Tensor * op) {
 
 bool is_flat_product(const Tensor * op) {
     const std::optional<MatMul> product = as_product(op);
-    return product && kernels->matmul->placement(product->format, product->weights.shape[0]) ==
-                          (is_packed(op->src[0]) ? Placement::PACKED : Placement::AS_IT_LIES);
+    if (!product) return false;
+    const Placement wanted = kernels->matmul->placement(product->format, product->weights.shape[0]);
+    return wanted == Placement::PACKED ? is_packed(op->src[0]) : wanted == Placement::AS_IT_LIES && is_plain(op->src[0]);
 }
 
-// A buffer that repacks its weights, ours or ggml's, does not call itself host memory.
 bool is_plain_product(const Tensor * op) {
     const std::optional<MatMul> product = as_product(op);
-    return product && op->src[0]->buffer && op->src[0]->buffer->buft->is_host && row_by_row::accepts(*product);
+    return product && is_plain(op->src[0]) && row_by_row::accepts(*product);
 }
 
 std::optional<Attention> as_attention(const Tensor * op) {
@@ -80,12 +86,15 @@ const AttentionKernel * attention_kernel() { return kernels->attention; }
 
 // Runs one kind of op, which `describe` must recognise.
 template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
+    int n_planned = 0;
+
     bool work_size(int n_threads, const Tensor * op, size_t & size) override {
+        n_planned = n_threads;
         size = kernel()->scratch_bytes(*describe(op), n_threads);
         return true;
     }
     bool compute_forward(ggml::ComputeParams * params, Tensor * op) override {
-        const Team team = {params->ith, params->nth, backlogs, imports.barrier, params->threadpool};
+        const Team team = {params->ith, params->nth, n_planned, backlogs, imports.barrier, params->threadpool};
         kernel()->run(*describe(op), team, params->wdata);
         return true;
     }

@@ -34,13 +34,14 @@ static View read_operand() {
 }
 
 template <class Kernel, class Op> static void run(const Kernel & kernel, const Op & op, int n_threads) {
-    char * scratch = allocate(kernel.scratch_bytes(op, n_threads));
+    const int n_planned = n_threads + n_threads / 4;  // large teams come up short
+    char * scratch = allocate(kernel.scratch_bytes(op, n_planned));
     std::vector<Backlog> backlogs(n_threads);
     std::barrier barrier(n_threads);
     const auto wait = [](void * at) { static_cast<std::barrier<> *>(at)->arrive_and_wait(); };
     std::vector<std::thread> threads;
     for (int rank = 0; rank < n_threads; rank++) {
-        threads.emplace_back([&, rank] { kernel.run(op, {rank, n_threads, backlogs.data(), wait, &barrier}, scratch); });
+        threads.emplace_back([&, rank] { kernel.run(op, {rank, n_threads, n_planned, backlogs.data(), wait, &barrier}, scratch); });
     }
     for (std::thread & thread : threads) thread.join();
     fwrite(op.output.data, op.output.stride[3], op.output.shape[3], stdout);

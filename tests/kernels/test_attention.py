@@ -65,6 +65,14 @@ def test_sinks_soft_caps_and_masks_with_holes(kernels, extras):
     assert_attention(kernels.attend(*inputs, mask, **extras), *inputs, mask, **extras)
 
 
+def test_what_a_hidden_cell_holds_does_not_matter(kernels):
+    (queries, keys, values), mask = operands(1, 6, 2, 37, (64, 64)), causal_mask(1, 37, 150, window=100)
+    expected = kernels.attend(queries, keys, values, mask)
+    for cache in (keys, values):
+        cache.data[:, :, :51], cache.data[:, :, 187:] = np.inf, np.nan
+    np.testing.assert_array_equal(kernels.attend(queries, keys, values, mask), expected)
+
+
 def test_lists_of_cells_into_one_cache(runner):
     queries, (_, keys, values) = operands(2, 4, 2, 3, (64, 64))[0], operands(1, 4, 2, 3, (64, 64))
     cells = np.random.default_rng(1).permutation(N_CELLS).reshape(2, -1).astype(np.int32)
