@@ -94,3 +94,9 @@ def test_real_weights_are_exact_too(demo):
 def test_what_ends_exact_mode_is_named(models, name, settings, reason):
     with running(models[name], **settings) as engine:
         assert reason in engine.info.inexact_because
+
+
+def test_a_blas_back_end_ends_exact_mode(models, monkeypatch):
+    monkeypatch.setattr("paceline.engine.exactness.accelerators", lambda: ["BLAS"])
+    with running(models["single"]) as engine:
+        assert engine.info.inexact_because == "libllama was built with BLAS"

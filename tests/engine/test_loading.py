@@ -2,13 +2,14 @@
 
 import logging
 import shutil
+from types import SimpleNamespace
 
 import gguf
 import pytest
 from support import tiny
 from support.engines import assert_mixed_drafting, ids, prompt, request, running
 
-from paceline.core.errors import ModelError
+from paceline.core.errors import ModelError, UsageError
 from paceline.native.kernels import flat_kernels
 
 
@@ -101,3 +102,23 @@ def test_slots_and_context(models, name, settings, expected):
 def test_unusual_settings_still_draft(models, name, settings):
     with running(models[name], draft_fixed=True, **settings) as engine:
         assert_mixed_drafting(*engine.answer_all([request(prompt(seed, 30)) for seed in range(4)]))
+
+
+def test_a_model_that_only_just_fits_is_mapped_and_says_so(models, monkeypatch, caplog):
+    free = SimpleNamespace(available=1.02 * models["quantised"].stat().st_size)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: free)
+    with running(models["quantised"]) as engine:
+        assert engine.info.kernels == "ggml"
+    assert "so it is mapped" in caplog.text
+
+
+def test_no_cache_is_made_beyond_what_the_model_was_trained_on(models, caplog):
+    with running(models["single"], slots=2, context_size=100_000) as engine:
+        assert engine.loaded.target.n_cells == 2 * tiny.CONTEXT
+    assert "trained on 2048 tokens" in caplog.text
+
+
+def test_a_bias_flag_for_a_token_that_the_model_lacks_stops_the_load(models):
+    biased = running(models["single"], sampling={"logit_bias": ((9999, 1.0),)})
+    with pytest.raises(UsageError, match="--logit-bias names token 9999"), biased:
+        pass

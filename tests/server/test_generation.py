@@ -159,3 +159,14 @@ def test_more_clients_than_slots_each_get_their_own_answer(server):
         replies = list(clients.map(answer, range(8)))
     assert [reply["tokens_predicted"] for reply in replies] == list(range(10, 18))
     assert [reply["prompt"][-1] for reply in replies] == list("xyzxyzxy")
+
+
+def test_a_developer_speaks_as_the_system(server):
+    reply = server.post("/apply-template", messages=[{"role": "developer", "content": "Be terse"}])
+    assert reply["prompt"] == "[system]Be terse\n[assistant]"
+
+
+def test_logprobs_is_another_name_for_n_probs(server):
+    samplers = ["penalties", "dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+    reply = server.post("/completion", prompt="a", n_predict=1, logprobs=2, samplers=samplers)
+    assert len(reply["completion_probabilities"][0]["top_logprobs"]) == 2

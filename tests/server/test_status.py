@@ -69,3 +69,7 @@ def test_text_survives_tokenizing(server):
     assert tiny.EOS not in server.post("/tokenize", content=text, parse_special=False)["tokens"]
     pieces = server.post("/tokenize", content="xé", with_pieces=True)["tokens"]
     assert pieces == [{"id": 120, "piece": "x"}, {"id": 0xC3, "piece": [0xC3]}, {"id": 0xA9, "piece": [0xA9]}]
+
+
+def test_health_answers_a_head_request(server):
+    assert server.client.head("/health").status_code == 200

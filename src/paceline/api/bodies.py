@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from dataclasses import fields, replace
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +22,9 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "grammar": ("",), "json_schema": (), "response_format": ({}, {"type": "text"}), "tools": ([],),
     "typical_p": (1,), "mirostat": (0,), "dry_multiplier": (0,), "xtc_probability": (0,),
     "dynatemp_range": (0,), "top_n_sigma": (-1, 0), "adaptive_target": (-1,), "post_sampling_probs": (False,),
+    "min_keep": (0, 1), "t_max_predict_ms": (-1, 0),
 }  # fmt: skip
+_SAMPLERS = ["penalties", "top_k", "top_p", "min_p", "temperature"]
 
 
 class Body(BaseModel):
@@ -56,6 +59,7 @@ class GenerationBody(Body):
     stop: str | list[str] = []
     cache_prompt: bool = True
     id_slot: int = -1
+    samplers: list[str] = _SAMPLERS
     n_probs: Annotated[int, Field(ge=0)] = 0
 
     temperature: float | None = None
@@ -77,6 +81,8 @@ class GenerationBody(Body):
         for name, value in (self.model_extra or {}).items():
             if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
                 raise NotSupportedError(f"'{name}' is not supported")
+        if [name for name in self.samplers if name in _SAMPLERS] != _SAMPLERS:
+            raise NotSupportedError(f"'samplers' must have these, in this order: {', '.join(_SAMPLERS)}")
         return Generate(
             prompt=prompt,
             sampling=self._sampling(supervisor.model.sampling),
@@ -92,7 +98,7 @@ class GenerationBody(Body):
         if (pairs := self.logit_bias) is not None:
             if isinstance(pairs, dict):  # JSON keys are strings, so digits mean a token id
                 pairs = [
-                    (int(key) if key.isdecimal() and len(key) < 20 else key, v) for key, v in pairs.items()
+                    (int(key) if re.fullmatch(r"-?\d{1,19}", key) else key, v) for key, v in pairs.items()
                 ]
             given["logit_bias"] = tuple((what, -math.inf if bias is False else bias) for what, bias in pairs)
         return replace(defaults, **given)
@@ -100,6 +106,10 @@ class GenerationBody(Body):
 
 class PromptBody(GenerationBody):
     prompt: Text | list[Text]
+    logprobs: bool | Annotated[int, Field(ge=0)] = False  # how many rivals to list
+
+    def n_top_logprobs(self) -> int | None:
+        return super().n_top_logprobs() if self.logprobs is False else int(self.logprobs)
 
     def single_prompt(self) -> Prompt:
         """A list is one prompt if it has a token id in it, and otherwise a list of prompts."""

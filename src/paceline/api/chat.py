@@ -45,6 +45,7 @@ class Message(Body):
 class ChatBody(GenerationBody):
     messages: Annotated[list[Message], Field(min_length=1)]
     add_generation_prompt: bool = True
+    continue_final_message: bool | str = False
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0)] | None = None
@@ -57,6 +58,10 @@ class ChatBody(GenerationBody):
         return 20 if self.top_logprobs is None else self.top_logprobs  # llama-server's default
 
     def prompt(self, model: ModelInfo) -> str:
+        if self.messages[-1].role == "assistant" and (
+            self.add_generation_prompt or self.continue_final_message
+        ):
+            raise NotSupportedError("continuing a last message from the assistant is not supported")
         variables = {**self.chat_template_kwargs, "add_generation_prompt": self.add_generation_prompt}
         return render(model, [message.for_template() for message in self.messages], variables)
 

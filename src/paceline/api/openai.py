@@ -4,10 +4,8 @@ import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
 
 from paceline.api.answer import Answer
 from paceline.api.bodies import GenerationBody, PromptBody
@@ -21,16 +19,9 @@ from paceline.supervisor.ticket import Ticket
 router = APIRouter()
 
 
-class TextBody(PromptBody):
-    logprobs: bool | Annotated[int, Field(ge=0)] = False  # how many rivals to list
-
-    def n_top_logprobs(self) -> int | None:
-        return super().n_top_logprobs() if self.logprobs is False else int(self.logprobs)
-
-
 @router.post("/v1/completions")
 async def complete_text(request: Request) -> Response:
-    body = await TextBody.read(request)
+    body = await PromptBody.read(request)
     return TextAnswer(request.app.state.supervisor, body, body.single_prompt())
 
 

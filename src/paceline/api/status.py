@@ -13,8 +13,8 @@ from paceline.supervisor.ticket import Ticket
 router = APIRouter()
 
 
-@router.get("/health")
-@router.get("/v1/health")
+@router.api_route("/health", methods=["GET", "HEAD"])
+@router.api_route("/v1/health", methods=["GET", "HEAD"])
 async def health(request: Request) -> Json:
     _ = request.app.state.supervisor.model  # 503 until it is loaded
     return {"status": "ok"}

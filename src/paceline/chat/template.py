@@ -28,7 +28,9 @@ def template_source(model: ModelInfo) -> str:
 
 def render(model: ModelInfo, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
     """The text to tokenize. The tokenizer's own BOS is left out, so that it does not come twice."""
-    template = _compile(template_source(model))
+    template = _compile(source := template_source(model))
+    if "developer" not in source:  # OpenAI's newer name for the system role
+        messages = [{**m, "role": "system"} if m["role"] == "developer" else m for m in messages]
     try:
         text = template.render(
             {"bos_token": model.bos_text, "eos_token": model.eos_text, **variables, "messages": messages}

@@ -67,7 +67,8 @@ OPTIONS = {
     ],
     "Context": [
         Option("-c --ctx-size", "context_size", integer(1, automatic=("0",)),
-               "Tokens of context. With --parallel and separate caches, it is divided among the slots.",
+               "Tokens of context. With --parallel and separate caches, it is divided among the slots. "
+               "A cache is rounded up to a multiple of 256, and stops at what the model was trained on.",
                "the model's, if memory allows"),
         Option("-np --parallel", "slots", integer(1, MAX_SLOTS, automatic=("-1",)),
                "Requests that run at once.",

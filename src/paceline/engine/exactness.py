@@ -1,25 +1,36 @@
 """Exact mode: a token's logits are the same bits however its pass was batched, chunked or threaded."""
 
+from paceline.models.files import ModelFile
 from paceline.native.context import Context
+from paceline.native.devices import accelerators
 from paceline.native.kernels import GGML, flat_kernels
+from paceline.native.model import Model
 from paceline.native.passes import Entry
 
 
-def why_inexact(target: Context, kernels: str, *, on_gpu: bool) -> str | None:
+def why_inexact(file: ModelFile, target: Context, kernels: str, *, on_gpu: bool) -> str | None:
     """None if exact mode holds. It runs short passes, and leaves the first slot empty."""
     if on_gpu:
         return "a GPU is in use"
+    if names := accelerators():
+        return f"libllama was built with {names[0]}"
     if kernels == GGML:
         return "ggml's kernels are in use"
     if target.shape.flash_attention == "off":
         return "flash attention is off"
     if target.shape.unified and target.shape.n_slots > 1:
         return "the slots share one cache"
-    if 0 < target.model.sliding_window < target.slot_cells:
+    if 0 < _window(file, target.model) < target.slot_cells:
         return "the cache of the model's sliding window wraps round"
     if _leaves_work_to_ggml(target):
         return "the flat kernels leave part of this model, or this cache type, to ggml"
     return None
+
+
+def _window(file: ModelFile, model: Model) -> int:
+    """libllama reports none for the hybrid DeepSeek V4, which has one."""
+    declared = file.parameter("attention.sliding_window") if model.has_recurrent_state else 0
+    return int(model.sliding_window or declared or 0)
 
 
 def _leaves_work_to_ggml(target: Context) -> bool:

@@ -28,7 +28,7 @@ class Job:
         if self.n_prompt >= context_size:
             raise ContextExceededError(
                 f"the prompt has {self.n_prompt} tokens and a slot's context holds {context_size}, answer "
-                "included: shorten the prompt, or raise --ctx-size",
+                "included: shorten the prompt, or raise --ctx-size if the model was trained on more",
                 n_prompt_tokens=self.n_prompt,
                 n_ctx=context_size,
             )

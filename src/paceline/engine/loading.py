@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import psutil
 
-from paceline.core.errors import ModelError
+from paceline.core.errors import ModelError, UsageError
 from paceline.core.events import ModelInfo
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings
@@ -25,6 +25,8 @@ from paceline.native.model import Model
 from paceline.planning.cutoff import Cutoff
 
 log = logging.getLogger(__name__)
+
+_PACKING_GROWTH = 1.03  # Q4_K grows the most
 
 # Sampling defaults that a GGUF file may carry, under `general.sampling`.
 _FILE_SAMPLING = {
@@ -45,24 +47,40 @@ def load(settings: Settings, resources: ExitStack) -> Loaded:
     """What it allocates is freed when `resources` closes."""
     files = locate(settings)
     on_gpu = bool(gpus(settings.devices))
-    too_large = files.target.size_bytes > psutil.virtual_memory().available
-    # Packed weights are a copy in memory, which a model that only fits when mapped cannot afford.
-    kernels = flat_kernels().choose(
-        GGML if settings.kernels == "auto" and (on_gpu or too_large) else settings.kernels
-    )
+    wants_ggml = settings.kernels == "auto" and (on_gpu or not _fits_when_packed(files))
+    kernels = flat_kernels().choose(GGML if wants_ggml else settings.kernels)
 
     log.info("Loading %s", files.target.path)
     model = resources.enter_context(closing(_load_model(files.target, settings, files.head is files.target)))
+    for token, _ in settings.sampling.get("logit_bias", ()):
+        if token >= model.vocabulary.size:
+            raise UsageError(
+                f"--logit-bias names token {token}, and the model's last is {model.vocabulary.size - 1}"
+            )
     shape = choose_shape(model, settings, settings.draft_max if files.head else 0, on_gpu=on_gpu)
     target = resources.enter_context(closing(Context(model, shape)))
     if not (model.is_decoder and target.is_causal):
         raise ModelError(f"{files.target.path} is not a model that generates text token by token")
-    inexact_because = why_inexact(target, kernels, on_gpu=on_gpu)
+    inexact_because = why_inexact(files.target, target, kernels, on_gpu=on_gpu)
     drafter = _load_drafter(files, settings, target, resources)
     engine = Engine(target, drafter, continuous_batching=settings.continuous_batching)
     return Loaded(
         engine, target, drafter, _describe(files, settings, target, drafter, kernels, inexact_because)
     )
+
+
+def _fits_when_packed(files: Located) -> bool:
+    """Packed weights are a copy in memory, which a model that only fits when mapped cannot afford."""
+    distinct = {file.path: file for file in (files.target, files.head) if file}
+    sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]
+    # The largest is held once more while it is read, and again if it is a tied embedding.
+    needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), psutil.virtual_memory().available
+    if needed > free:
+        log.warning(
+            "Packing this model needs %.1f GB and %.1f GB is free, so it is mapped, and uses ggml's kernels.",
+            *(needed / 1e9, free / 1e9),
+        )
+    return needed <= free
 
 
 def _load_model(file: ModelFile, settings: Settings, with_head: bool) -> Model:

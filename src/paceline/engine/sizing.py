@@ -44,6 +44,12 @@ def choose_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bo
         flash_attention=settings.flash_attention,
         cache_on_gpu=settings.cache_on_gpu,
     )
+    usable = max(model.trained_context, SMALLEST_CONTEXT) * (
+        1 if automatic and not shape.unified else n_slots
+    )
+    if shape.n_cells > usable:
+        log.warning("The model was trained on %d tokens, so no slot gets more.", model.trained_context)
+        shape = replace(shape, n_cells=usable)
     if on_gpu or (settings.context_size and (shape.unified or not automatic)):
         return shape
     cache_bytes, free = _measure_cache(model, shape), psutil.virtual_memory().available

@@ -20,6 +20,7 @@ _SCALARS: dict[int, Any] = {
 class TensorInfo:
     ggml_type: int
     shape: tuple[int, ...]  # four sizes, innermost first
+    size_bytes: int
     end: int  # where its bytes end in the file
 
 
@@ -59,9 +60,8 @@ def read_header(path: Path) -> Header | None:
     def tensor(index: int) -> TensorInfo:
         start = whole("get_data_offset", c_size_t) + item("tensor_offset", c_size_t, index)
         shape = tuple(item("tensor_ne", ctypes.POINTER(c_int64), index)[:4])
-        return TensorInfo(
-            item("tensor_type", c_int, index), shape, start + item("tensor_size", c_size_t, index)
-        )
+        size = item("tensor_size", c_size_t, index)
+        return TensorInfo(item("tensor_type", c_int, index), shape, size, start + size)
 
     try:
         return Header(

@@ -1,10 +1,8 @@
 """How fast this machine reads memory, and how much of it a pass must read."""
 
-import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import gguf
 import numpy as np
 
 from paceline.models.files import ModelFile
@@ -32,11 +30,10 @@ def weight_bytes_per_token(file: ModelFile) -> float:
     total = 0.0
     for name, tensor in file.tensors.items():
         if not name.startswith(tuple(unread)):
-            n_weights, n_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType(tensor.ggml_type)]
             routed = (
                 file.parameter("expert_used_count") / file.parameter("expert_count")
                 if "_exps." in name
                 else 1
             )
-            total += routed * math.prod(tensor.shape) * n_bytes / n_weights
+            total += routed * tensor.size_bytes
     return total

@@ -11,6 +11,7 @@ from statistics import median
 from paceline.bench.kernels import llama_bench
 from paceline.bench.kernels.bandwidth import Memory, weight_bytes_per_token
 from paceline.bench.kernels.passes import Contender, load_contenders, some_tokens
+from paceline.core.errors import UsageError
 from paceline.core.settings import Settings
 from paceline.models.files import open_model
 
@@ -44,6 +45,10 @@ def measure(path: Path, plan: Plan) -> Iterator[Timings]:
             file.path, replace(plan.settings, context_size=longest), plan.widths, resources
         )
         ours = contenders[0].context
+        if longest > ours.slot_cells:
+            raise UsageError(
+                f"depth and rows come to {longest} tokens, and {path.name} takes {ours.slot_cells}"
+            )
         tokens = some_tokens(ours.model, plan.texts, longest)
         memory = Memory(ours.shape.threads)
         for depth in plan.depths:
