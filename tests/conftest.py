@@ -5,8 +5,19 @@ pytest.register_assert_rewrite("support")
 
 from support import tiny  # noqa: E402
 
+from paceline.core.paths import cache_folder  # noqa: E402
 from paceline.models.demo import assemble_demo  # noqa: E402
 from paceline.models.locate import DEMO_NAME  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Only llama.cpp's source is shared with the user's cache."""
+    (peer := cache_folder() / "peer").mkdir(parents=True, exist_ok=True)
+    ((folder := tmp_path_factory.mktemp("cache")) / "peer").symlink_to(peer.absolute())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PACELINE_CACHE", str(folder))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +38,7 @@ def models(tmp_path_factory):
         "sidecar": sidecar,
         "windowed": tiny.dense(path(), window=32),
         "headless": tiny.dense(path(), n_heads=0),
+        "broken head": tiny.dense(path(), trunk=False, head_gain=-1),
         "quantised": tiny.dense(path(), quant=gguf.GGMLQuantizationType.Q8_0),
     }
 

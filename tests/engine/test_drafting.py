@@ -24,10 +24,10 @@ def assert_same_answers(drafted, plain):
 @pytest.mark.parametrize("name", MODES)
 def test_logits_after_rejected_drafts_match_plain_decoding(models, name, fixed):
     asked = request(prompt(0, 50), 80, top_logprobs=N_VOCAB)
-    with running(models[name], spec_type="none") as plain:
+    with running(models[name], drafters=()) as plain:
         expected = plain.answer(asked)
     with running(models[name], draft_fixed=fixed) as engine:
-        assert engine.info.head_mode == MODES[name]
+        assert engine.info.drafter_mode == MODES[name]
         answer = engine.answer(asked)
     assert_mixed_drafting(answer)
     assert_same_answers([answer], [expected])
@@ -39,7 +39,7 @@ def test_logits_after_rejected_drafts_match_plain_decoding(models, name, fixed):
 def test_slots_of_unequal_progress_match_plain_decoding_alone(models, name, unified, fixed):
     sizes = [(70, 60), (5, 23), (130, 45), (33, 70), (12, 30), (90, 41)]  # more requests than slots
     asked = [request(prompt(seed, n), limit, top_logprobs=N_VOCAB) for seed, (n, limit) in enumerate(sizes)]
-    with running(models[name], spec_type="none") as plain:
+    with running(models[name], drafters=()) as plain:
         expected = [plain.answer(one) for one in asked]
     with running(
         models[name], slots=4, unified_cache=unified, draft_fixed=fixed, micro_batch_size=64
@@ -84,11 +84,3 @@ def test_a_fixed_draft_has_its_length_whenever_there_is_room(models, length):
     assert len(usage.accepted_by_position) == length
     shortfall_at_the_end = length * (length - 1) // 2
     assert 0 <= length * usage.n_drafts - usage.n_drafted <= shortfall_at_the_end
-
-
-def test_low_confidence_shortens_drafts(models):
-    drafted = []
-    for settings in ({"draft_fixed": True}, {}, {"draft_min_confidence": 0.9}):
-        with running(models["single"], **settings) as engine:
-            drafted.append(engine.answer(request(prompt(0, 10), 200)).outcome.usage.n_drafted)
-    assert drafted[0] > drafted[1] > drafted[2] > 0

@@ -60,7 +60,7 @@ def test_logits_do_not_depend_on_width_neighbours_chunking_or_threads(quantised,
 def test_drafting_and_company_change_no_bit_of_an_answer(quantised, temperature):
     sampling = {"temperature": temperature}
     asked = [request(prompt(n, n), 50, sampling=sampling, top_logprobs=tiny.N_VOCAB) for n in (1050, 9, 300)]
-    with running(quantised, spec_type="none", context_size=2048, threads=1) as engine:
+    with running(quantised, drafters=(), context_size=2048, threads=1) as engine:
         expected = [engine.answer(one) for one in asked]
     with running(quantised, slots=3, context_size=6144, micro_batch_size=96, draft_fixed=True) as engine:
         answers = engine.answer_all(asked, stagger=3)

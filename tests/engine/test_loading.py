@@ -39,17 +39,19 @@ def test_a_split_model_is_loaded_from_any_part(models, tmp_path):
         answer_of(parts[0])
 
 
-def test_a_model_without_a_head_decodes_plainly_and_says_so(models, caplog):
+def test_a_model_without_a_head_says_so(models, caplog):
     caplog.set_level(logging.INFO)
-    answer = answer_of(models["headless"])
+    answer = answer_of(models["headless"], drafters=("head",))
     assert (len(answer.tokens), answer.outcome.usage.n_drafted) == (40, 0)
     assert "Decoding plainly: the model has no MTP head" in caplog.text
+    answer_of(models["headless"])
+    assert "Drafting only by copying: the model has no MTP head" in caplog.text
 
 
 def test_another_models_head_in_the_folder_is_passed_over(models, tmp_path, caplog):
     model = shutil.copy(models["headless"], tmp_path / "tiny.gguf")
     tiny.dense(tmp_path / "mtp-tiny.gguf", trunk=False, width=96)
-    assert answer_of(model).outcome.usage.n_drafted == 0
+    assert answer_of(model, drafters=("head",)).outcome.usage.n_drafted == 0
     assert "does not fit" in caplog.text
     tiny.dense(tmp_path / "mtp-other.gguf", trunk=False)
     assert_mixed_drafting(answer_of(model))

@@ -27,7 +27,7 @@ SETTINGS = {
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_setting_has_the_same_effect_with_drafting(models, name):
     asked = request(prompt(0, 20), 100, sampling=SETTINGS[name])
-    with running(models["hybrid"], spec_type="none") as plain:
+    with running(models["hybrid"], drafters=()) as plain:
         expected, greedy = plain.answer(asked), plain.answer(request(prompt(0, 20), 100))
     with running(models["hybrid"]) as engine:
         answer = engine.answer(asked)
@@ -45,7 +45,7 @@ def test_sampled_frequencies_match_the_targets_distribution(models):
         weights = np.exp(logprobs / temperature) * (logprobs >= np.sort(logprobs)[-top_k])
         return weights / weights.sum()
 
-    with running(models["single"], spec_type="none") as plain:
+    with running(models["single"], drafters=()) as plain:
         for first in np.flatnonzero(firsts := chances(plain, opening)).tolist():
             expected += firsts[first] * chances(plain, (*opening, first))
     sampling = OPEN | {"temperature": temperature, "top_k": top_k}

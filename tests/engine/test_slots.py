@@ -18,7 +18,7 @@ def test_a_reused_prefix_gives_the_same_logits_as_none(models, name):
     history, n_cached = prompt(0, 100), []
     with (
         running(models[name], micro_batch_size=32) as engine,
-        running(models[name], spec_type="none") as plain,
+        running(models[name], drafters=()) as plain,
     ):
         for turn in range(16):
             asked = request(history, 12, top_logprobs=N_VOCAB)
@@ -73,7 +73,7 @@ def test_drafts_never_overshoot_the_limit(models, limit):
 @pytest.mark.parametrize("name", EVERY_KIND)
 def test_answers_survive_a_full_shared_cache(models, name):
     asked = [request(prompt(seed, 40), 150) for seed in range(3)]
-    with running(models[name], spec_type="none") as plain:
+    with running(models[name], drafters=()) as plain:
         expected = [ids(plain.answer(one)) for one in asked]
     with running(models[name], slots=3, context_size=256, unified_cache=True) as engine:
         answers, events = [engine.submit(one) for one in asked], []
@@ -111,7 +111,7 @@ def test_without_continuous_batching_a_request_waits_for_the_batch(models):
 @pytest.mark.parametrize("n_rounds", [0, 1, 8], ids=["waiting", "in prefill", "generating"])
 def test_cancelling_leaves_the_slot_usable(models, n_rounds):
     asked = request(prompt(0, 100), 60)
-    with running(models["hybrid"], spec_type="none") as plain:
+    with running(models["hybrid"], drafters=()) as plain:
         expected = ids(plain.answer(asked))
     with running(models["hybrid"], micro_batch_size=32) as engine:
         cancelled = engine.submit(asked)

@@ -3,7 +3,7 @@
 import pytest
 from support.servers import COMMAND
 
-from paceline.bench.compare import Result, compare, report
+from paceline.bench.compare import BESIDE, Result, compare, report
 from paceline.bench.prompts import BUILT_IN, evenly_spaced, read_prompts
 from paceline.bench.server import Sample, start_server
 from paceline.bench.workload import Workload
@@ -21,11 +21,11 @@ def peer(tmp_path):
 
 def test_every_setting_answers_every_prompt(models, peer):
     workload = Workload(["One", "Two", "Three"], limit=9, n_tokens=30, n_streams=2, context_size=256)
-    name, results = compare(models["single"], peer, workload)
-    assert (name, len(results)) == ("tiny.gguf", 8)
+    name, results = compare(models["single"], peer, workload, BESIDE, ["", "-fa off"])
+    assert (name, len(results)) == ("tiny.gguf", 5)
     assert all([sample.n_tokens for sample in result.samples] == [60, 60] for result in results)
     assert all(sample.n_timed <= 58 for result in results for sample in result.samples)
-    assert [bool(result.samples[0].n_accepted) for result in results[:3]] == [True, False, True]
+    assert [bool(result.samples[0].n_accepted) for result in results[1:3]] == [False, True]
 
 
 def test_a_depth_is_filled_with_other_text_and_stays_cached(models):
@@ -41,7 +41,7 @@ def test_a_depth_is_filled_with_other_text_and_stays_cached(models):
 
 def test_a_server_that_does_not_start_is_quoted(tmp_path):
     with pytest.raises(PacelineError, match=r"(?s)did not start.*cannot open"):
-        compare(tmp_path / "no.gguf", tmp_path / "peer", Workload(["One"], 1, 5))
+        compare(tmp_path / "no.gguf", tmp_path / "peer", Workload(["One"], 1, 5), (), ())
 
 
 def test_the_ratio_is_against_the_peers_best_setting():
@@ -56,10 +56,11 @@ def test_the_ratio_is_against_the_peers_best_setting():
         result("llama-server, MTP 1", 3, 3),
     ]
     lines = [" ".join(line.split()) for line in report(results)]
-    assert "| Paceline | 100.0 | 50.5 | 40.0% | 500 | 2.0 |" in lines
+    assert "| Paceline | 100.0 | | 50.5 | 40.0% | 500 | 2.0 |" in lines
+    assert "| llama-server, plain | 25.0 | 4.00x (4.00 to 4.00) | 20.2 | 40.0% | 500 | 2.0 |" in lines
     assert lines[-2:] == [
-        "Generation: 3.00x (95% interval 3.00 to 3.00) against llama-server, MTP 1",
-        "With prompt: 2.50x (95% interval 2.50 to 2.50) against llama-server, plain",
+        "Generation: 3.00x (3.00 to 3.00) against llama-server, MTP 1",
+        "With prompt: 2.50x (2.50 to 2.50) against llama-server, plain",
     ]
 
 

@@ -132,7 +132,9 @@ def test_a_head_that_does_not_fit(models, tmp_path):
     wide = tiny.dense(tmp_path / "wide.gguf", trunk=False, width=96)
     assert "its hidden width is 96, not 64" in refusal("-m", models["headless"], "-md", wide)
     assert "its architecture is mimo2, not qwen35" in refusal("-m", models["hybrid"], "-md", wide)
-    assert "has no MTP head" in refusal("-m", models["hybrid"], "-md", models["headless"])
+    assert "has no MTP head" in refusal(
+        "-m", models["hybrid"], "-md", models["headless"], "--spec-type", "mtp"
+    )
     assert "is only an MTP head" in refusal("-m", wide)
 
 

@@ -59,7 +59,7 @@ def hub(tmp_path):
 
 def test_a_model_and_its_head_are_downloaded_and_then_work_offline(hub):
     for flags in ((), ("--offline",)):
-        with serving("-hf", "some/model:q8_0", *flags, environment=hub) as server:
+        with serving("-hf", "some/model:q8_0", "--spec-draft-fixed", *flags, environment=hub) as server:
             reply = server.post("/completion", prompt="Hello", n_predict=40, ignore_eos=True, temperature=0)
         assert reply["model"] == "some/model:q8_0"
         assert reply["timings"]["draft_n_accepted"] > 0

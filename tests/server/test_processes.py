@@ -43,7 +43,7 @@ def n_waiting(server):
 
 def test_a_dead_worker_fails_its_requests_and_is_replaced(flags):
     with (
-        serving(*flags) as server,
+        serving(*flags, "--spec-draft-fixed") as server,
         server.stream("/completion", **ENDLESS) as events,
         ThreadPoolExecutor() as pool,
     ):

@@ -21,7 +21,7 @@ def test_health_props_and_models(server, models):
     assert props.items() >= expected.items()
     assert props["default_generation_settings"]["n_ctx"] == 512
     assert props["default_generation_settings"]["params"]["temperature"] == 0
-    assert props["paceline"].items() >= {"head": "single", "draft_max": 3}.items()
+    assert props["paceline"].items() >= {"drafter": "single", "copies": False, "draft_max": 3}.items()
     assert props["paceline"]["exact"] == (props["paceline"]["kernels"] != "ggml")
     (model,) = server.get("/v1/models")["data"]
     assert (model["id"], model["meta"]["n_vocab"], model["meta"]["n_embd"]) == (
@@ -46,6 +46,8 @@ def test_metrics_add_up_to_the_timings(server):
     )
     assert grown["n_decode_total",] == 60 - timings["draft_n_accepted"]
     assert f"({timings['draft_n_accepted']:5} accepted / {timings['draft_n']:5} generated)" in server.log
+    shares = (count / grown["spec_decode_num_drafts_total",] for count in by_position)
+    assert f"acc per pos = ({', '.join(f'{share:.3f}' for share in shares)})" in server.log
 
 
 def test_optional_routes_say_how_to_get_them(models):
@@ -58,7 +60,7 @@ def test_optional_routes_say_how_to_get_them(models):
                 True,
             )
         assert server.post("/completion", prompt="Hello", ignore_eos=True)["tokens_predicted"] == 3
-        assert "Decoding plainly" in server.log
+        assert "the model has no MTP head" in server.log
 
 
 def test_text_survives_tokenizing(server):

@@ -9,7 +9,20 @@ from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings
 from paceline.engine.job import Job
 from paceline.engine.loading import load
+from paceline.planning.costs import CostTable, Curve, Load
+from paceline.planning.planner import Planner
 from paceline.supervisor.ticket import Ticket
+
+
+class ToldPlanner(Planner):
+    def __init__(self, max_length, row_ms, step_ms):
+        self._row_ms, self._step_ms = row_ms, step_ms
+        super().__init__(
+            CostTable({Load(1, 1, 0): Curve(1 + row_ms * np.arange(max_length + 1), step_ms)}, 0)
+        )
+
+    def close(self, length, n_steps, draft_ms, verify_ms):
+        super().close(length, n_steps, n_steps * self._step_ms, 1 + self._row_ms * length)
 
 
 class Running:
@@ -26,6 +39,8 @@ class Running:
 
     def step(self):
         report = self.engine.step()
+        for request_id, plan in report.plans.items():
+            self.tickets[request_id].plan = plan
         for request_id, event in report.events:
             self.tickets[request_id].record(event)
         return report
@@ -50,10 +65,17 @@ class Running:
 
 
 @contextmanager
-def running(model, **settings):
+def running(model, *, row_ms=0.05, step_ms=0.1, **settings):
+    """The planner is told that a plain round takes 1 ms, so that no test depends on the clock.
+
+    With `row_ms` None, it measures.
+    """
     with ExitStack() as resources:
-        defaults = {"slots": 1, "context_size": 1024, "threads": 2}
-        yield Running(load(Settings(model=model, **defaults | settings), resources))
+        defaults = {"slots": 1, "context_size": 1024, "threads": 1}
+        loaded = load(Settings(model=model, **defaults | settings), resources)
+        if row_ms is not None and loaded.speculator.planner:
+            loaded.speculator.planner = ToldPlanner(loaded.target.shape.max_draft, row_ms, step_ms)
+        yield Running(loaded)
 
 
 def prompt(seed, length):

@@ -70,7 +70,7 @@ class Served:
 @contextmanager
 def serving(*flags, environment=None, wait=True):
     with tempfile.NamedTemporaryFile() as log:
-        command = [COMMAND, "--port", "0", *map(str, flags)]
+        command = [COMMAND, "--port", "0", "-t", "1", *map(str, flags)]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (environment or {}))
         try:
             served = Served(process, Path(log.name))

@@ -84,10 +84,11 @@ class Builder:
         self.random(at + "ffn_up", 2 * self.width, self.width)
         self.random(at + "ffn_down", self.width, 2 * self.width, GAIN / 2)
 
-    def head_input(self, at):
+    def head_input(self, at, gain=1):
         self.norms(at, "nextn.enorm", "nextn.hnorm")
         self.add(
-            at + "nextn.eh_proj", np.hstack([np.eye(self.width), GAIN * noise(at, self.width, self.width)])
+            at + "nextn.eh_proj",
+            np.hstack([gain * np.eye(self.width), GAIN * noise(at, self.width, self.width)]),
         )
 
     def finish(self):
@@ -103,19 +104,19 @@ def noise(name, n_out, n_in):
     return np.random.default_rng(list(name.encode())).normal(size=(n_out, n_in)) / np.sqrt(n_in)
 
 
-def dense(path, *, n_heads=1, trunk=True, window=CONTEXT, **options):
+def dense(path, *, n_heads=1, trunk=True, window=None, head_gain=1, **options):
     """With several heads, they are chained. Without a trunk, it is a head's own file."""
     model = Builder(path, "mimo2", 2 + n_heads, **options)
     model.out.add_nextn_predict_layers(n_heads)
     model.out.add_expert_feed_forward_length(0)
-    model.out.add_sliding_window(window)
+    model.out.add_sliding_window(window or CONTEXT)
     model.out.add_sliding_window_pattern([True] + [False] * (1 + n_heads))
     model.ends()
     for index in range(0 if trunk else 2, 2 + n_heads):
         model.attention(at := f"blk.{index}.", fused=True)
         model.feed_forward(at)
         if index >= 2:
-            model.head_input(at)
+            model.head_input(at, head_gain)
     return model.finish()
 
 

@@ -32,7 +32,7 @@ def test_a_llama_server_command_line():
         key_type="q8_0",
         value_type="q4_0",
         tensor_split=(3, 1),
-        spec_type="draft-mtp",
+        drafters=("head",),
         draft_max=2,
         sampling={"temperature": 0.6, "seed": -1, "logit_bias": ((7, 2), (9, float("-inf")))},
     )

@@ -5,7 +5,9 @@ import pytest
 
 from paceline.core.requests import Sampling
 from paceline.engine.text import TextStream
-from paceline.sampling.filters import candidates, top
+from paceline.native.top import top
+from paceline.sampling.filters import candidates
+from paceline.sampling.noise import gumbel
 from paceline.sampling.sampler import Sampler
 
 
@@ -19,6 +21,7 @@ def test_top_is_the_start_of_a_full_sort(size):
     for count in (1, 2, 10, 40, 9000):
         logits = chance.normal(size=size).round(1).astype(np.float32)  # with ties
         logits[chance.random(size) < 0.2] = -np.inf
+        logits[chance.random(size) < 0.05] = np.nan
         expected = [
             token for token in np.argsort(-logits, kind="stable")[:count] if np.isfinite(logits[token])
         ]
@@ -36,7 +39,7 @@ def test_filters_apply_in_llama_servers_order():
         shares = (weights := np.exp(logits[order].astype(float))) / weights.sum()
         within = (np.cumsum(shares) - shares < top_p) | (order == order[0])
         expected = order[within & (shares >= min_p * shares[0])]
-        kept = candidates(logits, logits.max(), Sampling(top_k=int(top_k), top_p=top_p, min_p=min_p))
+        kept = candidates(logits, Sampling(top_k=int(top_k), top_p=top_p, min_p=min_p))
         assert set(kept) == set(expected)
 
 
@@ -73,7 +76,17 @@ def test_a_drafter_with_the_targets_logits_is_always_right():
     for _ in range(200):
         logits, tokens = floats(*chance.normal(size=9)), chance.integers(0, 9, 12).tolist()
         cut = chance.integers(3, 13)
-        assert sampler.guess(logits, tokens[:cut], tokens[cut:])[0] == sampler.pick(logits, tokens)
+        order, before = chance.permutation(9), logits.copy()
+        assert sampler.guess(order, logits[order], tokens[:cut], tokens[cut:])[0] == sampler.pick(
+            logits, tokens
+        )
+        np.testing.assert_array_equal(logits, before)
+
+
+def test_a_tokens_noise_does_not_depend_on_its_company():
+    tokens = np.array([0, 7, 248_000, *range(20, 60)])
+    for seed in (0, -5, 2**63, 10**30):
+        np.testing.assert_allclose(gumbel(seed, 3, tokens[:3]), gumbel(seed, 3, tokens)[:3], rtol=1e-12)
 
 
 def test_text_is_the_same_however_its_bytes_are_cut():

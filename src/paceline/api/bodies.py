@@ -7,10 +7,19 @@ from dataclasses import fields, replace
 from typing import Annotated, Any, Literal, Self
 
 from fastapi import Request
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StrictInt, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    model_validator,
+)
 
 from paceline.core.errors import NotSupportedError, RequestError
-from paceline.core.requests import Generate, Prompt, Sampling
+from paceline.core.requests import Generate, Prompt, Sampling, Speculation
 from paceline.supervisor.supervisor import Supervisor
 
 Text = str | list[str | StrictInt]  # text, or a mix of text and token ids
@@ -50,6 +59,12 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
+def _speculative(name: str, **bounds: Any) -> Any:
+    """Clients send both `{"speculative": {"n_max": 2}}` and `{"speculative.n_max": 2}`."""
+    alias = AliasChoices(AliasPath("speculative", name), f"speculative.{name}")
+    return Field(None, validation_alias=alias, ge=0, **bounds)
+
+
 class GenerationBody(Body):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -74,6 +89,10 @@ class GenerationBody(Body):
     ignore_eos: bool | None = None
     logit_bias: list[tuple[StrictInt | str, Bias]] | dict[str, Bias] | None = None
 
+    draft_max: int | None = _speculative("n_max")
+    draft_min: int | None = _speculative("n_min")
+    draft_min_confidence: float | None = _speculative("p_min", le=1)
+
     def n_top_logprobs(self) -> int | None:
         return self.n_probs or None
 
@@ -91,6 +110,7 @@ class GenerationBody(Body):
             top_logprobs=self.n_top_logprobs(),
             cache_prompt=self.cache_prompt,
             slot=self.id_slot if self.id_slot >= 0 else None,
+            speculation=Speculation(self.draft_max, self.draft_min, self.draft_min_confidence),
         )
 
     def _sampling(self, defaults: Sampling) -> Sampling:

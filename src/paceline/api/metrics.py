@@ -25,7 +25,7 @@ async def metrics(request: Request) -> Response:
 
 class _Collector:
     def __init__(self, supervisor: Supervisor) -> None:
-        self._totals = supervisor.totals
+        self._totals, self._collapsed = supervisor.totals, supervisor.collapsed
         self._tickets = [t for t in supervisor.tickets.values() if isinstance(t.request, Generate)]
 
     def collect(self) -> Iterator[Metric]:
@@ -41,6 +41,12 @@ class _Collector:
         for position, count in sorted(self._totals.accepted_by_position.items()):
             by_position.add_metric([str(position)], count)
         yield by_position
+        yield CounterMetricFamily(
+            "paceline:draft_collapses", "Times that acceptance collapsed", self._totals.n_collapses
+        )
+        yield GaugeMetricFamily(
+            "paceline:draft_collapsed", "1 while the drafter is paused for it", self._collapsed
+        )
 
     def _counters(self) -> list[tuple[str, str, float]]:
         totals = self._totals

@@ -44,7 +44,8 @@ async def props(request: Request) -> Json:
             "kernels": model.kernels,
             "exact": model.inexact_because is None,
             "inexact_because": model.inexact_because,
-            "head": model.head_mode,
+            "drafter": model.drafter_mode,
+            "copies": model.copies,
             "draft_max": model.draft_max,
             "kv_unified": model.unified_cache,
         },
@@ -84,7 +85,7 @@ async def slots(request: Request) -> list[Json]:
         raise NotSupportedError("this server was started with --no-slots")
     model = supervisor.model
     busy = {t.admission.slot: t for t in supervisor.tickets.values() if t.admission and t.has_slot}
-    common = {"n_ctx": model.slot_context, "speculative": model.head_mode is not None}
+    common = {"n_ctx": model.slot_context, "speculative": model.draft_max > 0}
     return [
         {
             "id": slot,
@@ -111,4 +112,10 @@ def _progress(ticket: Ticket) -> Json:
         "n_prompt_tokens_cache": ticket.admission.n_cached,
         "params": generation_settings(ticket.request),
         "next_token": [next_token],
+        "plan": ticket.plan
+        and {
+            "draft_length": ticket.plan.length,
+            "reason": ticket.plan.reason.name.lower(),
+            "why": ticket.plan.reason.value,
+        },
     }

@@ -2,9 +2,10 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from paceline.bench.arguments import count, file, run
-from paceline.bench.compare import compare, report
+from paceline.bench.arguments import count, fields, file, flags, run
+from paceline.bench.compare import AGAINST, BESIDE, compare, report
 from paceline.bench.peer import build_llama_server
 from paceline.bench.prompts import BUILT_IN, read_prompts
 from paceline.bench.workload import Workload
@@ -23,6 +24,11 @@ def _arguments() -> argparse.Namespace:
     add("--ctx-size", type=count, default=4096, help="for each stream, beside the depth (default: 4096)")
     add("--cache-type", choices=CACHE_TYPES, default="f16", help="of keys and values (default: f16)")
     add("--threads", type=count, help="for both servers (default: physical cores)")
+    add("--fields", type=fields, default={}, metavar="JSON", help="for every request (default: greedy)")
+    again: dict[str, Any] = {"type": flags, "action": "append", "metavar": "=FLAGS"}
+    add("--beside", **again, help="another Paceline; repeat it for more (default: plain, and a fixed 3)")
+    add("--against", **again, help="a llama-server; repeat it for more (default: ten likely settings)")
+    add("--alone", action="store_true", help="run no llama-server")
     add("--llama-server", type=file, help="an executable to use in place of building one")
     return parser.parse_args()
 
@@ -38,10 +44,12 @@ def main() -> None:
         context_size=given.ctx_size,
         cache_type=given.cache_type,
         threads=given.threads,
+        fields=given.fields,
     )
-    peer = given.llama_server.absolute() if given.llama_server else build_llama_server()
+    peer = None if given.alone else (given.llama_server or build_llama_server()).absolute()
+    against = () if given.alone else given.against or AGAINST
     for model in given.models or [None]:
-        name, results = compare(model, peer, workload)
+        name, results = compare(model, peer, workload, given.beside or BESIDE, against)
         print("", f"{name}: {workload}", "", *report(results), sep="\n", flush=True)
 
 

@@ -1,6 +1,8 @@
 """What the benchmarks' command lines share."""
 
 import argparse
+import json
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +18,16 @@ def count(text: str) -> int:
 
 def counts(text: str) -> list[int]:
     return sorted({count(part) for part in text.split(",")})
+
+
+def fields(text: str) -> dict[str, object]:
+    if not isinstance(values := json.loads(text), dict):
+        raise ValueError
+    return values
+
+
+def flags(text: str) -> str:
+    return shlex.join(shlex.split(text))
 
 
 def file(text: str) -> Path:

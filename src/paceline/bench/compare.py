@@ -1,5 +1,6 @@
 """Paceline against llama-server's settings on one model, taking turns."""
 
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -9,38 +10,17 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from paceline.bench.figures import acceptance, generation_rate, overall_rate, ratio
+from paceline.bench.figures import Rate, acceptance, generation_rate, overall_rate, ratio
 from paceline.bench.server import Sample, start_server
 from paceline.bench.workload import Workload
 
 _PACELINE = (sys.executable, "-m", "paceline", "serve")
-_MTP = ("--spec-type", "draft-mtp", "--spec-draft-n-max")
-_NO_FLASH = ("-fa", "off")
+_MTP = "--spec-type draft-mtp --spec-draft-n-max"
 
-
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    flags: Sequence[str] = ()
-    needs_head: bool = False
-
-
-# The first is what the ratios are about.
-_OURS = (
-    Setting("Paceline"),
-    Setting("Paceline, plain", ("--spec-type", "none"), needs_head=True),
-    Setting("Paceline, fixed 3", (*_MTP, "3", "--spec-draft-fixed"), needs_head=True),
-)
-_THEIRS = (
-    Setting("llama-server, plain"),
-    Setting("llama-server, MTP 1", (*_MTP, "1"), needs_head=True),
-    Setting("llama-server, MTP 3", (*_MTP, "3"), needs_head=True),
-)
-# On a CPU these are often its fastest, but a quantised cache needs flash attention.
-_THEIRS_WITHOUT_FLASH = (
-    Setting("llama-server, plain, -fa off", _NO_FLASH),
-    Setting("llama-server, MTP 1, -fa off", (*_MTP, "1", *_NO_FLASH), needs_head=True),
-)
+# Flags for further servers. Those with draft-mtp are left out for a model that has no head.
+BESIDE = ("--spec-type none", f"{_MTP} 3 --spec-draft-fixed")
+_THEIR_DRAFTS = ("", f"{_MTP} 1", f"{_MTP} 3", "--spec-type ngram-simple", "--spec-type ngram-mod")
+AGAINST = (*_THEIR_DRAFTS, *(f"{flags} -fa off".strip() for flags in _THEIR_DRAFTS))
 
 
 @dataclass
@@ -51,22 +31,27 @@ class Result:
     peak_bytes: int | None = None
 
 
-def compare(model: Path | None, peer: Path, workload: Workload) -> tuple[str, list[Result]]:
-    """The model's name and each setting's result. No model means the demo."""
+def compare(
+    model: Path | None, peer: Path | None, workload: Workload, beside: Sequence[str], against: Sequence[str]
+) -> tuple[str, list[Result]]:
+    """The model's name and each setting's result, Paceline's defaults first. No model means the demo."""
     ours = [*_PACELINE, *workload.flags, *(("-m", str(model)) if model else ())]
-    # Not measured: it may have to assemble the demo, and it brings the file into the page cache.
+    # Not measured: it may have to assemble the demo and to calibrate, and it fills the page cache.
     with start_server("Paceline", ours) as scout:
         props = scout.ask("/props")
         warm_up, *turns = workload.turns(scout)
     # Its prompt cache would only cost it time and memory here, and a mapped file memory.
     theirs = [str(peer), *workload.flags, "-m", props["model_path"], "-lm", "none", "--cache-ram", "0"]
-    their_settings = _THEIRS + (() if "q" in workload.cache_type else _THEIRS_WITHOUT_FLASH)
     with ExitStack() as stack:
         servers = [
-            stack.enter_context(start_server(setting.name, [*command, *setting.flags]))
-            for command, settings in ((ours, _OURS), (theirs, their_settings))
-            for setting in settings
-            if props["paceline"]["head"] or not setting.needs_head
+            stack.enter_context(start_server(f"{name} {flags}".strip(), [*command, *shlex.split(flags)]))
+            for name, command, settings in (
+                ("Paceline", ours, ("", *beside)),
+                ("llama-server", theirs, against),
+            )
+            for flags in settings
+            if props["paceline"]["drafter"] or "draft-mtp" not in flags
+            if "q" not in workload.cache_type or "-fa off" not in flags  # a quantised cache needs it on
         ]
         players = [(server, Result(server.name, server.load_s)) for server in servers]
         for server in servers:
@@ -82,18 +67,30 @@ def compare(model: Path | None, peer: Path, workload: Workload) -> tuple[str, li
 
 
 def report(results: Sequence[Result]) -> Iterator[str]:
-    """Lines of Markdown."""
-    yield f"| {'Setting':28} | Generation t/s | With prompt t/s | Acceptance | Peak MB | Load s |"
-    yield f"| {'-' * 28} | -------------: | --------------: | ---------: | ------: | -----: |"
+    """Lines of Markdown. A ratio is the first result's over another's, with its 95% interval."""
+    yield "| Setting | Generation t/s | Ratio | With prompt t/s | Acceptance | Peak MB | Load s |"
+    yield "| --- | ---: | ---: | ---: | ---: | ---: | ---: |"
     for result in results:
-        share = "" if (accepted := acceptance(result.samples)) is None else f"{accepted:.1%}"
-        memory = f"{result.peak_bytes / 1e6:.0f}" if result.peak_bytes else ""
-        rates = f"{generation_rate(result.samples):14.1f} | {overall_rate(result.samples):15.1f}"
-        yield f"| {result.name:28} | {rates} | {share:>10} | {memory:>7} | {result.load_s:6.1f} |"
-    yield ""
-    for title, rate in (("Generation", generation_rate), ("With prompt", overall_rate)):
-        best = max((r for r in results if r.name.startswith("llama-server")), key=lambda r: rate(r.samples))
-        if figures := ratio(rate, results[0].samples, best.samples):
-            middle, low, high = figures
-            spread = f" (95% interval {low:.2f} to {high:.2f})" if len(best.samples) > 1 else ""
-            yield f"{title}: {middle:.2f}x{spread} against {best.name}"
+        cells = (
+            result.name,
+            f"{generation_rate(result.samples):.1f}",
+            "" if result is results[0] else _ratio(generation_rate, results[0], result),
+            f"{overall_rate(result.samples):.1f}",
+            "" if (accepted := acceptance(result.samples)) is None else f"{accepted:.1%}",
+            f"{result.peak_bytes / 1e6:.0f}" if result.peak_bytes else "",
+            f"{result.load_s:.1f}",
+        )
+        yield f"| {' | '.join(cell.replace('|', '&#124;') for cell in cells)} |"
+    if theirs := [result for result in results if result.name.startswith("llama-server")]:
+        yield ""
+        for title, rate in (("Generation", generation_rate), ("With prompt", overall_rate)):
+            best = max(theirs, key=lambda result: rate(result.samples))
+            if figures := _ratio(rate, results[0], best):
+                yield f"{title}: {figures} against {best.name}"
+
+
+def _ratio(rate: Rate, ours: Result, theirs: Result) -> str:
+    if not (figures := ratio(rate, ours.samples, theirs.samples)):
+        return ""
+    middle, low, high = figures
+    return f"{middle:.2f}x" + (f" ({low:.2f} to {high:.2f})" if len(theirs.samples) > 1 else "")

@@ -1,8 +1,8 @@
 """What every server under comparison is started with, and what it is asked."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import cycle, islice
 
 from paceline.bench.prompts import evenly_spaced
@@ -21,11 +21,14 @@ class Workload:
     context_size: int = 4096
     cache_type: str = "f16"
     threads: int | None = None
+    fields: Mapping[str, object] = field(default_factory=dict)
 
     def __str__(self) -> str:
         depth = f" at depth {self.depth}" if self.depth else ""
         turns = f"{self._n_turns} turns of {self.n_streams} stream(s){depth}"
-        return f"{turns}, up to {self.n_tokens} tokens each, {' '.join(self.flags)}"
+        return (
+            f"{turns}, up to {self.n_tokens} tokens each, {' '.join(self.flags)} {self.fields or ''}".strip()
+        )
 
     @property
     def flags(self) -> list[str]:
@@ -46,12 +49,14 @@ class Workload:
         return [[warm_up] * self.n_streams, *(prompts[i :: self._n_turns] for i in range(self._n_turns))]
 
     def run(self, server: Server, prompts: Sequence[str], n_tokens: int | None = None) -> Sample:
-        """Greedy. Only a background is reused, and no stream leaves the others early."""
+        """Only a background is reused, and no stream leaves the others early."""
         fields = {
             "n_predict": n_tokens or self.n_tokens,
             "temperature": 0,
+            "seed": 1,
             "cache_prompt": self.depth > 0,
             **({"ignore_eos": True} if self.n_streams > 1 else {}),
+            **self.fields,
         }
         return server.generate([{"prompt": text, "id_slot": i, **fields} for i, text in enumerate(prompts)])
 

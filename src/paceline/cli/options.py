@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from paceline.cli.values import BIAS, DEVICES, FILE, SHARES, Value, choice, integer, number, text
+from paceline.cli.values import BIAS, DEVICES, FILE, SHARES, SPEC_TYPES, Value, choice, integer, number, text
 from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION, LOAD_MODES, SPLIT_MODES
 
 MAX_SLOTS = 256  # libllama's limit
@@ -90,22 +90,38 @@ OPTIONS = {
         Option("-nkvo --no-kv-offload", "cache_on_gpu", False, "Keep the cache in main memory."),
     ],
     "Drafting": [
-        Option("--spec-type", "spec_type", choice(("auto", "none", "draft-mtp"), mtp="draft-mtp"),
-               "Automatic drafts whenever the model has a head; none decodes plainly."),
-        Option("-md --spec-draft-model --model-draft", "head", FILE, "A head in a file of its own.",
-               "built in, or an mtp-*.gguf beside the model"),
-        Option("--spec-draft-n-max", "draft_max", integer(0, MAX_DRAFT), "The longest draft."),
+        Option("--spec-type", "drafters", SPEC_TYPES,
+               "What may draft: draft-mtp (a head), draft-simple (a draft model), any of llama-server's "
+               "ngram types (copies), auto for all that the model allows, or none.", "auto"),
+        Option("-md --spec-draft-model --model-draft", "head", FILE,
+               "A head in a file of its own, or a smaller model with the same vocabulary.",
+               "a built-in head, or an mtp-*.gguf beside the model"),
+        Option("--spec-draft-n-max", "draft_max", integer(0, MAX_DRAFT), "The longest draft.",
+               "up to 15, as memory allows; 3 when fixed"),
+        Option("--spec-draft-n-max-tail", "tail_max", integer(0, MAX_DRAFT),
+               "The longest draft from --spec-draft-tail-depth on.", "as --spec-draft-n-max"),
+        Option("--spec-draft-tail-depth", "tail_depth", integer(0),
+               "The tokens of context at which --spec-draft-n-max-tail takes over."),
         Option("--spec-draft-n-min", "draft_min", integer(0, MAX_DRAFT), "Drop a draft shorter than this."),
         Option("--spec-draft-p-min --draft-p-min", "draft_min_confidence", number(0, 1),
                "End a draft before a token with less confidence than this."),
         Option("--spec-draft-fixed", "draft_fixed", True,
-               "Always draft --spec-draft-n-max tokens, whatever the head's confidence."),
+               "Always draft the longest allowed, with no planner. "
+               "Copies are used only if nothing else drafts."),
+        Option("--spec-draft-window", "draft_window", integer(0),
+               "A head keeps this many of each slot's latest tokens; 0 keeps all."),
+        Option("--spec-draft-depth-max", "draft_max_depth", integer(0),
+               "Do not draft past this many tokens of context; 0 is no limit."),
+        Option("--spec-draft-vocab", "draft_vocabulary", integer(0, automatic=("auto",)),
+               "A head scores only this many of the lowest token ids while the text keeps to them; "
+               "0 scores all.",
+               "three eighths, if that is faster"),
         Option("-ctkd --spec-draft-type-k --cache-type-k-draft", "head_key_type", _CACHE_TYPE,
-               "The type of the head's cached keys.", "as --cache-type-k"),
+               "The type of the drafter's cached keys.", "as --cache-type-k"),
         Option("-ctvd --spec-draft-type-v --cache-type-v-draft", "head_value_type", _CACHE_TYPE,
-               "The type of the head's cached values.", "as --cache-type-v"),
+               "The type of the drafter's cached values.", "as --cache-type-v"),
         Option("-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft", "head_gpu_layers", _LAYERS,
-               "Layers of a separate head on the GPU.", "all"),
+               "Layers of a draft model or a separate head on the GPU.", "all"),
     ],
     "Defaults for requests": [
         Option("-n --n-predict --predict", "max_tokens", integer(0, automatic=("-1",)), "The longest answer.",

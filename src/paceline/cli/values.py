@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from paceline.core.settings import DRAFTERS
+
 INT32_MAX = 2**31 - 1
+_SPEC_TYPES = {
+    "auto": DRAFTERS,
+    "none": (),
+    "draft-mtp": ("head",),
+    "mtp": ("head",),
+    "draft-simple": ("model",),
+    **{f"ngram-{kind}": ("copies",) for kind in ("simple", "map-k", "map-k4v", "mod", "cache")},
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,13 @@ def _devices(text: str) -> tuple[str, ...]:
     return () if text == "none" else tuple(text.split(","))
 
 
+def _drafters(text: str) -> tuple[str, ...]:
+    names = text.split(",")
+    if not set(names) <= _SPEC_TYPES.keys():
+        raise ValueError(f"one or more of {', '.join(_SPEC_TYPES)}")
+    return tuple(drafter for drafter in DRAFTERS if any(drafter in _SPEC_TYPES[name] for name in names))
+
+
 def _shares(text: str) -> tuple[float, ...]:
     return tuple(map(number(0).read, re.split("[,/]", text)))
 
@@ -83,5 +100,6 @@ def _bias(text: str) -> tuple[tuple[int, float]]:
 
 FILE = Value("FILE", lambda name: Path(text("FILE").read(name)).expanduser())
 DEVICES = Value("A,B|none", _devices)
+SPEC_TYPES = Value("TYPE,TYPE", _drafters)
 SHARES = Value("X,Y", _shares)
 BIAS = Value("ID+X|ID-X", _bias)

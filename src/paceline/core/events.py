@@ -1,8 +1,9 @@
 """What a worker tells the front."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
+from typing import NamedTuple
 
 from paceline.core.errors import PacelineError
 from paceline.core.requests import Sampling
@@ -29,7 +30,8 @@ class ModelInfo:
     n_slots: int
     slot_context: int
     unified_cache: bool
-    head_mode: str | None
+    drafter_mode: str | None  # a head's, or "model"
+    copies: bool
     draft_max: int
     kernels: str
     inexact_because: str | None  # None in exact mode
@@ -121,6 +123,22 @@ class Pieces:
 Event = Admitted | Requeued | Token | Finished | Failed | Pieces
 
 
+class Reason(Enum):
+    """Why a draft has its length."""
+
+    PAYS = "the drafter's tokens are worth their cost"
+    REPEATING = "the text is repeating itself"
+    DOES_NOT_PAY = "no draft would be worth its cost"
+    COLLAPSED = "acceptance has collapsed"
+    LIMITED = "a flag, the request or the answer's end allows no draft"
+    FIXED = "the length is fixed"
+
+
+class Plan(NamedTuple):
+    length: int
+    reason: Reason
+
+
 @dataclass(frozen=True)
 class Report:
     """A round's events, each with its request's id. One message a round wakes the front only once."""
@@ -128,6 +146,8 @@ class Report:
     events: Sequence[tuple[int, Event]]
     n_passes: int = 0
     n_slots_passed: int = 0  # summed over the passes
+    plans: Mapping[int, Plan] = field(default_factory=dict)  # by request, those that have changed
+    collapsed: bool | None = None  # only when it has changed
 
 
 def per_second(count: int, milliseconds: float) -> float:

@@ -23,6 +23,15 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Speculation:
+    """A request's own limits on its drafts, under llama-server's names. None leaves the flag's."""
+
+    n_max: int | None = None
+    n_min: int | None = None
+    p_min: float | None = None
+
+
+@dataclass(frozen=True)
 class Generate:
     prompt: Prompt
     sampling: Sampling
@@ -31,6 +40,7 @@ class Generate:
     top_logprobs: int | None = None  # None: no logprobs at all
     cache_prompt: bool = True
     slot: int | None = None
+    speculation: Speculation = Speculation()
 
 
 @dataclass(frozen=True)

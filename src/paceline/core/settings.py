@@ -12,6 +12,7 @@ CACHE_TYPES = {
 FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 LOAD_MODES = {"auto": -1, "none": 0, "mmap": 1, "mlock": 2, "mmap+mlock": 3, "dio": 4}
 SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
+DRAFTERS = ("head", "model", "copies")
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,21 @@ class Settings:
     max_tokens: int | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)  # the fields of Sampling that flags set
 
-    spec_type: str = "auto"
+    drafters: tuple[str, ...] = DRAFTERS
     head: Path | None = None
-    draft_max: int = 3
+    draft_max: int | None = None
+    tail_max: int | None = None
+    tail_depth: int = 16384
+    draft_max_depth: int = 0
+    draft_window: int = 4096
+    draft_vocabulary: int | None = None
     draft_min: int = 0
     draft_min_confidence: float = 0.0
     draft_fixed: bool = False
     head_key_type: str | None = None
     head_value_type: str | None = None
     head_gpu_layers: int | None = None
+
+    @property
+    def may_draft(self) -> bool:
+        return bool(self.drafters and (self.draft_max != 0 or self.tail_max))

@@ -1,37 +1,68 @@
-"""What the engine needs from a source of drafts."""
+"""A model that guesses the target's next tokens, one step at a time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
-from paceline.native.passes import Floats
-from paceline.sampling.sampler import Sampler
+from paceline.native.context import Output
+from paceline.native.passes import Floats, Ids, Row
+from paceline.native.top import top
+
+N_CANDIDATES = 20
 
 
-@dataclass(frozen=True)
-class Order:
-    """A call for up to `limit` tokens to follow `tokens`, of which the target has seen all but the last."""
+@dataclass
+class Chain:
+    """One slot's steps in a round. The target has seen all of `tokens` but the last."""
 
     slot: int
     tokens: Sequence[int]
-    limit: int
-    sampler: Sampler
+    guesses: list[int] = field(default_factory=list)  # one for each step
+    hidden: list[Row] = field(default_factory=list)  # a head's own row from each step
+
+    @property
+    def start(self) -> int:
+        """The position of the last real token."""
+        return len(self.tokens) - 1
+
+
+class Candidates(NamedTuple):
+    """A drafter's best tokens for one place."""
+
+    tokens: Ids
+    logits: Floats
+
+    @classmethod
+    def of(cls, output: Output) -> "Candidates":
+        logits = output.logits[0]
+        if output.tokens is not None:
+            return cls(output.tokens, logits)
+        return cls(best := top(logits, N_CANDIDATES), logits[best])
 
 
 class Drafter(Protocol):
-    """Follows each slot's cache. A wrong draft costs time and never changes the text."""
+    """Follows each slot's cache. A wrong guess costs time and never changes the text."""
 
-    max_length: int
+    max_steps: int
 
     @property
     def mode(self) -> str | None:
-        """The kind of head, for the user to see."""
+        """Its kind, for the user to see."""
 
-    def draft(self, orders: Sequence[Order]) -> Mapping[int, Sequence[int]]:
-        """Drafts by slot. Every order has a limit of at least 1."""
+    def step(self, chains: Sequence[Chain]) -> Mapping[int, Candidates]:
+        """By slot. The chains have equally many guesses, and the caller adds the next."""
 
-    def observe(self, slot: int, tokens: Sequence[int], hidden: Floats) -> None:
-        """The target's cache has grown to `tokens`. `hidden` ends at their last, and is not kept."""
+    def discard(self, chain: Chain) -> None:
+        """Drop what a finished chain left behind on the strength of its guesses."""
+
+    def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
+        """The target's cache has grown to `length` of `tokens`, by the first `count` rows of `output`.
+
+        This is cheap: the work that it calls for may be put off until `catch_up`.
+        """
+
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
+        """Do what was put off, except for a little that a first step can take along."""
 
     def reusable(self, slot: int, n_common: int) -> int:
         """The longest length to `rewind` to, for new text that shares `n_common` tokens with the old."""
@@ -41,15 +72,21 @@ class Drafter(Protocol):
 
 
 class NoDrafter:
-    """Plain decoding."""
+    """For a model that has only copies to draft with, or nothing."""
 
     mode = None
-    max_length = 0
+    max_steps = 0
 
-    def draft(self, orders: Sequence[Order]) -> Mapping[int, Sequence[int]]:
+    def step(self, chains: Sequence[Chain]) -> Mapping[int, Candidates]:
         return {}
 
-    def observe(self, slot: int, tokens: Sequence[int], hidden: Floats) -> None:
+    def discard(self, chain: Chain) -> None:
+        pass
+
+    def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
+        pass
+
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
         pass
 
     def reusable(self, slot: int, n_common: int) -> int:

@@ -1,59 +1,68 @@
-"""Heads with a cache of their own, which has to catch up with the target's."""
+"""Heads with a cache of their own, which holds a window of each slot's latest tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.drafting.head import Chain, HeadDrafter
-from paceline.native.context import Context
-from paceline.native.passes import Entry, Floats
-from paceline.planning.cutoff import Cutoff
+from paceline.drafting.drafter import Chain
+from paceline.drafting.head import Head
+from paceline.native.context import Context, Output
+from paceline.native.passes import Entry, Row
 
-MAX_BACKLOG = 32  # rows that may wait to ride along with a draft step
+MAX_BACKLOG = 8  # rows that may ride along with a first step
 
 
 @dataclass
 class Backlog:
-    """The head has entries below `position`; `rows` are the target's, from `position - 1` on."""
+    """The head's cache ends at `position` or is empty; `rows` are the target's, from `position - 1` on."""
 
     position: int
-    rows: list[Floats]
-
-    def take(self, slot: int, tokens: Sequence[int], n_outputs: int = 0) -> Entry:
-        """The entry that brings the head to the end of `tokens`."""
-        count = len(tokens) - self.position
-        entry = Entry(slot, self.position, tokens[self.position :], n_outputs, self.rows[:count])
-        self.position, self.rows = len(tokens), self.rows[count:]
-        return entry
+    rows: list[Row]
 
 
-def _crops_hidden_rows(head: Context) -> bool:
-    """Whether asking for only the outputs' hidden rows gives those rows.
+def report_own_rows(head: Context) -> None:
+    """Have each entry's last hidden row be that of its last token. It leaves the first slot empty.
 
-    Many of libllama's heads, Qwen3.5's among them, give the batch's first rows instead. The others
-    abort if asked for every row, so no one way of asking serves all.
+    Asked for only the outputs' rows, many of libllama's heads, Qwen3.5's among them, give the batch's
+    first rows instead. The others abort if asked for every row, so no one way of asking serves all.
     """
+    head.report_hidden(every_token=False)
     rows, results = list(np.eye(2, head.model.width, dtype=np.float32)), []
     for n_outputs in (2, 1):
-        results.append(head.forward([Entry(0, 0, [0, 1], n_outputs, rows)])[0].hidden.copy())
+        results.append(np.array(head.forward([Entry(0, 0, [0, 1], n_outputs, rows)])[0].hidden))
         head.truncate(0, 0)
     both, last = results
-    return bool(np.abs(both - last).sum(axis=1).argmin() == 1)
+    if np.abs(both - last).sum(axis=1).argmin() != 1:
+        head.report_hidden(every_token=True)
 
 
-class OwnCacheHead(HeadDrafter):
-    def __init__(self, context: Context, target: Context, cutoff: Cutoff) -> None:
-        super().__init__(context, target, cutoff)
+class OwnCacheHead(Head):
+    """A slot needs cells for the window, one batch and one draft."""
+
+    def __init__(self, context: Context, target: Context, max_steps: int, window: int) -> None:
+        super().__init__(context, target, max_steps)
+        self._window = window
         self.backlogs = [self._empty_backlog() for _ in range(context.shape.n_slots)]
-        if not _crops_hidden_rows(context):
-            context.report_hidden(every_token=True)
+        report_own_rows(context)
 
-    def observe(self, slot: int, tokens: Sequence[int], hidden: Floats) -> None:
+    def discard(self, chain: Chain) -> None:
+        self.context.truncate(chain.slot, self.backlogs[chain.slot].position)
+
+    def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
+        """Rows that will have left the window by the end of `tokens` are never fed to the head."""
         backlog = self.backlogs[slot]
-        backlog.rows.extend(hidden.copy())
-        if len(backlog.rows) > min(MAX_BACKLOG, self.context.rules.max_tokens):
-            self.catch_up([backlog.take(slot, tokens)])
+        backlog.rows += output.keep_hidden(slice(count))
+        n_useless = min(len(backlog.rows), len(tokens) - self._window - backlog.position) - 1
+        if n_useless > 0:
+            del backlog.rows[:n_useless]
+            backlog.position += n_useless
+            self.context.truncate(slot, 0)
+
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
+        backlog, size = self.backlogs[slot], self.context.rules.max_tokens
+        while len(backlog.rows) > min(MAX_BACKLOG, size):
+            self.feed(self.take(slot, tokens, min(size, len(backlog.rows) - 1)))
 
     def reusable(self, slot: int, n_common: int) -> int:
         # The first new token needs the hidden row before it. Where the head has used that row up,
@@ -70,39 +79,32 @@ class OwnCacheHead(HeadDrafter):
             del backlog.rows[length - backlog.position + 1 :]
         self.context.truncate(slot, self.backlogs[slot].position)
 
-    def discard(self, chain: Chain) -> None:
-        self.context.truncate(chain.order.slot, self.backlogs[chain.order.slot].position)
+    def take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int = 0) -> Entry:
+        """The backlog's first rows as an entry. The slot's window moves up to where that begins."""
+        backlog = self.backlogs[slot]
+        start = backlog.position
+        self.context.forget_before(slot, start - self._window)
+        entry = Entry(slot, start, tokens[start : start + count], n_outputs, backlog.rows[:count])
+        backlog.position += count
+        del backlog.rows[:count]
+        return entry
 
-    def catch_up(self, entries: Sequence[Entry]) -> None:
-        size = self.context.rules.max_tokens
-        for at in range(0, max((len(entry.tokens) for entry in entries), default=0), size):
-            pieces = [
-                Entry(
-                    entry.slot,
-                    entry.position + at,
-                    entry.tokens[at : at + size],
-                    0,
-                    entry.hidden[at : at + size],
-                )
-                for entry in entries
-                if at < len(entry.tokens)
-            ]
-            for batch in self.context.rules.divide(pieces):
-                self.context.forward(batch)
+    def feed(self, entry: Entry) -> None:
+        self.context.forward([entry])
 
     def _empty_backlog(self) -> Backlog:
         return Backlog(0, [np.zeros(self.context.model.width, np.float32)])
 
 
 class SingleHead(OwnCacheHead):
-    """One block, used again at every step (the Qwen3.5 family). Its first step is also its catch-up."""
+    """One block, used again at every step (the Qwen3.5 family). Its first step ends its catch-up."""
 
     mode = "single"
 
     def prepare(self, step: int, chains: Sequence[Chain]) -> list[Entry]:
         if step == 0:
-            return [self.backlogs[c.order.slot].take(c.order.slot, c.order.tokens, 1) for c in chains]
-        return [Entry(c.order.slot, c.start + step, c.tokens[-1:], 1, c.hidden[-1:]) for c in chains]
+            return [self.take(c.slot, c.tokens, len(self.backlogs[c.slot].rows), 1) for c in chains]
+        return [Entry(c.slot, c.start + step, c.guesses[-1:], 1, c.hidden[-1:]) for c in chains]
 
 
 class ChainedHeads(OwnCacheHead):
@@ -115,25 +117,20 @@ class ChainedHeads(OwnCacheHead):
     mode = "chained"
 
     def prepare(self, step: int, chains: Sequence[Chain]) -> list[Entry]:
-        if step == 0:
-            self.catch_up(
-                [self.backlogs[c.order.slot].take(c.order.slot, c.order.tokens[:-1]) for c in chains]
-            )
-        self.context.select_head(step)
-        entries = []
         for chain in chains:
-            slot = chain.order.slot
-            self.context.truncate(slot, chain.start)
-            tokens, hidden = (
-                [chain.order.tokens[-1], *chain.tokens],
-                [*self.backlogs[slot].rows, *chain.hidden],
-            )
-            entries.append(Entry(slot, chain.start, tokens, 1, hidden))
-        return entries
+            if step == 0:
+                entry = self.take(chain.slot, chain.tokens, len(self.backlogs[chain.slot].rows) - 1)
+                if entry.tokens:
+                    self.feed(entry)
+            self.context.truncate(chain.slot, chain.start)
+        self.context.select_head(step)
+        return [
+            Entry(c.slot, c.start, [c.tokens[-1], *c.guesses], 1, self.backlogs[c.slot].rows + c.hidden)
+            for c in chains
+        ]
 
-    def catch_up(self, entries: Sequence[Entry]) -> None:
-        for head in range(self.max_length):
+    def feed(self, entry: Entry) -> None:
+        for head in range(self.max_steps):
             self.context.select_head(head)
-            for entry in entries:
-                self.context.truncate(entry.slot, entry.position)
-            super().catch_up(entries)
+            self.context.truncate(entry.slot, entry.position)
+            self.context.forward([entry])

@@ -1,17 +1,21 @@
 """The round. Plain decoding is a round whose drafts are empty."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from paceline.core.errors import ComputeError
-from paceline.core.events import Admitted, Event, Failed, Report, Requeued
-from paceline.drafting.drafter import Drafter, Order
+from paceline.core.events import Admitted, Event, Failed, Plan, Report, Requeued
+from paceline.drafting.draft import Order
+from paceline.drafting.speculator import NO_DRAFTS, Drafts, Speculator
 from paceline.engine.job import Job
 from paceline.engine.pool import SlotPool
 from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context, Output
 from paceline.native.passes import Entry
+from paceline.planning.costs import Load
+from paceline.planning.limits import Rules
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +25,12 @@ PREFILL_SHARE = 0.25  # of a batch, while answers are streaming and would wait f
 class Engine:
     """Not thread-safe: one thread makes every call."""
 
-    def __init__(self, target: Context, drafter: Drafter, *, continuous_batching: bool = True) -> None:
-        self._target, self._drafter = target, drafter
+    def __init__(
+        self, target: Context, speculator: Speculator, rules: Rules, *, continuous_batching: bool = True
+    ) -> None:
+        self._target, self._speculator, self._rules = target, speculator, rules
         self._continuous_batching = continuous_batching
-        self._pool = SlotPool(target, drafter)
+        self._pool = SlotPool(target, speculator.drafter)
         self._events: list[tuple[int, Event]] = []
 
     @property
@@ -44,12 +50,22 @@ class Engine:
 
     def step(self) -> Report:
         self._admit()
-        drafts = self._draft(self._plan())
-        batches = self._target.rules.divide([*self._verify_entries(drafts), *self._prefill_entries()])
+        generating = self._pool.in_phase(Phase.GENERATE)
+        drafts = self._draft(generating)
+        plans = self._changed_plans(drafts)
+        verifying = [
+            slot.verify_entry(drafts.tokens.get(slot.id, ()), drafts.length)
+            for slot in generating
+            if slot.phase is Phase.GENERATE
+        ]
+        prefilling = list(self._prefill_entries())
+        batches, started = self._target.rules.divide(verifying + prefilling), time.perf_counter()
         for batch in batches:
-            self._verify(batch)
+            self._verify(batch, drafts)
+        is_typical = not prefilling and all(len(entry.tokens) > drafts.length for entry in verifying)
+        collapsed = self._speculator.learn(1000 * (time.perf_counter() - started) if is_typical else None)
         events, self._events = self._events, []
-        return Report(events, n_passes=len(batches), n_slots_passed=sum(map(len, batches)))
+        return Report(events, len(batches), sum(map(len, batches)), plans, collapsed)
 
     def _admit(self) -> None:
         if self._continuous_batching or not self._pool.in_phase(Phase.GENERATE):
@@ -61,23 +77,26 @@ class Engine:
                     )
         self._events += [(job.id, Requeued()) for job in self._pool.make_room()]
 
-    def _plan(self) -> list[Order]:
+    def _draft(self, slots: Sequence[Slot]) -> Drafts:
+        if slots and self._target.shape.max_draft:
+            n_passes = self._target.rules.count_runs(slot.id for slot in slots)
+            load = Load.at(len(slots), n_passes, sum(len(slot.tokens) for slot in slots) // len(slots))
+            with self._failing(slots):
+                return self._speculator.draft([self._order(slot.id, slot.job) for slot in slots], load)
+        return NO_DRAFTS
+
+    def _order(self, slot: int, job: Job) -> Order:
         """A round gives one token more than its draft, and must not overshoot the answer's limit."""
-        return [
-            Order(slot.id, slot.job.tokens, limit, slot.job.sampler)
-            for slot in self._pool.in_phase(Phase.GENERATE)
-            if (limit := min(self._drafter.max_length, slot.job.room - 1)) > 0
-        ]
+        return Order(
+            slot, job.source, self._rules.limits(job.request.speculation, len(job.tokens), job.room - 1)
+        )
 
-    def _draft(self, orders: Sequence[Order]) -> Mapping[int, Sequence[int]]:
-        with self._failing([self._pool.slots[order.slot] for order in orders]):
-            return self._drafter.draft(orders)
-        return {}
-
-    def _verify_entries(self, drafts: Mapping[int, Sequence[int]]) -> Iterator[Entry]:
-        for slot in self._pool.in_phase(Phase.GENERATE):
-            tokens = [slot.job.tokens[-1], *drafts.get(slot.id, ())]
-            yield Entry(slot.id, len(slot.tokens), tokens, n_outputs=len(tokens))
+    def _changed_plans(self, drafts: Drafts) -> dict[int, Plan]:
+        changed = {}
+        for slot, plan in drafts.plans.items():
+            if (job := self._pool.slots[slot].job).plan != plan:
+                job.plan = changed[job.id] = plan
+        return changed
 
     def _prefill_entries(self) -> Iterator[Entry]:
         """Shortest first, so that a short question does not wait behind a long document."""
@@ -89,24 +108,23 @@ class Engine:
                 yield (entry := slot.prefill_entry(budget))
                 budget -= len(entry.tokens)
 
-    def _verify(self, batch: Sequence[Entry]) -> None:
+    def _verify(self, batch: Sequence[Entry], drafts: Drafts) -> None:
         """One pass, committed before the next can overwrite its outputs or its snapshots."""
         slots = [self._pool.slots[entry.slot] for entry in batch]
         with self._failing(slots):
             for slot, entry, output in zip(slots, batch, self._target.forward(batch), strict=True):
                 with self._failing([slot]):
-                    self._commit(slot, entry, output)
+                    self._commit(slot, entry, output, drafts.tokens.get(slot.id, ()))
 
-    def _commit(self, slot: Slot, entry: Entry, output: Output) -> None:
-        job, n_kept = slot.job, len(entry.tokens)
-        if entry.n_outputs:
-            draft = entry.tokens[len(entry.tokens) - entry.n_outputs + 1 :]
-            tokens = job.advance(output.logits, draft)
-            self._events += [(job.id, token) for token in tokens]
-            n_kept = len(tokens) if draft else n_kept
-        slot.keep(entry, output, n_kept)
+    def _commit(self, slot: Slot, entry: Entry, output: Output, draft: Sequence[int]) -> None:
+        job, is_prefill = slot.job, slot.phase is Phase.PREFILL
+        tokens = job.advance(output.logits[: len(draft) + 1], draft) if entry.n_outputs else []
+        self._events += [(job.id, token) for token in tokens]
+        slot.keep(entry, output, len(entry.tokens if is_prefill else tokens))
         if job.stop:
             self._end(slot, job.finish())
+        elif is_prefill and not (self._speculator.is_resting or self._rules.too_deep(len(job.tokens))):
+            self._speculator.drafter.catch_up(slot.id, job.tokens)
 
     def _end(self, slot: Slot, event: Event) -> None:
         self._events.append((slot.job.id, event))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from paceline.core.errors import ContextExceededError, RequestError
-from paceline.core.events import Finished, Logprob, StopReason, Token, Usage
+from paceline.core.events import Finished, Logprob, Plan, StopReason, Token, Usage
 from paceline.core.requests import Generate, Sampling
+from paceline.drafting.draft import Source
 from paceline.engine.text import TextStream
 from paceline.native.passes import Floats
 from paceline.native.vocabulary import Vocabulary
@@ -37,6 +38,8 @@ class Job:
             for part in request.prompt
         )
         self.sampler = Sampler(request.sampling, _biases(request.sampling, vocabulary), self.n_prompt)
+        self.source = Source(self.tokens, self.sampler)
+        self.plan: Plan | None = None  # the last that the front was told
         self.stop: StopReason | None = None
         self.n_cached = 0
         wanted = math.inf if request.max_tokens is None else self.n_prompt + request.max_tokens

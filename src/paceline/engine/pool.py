@@ -18,7 +18,7 @@ class SlotPool:
         self.waiting: list[Job] = []
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
-        self._headroom = drafter.max_length
+        self._headroom = target.shape.max_draft
         self._wants_neighbours = target.rules.consecutive_slots
         shares_cells = target.shape.unified and not target.model.only_recurrent
         self._n_shared_cells = target.n_cells if shares_cells else None

@@ -21,29 +21,32 @@ SMALLEST_AUTOMATIC_CONTEXT = 4096
 # Shares of free memory: for the one cache that there must be, and for all when there are more.
 NEEDED_SHARE, COMFORTABLE_SHARE = 0.8, 0.25
 
+SHORTEST_CAP, LONGEST_CAP = 3, 15  # on a draft's length, where no flag sets one
+MOST_LOGIT_ROWS = 128
+SNAPSHOT_SHARE = 0.05  # of the model's size
+
+
+def longest_draft(model: Model, settings: Settings) -> int:
+    """Each token of it costs every slot a row of logits, and a copy of any recurrent state."""
+    if settings.draft_max is not None:
+        return settings.draft_max
+    if settings.draft_fixed:
+        return SHORTEST_CAP
+    n_slots = settings.slots or AUTOMATIC_SLOTS
+    longest = min(LONGEST_CAP, MOST_LOGIT_ROWS // n_slots - 1)
+    if model.has_recurrent_state:
+        state_bytes = _measure_cache(model, _asked_shape(model, settings, 0, on_gpu=False))(0)
+        longest = min(longest, int(SNAPSHOT_SHARE * model.size_bytes / max(1, n_slots * state_bytes)))
+    return max(SHORTEST_CAP, longest)
+
 
 def choose_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
     """As llama-server would, except for automatic slots on a CPU.
 
     There each gets a whole context of its own, so that an answer does not depend on its neighbours.
     """
-    n_slots = settings.slots or AUTOMATIC_SLOTS
-    threads = settings.threads or _physical_cores()
-    automatic = settings.slots is None
-    shape = ContextShape(
-        n_cells=max(settings.context_size or model.trained_context, SMALLEST_CONTEXT),
-        n_slots=n_slots,
-        unified=automatic and on_gpu if settings.unified_cache is None else settings.unified_cache,
-        # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
-        batch_size=max(min(settings.batch_size, settings.micro_batch_size), n_slots, max_draft + 2),
-        max_draft=max_draft,
-        threads=threads,
-        batch_threads=settings.batch_threads or threads,
-        key_type=settings.key_type,
-        value_type=settings.value_type,
-        flash_attention=settings.flash_attention,
-        cache_on_gpu=settings.cache_on_gpu,
-    )
+    shape = _asked_shape(model, settings, max_draft, on_gpu=on_gpu)
+    n_slots, automatic = shape.n_slots, settings.slots is None
     usable = max(model.trained_context, SMALLEST_CONTEXT) * (
         1 if automatic and not shape.unified else n_slots
     )
@@ -75,6 +78,26 @@ def fit_to_memory(
         return replace(shape, n_cells=n_cells)
     n_slots = max(1, min(AUTOMATIC_SLOTS, int(COMFORTABLE_SHARE * free_bytes / cache_bytes(n_cells))))
     return replace(shape, n_cells=n_slots * n_cells, n_slots=n_slots)
+
+
+def _asked_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
+    n_slots = settings.slots or AUTOMATIC_SLOTS
+    threads = settings.threads or _physical_cores()
+    automatic = settings.slots is None
+    return ContextShape(
+        n_cells=max(settings.context_size or model.trained_context, SMALLEST_CONTEXT),
+        n_slots=n_slots,
+        unified=automatic and on_gpu if settings.unified_cache is None else settings.unified_cache,
+        # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
+        batch_size=max(min(settings.batch_size, settings.micro_batch_size), n_slots, max_draft + 2),
+        max_draft=max_draft,
+        threads=threads,
+        batch_threads=settings.batch_threads or threads,
+        key_type=settings.key_type,
+        value_type=settings.value_type,
+        flash_attention=settings.flash_attention,
+        cache_on_gpu=settings.cache_on_gpu,
+    )
 
 
 def _measure_cache(model: Model, shape: ContextShape) -> Callable[[int], int]:

@@ -1,5 +1,6 @@
 """A slot: one sequence of the target's cache, and what can be reused from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -79,16 +80,23 @@ class Slot:
         stop = min(start + budget, pause if pause > start else end)
         return Entry(self.id, start, self.job.tokens[start:stop], n_outputs=int(stop == end))
 
+    def verify_entry(self, draft: Sequence[int], length: int) -> Entry:
+        """The last token and its draft, padded to `length` where the cache has room."""
+        tokens = [self.job.tokens[-1], *draft]
+        width = min(1 + length, self._target.slot_cells - len(self.tokens))
+        tokens += tokens[-1:] * (width - len(tokens))
+        return Entry(self.id, len(self.tokens), tokens, n_outputs=len(tokens))
+
     def keep(self, entry: Entry, output: Output, count: int) -> None:
         """Keep the first `count` tokens of an entry that the target has just run, and roll back the rest."""
         self.tokens += entry.tokens[:count]
         if count < len(entry.tokens):
             self._target.truncate(self.id, len(self.tokens))
-        self._drafter.observe(self.id, self.tokens, output.hidden[:count])
+        self._drafter.observe(self.id, self.job.tokens, len(self.tokens), output, count)
         if entry.n_outputs:
             self.phase = Phase.GENERATE
         elif len(self.tokens) == self._checkpoint_length():
-            self._checkpoint = Checkpoint(len(self.tokens), self._target.save_fleeting(self.id))
+            self._checkpoint = Checkpoint(len(self.tokens), self._target.save(self.id, fleeting=True))
 
     def _checkpoint_length(self) -> int:
         return self.job.n_prompt - CHECKPOINT_MARGIN if self._forgets and self.job.request.cache_prompt else 0
@@ -96,5 +104,5 @@ class Slot:
     def _restore_checkpoint(self, limit: int) -> int:
         if not self._checkpoint or self._checkpoint.length > limit:
             return 0
-        self._target.restore_fleeting(self.id, self._checkpoint.state)
+        self._target.restore(self.id, self._checkpoint.state, fleeting=True)
         return self._checkpoint.length

@@ -79,6 +79,8 @@ class Worker:
                 else:
                     engine.cancel(item)
             self._front.send(engine.step())
+            if not engine.has_work:
+                self.loaded.keep_costs()
 
     def _take(self, request_id: int, request: Request) -> Event | None:
         info, vocabulary = self.loaded.info, self.loaded.target.model.vocabulary

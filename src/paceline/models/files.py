@@ -43,6 +43,11 @@ class ModelFile:
         has_trunk = any(name.startswith("blk.0.") for name in self.tensors)
         return self.architecture in SHARED_CACHE_HEADS or (self.has_head and not has_trunk)
 
+    @property
+    def identity(self) -> str:
+        """Changes when the file does."""
+        return f"{self.path.resolve()!a} {self.size_bytes} {self.path.stat().st_mtime_ns}"
+
     def parameter(self, name: str) -> Any:
         return self.values.get(f"{self.architecture}.{name}")
 
@@ -73,7 +78,8 @@ def _checked_header(path: Path) -> Header:
         raise ModelError(f"{path} is not a GGUF file")
     if not (header := read_header(path)):
         raise ModelError(f"{path} is cut short, damaged or too new: its GGUF header cannot be read")
-    size, needed = path.stat().st_size, max((tensor.end for tensor in header.tensors.values()), default=0)
+    size = path.stat().st_size
+    needed = max((tensor.start + tensor.size_bytes for tensor in header.tensors.values()), default=0)
     if size < needed:
         raise ModelError(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Download it again")
     return header

@@ -1,27 +1,50 @@
-"""Finding the MTP head that goes with a model."""
+"""Finding the MTP head, or the draft model, that goes with a model."""
 
 import logging
 from difflib import SequenceMatcher
 from pathlib import Path
 
 from paceline.core.errors import ModelError
+from paceline.core.settings import Settings
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile, open_model
 
 log = logging.getLogger(__name__)
 
 _CACHE_SHAPE = ("attention.key_length", "attention.key_length_swa")
+_MOST_PADDING = 512  # models of one family round their vocabulary up differently
 
 
-def find_head(target: ModelFile, named: Path | None) -> ModelFile | None:
-    """The named file, else `target` itself if it has a head, else an `mtp-*.gguf` beside it that fits."""
-    if named:
-        return _open_head(named, target)
+def sort_named(
+    path: Path, target: ModelFile, settings: Settings
+) -> tuple[ModelFile | None, ModelFile | None]:
+    """The file that `-md` names, as a head or else as a draft model."""
+    file, as_head, as_model = open_model(path), "head" in settings.drafters, "model" in settings.drafters
+    if file.has_head and as_head:
+        try:
+            return _checked_head(file, target), None
+        except ModelError:
+            if file.is_only_head or not as_model:
+                raise
+    if file.is_only_head:
+        raise ModelError(f"{path} is an MTP head, so --spec-type must be auto or include draft-mtp")
+    if not as_model:
+        raise ModelError(f"{path} has no MTP head, so --spec-type must be auto or include draft-simple")
+    if abs(file.n_vocab - target.n_vocab) > _MOST_PADDING:
+        raise ModelError(
+            f"the draft model {path} does not fit {target.path.name}: "
+            f"its vocabulary size is {file.n_vocab}, not {target.n_vocab}"
+        )
+    return None, file
+
+
+def find_head(target: ModelFile) -> ModelFile | None:
+    """`target` itself if it has a head, else an `mtp-*.gguf` beside it that fits."""
     if target.has_head:
         return target
     beside = sorted(target.path.parent.glob("mtp-*.gguf"))
     for path in sorted(beside, key=lambda path: -likeness(path.name, target.path.name)):
         try:
-            return _open_head(path, target)
+            return _checked_head(open_model(path), target)
         except ModelError as error:
             log.warning("Not using a head: %s", error)
     return None
@@ -31,10 +54,10 @@ def likeness(name: str, other: str) -> float:
     return SequenceMatcher(None, name.lower(), other.lower()).ratio()
 
 
-def _open_head(path: Path, target: ModelFile) -> ModelFile:
-    head = open_model(path)
+def _checked_head(head: ModelFile, target: ModelFile) -> ModelFile:
+    path = head.path
     if not head.has_head:
-        raise ModelError(f"{path} has no MTP head, and drafting with a whole model is not supported")
+        raise ModelError(f"{path} has no MTP head")
     must_match = {
         "architecture": (SHARED_CACHE_HEADS.get(head.architecture, head.architecture), target.architecture),
         "hidden width": (head.width, target.width),

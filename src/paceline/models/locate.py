@@ -11,7 +11,7 @@ from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
 from paceline.core.settings import Settings
 from paceline.models.files import ModelFile, open_model
-from paceline.models.heads import find_head
+from paceline.models.heads import find_head, sort_named
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +23,11 @@ class Located:
     name: str
     target: ModelFile
     head: ModelFile | None  # `target` itself for a built-in head
+    draft_model: ModelFile | None = None  # in place of a head
 
 
 def locate(settings: Settings) -> Located:
-    wants_head = settings.spec_type != "none" and settings.draft_max > 0
+    wants_head = "head" in settings.drafters and settings.may_draft
     head_path = settings.head
     if settings.hf_repo:
         from paceline.models.hub import download_model
@@ -44,7 +45,9 @@ def locate(settings: Settings) -> Located:
     if target.is_only_head:
         raise ModelError(f"{path} is only an MTP head: name its model with -m, and this file with -md")
     name = settings.alias or settings.hf_repo or target.path.name
-    return Located(name, target, find_head(target, head_path) if wants_head else None)
+    if head_path and settings.may_draft and {"head", "model"} & set(settings.drafters):
+        return Located(name, target, *sort_named(head_path, target, settings))
+    return Located(name, target, find_head(target) if wants_head else None)
 
 
 def _demo(offline: bool) -> Path:

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import llama_cpp
@@ -11,11 +12,15 @@ import numpy as np
 
 from paceline.core.errors import ComputeError, ModelError
 from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION
+from paceline.native.batch import Batch
+from paceline.native.embeddings import Embeddings
+from paceline.native.hidden import DeviceRow, DeviceRows
 from paceline.native.library import take_error
 from paceline.native.model import Model
-from paceline.native.passes import Entry, Floats, PassRules
+from paceline.native.passes import Entry, Floats, Ids, PassRules, Row
 
 _NO_ROWS: Floats = np.empty((0, 0), np.float32)
+_STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
 
 
 @dataclass(frozen=True)
@@ -38,19 +43,34 @@ class Output:
     """An entry's results. These are views of libllama's memory, valid until the context's next pass."""
 
     logits: Floats
-    hidden: Floats  # as `Context.report_hidden` asked
+    hidden: Floats | list[DeviceRow]  # as `Context.report_hidden` asked
+    tokens: Ids | None = None  # after `Context.keep_best`, those that the logits are for
+
+    def keep_hidden(self, part: slice) -> list[Row]:
+        """Rows that outlive the next pass."""
+        rows = self.hidden[part]
+        return [*(rows if isinstance(rows, list) else rows.copy())]
 
 
 class Context:
     """With `target`, this is the context of that target's head."""
 
-    def __init__(self, model: Model, shape: ContextShape, target: "Context | None" = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        shape: ContextShape,
+        target: "Context | None" = None,
+        embeddings: Embeddings | None = None,
+    ) -> None:
         self.model, self.shape = model, shape
         self.handle = llama_cpp.llama_init_from_model(model.handle, _params(model, shape, target))
         if not self.handle:
             raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
         self._memory = llama_cpp.llama_get_memory(self.handle)
-        self._batch = llama_cpp.llama_batch_ext_init(self.handle)
+        self._batch = Batch(self.handle, embeddings)
+        self._device_rows: DeviceRows | None = None
+        self._samplers: list[Any] = []
+        self._keeps_best = False
         self._hidden_of: str | None = None
         self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
@@ -71,26 +91,61 @@ class Context:
         llama_cpp.llama_set_embeddings_nextn(self.handle, True, not every_token)
         self._hidden_of = "tokens" if every_token else "outputs"
 
+    def share_device_rows(self, head: "Context") -> bool:
+        """Leave hidden rows on the device for this head to read, if the back end can."""
+        if not (self._device_rows or llama_cpp.llama_set_embeddings_nextn_dev(self.handle, True)):
+            return False
+        if not llama_cpp.llama_set_ctx_state_src(head.handle, self.handle):
+            llama_cpp.llama_set_embeddings_nextn_dev(self.handle, False)
+            self._device_rows = None
+            return False
+        self._device_rows = self._device_rows or DeviceRows(self.handle, self.model.width)
+        head._batch.device_rows = self._device_rows
+        return True
+
+    def keep_best(self, count: int) -> bool:
+        """Have the device pick each output's best logits, if it can. An entry may then have one output."""
+        for _ in range(self.shape.n_slots):
+            chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
+            llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_top_k(count))
+            self._samplers.append(chain)
+        self._keeps_best = all(
+            llama_cpp.llama_set_sampler(self.handle, slot, chain) for slot, chain in enumerate(self._samplers)
+        )
+        return self._keeps_best
+
     def select_head(self, index: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self.handle, index)
 
     def forward(self, batch: Sequence[Entry]) -> list[Output]:
         """Run one batch from `rules.divide`. After an error its slots must be cleared."""
-        llama_cpp.llama_batch_ext_clear(self._batch)
-        for entry in batch:
-            self._add(entry)
-        if status := llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, self._batch):
+        if self._device_rows:
+            self._device_rows.fetch()
+        self._batch.fill(batch)
+        if status := llama_cpp.llama_process(
+            self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, self._batch.handle
+        ):
             reason = "the cache is full" if status == 1 else take_error()
             raise ComputeError(f"a forward pass failed: {reason}")
+        if self._keeps_best:
+            ends = accumulate(len(entry.tokens) for entry in batch)
+            return [
+                self._best(end - 1, hidden) if entry.n_outputs else Output(_NO_ROWS, hidden)
+                for entry, end, hidden in zip(batch, ends, self._hidden(batch), strict=True)
+            ]
         n_outputs = [entry.n_outputs for entry in batch]
-        n_hidden = {
-            "tokens": [len(entry.tokens) for entry in batch],
-            "outputs": n_outputs,
-            None: [0] * len(batch),
-        }
         logits = self._rows(llama_cpp.llama_get_logits, n_outputs, self.model.vocabulary.size)
-        hidden = self._rows(llama_cpp.llama_get_embeddings_nextn, n_hidden[self._hidden_of], self.model.width)
-        return list(map(Output, logits, hidden))
+        return list(map(Output, logits, self._hidden(batch)))
+
+    def forget_before(self, slot: int, position: int) -> None:
+        """Only for a cache of attention alone."""
+        if position > 0:
+            llama_cpp.llama_memory_seq_rm(self._memory, slot, 0, position)
+
+    def positions(self, slot: int) -> range:
+        """Those that the slot's cache holds."""
+        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
+        return range(max(oldest, 0), llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1)
 
     def truncate(self, slot: int, length: int) -> None:
         """Forget the slot's tokens from `length` on.
@@ -109,33 +164,35 @@ class Context:
 
     def state_bytes(self, slot: int, *, fleeting: bool) -> int:
         """The size of a slot's state; if `fleeting`, of just its recurrent or sliding-window part."""
-        flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if fleeting else 0
-        return int(llama_cpp.llama_state_seq_get_size_ext(self.handle, slot, flags))
+        return int(llama_cpp.llama_state_seq_get_size_ext(self.handle, slot, _STATE_FLAGS[fleeting]))
 
-    def save_fleeting(self, slot: int) -> bytearray:
-        state = bytearray(self.state_bytes(slot, fleeting=True))
-        self._move_fleeting(llama_cpp.llama_state_seq_get_data_ext, slot, state)
+    def save(self, slot: int, *, fleeting: bool) -> bytearray:
+        state = bytearray(self.state_bytes(slot, fleeting=fleeting))
+        self._move(llama_cpp.llama_state_seq_get_data_ext, slot, state, fleeting)
         return state
 
-    def restore_fleeting(self, slot: int, state: bytearray) -> None:
-        self._move_fleeting(llama_cpp.llama_state_seq_set_data_ext, slot, state)
+    def restore(self, slot: int, state: bytearray, *, fleeting: bool) -> None:
+        self._move(llama_cpp.llama_state_seq_set_data_ext, slot, state, fleeting)
 
     def close(self) -> None:
-        llama_cpp.llama_batch_ext_free(self._batch)
+        self._batch.close()
         llama_cpp.llama_free(self.handle)
+        for chain in self._samplers:
+            llama_cpp.llama_sampler_free(chain)
 
-    def _add(self, entry: Entry) -> None:
-        first_output = len(entry.tokens) - entry.n_outputs
-        for offset, token in enumerate(entry.tokens):
-            index = llama_cpp.llama_batch_ext_add_token(self._batch, entry.slot, token)
-            llama_cpp.llama_batch_ext_set_pos(self._batch, index, ctypes.c_int32(entry.position + offset))
-            if offset >= first_output:
-                llama_cpp.llama_batch_ext_set_output_logits(self._batch, index, True)
-            if entry.hidden:
-                row = ctypes.pointer(ctypes.c_float.from_buffer(entry.hidden[offset].data))
-                llama_cpp.llama_batch_ext_set_embd_state(
-                    self._batch, index, llama_cpp.llama_embd(row, 1, self.model.width)
-                )
+    def _hidden(self, batch: Sequence[Entry]) -> Sequence[Floats | list[DeviceRow]]:
+        if not self._hidden_of:
+            return [_NO_ROWS] * len(batch)
+        counts = [len(entry.tokens) if self._hidden_of == "tokens" else entry.n_outputs for entry in batch]
+        if self._device_rows:
+            return list(map(self._device_rows.lend, accumulate(counts, initial=0), counts))
+        return self._rows(llama_cpp.llama_get_embeddings_nextn, counts, self.model.width)
+
+    def _best(self, index: int, hidden: Floats | list[DeviceRow]) -> Output:
+        count = llama_cpp.llama_get_sampled_logits_count_ith(self.handle, index)
+        logits = llama_cpp.llama_get_sampled_logits_ith(self.handle, index)[:count]
+        tokens = llama_cpp.llama_get_sampled_candidates_ith(self.handle, index)[:count]
+        return Output(np.array([logits], np.float32), hidden, np.array(tokens, np.int64))
 
     def _rows(self, getter: Any, counts: Sequence[int], width: int) -> list[Floats]:
         if not (total := sum(counts)):
@@ -148,9 +205,9 @@ class Context:
             rows = rows[count:]
         return parts
 
-    def _move_fleeting(self, move: Any, slot: int, state: bytearray) -> None:
+    def _move(self, move: Any, slot: int, state: bytearray, fleeting: bool) -> None:
         memory = (ctypes.c_uint8 * len(state)).from_buffer(state)
-        if not move(self.handle, memory, len(state), slot, llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
+        if not move(self.handle, memory, len(state), slot, _STATE_FLAGS[fleeting]):
             raise ComputeError(f"a checkpoint of slot {slot} failed: {take_error()}")
 
 

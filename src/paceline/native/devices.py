@@ -6,6 +6,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from paceline.core.errors import UsageError
 from paceline.native.library import function, start
 
+_CPU = 0
 _GPU_TYPES = (1, 2)  # discrete and integrated
 _ACCELERATOR = 3
 
@@ -22,6 +23,12 @@ def gpus(names: Sequence[str] | None = None) -> list[int]:
 def accelerators() -> list[str]:
     """The names of back ends such as BLAS, which take wide mat-muls from the CPU's unasked."""
     return list(_devices([_ACCELERATOR]))
+
+
+def descriptions() -> list[str]:
+    """The make of each device, the CPU included."""
+    describe = function("ggml_backend_dev_description", c_char_p, c_void_p)
+    return [describe(handle).decode(errors="replace") for handle in _devices([_CPU, *_GPU_TYPES]).values()]
 
 
 def _devices(types: Sequence[int]) -> dict[str, int]:

@@ -1,7 +1,8 @@
 """A GGUF file's header, read by ggml: the `gguf` package takes seconds over a large vocabulary."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,8 @@ class TensorInfo:
     ggml_type: int
     shape: tuple[int, ...]  # four sizes, innermost first
     size_bytes: int
-    end: int  # where its bytes end in the file
+    path: Path
+    start: int  # of its bytes in that file
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,26 @@ class _InitParams(ctypes.Structure):
     _fields_ = (("no_alloc", c_bool), ("context", c_void_p))
 
 
-def read_header(path: Path) -> Header | None:
-    """None if ggml cannot parse it."""
+@contextmanager
+def opened(path: Path) -> Iterator[int | None]:
+    """ggml's handle for the header, or None if it cannot parse it."""
     start()
     handle = function("gguf_init_from_file", c_void_p, c_char_p, _InitParams)(bytes(path), _InitParams(True))
     if not handle:
         take_error()
-        return None
+    try:
+        yield handle
+    finally:
+        function("gguf_free", None, c_void_p)(handle)
 
+
+def read_header(path: Path) -> Header | None:
+    """None if ggml cannot parse it."""
+    with opened(path) as handle:
+        return _read(handle, path) if handle else None
+
+
+def _read(handle: int, path: Path) -> Header:
     def whole(name: str, result: Any) -> Any:
         return function(f"gguf_{name}", result, c_void_p)(handle)
 
@@ -61,12 +75,9 @@ def read_header(path: Path) -> Header | None:
         start = whole("get_data_offset", c_size_t) + item("tensor_offset", c_size_t, index)
         shape = tuple(item("tensor_ne", ctypes.POINTER(c_int64), index)[:4])
         size = item("tensor_size", c_size_t, index)
-        return TensorInfo(item("tensor_type", c_int, index), shape, size, start + size)
+        return TensorInfo(item("tensor_type", c_int, index), shape, size, path, start)
 
-    try:
-        return Header(
-            {text("key", i): value(i) for i in range(whole("get_n_kv", c_int64))},
-            {text("tensor_name", i): tensor(i) for i in range(whole("get_n_tensors", c_int64))},
-        )
-    finally:
-        whole("free", None)
+    return Header(
+        {text("key", i): value(i) for i in range(whole("get_n_kv", c_int64))},
+        {text("tensor_name", i): tensor(i) for i in range(whole("get_n_tensors", c_int64))},
+    )

@@ -5,7 +5,6 @@ import itertools
 import logging
 from ctypes import c_bool, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,11 +13,11 @@ from paceline.core.errors import UsageError
 from paceline.native.header import TensorInfo
 from paceline.native.library import LIBLLAMA, start
 from paceline.native.self_test import kernels_work
+from paceline.native.top import LIBRARY
 
 log = logging.getLogger(__name__)
 
 GGML = "ggml"
-LIBRARY = files(__package__) / "libpaceline_kernels.so"
 
 
 class FlatKernels:

@@ -10,7 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from paceline.native.hidden import DeviceRow
+
 Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
+Row = Floats | DeviceRow  # a hidden row
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Entry:
     position: int
     tokens: Sequence[int]
     n_outputs: int  # logits are wanted for this many of the last tokens
-    hidden: Sequence[Floats] = ()  # for a head, the hidden row that goes with each token
+    hidden: Sequence[Row] = ()  # for a head, the hidden row that goes with each token
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class PassRules:
             and (not self.equal_widths or len(entry.tokens) == len(batch[-1].tokens))
             and (not self.consecutive_slots or entry.slot == batch[-1].slot + 1)
         )
+
+    def count_runs(self, slots: Iterable[int]) -> int:
+        """The passes that these slots take at equal, small widths."""
+        ids = set(slots)
+        return sum(slot - 1 not in ids for slot in ids) if self.consecutive_slots else 1
 
     def divide(self, entries: Iterable[Entry]) -> list[list[Entry]]:
         batches: list[list[Entry]] = []

@@ -7,6 +7,12 @@ import llama_cpp
 from paceline.core.errors import RequestError
 from paceline.core.requests import Prompt
 
+_SPECIAL = (
+    llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
+    | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
+    | llama_cpp.LLAMA_TOKEN_ATTR_BYTE
+)
+
 
 class Vocabulary:
     def __init__(self, handle: int) -> None:
@@ -42,6 +48,10 @@ class Vocabulary:
             if length >= 0:
                 return buffer.raw[:length]
             size = -length
+
+    def is_special(self, token: int) -> bool:
+        """A control token, one that the model's makers added, or a single byte."""
+        return bool(llama_cpp.llama_vocab_get_attr(self._handle, self._checked(token)) & _SPECIAL)
 
     def _encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
         size = len(text) + 4

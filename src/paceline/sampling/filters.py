@@ -3,31 +3,18 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from paceline.core.requests import Sampling
-from paceline.native.passes import Floats
-
-Ids = NDArray[np.intp]
-
-_FOLD = 32
+from paceline.native.passes import Floats, Ids
+from paceline.native.top import top
 
 
-def top(logits: Floats, count: int) -> Ids:
-    """The `count` best tokens, best first; ties go to the lower id. Banned tokens are left out."""
-    # Each column of the folded row holds a token at least as good as that column's maximum.
-    n_columns = len(logits) // _FOLD
-    sample = logits[: n_columns * _FOLD].reshape(_FOLD, -1).max(axis=0) if count <= n_columns else logits
-    cut = max(0, len(sample) - count)
-    floor = max(np.partition(sample, cut)[cut], np.finfo(np.float32).min)
-    ids = np.flatnonzero(logits >= floor)
-    return ids[np.argsort(-logits[ids], kind="stable")[:count]]
-
-
-def candidates(logits: Floats, best: float, sampling: Sampling) -> Ids:
-    """Top-k, then top-p over what is left, then min-p; all before temperature."""
+def candidates(logits: Floats, sampling: Sampling) -> Ids:
+    """Top-k, then top-p over what is left, then min-p; all before temperature. None, if none is a number."""
+    ids = top(logits, max(sampling.top_k, 1))
+    if not (len(ids) and math.isfinite(best := float(logits[ids[0]]))):
+        return ids[:0]
     if sampling.top_k > 0:
-        ids = top(logits, sampling.top_k)
         if sampling.top_p < 1:
             weights = np.exp(logits[ids] - best)
             ids = ids[: _count_to_reach(weights, sampling.top_p * weights.sum())]
@@ -47,7 +34,7 @@ def _nucleus(logits: Floats, best: float, share: float) -> Ids:
 
 
 def _count_to_reach(weights: Floats, mass: float) -> int:
-    return int(np.searchsorted(np.cumsum(weights), mass)) + 1
+    return int(weights.cumsum().searchsorted(mass)) + 1
 
 
 def _min_p_floor(best: float, min_p: float) -> float:

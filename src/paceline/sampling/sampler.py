@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from paceline.core.errors import ComputeError
 from paceline.core.requests import Sampling
-from paceline.native.passes import Floats
-from paceline.sampling.filters import Ids, candidates, top
+from paceline.native.passes import Floats, Ids
+from paceline.native.top import top
+from paceline.sampling.filters import candidates
 from paceline.sampling.noise import gumbel
 
 _RIVALS = 10  # confidence is a share among this many tokens, as llama-server's p_min is
@@ -25,56 +26,71 @@ class Sampler:
 
     def __init__(self, sampling: Sampling, biases: Mapping[int, float], n_prompt: int) -> None:
         self._sampling, self._n_prompt = sampling, n_prompt
-        self._biases = np.array(list(biases.values()), np.float64)
-        self._biased = np.array(list(biases), np.intp)
+        self._biases = biases
+        self._biased = np.array(list(biases), np.int64)
+        self._bias_values = np.array(list(biases.values()), np.float64)
         penalties = (sampling.repeat_penalty, sampling.presence_penalty, sampling.frequency_penalty)
         self._penalises = sampling.repeat_last_n != 0 and penalties != (1, 0, 0)
 
     def pick(self, logits: Floats, history: Sequence[int]) -> int:
-        logits = self._adjust(logits, history, ())
-        best = int(logits.argmax())
-        if not math.isfinite(logits[best]):
-            raise ComputeError(
-                "no token can be picked: all are banned, or the model's logits are not numbers"
-            )
-        if self._sampling.temperature <= 0:
-            return best
-        ids, scores = self._race(logits, logits[best], len(history))
-        return int(ids[scores.argmax()])
-
-    def guess(self, logits: Floats, history: Sequence[int], draft: Sequence[int]) -> tuple[int, float]:
-        """What `pick` gives for a drafter's logits, and a confidence from 0 to 1 that the target agrees."""
-        logits = self._adjust(logits, history, draft)
-        if not math.isfinite(best := logits.max()):
-            return 0, 0.0
-        if self._sampling.temperature <= 0:
-            ids = top(logits, _RIVALS)
-            scores = logits[ids].astype(np.float64)
-        else:
-            ids, scores = self._race(logits, best, len(history) + len(draft))
-        winner = scores.argmax()
-        return int(ids[winner]), float(1 / np.exp(scores - scores[winner]).sum())
-
-    def _race(self, logits: Floats, best: float, length: int) -> tuple[Ids, NDArray[np.float64]]:
-        """Gumbel-max: the token with the highest `logit + T * noise` is a draw from softmax(logit / T)."""
-        ids = candidates(logits, best, self._sampling)
-        noise = gumbel(self._sampling.seed, length - self._n_prompt, ids)
-        return ids, logits[ids] + min(self._sampling.temperature, _LARGEST) * noise
-
-    def _adjust(self, logits: Floats, history: Sequence[int], draft: Sequence[int]) -> Floats:
-        """Biases, then penalties, on a copy."""
-        if not (self._penalises or len(self._biased)):
-            return logits
-        logits, sampling = logits.copy(), self._sampling
-        logits[self._biased] = _bounded(logits[self._biased] + self._biases)
+        """Biases and penalties are applied in place and then undone: a row can be a megabyte."""
+        changed: list[tuple[Ids, Floats]] = []
+        if self._biases:
+            changed.append((self._biased, before := logits[self._biased]))
+            logits[self._biased] = _bounded(before + self._bias_values)
         if self._penalises:
-            window = slice(-sampling.repeat_last_n if sampling.repeat_last_n > 0 else 0, None)
-            counts = Counter([*history[window], *draft][window])
-            ids, repeats = np.fromiter(counts, np.intp), np.fromiter(counts.values(), np.float64)
-            seen = logits[ids].astype(np.float64)
-            seen = np.where(seen > 0, seen / sampling.repeat_penalty, seen * sampling.repeat_penalty)
-            logits[ids] = _bounded(seen - repeats * sampling.frequency_penalty - sampling.presence_penalty)
-        return logits
+            counts = self._counts(history, ())
+            changed.append((seen := np.fromiter(counts, np.int64), before := logits[seen]))
+            logits[seen] = self._penalised(before, np.fromiter(counts.values(), np.float64))
+        try:
+            return self._pick(logits, len(history))
+        finally:
+            for ids, before in reversed(changed):
+                logits[ids] = before
+
+    def guess(
+        self, tokens: Ids, logits: Floats, history: Sequence[int], draft: Sequence[int]
+    ) -> tuple[int, float]:
+        """What `pick` gives among a drafter's best tokens, and a confidence from 0 to 1 that it is right."""
+        if self._biases and not self._biases.keys().isdisjoint(listed := tokens.tolist()):
+            biases = np.array([self._biases.get(token, 0.0) for token in listed])
+            logits = _bounded(logits + biases).astype(np.float32)
+        if self._penalises:
+            counts = self._counts(history, draft)
+            repeats = np.array([counts.get(token, 0) for token in tokens.tolist()], np.float64)
+            logits = np.where(repeats, self._penalised(logits, repeats), logits).astype(np.float32)
+        greedy = self._sampling.temperature <= 0
+        places = top(logits, _RIVALS) if greedy else candidates(logits, self._sampling)
+        if not len(places):
+            return 0, 0.0
+        tokens, logits = tokens[places], logits[places]
+        scores = (logits if greedy else self._race(tokens, logits, len(history) + len(draft))).tolist()
+        best = max(scores)
+        rivalry = sum(math.exp(score - best) for score in scores)
+        return int(tokens[scores.index(best)]), 1 / rivalry if rivalry >= 1 else 0.0
+
+    def _pick(self, logits: Floats, length: int) -> int:
+        if self._sampling.temperature <= 0:
+            if math.isfinite(logits[best := int(logits.argmax())]):
+                return best
+        elif len(ids := candidates(logits, self._sampling)):
+            return int(ids[self._race(ids, logits[ids], length).argmax() if len(ids) > 1 else 0])
+        raise ComputeError("no token can be picked: all are banned, or the model's logits are not numbers")
+
+    def _race(self, tokens: Ids, logits: Floats, length: int) -> NDArray[np.float64]:
+        """Gumbel-max: the token with the highest `logit + T * noise` is a draw from softmax(logit / T)."""
+        noise = gumbel(self._sampling.seed, length - self._n_prompt, tokens)
+        return logits + min(self._sampling.temperature, _LARGEST) * noise
+
+    def _counts(self, history: Sequence[int], draft: Sequence[int]) -> Counter[int]:
+        window = slice(-max(self._sampling.repeat_last_n, 0), None)
+        return Counter([*history[window], *draft][window])
+
+    def _penalised(self, logits: Floats, repeats: NDArray[np.float64]) -> NDArray[np.float64]:
+        sampling, values = self._sampling, logits.astype(np.float64)
+        if sampling.repeat_penalty != 1:
+            values = np.where(values > 0, values / sampling.repeat_penalty, values * sampling.repeat_penalty)
+        return _bounded(values - (repeats * sampling.frequency_penalty + sampling.presence_penalty))
 
 
 def _bounded(logits: NDArray[np.float64]) -> NDArray[np.float64]:

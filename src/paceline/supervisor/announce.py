@@ -9,9 +9,9 @@ log = logging.getLogger(__name__)
 
 def announce_model(model: ModelInfo) -> None:
     cache = "sharing" if model.unified_cache else "each with"
-    drafts = (
-        f"drafts of up to {model.draft_max} ({model.head_mode} MTP head)" if model.head_mode else "no drafts"
-    )
+    drafter = "a draft model" if model.drafter_mode == "model" else f"a {model.drafter_mode} MTP head"
+    sources = " and ".join([drafter] * bool(model.drafter_mode) + ["copies"] * model.copies)
+    drafts = f"drafts of up to {model.draft_max} from {sources}" if sources else "no drafts"
     log.info(
         "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels, %s",
         *(model.name, model.n_slots, cache, model.slot_context, drafts, model.kernels),
@@ -33,3 +33,5 @@ def announce_answer(request_id: int, finished: Finished) -> None:
             *(request_id, usage.n_accepted / usage.n_drafted, usage.n_accepted, usage.n_drafted),
             1 + usage.n_accepted / usage.n_drafts,
         )
+        shares = ", ".join(f"{count / usage.n_drafts:.3f}" for count in usage.accepted_by_position)
+        log.info("Request %d:      acc per pos = (%s)", request_id, shares)

@@ -27,6 +27,7 @@ class Supervisor:
         self.settings = settings
         self.totals = Totals()
         self.tickets: dict[int, Ticket] = {}  # those without an outcome
+        self.collapsed = False  # draft acceptance
         self._ready: tuple[WorkerProcess, ModelInfo] | None = None
         self._ids = itertools.count()
 
@@ -86,6 +87,11 @@ class Supervisor:
     def _record(self, report: Report) -> None:
         self.totals.n_passes += report.n_passes
         self.totals.n_slots_passed += report.n_slots_passed
+        if report.collapsed is not None:
+            self.collapsed = report.collapsed
+            self.totals.n_collapses += report.collapsed
+        for request_id, plan in report.plans.items():
+            self.tickets[request_id].plan = plan
         for request_id, event in report.events:
             (ticket := self.tickets[request_id]).record(event)
             if ticket.outcome:
@@ -95,6 +101,6 @@ class Supervisor:
                 announce_answer(request_id, event)
 
     def _fail_all(self, error: PacelineError) -> None:
-        self._ready = None
+        self._ready, self.collapsed = None, False
         while self.tickets:
             self.tickets.popitem()[1].record(Failed(error))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from paceline.core.events import Admitted, Event, Failed, Finished, Pieces, Requeued, Token
+from paceline.core.events import Admitted, Event, Failed, Finished, Pieces, Plan, Requeued, Token
 from paceline.core.requests import Request
 
 
@@ -13,6 +13,7 @@ class Ticket:
         self.id, self.request = request_id, request
         self.admission: Admitted | None = None  # the latest
         self.has_slot = False
+        self.plan: Plan | None = None  # the latest
         self.tokens: list[Token] = []
         self.outcome: Finished | Pieces | Failed | None = None
         self._changed = asyncio.Event()

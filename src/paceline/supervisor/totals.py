@@ -21,6 +21,7 @@ class Totals:
     n_slots_passed: int = 0
     n_drafts: int = 0
     n_drafted: int = 0
+    n_collapses: int = 0
     accepted_by_position: Counter[int] = field(default_factory=Counter)
 
     def add(self, usage: Usage) -> None:

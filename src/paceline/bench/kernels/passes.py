@@ -37,13 +37,13 @@ class Contender:
         flat_kernels().select(self.kernels)
         is_verify = len(tokens) <= WIDEST_VERIFY
         entry = Entry(0, self.depth, tokens, n_outputs=len(tokens) if is_verify else 1)
-        state = self.context.save_fleeting(0) if self.context.is_recurrent else None
+        state = self.context.save(0, fleeting=True) if self.context.is_recurrent else None
         for _ in range(2 if is_verify else 1):
             start = time.perf_counter()
             self.context.forward([entry])
             seconds = time.perf_counter() - start
             if state:
-                self.context.restore_fleeting(0, state)
+                self.context.restore(0, state, fleeting=True)
             self.context.truncate(0, self.depth)
         return 1000 * seconds
 

@@ -1,0 +1,119 @@
+"""One slot's draft in one round: tokens drawn by the drafter's steps, then any that can be copied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
+
+from paceline.drafting.copies import Copier, Copy
+from paceline.drafting.drafter import Candidates, Chain
+from paceline.planning.acceptance import Acceptance, Tally, new_form
+from paceline.planning.choice import Prospect
+from paceline.planning.limits import Limits
+from paceline.sampling.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a request gives its drafts, for as long as it lives. `tokens` is its own growing list."""
+
+    tokens: Sequence[int]
+    sampler: Sampler
+    copier: Copier = field(default_factory=Copier)
+    form: Tally = field(default_factory=new_form)
+
+
+class Order(NamedTuple):
+    slot: int
+    source: Source
+    limits: Limits
+
+
+class Step(NamedTuple):
+    guess: int  # the drafter's own, which a copy may have overruled
+    confidence: float
+    claims: Sequence[tuple[int, Tally]]  # the tokens that were in the running, the chosen one first
+
+
+class Draft:
+    def __init__(self, order: Order, acceptance: Acceptance, max_steps: int, *, copies: bool) -> None:
+        self.slot, self._source, self._limits = order
+        self._acceptance, self._copies = acceptance, copies
+        self.chain = Chain(self.slot, self._source.tokens)
+        self._start = len(self._source.tokens)
+        self._steps: list[Step] = []
+        self._max_steps = min(max_steps, self._limits.longest)
+        self._copy = self._find_copy()
+
+    @property
+    def can_step(self) -> bool:
+        return len(self._steps) < self._max_steps
+
+    @property
+    def n_drawn(self) -> int:
+        return len(self.chain.guesses)
+
+    def prospect(self) -> Prospect:
+        drawn = [step.claims[0][1].chance for step in self._steps[: self.n_drawn]]
+        hoped = self._acceptance.hoped(self._source.form, len(drawn), self._max_steps - len(drawn))
+        return Prospect(drawn, self._copy_chances(), hoped, self._limits.shortest)
+
+    def tokens(self, length: int | None = None) -> list[int]:
+        """As many as there are, up to `length`."""
+        tokens = [*self.chain.guesses, *self._copy.tokens[: len(self._copy_chances())]][:length]
+        return tokens if len(tokens) >= self._limits.shortest else []
+
+    def extend(self, candidates: Candidates) -> None:
+        """By the drafter's token or the copy's, whichever has done better in such a case."""
+        guess, confidence = self._source.sampler.guess(*candidates, self.chain.tokens, self.chain.guesses)
+        self._steps.append(step := Step(guess, confidence, self._claims(guess, confidence)))
+        if confidence < self._limits.min_confidence:
+            self._max_steps = self.n_drawn
+            return
+        token, (match, copied) = step.claims[0][0], self._copy
+        self.chain.guesses.append(token)
+        self._copy = Copy(match + 1, copied[1:]) if copied and token == copied[0] else self._find_copy()
+
+    def score(self) -> list[tuple[float, bool]]:
+        """Learn from the tokens that the round gave, which may judge one more than was verified.
+
+        Returns the drafter's confidence in each guess that was judged, and whether it was right.
+        """
+        came, verdicts, hits = self._source.tokens[self._start :], [], []
+        for token, step in zip(came, self._steps, strict=False):
+            verdicts.append((step.confidence, token == step.guess))
+            for claim, tally in step.claims:
+                tally.add(token == claim)
+            hits.append(token == step.claims[0][0])
+            if not hits[-1]:
+                break
+        self._acceptance.record_steps(self._source.form, hits)
+        if came[: self.n_drawn] == self.chain.guesses:
+            tallies = self._acceptance.of_copies(self._copy.match, len(self._copy.tokens))
+            for token, copied, tally in zip(came[self.n_drawn :], self._copy.tokens, tallies, strict=False):
+                tally.add(token == copied)
+                if token != copied:
+                    break
+        return verdicts
+
+    def _claims(self, guess: int, confidence: float) -> list[tuple[int, Tally]]:
+        match, copied = self._copy
+        if not copied:
+            return [(guess, self._acceptance.of_guess(confidence))]
+        if copied[0] == guess:
+            return [(guess, self._acceptance.of_agreement(confidence, match))]
+        rivals = zip((guess, copied[0]), self._acceptance.of_rivals(confidence, match), strict=True)
+        return sorted(rivals, key=lambda claim: -claim[1].chance)
+
+    def _find_copy(self) -> Copy:
+        if not (self._copies and (room := self._limits.longest - self.n_drawn)):
+            return Copy()
+        return self._source.copier.find(self.chain.tokens, self.chain.guesses, room)
+
+    def _copy_chances(self) -> list[float]:
+        if not self._copy.tokens:
+            return []
+        chances = [t.chance for t in self._acceptance.of_copies(self._copy.match, len(self._copy.tokens))]
+        if floor := self._limits.min_confidence:
+            return list(takewhile(lambda chance: chance >= floor, chances))
+        return chances

@@ -1,0 +1,70 @@
+"""Drafting with a whole, smaller model that has the target's vocabulary."""
+
+from collections.abc import Mapping, Sequence
+
+from paceline.drafting.drafter import Candidates, Chain
+from paceline.drafting.own_cache import MAX_BACKLOG
+from paceline.native.context import Context, Output
+from paceline.native.passes import Entry
+
+
+class DraftModel:
+    """It keeps the whole context: unlike a head, it has nothing else to go by."""
+
+    mode = "model"
+
+    def __init__(self, context: Context, target: Context, max_steps: int) -> None:
+        self.context, self.max_steps = context, max_steps
+        self._n_vocab = min(
+            context.model.vocabulary.size, target.model.vocabulary.size
+        )  # either may be padded
+        self._n_fed = [0] * context.shape.n_slots
+        self._n_observed = [0] * context.shape.n_slots
+        self._checkpoints: dict[int, bytearray] = {}  # recurrent state cannot go back over several passes
+
+    def step(self, chains: Sequence[Chain]) -> Mapping[int, Candidates]:
+        candidates = {}
+        for batch in self.context.rules.divide([self._entry(chain) for chain in chains]):
+            for entry, output in zip(batch, self.context.forward(batch), strict=True):
+                logits = output.logits[:, : self._n_vocab]
+                candidates[entry.slot] = Candidates.of(Output(logits, output.hidden))
+        return candidates
+
+    def discard(self, chain: Chain) -> None:
+        if state := self._checkpoints.pop(chain.slot, None):
+            self.context.restore(chain.slot, state, fleeting=True)
+        self.context.truncate(chain.slot, self._n_fed[chain.slot])
+
+    def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
+        self._n_observed[slot] = length
+
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
+        size = self.context.rules.max_tokens
+        while (n_behind := self._n_observed[slot] - self._n_fed[slot]) >= min(MAX_BACKLOG, size):
+            self.context.forward([self._take(slot, tokens, min(size, n_behind), n_outputs=0)])
+
+    def reusable(self, slot: int, n_common: int) -> int:
+        return n_common
+
+    def rewind(self, slot: int, length: int) -> None:
+        self._checkpoints.pop(slot, None)
+        self._n_observed[slot] = length
+        if length == 0 or length < self._n_fed[slot]:
+            self._n_fed[slot] = length if self.context.can_resume(slot, length) else 0
+            self.context.truncate(slot, self._n_fed[slot])
+
+    def _entry(self, chain: Chain) -> Entry:
+        slot, step = chain.slot, len(chain.guesses)
+        if step == 0:
+            return self._take(slot, chain.tokens, len(chain.tokens) - self._n_fed[slot], n_outputs=1)
+        if step == 1 and self.context.is_recurrent:
+            self._checkpoints[slot] = self.context.save(slot, fleeting=True)
+        return Entry(slot, chain.start + step, self._known(chain.guesses[-1:]), n_outputs=1)
+
+    def _take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int) -> Entry:
+        start = self._n_fed[slot]
+        self._n_fed[slot] += count
+        return Entry(slot, start, self._known(tokens[start : start + count]), n_outputs)
+
+    def _known(self, tokens: Sequence[int]) -> list[int]:
+        return [token if token < self._n_vocab else 0 for token in tokens]

@@ -1,0 +1,56 @@
+"""A first measure of what rounds cost, with one slot. Other loads are learnt as they come."""
+
+import statistics
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from paceline.drafting.drafter import Chain, Drafter
+from paceline.native.context import Context
+from paceline.native.passes import Entry
+from paceline.planning.costs import CostTable, Curve, Load, interpolate
+
+BUDGET_SECONDS = 2.5  # it stops after the width that passes this
+_N_STEPS = 5
+
+
+def calibrate(target: Context, drafter: Drafter) -> CostTable:
+    """It leaves the first slot empty."""
+    deadline, widths = time.perf_counter() + BUDGET_SECONDS, np.arange(1, target.shape.max_draft + 2)
+    # Varied tokens, since experts cost by how many are chosen.
+    tokens = np.random.default_rng(0).integers(target.model.vocabulary.size, size=256).tolist()
+    step_ms = min(_steps_ms(target, drafter, tokens), default=1.0)
+    ms_by_width: dict[int, float] = {}
+    extras = []
+    for width in sorted(widths.tolist(), key=lambda width: (width.bit_count() > 1, width)):
+        if len(ms_by_width) >= 2 and time.perf_counter() > deadline:
+            break
+        first, second, third = _passes_ms(target, tokens, width)
+        ms_by_width[width] = min(second, third)
+        extras.append((first - third, second - third))  # CUDA runs a new graph, captures it, then replays it
+    switch_ms = max(0.0, sum(map(statistics.median, zip(*extras, strict=True))))
+    return CostTable(
+        {Load(1, 1, 0): Curve(interpolate(ms_by_width, widths.astype(float)), step_ms)}, switch_ms
+    )
+
+
+def _passes_ms(target: Context, tokens: list[int], width: int) -> Iterator[float]:
+    for position in range(3):
+        started = time.perf_counter()
+        target.forward([Entry(0, position, tokens[position : position + width], n_outputs=width)])
+        yield 1000 * (time.perf_counter() - started)
+        target.truncate(0, position + 1)
+    target.truncate(0, 0)
+
+
+def _steps_ms(target: Context, drafter: Drafter, tokens: list[int]) -> Iterator[float]:
+    for length in range(1, 1 + _N_STEPS * bool(drafter.max_steps)):
+        (output,) = target.forward([Entry(0, length - 1, tokens[length - 1 : length], n_outputs=1)])
+        drafter.observe(0, tokens[: length + 1], length, output, 1)
+        chain, started = Chain(0, tokens[: length + 1]), time.perf_counter()
+        drafter.step([chain])
+        yield 1000 * (time.perf_counter() - started)
+        drafter.discard(chain)
+    target.truncate(0, 0)
+    drafter.rewind(0, 0)

@@ -1,0 +1,75 @@
+"""The cost table, kept in the cache folder from one start to the next."""
+
+import hashlib
+import json
+import logging
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from paceline.core.paths import cache_folder
+from paceline.core.versions import BINDINGS_VERSION, VERSION
+from paceline.planning.costs import CostTable, Curve, Load
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_SAVE_EVERY_SECONDS = 60
+
+
+class CostFile:
+    """`circumstances` is all that the costs depend on. A file can be lost at the price of a calibration."""
+
+    def __init__(self, circumstances: object, max_length: int) -> None:
+        key = repr((circumstances, VERSION, BINDINGS_VERSION)).encode(errors="backslashreplace")
+        self.path = cache_folder() / "costs" / f"{hashlib.sha256(key).hexdigest()[:16]}.json"
+        self._max_length, self._due = max_length, 0.0
+
+    def read(self) -> CostTable | None:
+        """None if there is no such file, or it is damaged or of another format."""
+        try:
+            stored = json.loads(self.path.read_bytes())
+            if stored["format"] != FORMAT or not stored["curves"]:
+                return None
+            curves = {self._load(curve["load"]): self._curve(curve) for curve in stored["curves"]}
+            return CostTable(curves, float(_times([stored["switch_ms"]], shortest=0)[0]))
+        except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+            log.debug("No costs from %s: %s", self.path, error)
+            return None
+
+    def keep_current(self, costs: CostTable) -> None:
+        """Writes at most once a minute, and not at all where it cannot."""
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + _SAVE_EVERY_SECONDS
+        curves = [
+            {"load": load, "verify_ms": np.exp(curve.log_ms).tolist(), "step_ms": curve.step_ms}
+            for load, curve in costs.curves.items()
+        ]
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.path.parent) as scratch:
+                unfinished = Path(scratch) / self.path.name
+                unfinished.write_text(
+                    json.dumps({"format": FORMAT, "switch_ms": costs.switch_ms, "curves": curves})
+                )
+                unfinished.replace(self.path)
+        except OSError as error:
+            log.debug("Costs are not kept: %s", error)
+
+    def _load(self, stored: list[int]) -> Load:
+        if not 1 <= (load := Load(*map(int, stored))).n_passes <= load.n_slots:
+            raise ValueError(f"{load} is no load")
+        return load
+
+    def _curve(self, stored: dict[str, object]) -> Curve:
+        verify_ms = _times(stored["verify_ms"]).reshape(self._max_length + 1)
+        return Curve(verify_ms, _times(stored["step_ms"]).item())
+
+
+def _times(stored: object, shortest: float = 1e-6) -> np.ndarray:
+    if not ((shortest <= (times := np.array(stored, np.float64))) & (times < 1e9)).all():
+        raise ValueError("a time is out of range")
+    return times

@@ -1,0 +1,61 @@
+"""A copy of a head that scores only the commoner tokens. On a large vocabulary the rest is most of a step."""
+
+import hashlib
+import logging
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from paceline.core.paths import cache_folder
+from paceline.models.files import ModelFile, open_model
+from paceline.native.excerpt import write_excerpt
+from paceline.native.header import TensorInfo
+from paceline.native.passes import Ids
+from paceline.native.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+# Those whose heads are known to take a token as its embedding row, unchanged.
+_ARCHITECTURES = ("mimo2", "qwen35", "qwen35moe")
+_SMALLEST_AUTOMATIC = 32768  # vocabulary
+_AUTOMATIC_SHARE = 3 / 8
+
+
+def common_tokens(head: ModelFile, vocabulary: Vocabulary, count: int | None) -> Ids | None:
+    """The lowest ids, which a tokenizer learnt first, and the special ones. None if there is no trimming."""
+    if count is None:
+        count = int(vocabulary.size * _AUTOMATIC_SHARE) if vocabulary.size >= _SMALLEST_AUTOMATIC else 0
+    if not (0 < count < vocabulary.size and head.architecture in _ARCHITECTURES):
+        return None
+    rest = (t for t in range(count, vocabulary.size) if t in vocabulary.ends or vocabulary.is_special(t))
+    return np.array([*range(count), *rest], np.int64)
+
+
+def embeddings_of(head: ModelFile) -> TensorInfo:
+    own = (tensor for name, tensor in head.tensors.items() if name.endswith("nextn.embed_tokens.weight"))
+    return next(own, head.tensors["token_embd.weight"])
+
+
+def trimmed_head(head: ModelFile, tokens: Ids) -> ModelFile:
+    """Written into the cache the first time. Raises `OSError` if it cannot be."""
+    digest = hashlib.sha256(head.identity.encode() + tokens.tobytes()).hexdigest()[:16]
+    path = cache_folder() / "heads" / f"{head.path.stem[:64]}-{digest}.gguf"
+    if not path.exists():
+        log.info("Writing a head of %d tokens to %s, once", len(tokens), path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            unfinished = Path(scratch) / path.name
+            write_excerpt(head.path, unfinished, _without_trunk(head), tokens, head.n_vocab)
+            unfinished.replace(path)
+    return open_model(path)
+
+
+def _without_trunk(head: ModelFile) -> dict[str, TensorInfo]:
+    n_trunk = head.parameter("block_count") - head.parameter("nextn_predict_layers")
+    return {
+        name: tensor
+        for name, tensor in head.tensors.items()
+        if not ((block := re.match(r"blk\.(\d+)\.", name)) and int(block[1]) < n_trunk)
+    }
