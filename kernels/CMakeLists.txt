@@ -15,11 +15,12 @@ add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-unin
 
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avxvnni_flags ${avx2_flags} -mavxvnni)
-set(avx512vnni_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(avx512vnni_flags ${avx512_flags} -mavx512vnni)
 set(neon_flags -march=armv8.2-a+dotprod)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  set(default_isas avx2 avxvnni avx512vnni)
+  set(default_isas avx2 avxvnni avx512 avx512vnni)
   include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag(-mavxvnni knows_avxvnni)
   if(NOT knows_avxvnni)

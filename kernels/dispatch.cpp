@@ -19,6 +19,7 @@ namespace paceline {
 
 DECLARE_KERNELS(avx2)
 DECLARE_KERNELS(avxvnni)
+DECLARE_KERNELS(avx512)
 DECLARE_KERNELS(avx512vnni)
 DECLARE_KERNELS(neon)
 
@@ -30,6 +31,9 @@ static std::vector<Kernels> detect() {
     std::vector<Kernels> found;
 #ifdef HAVE_avx512vnni
     if (CPU_HAS("avx512vnni") && CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl")) found.push_back(KERNELS(avx512vnni));
+#endif
+#ifdef HAVE_avx512
+    if (CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl")) found.push_back(KERNELS(avx512));
 #endif
 #ifdef HAVE_avxvnni
     unsigned features, unused;

@@ -16,7 +16,11 @@ FOR_ARM = (
 
 @pytest.fixture(scope="session")
 def sanitized(tmp_path_factory):
-    return [build_runner(tmp_path_factory.mktemp("sanitized"), *SANITIZED)]
+    return [
+        build_runner(
+            tmp_path_factory.mktemp("sanitized"), *SANITIZED, f"-DPACELINE_ISAS={';'.join(NATIVE[::-1])}"
+        )
+    ]
 
 
 @pytest.fixture(scope="session")
