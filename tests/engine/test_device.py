@@ -41,7 +41,7 @@ def test_guesses_and_answers_are_those_of_the_host(models, name, settings, monke
         assert engine.info.inexact_because == "a GPU is in use"
         answers = engine.answer_all(asked, stagger=2)
     rows = "no" if name in ("chained", "shared") else "yes"
-    assert f"hidden rows {rows}, the head's top-k yes" in caplog.text
+    assert f"hidden rows {rows}, the drafter's top-k yes" in caplog.text
     assert list(map(ids, answers)) == expected
     assert any(answer.outcome.usage.n_accepted for answer in answers)
     assert_as_from_scratch(models[name], guesses)

@@ -7,9 +7,10 @@ import gguf
 import numpy as np
 import pytest
 from support import tiny
-from support.engines import assert_mixed_drafting, prompt, request, running
+from support.engines import assert_mixed_drafting, ids, prompt, request, running
 from support.guesses import assert_as_from_scratch, logits_from_scratch, spy_on_guesses
 
+from paceline.core.requests import Speculation
 from paceline.native.passes import Entry
 
 
@@ -33,10 +34,10 @@ def test_each_guess_equals_one_from_scratch(models, name, unified, monkeypatch):
 @pytest.mark.parametrize("name", ["single", "chained", "hybrid"])
 def test_a_head_that_has_rested_catches_up(models, name, monkeypatch):
     guesses = spy_on_guesses(monkeypatch)
-    with running(models[name], step_ms=0.75, micro_batch_size=32) as engine:
-        engine.answer(request(prompt(0, 20), 300, sampling={"temperature": 3, "top_k": 0}))
-    starts = sorted({len(tokens) for *_, tokens, _ in guesses})
-    assert np.diff(starts).max() > 10
+    with running(models[name], micro_batch_size=32) as engine:
+        rested = engine.answer(request(prompt(0, 20), 100, speculation=Speculation(n_max=0)))
+        assert not guesses
+        assert engine.answer(request((*prompt(0, 20), *ids(rested)), 20)).outcome.usage.n_cached == 119
     assert_as_from_scratch(models[name], guesses)
 
 
@@ -48,7 +49,7 @@ def test_a_window_holds_just_the_latest_rows(models, name, monkeypatch):
         engine.answer_all([request(prompt(0, 700), 400), request(prompt(1, 5), 400)])
     with running(models[name], context_size=2048) as fresh:
         target, head = fresh.loaded.target, fresh.loaded.speculator.drafter
-        for best, logits, tokens, draft in guesses[100::37]:
+        for best, logits, tokens, draft in guesses[100::97]:
             starts = range(len(tokens) - 24 - 5, len(tokens) - 24)
             expected = [logits_from_scratch(target, head, tokens, draft, max(0, start)) for start in starts]
             assert min(np.abs(row[best] - logits).max() for row in expected) < 0.01

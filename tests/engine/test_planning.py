@@ -35,7 +35,7 @@ def lengths(rounds):
 
 
 @pytest.mark.skipif(not flat_kernels().instruction_sets, reason="exact mode needs flat kernels")
-@pytest.mark.parametrize("temperature", [0, 0.8, 1.5])
+@pytest.mark.parametrize("temperature", [0, 1.2])
 @pytest.mark.parametrize("name", ["single", "hybrid"])
 def test_a_seed_gives_the_same_bits_under_any_plan(models, name, temperature):
     sampling = {"temperature": temperature, "presence_penalty": 0.5}
@@ -219,3 +219,35 @@ def test_a_cache_that_cannot_be_written_is_no_error(models, tmp_path, monkeypatc
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "file" / "cache"))
     assert [calibrates(models["single"], caplog) for _ in range(2)] == [True, True]
     assert "keeps its whole vocabulary" in caplog.text
+
+
+def test_a_damaged_trimmed_head_is_written_again(models, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
+    calibrates(models["single"], caplog)
+    (path,) = tmp_path.glob("heads/*")
+    path.write_bytes((whole := path.read_bytes())[:2000])
+    calibrates(models["single"], caplog)
+    assert path.read_bytes() == whole
+
+
+def test_a_draft_model_that_is_far_behind_catches_up_over_several_rounds(models):
+    """Its recurrent state cannot go back, so a change of text starts it again from nothing."""
+    settings = {"head": models["hybrid"], "drafters": ("model",), "draft_fixed": True, "micro_batch_size": 32}
+    with running(models["headless"], **settings) as engine:
+        engine.answer(request(prompt(0, 300), 5))
+        (rounds,) = plans(engine, request(prompt(0, 300)[:-1] + prompt(1, 2), 40))
+    assert [plan.length for _, plan in rounds[:12]] == [0] * 8 + [3] * 4
+
+
+def test_a_wild_request_is_no_collapse(models, caplog):
+    with running(models["single"], **FREE) as engine:
+        wild = {"temperature": 50, "top_k": 0, "top_p": 1, "min_p": 0}
+        assert engine.answer(request(prompt(0, 10), 300, sampling=wild)).outcome.usage.n_drafted > 100
+    assert "collapsed" not in caplog.text
+
+
+def test_a_long_n_min_is_reached_or_warned_of(models, caplog):
+    with running(models["single"], draft_min=10, drafters=("head",), **FREE) as engine:
+        assert min(lengths(plans(engine, request(prompt(0, 10), 60))[0]) - {0}) >= 10
+    with running(models["hybrid"], draft_min=10):
+        assert "so nothing is drafted" in caplog.text

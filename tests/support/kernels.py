@@ -45,7 +45,7 @@ class ThroughGgml:
 
     def multiply(self, weights, rows, experts=None, n_threads=2):
         flat_kernels().select(self._isa)
-        packs = flat_kernels().packs(TensorInfo(weights.kind, weights.shape[::-1], 0, 0))
+        packs = flat_kernels().packs(TensorInfo(weights.kind, weights.shape[::-1], 0, None, 0))
         with Graph() as graph:
             placed = graph.encoded(
                 weights.data, weights.kind, weights.shape, flat_kernels().buffers if packs else None

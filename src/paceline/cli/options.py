@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from paceline.cli.values import BIAS, DEVICES, FILE, SHARES, SPEC_TYPES, Value, choice, integer, number, text
-from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION, LOAD_MODES, SPLIT_MODES
+from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION, LOAD_MODES, MAX_DRAFT, SPLIT_MODES
 
 MAX_SLOTS = 256  # libllama's limit
-MAX_DRAFT = 64
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,8 @@ OPTIONS = {
         Option("-tb --threads-batch", "batch_threads", _THREADS,
                "Threads for wider passes: prompts, drafts and several slots.", "as --threads"),
         Option("--kernels", "kernels", text("NAME"),
-               "ggml turns the flat kernels off; avx2, avxvnni, avx512vnni or neon names an instruction set. "
-               "Automatic takes the best for the CPU, and ggml's beside a GPU."),
+               "ggml turns the flat kernels off; avx2, avxvnni, avx512, avx512vnni or neon names an "
+               "instruction set. Automatic takes the best for the CPU, and ggml's beside a GPU."),
         Option("-b --batch-size", "batch_size", integer(1), "A second cap on --ubatch-size."),
         Option("-ub --ubatch-size", "micro_batch_size", integer(1), "The most tokens in one pass."),
         Option("-cb --cont-batching", "continuous_batching", True,

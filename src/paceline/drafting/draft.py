@@ -63,12 +63,15 @@ class Draft:
         tokens = [*self.chain.guesses, *self._copy.tokens[: len(self._copy_chances())]][:length]
         return tokens if len(tokens) >= self._limits.shortest else []
 
+    def stop_stepping(self) -> None:
+        self._max_steps = self.n_drawn
+
     def extend(self, candidates: Candidates) -> None:
         """By the drafter's token or the copy's, whichever has done better in such a case."""
         guess, confidence = self._source.sampler.guess(*candidates, self.chain.tokens, self.chain.guesses)
         self._steps.append(step := Step(guess, confidence, self._claims(guess, confidence)))
         if confidence < self._limits.min_confidence:
-            self._max_steps = self.n_drawn
+            self.stop_stepping()
             return
         token, (match, copied) = step.claims[0][0], self._copy
         self.chain.guesses.append(token)
@@ -84,7 +87,7 @@ class Draft:
             verdicts.append((step.confidence, token == step.guess))
             for claim, tally in step.claims:
                 tally.add(token == claim)
-            hits.append(token == step.claims[0][0])
+            hits.append(len(hits) < self.n_drawn and token == step.claims[0][0])  # p-min may have cut it
             if not hits[-1]:
                 break
         self._acceptance.record_steps(self._source.form, hits)
@@ -94,7 +97,7 @@ class Draft:
                 tally.add(token == copied)
                 if token != copied:
                     break
-        return verdicts
+        return verdicts if self._source.sampler.keeps_to_likely_tokens else []
 
     def _claims(self, guess: int, confidence: float) -> list[tuple[int, Tally]]:
         match, copied = self._copy

@@ -26,8 +26,9 @@ class DraftModel:
         candidates = {}
         for batch in self.context.rules.divide([self._entry(chain) for chain in chains]):
             for entry, output in zip(batch, self.context.forward(batch), strict=True):
-                logits = output.logits[:, : self._n_vocab]
-                candidates[entry.slot] = Candidates.of(Output(logits, output.hidden))
+                tokens, logits = Candidates.of(output)
+                known = tokens < self._n_vocab
+                candidates[entry.slot] = Candidates(tokens[known], logits[known])
         return candidates
 
     def discard(self, chain: Chain) -> None:
@@ -38,10 +39,12 @@ class DraftModel:
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         self._n_observed[slot] = length
 
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
-        size = self.context.rules.max_tokens
-        while (n_behind := self._n_observed[slot] - self._n_fed[slot]) >= min(MAX_BACKLOG, size):
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
+        """A batch at a time: a whole context would hold up every stream."""
+        size, n_behind = self.context.rules.max_tokens, self._n_observed[slot] - self._n_fed[slot]
+        if n_behind >= min(MAX_BACKLOG, size):
             self.context.forward([self._take(slot, tokens, min(size, n_behind), n_outputs=0)])
+        return self._n_observed[slot] - self._n_fed[slot] < min(MAX_BACKLOG, size)
 
     def reusable(self, slot: int, n_common: int) -> int:
         return n_common

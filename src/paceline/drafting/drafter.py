@@ -61,8 +61,8 @@ class Drafter(Protocol):
         This is cheap: the work that it calls for may be put off until `catch_up`.
         """
 
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
-        """Do what was put off, except for a little that a first step can take along."""
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
+        """Do what was put off, or as much as one round should. Returns whether it can now take a step."""
 
     def reusable(self, slot: int, n_common: int) -> int:
         """The longest length to `rewind` to, for new text that shares `n_common` tokens with the old."""
@@ -86,8 +86,8 @@ class NoDrafter:
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         pass
 
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
-        pass
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
+        return True
 
     def reusable(self, slot: int, n_common: int) -> int:
         return n_common

@@ -11,6 +11,7 @@ from paceline.native.context import Context, Output
 from paceline.native.passes import Entry, Row
 
 MAX_BACKLOG = 8  # rows that may ride along with a first step
+MAX_WAITING = 8192  # rows that are kept for a head that is not drafting, however wide its window
 
 
 @dataclass
@@ -54,15 +55,16 @@ class OwnCacheHead(Head):
         backlog = self.backlogs[slot]
         backlog.rows += output.keep_hidden(slice(count))
         n_useless = min(len(backlog.rows), len(tokens) - self._window - backlog.position) - 1
-        if n_useless > 0:
+        if (n_useless := max(n_useless, len(backlog.rows) - MAX_WAITING)) > 0:
             del backlog.rows[:n_useless]
             backlog.position += n_useless
             self.context.truncate(slot, 0)
 
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
         backlog, size = self.backlogs[slot], self.context.rules.max_tokens
         while len(backlog.rows) > min(MAX_BACKLOG, size):
             self.feed(self.take(slot, tokens, min(size, len(backlog.rows) - 1)))
+        return True
 
     def reusable(self, slot: int, n_common: int) -> int:
         # The first new token needs the hidden row before it. Where the head has used that row up,

@@ -29,8 +29,8 @@ class SharedCacheHead(Head):
         if n_rows := min(count, len(output.hidden)):
             self._last_rows[slot] = output.keep_hidden(slice(n_rows - 1, n_rows))
 
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> None:
-        """It is never behind."""
+    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
+        return True
 
     def reusable(self, slot: int, n_common: int) -> int:
         return n_common

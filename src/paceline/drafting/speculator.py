@@ -46,6 +46,8 @@ class Speculator:
         return self.monitor.collapsed or self._n_idle_rounds > RESTING_AFTER
 
     def draft(self, orders: Sequence[Order], load: Load) -> Drafts:
+        if not any(order.limits.longest for order in orders):
+            return Drafts(0, {}, {order.slot: Plan(0, Reason.LIMITED) for order in orders})
         max_steps = 0 if self.monitor.collapsed else self.drafter.max_steps
         drafts = [Draft(order, self._acceptance, max_steps, copies=self.copies) for order in orders]
         self._n_steps, self._steps_ms = 0, 0.0
@@ -88,9 +90,11 @@ class Speculator:
         return max(len(draft.tokens()) for draft in drafts)
 
     def _step(self, drafts: Sequence[Draft]) -> None:
-        drafts = [draft for draft in drafts if draft.can_step]
         for draft in () if self._n_steps else drafts:
-            self.drafter.catch_up(draft.slot, draft.chain.tokens)
+            if draft.can_step and not self.drafter.catch_up(draft.slot, draft.chain.tokens):
+                draft.stop_stepping()
+        if not (drafts := [draft for draft in drafts if draft.can_step]):
+            return
         started = time.perf_counter()
         candidates = self.drafter.step([draft.chain for draft in drafts])
         for draft in drafts:

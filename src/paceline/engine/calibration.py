@@ -11,21 +11,25 @@ from paceline.native.context import Context
 from paceline.native.passes import Entry
 from paceline.planning.costs import CostTable, Curve, Load, interpolate
 
-BUDGET_SECONDS = 2.5  # it stops after the width that passes this
+WARM_UP_SECONDS = 0.7  # for one pass of as many widths as fit; each is then timed three times
 _N_STEPS = 5
 
 
 def calibrate(target: Context, drafter: Drafter) -> CostTable:
     """It leaves the first slot empty."""
-    deadline, widths = time.perf_counter() + BUDGET_SECONDS, np.arange(1, target.shape.max_draft + 2)
+    deadline, widths = time.perf_counter() + WARM_UP_SECONDS, np.arange(1, target.shape.max_draft + 2)
     # Varied tokens, since experts cost by how many are chosen.
     tokens = np.random.default_rng(0).integers(target.model.vocabulary.size, size=256).tolist()
     step_ms = min(_steps_ms(target, drafter, tokens), default=1.0)
-    ms_by_width: dict[int, float] = {}
-    extras = []
+    # Untimed, since the first pass of a width may read the model from disk, or compile a shader.
+    warm = []
     for width in sorted(widths.tolist(), key=lambda width: (width.bit_count() > 1, width)):
-        if len(ms_by_width) >= 2 and time.perf_counter() > deadline:
-            break
+        if len(warm) < 2 or time.perf_counter() < deadline:
+            warm.append(width)
+            target.forward([Entry(0, 0, tokens[:width], n_outputs=width)])
+            target.truncate(0, 0)
+    ms_by_width, extras = {}, []
+    for width in warm:
         first, second, third = _passes_ms(target, tokens, width)
         ms_by_width[width] = min(second, third)
         extras.append((first - third, second - third))  # CUDA runs a new graph, captures it, then replays it

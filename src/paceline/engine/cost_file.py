@@ -3,13 +3,11 @@
 import hashlib
 import json
 import logging
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
-from paceline.core.paths import cache_folder
+from paceline.core.paths import cache_folder, replacing
 from paceline.core.versions import BINDINGS_VERSION, VERSION
 from paceline.planning.costs import CostTable, Curve, Load
 
@@ -49,13 +47,10 @@ class CostFile:
             for load, curve in costs.curves.items()
         ]
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self.path.parent) as scratch:
-                unfinished = Path(scratch) / self.path.name
+            with replacing(self.path) as unfinished:
                 unfinished.write_text(
                     json.dumps({"format": FORMAT, "switch_ms": costs.switch_ms, "curves": curves})
                 )
-                unfinished.replace(self.path)
         except OSError as error:
             log.debug("Costs are not kept: %s", error)
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from paceline.core.errors import ModelError
+from paceline.core.errors import ComputeError, ModelError
 from paceline.core.settings import Settings
 from paceline.drafting.draft_model import DraftModel
 from paceline.drafting.drafter import N_CANDIDATES, Drafter
 from paceline.drafting.own_cache import ChainedHeads, SingleHead
 from paceline.drafting.shared_cache import SharedCacheHead
 from paceline.drafting.trimmed import TrimmedHead
+from paceline.engine.sizing import SMALLEST_CONTEXT
 from paceline.engine.weights import load_model
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
 from paceline.models.trimming import common_tokens, embeddings_of, trimmed_head
@@ -31,7 +32,7 @@ _SAMPLE_STRIDE = 97  # of the tokens that are compared between two vocabularies
 class DrafterLoader:
     def __init__(self, settings: Settings, target: Context, resources: ExitStack, *, on_gpu: bool) -> None:
         self._settings, self._target, self._resources, self._on_gpu = settings, target, resources, on_gpu
-        self._placement = replace(settings, gpu_layers=settings.head_gpu_layers)
+        self._placement = replace(settings, gpu_layers=settings.head_gpu_layers)  # for a file of its own
         self._max_steps = target.shape.max_draft
         self._shape = replace(
             target.shape,
@@ -50,13 +51,17 @@ class DrafterLoader:
                 raise ModelError(
                     f"the draft model {file.path} has another vocabulary: its token {token} differs"
                 )
+        n_slots, n_cells = self._shape.n_slots, self._target.n_cells
+        if deepest := self._settings.draft_max_depth:
+            n_cells = min(n_cells, n_slots * (deepest + self._max_steps))
         # Unified, so that slots with unequal backlogs share a pass. An idle slot may be one token ahead.
         shape = replace(
-            self._shape, n_cells=self._target.n_cells + self._shape.n_slots, unified=True, max_draft=0
+            self._shape, n_cells=max(n_cells + n_slots, SMALLEST_CONTEXT), unified=True, max_draft=0
         )
         context = self._resources.enter_context(closing(Context(model, shape)))
         if not (model.is_decoder and context.is_causal):
             raise ModelError(f"{file.path} is not a model that generates text token by token")
+        self._use_the_device(context)
         return DraftModel(context, self._target, self._max_steps)
 
     def head(self, file: ModelFile, *, built_in: bool) -> Drafter:
@@ -74,7 +79,7 @@ class DrafterLoader:
             self._use_the_device(context)
             return chained
         head: SingleHead
-        if trimmed := self._trim(file, context):
+        if trimmed := self._trim(file, context, self._settings if built_in else self._placement):
             head = TrimmedHead(context, *trimmed, target, self._max_steps, window)
         else:
             head = SingleHead(context, target, self._max_steps, window)
@@ -92,18 +97,18 @@ class DrafterLoader:
         n_cells = min(most, n_slots * (window + batch_size + self._max_steps))
         return window, replace(self._shape, n_cells=n_cells, unified=unified, batch_size=batch_size)
 
-    def _trim(self, file: ModelFile, full: Context) -> tuple[Context, Ids] | None:
+    def _trim(self, file: ModelFile, full: Context, placement: Settings) -> tuple[Context, Ids] | None:
         """A fixed draft uses the full head, so that its counters depend on the request alone."""
         wanted = 0 if self._settings.draft_fixed else self._settings.draft_vocabulary
         if (tokens := common_tokens(file, self._target.model.vocabulary, wanted)) is None:
             return None
         with ExitStack() as trial:
             try:
-                model = load_model(trimmed_head(file, tokens), self._placement, trial, with_head=True)
+                model = load_model(trimmed_head(file, tokens), placement, trial, with_head=True)
                 embeddings = trial.enter_context(closing(Embeddings(embeddings_of(file))))
                 trimmed = trial.enter_context(closing(Context(model, full.shape, self._target, embeddings)))
                 _check_trimmed(full, trimmed, tokens, must_be_faster=wanted is None)
-            except (OSError, ModelError) as error:
+            except (OSError, ModelError, ComputeError) as error:
                 log.info("The head keeps its whole vocabulary: %s", error)
                 return None
             self._resources.push(trial.pop_all())
@@ -115,7 +120,7 @@ class DrafterLoader:
             picks = head.keep_best(N_CANDIDATES)
             rows = for_rows and self._target.share_device_rows(head)
             log.info(
-                "On the device: hidden rows %s, the head's top-k %s",
+                "On the device: hidden rows %s, the drafter's top-k %s",
                 *(["no", "yes"][x] for x in (rows, picks)),
             )
 

@@ -67,6 +67,10 @@ def load(settings: Settings, resources: ExitStack) -> Loaded:
             )
     can_draft = settings.may_draft and (files.head or files.draft_model or "copies" in settings.drafters)
     rules = Rules(settings, longest_draft(model, settings) if can_draft else 0)
+    if can_draft and settings.draft_min > rules.capacity:
+        log.warning(
+            "--spec-draft-n-min is above the longest draft, %d, so nothing is drafted.", rules.capacity
+        )
     target = _make_target(model, settings, rules.capacity if can_draft else 0, on_gpu=on_gpu)
     resources.callback(target.close)
     if not (model.is_decoder and target.is_causal):

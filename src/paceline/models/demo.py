@@ -5,7 +5,6 @@ computes the same function.
 """
 
 import json
-import tempfile
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -18,6 +17,7 @@ from rich.console import Console
 from rich.progress import track
 from safetensors import safe_open
 
+from paceline.core.paths import replacing
 from paceline.models.hub import download
 
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -49,14 +49,11 @@ def assemble_demo(path: Path, *, offline: bool) -> None:
             _add_tensor(writer, name, values)
     for tensor in gguf.GGUFReader(str(files(__package__) / "demo_head" / "smollm2-360m-head.gguf")).tensors:
         _add_tensor(writer, f"blk.{n_layers}.{tensor.name}", gguf.dequantize(tensor.data, tensor.tensor_type))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        unfinished = Path(scratch) / path.name
+    with replacing(path) as unfinished:
         writer.write_header_to_file(unfinished)
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()
-        unfinished.replace(path)
 
 
 def _trunk(read: Callable[[str], np.ndarray], n_layers: int) -> Iterator[tuple[str, np.ndarray]]:

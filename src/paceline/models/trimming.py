@@ -3,12 +3,12 @@
 import hashlib
 import logging
 import re
-import tempfile
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
 
-from paceline.core.paths import cache_folder
+from paceline.core.errors import ModelError
+from paceline.core.paths import cache_folder, replacing
 from paceline.models.files import ModelFile, open_model
 from paceline.native.excerpt import write_excerpt
 from paceline.native.header import TensorInfo
@@ -42,13 +42,11 @@ def trimmed_head(head: ModelFile, tokens: Ids) -> ModelFile:
     """Written into the cache the first time. Raises `OSError` if it cannot be."""
     digest = hashlib.sha256(head.identity.encode() + tokens.tobytes()).hexdigest()[:16]
     path = cache_folder() / "heads" / f"{head.path.stem[:64]}-{digest}.gguf"
-    if not path.exists():
-        log.info("Writing a head of %d tokens to %s, once", len(tokens), path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            unfinished = Path(scratch) / path.name
-            write_excerpt(head.path, unfinished, _without_trunk(head), tokens, head.n_vocab)
-            unfinished.replace(path)
+    with suppress(ModelError):  # missing or damaged
+        return open_model(path)
+    log.info("Writing a head of %d tokens to %s, once", len(tokens), path)
+    with replacing(path) as unfinished:
+        write_excerpt(head.path, unfinished, _without_trunk(head), tokens, head.n_vocab)
     return open_model(path)
 
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paceline.core.settings import MAX_DRAFT
 from paceline.planning.costs import Numbers, Prices
 
 LOOKAHEAD = 8  # steps of the drafter to plan for; the plan is made again after each
 
-_STEPS = np.arange(LOOKAHEAD + 1.0)[:, None]
-_DRAWN_BY = np.tri(LOOKAHEAD)  # [s, i]: whether s + 1 more steps give an (i + 1)th more token
+_STEPS = np.arange(MAX_DRAFT + 1.0)[:, None]
+_DRAWN_BY = np.tri(MAX_DRAFT)  # [s, i]: whether s + 1 more steps give an (i + 1)th more token
 
 
 class Prospect(NamedTuple):
@@ -33,7 +34,8 @@ def expected_tokens(prospects: Sequence[Prospect], max_length: int) -> Numbers:
     A slot gives one token, and each drafted one whose whole prefix is accepted:
     1 + the sum over j <= k of the product over i <= j of chance i.
     """
-    n_steps = min(LOOKAHEAD, max(len(prospect.hoped) for prospect in prospects))
+    shortest = [prospect.shortest for prospect in prospects]
+    n_steps = min(max(LOOKAHEAD, *shortest), max(len(prospect.hoped) for prospect in prospects))
     chances = np.zeros((n_steps + 1, len(prospects), max_length + 1))
     for slot, (drawn, copied, hoped, _) in enumerate(prospects):
         start, at_hand = 1 + len(drawn), [1, *drawn, *copied]
@@ -43,7 +45,7 @@ def expected_tokens(prospects: Sequence[Prospect], max_length: int) -> Numbers:
             chances[1:, slot, start:] = 0
             chances[1:, slot, start : start + len(hoped)] = _DRAWN_BY[:n_steps, : len(hoped)] * hoped
     tokens = chances.cumprod(axis=2).cumsum(axis=2)
-    if any(shortest := [prospect.shortest for prospect in prospects]):
+    if any(shortest):
         tokens[(chances > 0).cumsum(axis=2) <= np.array(shortest)[:, None]] = 1
     return np.asarray(tokens.sum(axis=1))
 

@@ -107,8 +107,9 @@ class CostTable:
     """
 
     def __init__(self, curves: Mapping[Load, Curve], switch_ms: float) -> None:
-        self.curves, self.switch_ms = dict(curves), switch_ms
-        self.max_length = len(next(iter(curves.values())).log_ms) - 1
+        self.curves, first = dict(curves), next(iter(curves.values()))
+        self.switch_ms = min(switch_ms, math.exp(first.log_ms[0]) / 2)  # a wild figure would freeze the plan
+        self.max_length = len(first.log_ms) - 1
 
     def curve(self, load: Load) -> Curve:
         if load not in self.curves:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,12 @@ class Sampler:
         self._bias_values = np.array(list(biases.values()), np.float64)
         penalties = (sampling.repeat_penalty, sampling.presence_penalty, sampling.frequency_penalty)
         self._penalises = sampling.repeat_last_n != 0 and penalties != (1, 0, 0)
+
+    @cached_property
+    def keeps_to_likely_tokens(self) -> bool:
+        """Otherwise a sound drafter's few candidates may miss the pick, however sure it is among them."""
+        is_narrow = self._sampling.temperature <= 1 or 0 < self._sampling.top_k <= 40
+        return is_narrow and not (self._bias_values > 0).any()
 
     def pick(self, logits: Floats, history: Sequence[int]) -> int:
         """Biases and penalties are applied in place and then undone: a row can be a megabyte."""
