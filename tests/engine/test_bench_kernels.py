@@ -8,6 +8,7 @@ import pytest
 from support import tiny
 
 import paceline
+from paceline.bench.kernels import rounds
 from paceline.bench.kernels.accuracy import divergences
 from paceline.bench.kernels.bandwidth import weight_bytes_per_token
 from paceline.bench.kernels.llama_bench import passes_ms
@@ -64,3 +65,10 @@ def test_only_weights_that_a_token_meets_are_counted(tmp_path):
 def test_a_peer_that_fails_is_quoted(tmp_path):
     with pytest.raises(PacelineError, match=r"(?s)no timings.*no such model"):
         passes_ms([sys.executable, "-c", "exit('no such model')"], tmp_path, [1], 1)
+
+
+def test_the_rest_of_a_round_is_timed_for_each_sampling_and_depth(models):
+    lines = list(rounds.rows(Settings(model=models["single"], threads=1), ["Some text"], [16, 300]))
+    cells = [line.split(" | ") for line in lines]
+    assert [(row[1], row[2]) for row in cells] == [(d, s) for d in ("16", "300") for s in rounds.SAMPLINGS]
+    assert all(float(row[3]) > 0 and 1 < float(row[6]) <= 4 for row in cells)

@@ -34,7 +34,7 @@ def test_each_guess_equals_one_from_scratch(models, name, unified, monkeypatch):
 @pytest.mark.parametrize("name", ["single", "chained", "hybrid"])
 def test_a_head_that_has_rested_catches_up(models, name, monkeypatch):
     guesses = spy_on_guesses(monkeypatch)
-    with running(models[name], micro_batch_size=32) as engine:
+    with running(models[name], drafters=("head",), micro_batch_size=32) as engine:
         rested = engine.answer(request(prompt(0, 20), 100, speculation=Speculation(n_max=0)))
         assert not guesses
         assert engine.answer(request((*prompt(0, 20), *ids(rested)), 20)).outcome.usage.n_cached == 119

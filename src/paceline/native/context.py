@@ -1,6 +1,7 @@
 """A model's working state: one sequence of cache for each slot, and the forward pass."""
 
 import ctypes
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -71,6 +72,7 @@ class Context:
         self._device_rows: DeviceRows | None = None
         self._samplers: list[Any] = []
         self._keeps_best = False
+        self.busy_s = 0.0  # in passes; on a GPU, only in starting them
         self._hidden_of: str | None = None
         self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
@@ -122,9 +124,10 @@ class Context:
         if self._device_rows:
             self._device_rows.fetch()
         self._batch.fill(batch)
-        if status := llama_cpp.llama_process(
-            self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, self._batch.handle
-        ):
+        started = time.perf_counter()
+        status = llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, self._batch.handle)
+        self.busy_s += time.perf_counter() - started
+        if status:
             reason = "the cache is full" if status == 1 else take_error()
             raise ComputeError(f"a forward pass failed: {reason}")
         if self._keeps_best:

@@ -2,10 +2,11 @@
 
 import argparse
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from paceline.bench.arguments import count, counts, file, run
-from paceline.bench.kernels import accuracy
+from paceline.bench.kernels import accuracy, rounds
 from paceline.bench.kernels.table import Plan, heading, measure, rows
 from paceline.bench.prompts import BUILT_IN, read_prompts
 from paceline.core.settings import CACHE_TYPES, Settings
@@ -36,6 +37,7 @@ def _arguments() -> argparse.Namespace:
     )
     add("--prompts", type=Path, default=BUILT_IN, help="the text to run, as for make bench")
     add("--accuracy", action="store_true", help="give KL divergence from float32, in place of times")
+    add("--host", action="store_true", help="time the rest of a round: the host's work and the head's")
     return parser.parse_args()
 
 
@@ -50,6 +52,10 @@ def main() -> None:
         for model in models:
             ours, theirs = accuracy.divergences(model, settings, texts)
             print(f"| {model.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |", flush=True)
+    elif given.host:
+        print(*rounds.HEADING, sep="\n")
+        for model in models:
+            print(*rounds.rows(replace(settings, model=model), texts, given.depths), sep="\n", flush=True)
     else:
         plan = Plan(settings, texts, sorted({1, *given.rows}), given.depths, given.rounds, given.llama_bench)
         print(*heading(plan.widths), sep="\n")
