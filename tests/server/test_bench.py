@@ -56,8 +56,8 @@ def test_the_ratio_is_against_the_peers_best_setting():
         result("llama-server, MTP 1", 3, 3),
     ]
     lines = [" ".join(line.split()) for line in report(results)]
-    assert "| Paceline | 100.0 | | 50.5 | 40.0% | 500 | 2.0 |" in lines
-    assert "| llama-server, plain | 25.0 | 4.00x (4.00 to 4.00) | 20.2 | 40.0% | 500 | 2.0 |" in lines
+    assert "| Paceline | 100.0 | | 50.5 | 1000 | 40.0% | 500 | 2.0 |" in lines
+    assert "| llama-server, plain | 25.0 | 4.00x (4.00 to 4.00) | 20.2 | 1000 | 40.0% | 500 | 2.0 |" in lines
     assert lines[-2:] == [
         "Generation: 3.00x (3.00 to 3.00) against llama-server, MTP 1",
         "With prompt: 2.50x (2.50 to 2.50) against llama-server, plain",

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 from rich.console import Console
 from rich.progress import track
@@ -68,14 +69,15 @@ def compare(
 
 def report(results: Sequence[Result]) -> Iterator[str]:
     """Lines of Markdown. A ratio is the first result's over another's, with its 95% interval."""
-    yield "| Setting | Generation t/s | Ratio | With prompt t/s | Acceptance | Peak MB | Load s |"
-    yield "| --- | ---: | ---: | ---: | ---: | ---: | ---: |"
+    yield "| Setting | Generation t/s | Ratio | With prompt t/s | First ms | Acceptance | Peak MB | Load s |"
+    yield "| --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |"
     for result in results:
         cells = (
             result.name,
             f"{generation_rate(result.samples):.1f}",
             "" if result is results[0] else _ratio(generation_rate, results[0], result),
             f"{overall_rate(result.samples):.1f}",
+            f"{1000 * fmean(sample.started_s for sample in result.samples):.0f}",
             "" if (accepted := acceptance(result.samples)) is None else f"{accepted:.1%}",
             f"{result.peak_bytes / 1e6:.0f}" if result.peak_bytes else "",
             f"{result.load_s:.1f}",
