@@ -196,7 +196,7 @@ def calibrates(model, caplog):
         lambda stored: json.dumps(stored)[:50],
         lambda stored: json.dumps(stored | {"format": 0}),
         lambda stored: json.dumps(stored | {"curves": []}),
-        lambda stored: json.dumps(stored | {"switch_ms": float("nan")}),
+        lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"switch_factor": np.nan}]}),
         lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"verify_ms": [1, 2]}]}),
         lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"step_ms": -1}]}),
         lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"load": [0, 0, 0]}]}),

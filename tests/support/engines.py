@@ -10,7 +10,7 @@ from paceline.core.settings import Settings
 from paceline.engine.job import Job
 from paceline.engine.loading import load
 from paceline.planning.costs import CostTable, Curve, Load
-from paceline.planning.planner import Planner
+from paceline.planning.planner import Planner, Spent
 from paceline.supervisor.ticket import Ticket
 
 
@@ -18,11 +18,11 @@ class ToldPlanner(Planner):
     def __init__(self, max_length, row_ms, step_ms):
         self._row_ms, self._step_ms = row_ms, step_ms
         super().__init__(
-            CostTable({Load(1, 1, 0): Curve(1 + row_ms * np.arange(max_length + 1), step_ms)}, 0)
+            CostTable({Load(1, 1, 0): Curve(1 + row_ms * np.arange(max_length + 1), step_ms, 1)})
         )
 
-    def close(self, length, n_steps, draft_ms, verify_ms):
-        super().close(length, n_steps, n_steps * self._step_ms, 1 + self._row_ms * length)
+    def close(self, length, n_steps, spent):
+        super().close(length, n_steps, Spent(1 + self._row_ms * length, n_steps * self._step_ms))
 
 
 class Running:

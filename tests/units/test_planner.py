@@ -10,7 +10,7 @@ from paceline.planning.acceptance import Acceptance, new_form
 from paceline.planning.choice import Prospect, expected_tokens
 from paceline.planning.collapse import CollapseMonitor
 from paceline.planning.costs import CostTable, Curve, Load
-from paceline.planning.planner import Planner
+from paceline.planning.planner import Planner, Spent
 
 CHANCES = (0.67, 0.54, 0.58)  # 0.67, 0.36 and 0.21 by position, from llama.cpp issue 27544
 LONGEST = len(CHANCES)
@@ -56,9 +56,7 @@ class Machine:
         self.chance, self.step_ms = np.random.default_rng(seed), 0.03 * verify_ms(1, 0)
         self.switch_ms, self.mood, self.last = switch * verify_ms(1, 0), 0.0, 0
         first = [verify_ms(1, k) * self.noise() for k in range(LONGEST + 1)]
-        self.planner = Planner(
-            CostTable({Load(1, 1, 0): Curve(np.array(first), self.step_ms)}, self.switch_ms)
-        )
+        self.planner = Planner(CostTable({Load(1, 1, 0): Curve(np.array(first), self.step_ms)}))
         self.acceptance, self.n_switches = Acceptance(), 0
 
     def noise(self):
@@ -88,7 +86,9 @@ class Machine:
             cost = verify_ms(n, choice.length) + self.switch_ms * (choice.length != self.last)
             self.n_switches += choice.length != self.last
             self.last, noise = choice.length, self.noise()
-            self.planner.close(choice.length, len(drawn), len(drawn) * self.step_ms * noise, cost * noise)
+            self.planner.close(
+                choice.length, len(drawn), Spent(cost * noise, len(drawn) * self.step_ms * noise)
+            )
             self.acceptance.age()
             for form in forms:
                 hits = self.chance.random(LONGEST) < chances
@@ -145,8 +145,31 @@ def test_a_dear_change_of_shape_is_made_rarely():
 
 
 def test_a_short_draft_is_padded_to_a_cheaper_width():
-    planner = Planner(CostTable({Load(1, 1, 0): Curve(np.array([67.5, 96.1, 119.4, 80.4]), 1)}, 0))
+    planner = Planner(CostTable({Load(1, 1, 0): Curve(np.array([67.5, 96.1, 119.4, 80.4]), 1)}))
     assert planner.open(Load(1, 1, 0), [Prospect(copied=[0.9, 0.9])]) == (0, 3)
+
+
+@pytest.mark.parametrize(("planning_ms", "n_planned"), [(0.01, range(200, 201)), (1, range(25, 35))])
+def test_planning_that_leads_to_nothing_is_done_less_where_it_is_dear(planning_ms, n_planned):
+    load, planned = Load(1, 1, 0), 0
+    planner = Planner(CostTable({load: Curve(np.array([10.0, 30]), 1)}))
+    for _ in range(200):
+        if not planner.sits_out(load):
+            length = planner.open(load, [Prospect()]).length
+            planner.close(length, 0, Spent([10, 30][length], 0, planning_ms=planning_ms))
+            planned += 1
+    assert planned in n_planned
+    assert not planner.sits_out(Load(2, 1, 0))
+
+
+@pytest.mark.parametrize(("chance", "n_steps"), [(0.3, 0), (0.7, 1)])
+def test_a_rested_drafter_returns_only_for_more_than_its_catching_up(chance, n_steps):
+    load = Load(1, 1, 0)
+    planner = Planner(CostTable({load: Curve(np.array([10.0, 10]), 1)}))
+    assert planner.open(load, [Prospect(hoped=[chance])]).n_steps == 1
+    for steps in [0] * 40 + [1] + [0] * 40:
+        planner.close(steps, steps, Spent(10, steps, catch_up_ms=60 * steps))
+    assert planner.open(load, [Prospect(hoped=[chance])]).n_steps == n_steps
 
 
 def test_expected_tokens_against_every_outcome():

@@ -12,7 +12,7 @@ from paceline.planning.acceptance import Acceptance
 from paceline.planning.collapse import CollapseMonitor
 from paceline.planning.costs import Load
 from paceline.planning.limits import Limits
-from paceline.planning.planner import Planner
+from paceline.planning.planner import Planner, Spent
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +37,27 @@ class Speculator:
         self.monitor = CollapseMonitor()
         self._acceptance = Acceptance()
         self._drafts: list[Draft] = []
-        self._length = self._n_steps = self._n_idle_rounds = 0
-        self._steps_ms = 0.0
+        self._length = self._n_steps = 0
+        self._steps_ms = self._catch_up_ms = self._drafting_ms = 0.0
 
     @property
     def is_resting(self) -> bool:
         """The drafter is not in use, so it need not keep up with the target."""
-        return self.monitor.collapsed or self._n_idle_rounds > RESTING_AFTER
+        return self.monitor.collapsed or bool(self.planner and self.planner.n_idle_rounds > RESTING_AFTER)
+
+    def sits_out(self, load: Load) -> bool:
+        """Whether to leave `draft` out of this round."""
+        if sits_out := bool(self.planner and self.planner.sits_out(load)):
+            self._acceptance.age()
+        return sits_out
 
     def draft(self, orders: Sequence[Order], load: Load) -> Drafts:
         if not any(order.limits.longest for order in orders):
             return Drafts(0, {}, {order.slot: Plan(0, Reason.LIMITED) for order in orders})
+        started = time.perf_counter()
         max_steps = 0 if self.monitor.collapsed else self.drafter.max_steps
         drafts = [Draft(order, self._acceptance, max_steps, copies=self.copies) for order in orders]
-        self._n_steps, self._steps_ms = 0, 0.0
+        self._n_steps, self._steps_ms, self._catch_up_ms = 0, 0.0, 0.0
         self._length = self._plan(drafts, self.planner, load) if self.planner else self._fill(drafts)
         self._drafts = drafts + self._probe(orders)
         for draft in self._drafts if self._n_steps else ():
@@ -60,6 +67,7 @@ class Speculator:
             slot: Plan(len(tokens[slot]), self._reason(len(tokens[slot]), draft.n_drawn, limits))
             for draft, (slot, _, limits) in zip(drafts, orders, strict=True)
         }
+        self._drafting_ms = 1000 * (time.perf_counter() - started)
         return Drafts(self._length, tokens, plans)
 
     def learn(self, verify_ms: float | None) -> bool | None:
@@ -67,8 +75,9 @@ class Speculator:
         drafts, self._drafts = self._drafts, []
         if not (self.planner and drafts):
             return None
-        self.planner.close(self._length, self._n_steps, self._steps_ms, verify_ms)
-        self._n_idle_rounds = 0 if self._n_steps else self._n_idle_rounds + 1
+        planning_ms = self._drafting_ms - self._steps_ms - self._catch_up_ms
+        spent = Spent(verify_ms, self._steps_ms, self._catch_up_ms, planning_ms)
+        self.planner.close(self._length, self._n_steps, spent)
         self._acceptance.age()
         for draft in drafts:
             for confidence, hit in draft.score():
@@ -90,12 +99,14 @@ class Speculator:
         return max(len(draft.tokens()) for draft in drafts)
 
     def _step(self, drafts: Sequence[Draft]) -> None:
+        asked = time.perf_counter()
         for draft in () if self._n_steps else drafts:
             if draft.can_step and not self.drafter.catch_up(draft.slot, draft.chain.tokens):
                 draft.stop_stepping()
         if not (drafts := [draft for draft in drafts if draft.can_step]):
             return
         started = time.perf_counter()
+        self._catch_up_ms += 1000 * (started - asked)
         candidates = self.drafter.step([draft.chain for draft in drafts])
         for draft in drafts:
             draft.extend(candidates[draft.slot])
@@ -106,7 +117,7 @@ class Speculator:
         """One guess for each slot, to be held against the target's token without being verified."""
         if self._n_steps or not (self.planner and self.monitor.wants_evidence):
             return []
-        if self._n_idle_rounds * PROBE_SHARE < self.planner.step_share:
+        if self.planner.n_idle_rounds * PROBE_SHARE < self.planner.step_share:
             return []
         probes = [Draft(order, self._acceptance, 1, copies=False) for order in orders if order.limits.longest]
         if probes:

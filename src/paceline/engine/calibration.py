@@ -1,6 +1,5 @@
 """A first measure of what rounds cost, with one slot. Other loads are learnt as they come."""
 
-import statistics
 import time
 from collections.abc import Iterator
 
@@ -28,19 +27,12 @@ def calibrate(target: Context, drafter: Drafter) -> CostTable:
             warm.append(width)
             target.forward([Entry(0, 0, tokens[:width], n_outputs=width)])
             target.truncate(0, 0)
-    ms_by_width, extras = {}, []
-    for width in warm:
-        first, second, third = _passes_ms(target, tokens, width)
-        ms_by_width[width] = min(second, third)
-        extras.append((first - third, second - third))  # CUDA runs a new graph, captures it, then replays it
-    switch_ms = max(0.0, sum(map(statistics.median, zip(*extras, strict=True))))
-    return CostTable(
-        {Load(1, 1, 0): Curve(interpolate(ms_by_width, widths.astype(float)), step_ms)}, switch_ms
-    )
+    ms_by_width = {width: min(_passes_ms(target, tokens, width)) for width in warm}
+    return CostTable({Load(1, 1, 0): Curve(interpolate(ms_by_width, widths.astype(float)), step_ms)})
 
 
 def _passes_ms(target: Context, tokens: list[int], width: int) -> Iterator[float]:
-    for position in range(3):
+    for position in range(3):  # CUDA runs a new graph, then captures it, then replays it
         started = time.perf_counter()
         target.forward([Entry(0, position, tokens[position : position + width], n_outputs=width)])
         yield 1000 * (time.perf_counter() - started)

@@ -32,7 +32,7 @@ class CostFile:
             if stored["format"] != FORMAT or not stored["curves"]:
                 return None
             curves = {self._load(curve["load"]): self._curve(curve) for curve in stored["curves"]}
-            return CostTable(curves, float(_times([stored["switch_ms"]], shortest=0)[0]))
+            return CostTable(curves)
         except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             log.debug("No costs from %s: %s", self.path, error)
             return None
@@ -43,14 +43,17 @@ class CostFile:
             return
         self._due = time.monotonic() + _SAVE_EVERY_SECONDS
         curves = [
-            {"load": load, "verify_ms": np.exp(curve.log_ms).tolist(), "step_ms": curve.step_ms}
+            {
+                "load": load,
+                "verify_ms": np.exp(curve.log_ms).tolist(),
+                "step_ms": curve.step_ms,
+                "switch_factor": curve.switch_factor,
+            }
             for load, curve in costs.curves.items()
         ]
         try:
             with replacing(self.path) as unfinished:
-                unfinished.write_text(
-                    json.dumps({"format": FORMAT, "switch_ms": costs.switch_ms, "curves": curves})
-                )
+                unfinished.write_text(json.dumps({"format": FORMAT, "curves": curves}))
         except OSError as error:
             log.debug("Costs are not kept: %s", error)
 
@@ -61,10 +64,10 @@ class CostFile:
 
     def _curve(self, stored: dict[str, object]) -> Curve:
         verify_ms = _times(stored["verify_ms"]).reshape(self._max_length + 1)
-        return Curve(verify_ms, _times(stored["step_ms"]).item())
+        return Curve(verify_ms, *(_times(stored[name]).item() for name in ("step_ms", "switch_factor")))
 
 
-def _times(stored: object, shortest: float = 1e-6) -> np.ndarray:
-    if not ((shortest <= (times := np.array(stored, np.float64))) & (times < 1e9)).all():
+def _times(stored: object) -> np.ndarray:
+    if not (((times := np.array(stored, np.float64)) >= 1e-6) & (times < 1e9)).all():
         raise ValueError("a time is out of range")
     return times

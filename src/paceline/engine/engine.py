@@ -81,6 +81,8 @@ class Engine:
         if slots and self._target.shape.max_draft:
             n_passes = self._target.rules.count_runs(slot.id for slot in slots)
             load = Load.at(len(slots), n_passes, sum(len(slot.tokens) for slot in slots) // len(slots))
+            if self._speculator.sits_out(load):
+                return NO_DRAFTS
             with self._failing(slots):
                 return self._speculator.draft([self._order(slot.id, slot.job) for slot in slots], load)
         return NO_DRAFTS

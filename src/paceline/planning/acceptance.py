@@ -9,6 +9,7 @@ _CONFIDENCE_BINS = 10
 
 _HOPE = 0.8  # what a drafter's next token is thought worth without evidence
 _SUREST = 0.95
+_AGE_OF_A_TRIAL = 3  # in rounds: new evidence displaces old faster than time alone
 
 
 class Tally:
@@ -53,7 +54,7 @@ class Acceptance:
         n_expected = 0.0
         for step, hit in enumerate(hits):
             n_expected += (tally := self.later if step else self.first).chance
-            tally.add(hit, age=0)
+            tally.add(hit, age=_AGE_OF_A_TRIAL)
         form.add(sum(hits), n_expected)
 
     def hoped(self, form: Tally, n_drawn: int, count: int) -> list[float]:

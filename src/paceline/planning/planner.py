@@ -1,6 +1,7 @@
 """Carries prices from round to round, and keeps the batch's shape steady where changing it costs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,17 @@ from paceline.planning.choice import Choice, Prospect, choose, expected_tokens, 
 from paceline.planning.costs import CostTable, Load, Prices
 
 _HABIT = 0.125  # the weight of one round in a length's running merit
+_OVERHEAD = 0.004  # the share of plain rounds' time that planning may take
+_REST, _MOST_SAT_OUT, _LONGEST_DEBT, _PAYBACK = 3, 7, 64, 16  # rounds
+
+
+class Spent(NamedTuple):
+    """A round's times."""
+
+    verify_ms: float | None  # None if the round had other work in it
+    steps_ms: float
+    catch_up_ms: float = 0
+    planning_ms: float = 0
 
 
 class Planner:
@@ -20,13 +32,15 @@ class Planner:
         self._curve.resume()
         self._merit = np.zeros(costs.max_length + 1)
         self._last = self._usual = 0  # lengths
-        self._tokens_per_ms = 0.0
+        self.n_idle_rounds = 0  # since the drafter's last step
+        self._n_plain_rounds = self._n_to_sit_out = 0
+        self._tokens_per_ms = self._owed_ms_per_round = 0.0
         self._prices = self._price()
 
     @property
     def step_share(self) -> float:
         """A step of the drafter, as a share of a plain round."""
-        return float(self._prices.step_ms / self._prices.verify_ms[0])
+        return float(self._curve.step_ms / self._prices.verify_ms[0])
 
     def open(self, load: Load, prospects: Sequence[Prospect]) -> Choice:
         if load != self._load:
@@ -45,23 +59,39 @@ class Planner:
         tokens = expected_tokens(prospects, self.costs.max_length)
         return choose(tokens, round_ms(self._prices, tokens), self._tokens_per_ms)
 
-    def close(self, length: int, n_steps: int, draft_ms: float, verify_ms: float | None) -> None:
-        """`verify_ms` is None for a round that had other work in it."""
-        self._curve.record_steps(n_steps, draft_ms)
-        if verify_ms:
-            switch_ms = min(self.costs.switch_ms, verify_ms / 2) * (length != self._last)
-            self._curve.record_verify(length, verify_ms - switch_ms)
+    def close(self, length: int, n_steps: int, spent: Spent) -> None:
+        self._curve.record_steps(n_steps, spent.steps_ms)
+        if spent.verify_ms:
+            self._curve.record_verify(length, spent.verify_ms, switched=length != self._last)
+        if n_steps and self.n_idle_rounds >= _REST:
+            self._owed_ms_per_round = spent.catch_up_ms / self.n_idle_rounds
+        self.n_idle_rounds = 0 if n_steps else self.n_idle_rounds + 1
+        self._n_plain_rounds = 0 if n_steps or length else self._n_plain_rounds + 1
+        overhead = spent.planning_ms / self._prices.verify_ms[0]
+        self._n_to_sit_out = min(self._n_plain_rounds // _REST, int(overhead / _OVERHEAD), _MOST_SAT_OUT)
         self._last = length
 
+    def sits_out(self, load: Load) -> bool:
+        """Whether this round is plain without more ado, since planning too has a cost. It then ends here."""
+        if load != self._load or not self._n_to_sit_out:
+            return False
+        self._n_to_sit_out -= 1
+        self._n_plain_rounds += 1
+        self.n_idle_rounds += 1
+        return True
+
     def _price(self) -> Prices:
-        return Prices(self._curve.hoped_ms(self._last), self._curve.step_ms)
+        """A drafter that has rested must catch up first, and the rounds that follow share that cost."""
+        owed_ms = self._owed_ms_per_round * min(self.n_idle_rounds, _LONGEST_DEBT)
+        return Prices(self._curve.hoped_ms(self._last), self._curve.step_ms + owed_ms / _PAYBACK)
 
     def _charge_switches(self) -> None:
         """A length pays for leaving the last one, and again for the way back to the usual one.
 
         The first charge alone would hold on to a poor length for ever.
         """
-        switch_ms, best = self.costs.switch_ms, int(self._merit.argmax())
+        switch_ms = (self._curve.switch_factor - 1) * self._prices.verify_ms[self._last]
+        best = int(self._merit.argmax())
         if self._merit[best] - self._merit[self._usual] > _HABIT * switch_ms * self._tokens_per_ms:
             self._usual = best
         verify_ms = self._prices.verify_ms + 2 * switch_ms

@@ -16,7 +16,7 @@ from paceline.drafting.head import Head
 from paceline.engine.job import Job
 from paceline.engine.loading import Loaded, load
 from paceline.planning.costs import CostTable, Curve, Load
-from paceline.planning.planner import Planner
+from paceline.planning.planner import Planner, Spent
 
 LENGTH, N_TOKENS = 3, 200
 SAMPLINGS = {
@@ -33,8 +33,8 @@ HEADING = (
 class _EagerPlanner(Planner):
     """Does a planner's work, but is always told that drafts are free."""
 
-    def close(self, length: int, n_steps: int, draft_ms: float, verify_ms: float | None) -> None:
-        super().close(length, n_steps, 1e-3 * n_steps, 1.0)
+    def close(self, length: int, n_steps: int, spent: Spent) -> None:
+        super().close(length, n_steps, Spent(1.0, 1e-3 * n_steps))
 
 
 def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Iterator[str]:
@@ -48,7 +48,7 @@ def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Ite
         if not isinstance(head := loaded.speculator.drafter, Head):
             raise UsageError(f"{loaded.info.name} has no head")
         loaded.speculator.planner = _EagerPlanner(
-            CostTable({Load(1, 1, 0): Curve(np.ones(LENGTH + 1), 1e-3)}, 0)
+            CostTable({Load(1, 1, 0): Curve(np.ones(LENGTH + 1), 1e-3, 1)})
         )
         prompt = tuple(some_tokens(loaded.target.model, texts, depths[-1]))
         for depth in depths:
