@@ -82,7 +82,8 @@ class Draft:
 
         Returns the drafter's confidence in each guess that was judged, and whether it was right.
         """
-        came, verdicts, hits = self._source.tokens[self._start :], [], []
+        came, verdicts = self._source.tokens[self._start :], []
+        hits: list[bool] = []
         for token, step in zip(came, self._steps, strict=False):
             verdicts.append((step.confidence, token == step.guess))
             for claim, tally in step.claims:

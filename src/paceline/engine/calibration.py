@@ -21,7 +21,7 @@ def calibrate(target: Context, drafter: Drafter) -> CostTable:
     tokens = np.random.default_rng(0).integers(target.model.vocabulary.size, size=256).tolist()
     step_ms = min(_steps_ms(target, drafter, tokens), default=1.0)
     # Untimed, since the first pass of a width may read the model from disk, or compile a shader.
-    warm = []
+    warm: list[int] = []
     for width in sorted(widths.tolist(), key=lambda width: (width.bit_count() > 1, width)):
         if len(warm) < 2 or time.perf_counter() < deadline:
             warm.append(width)
