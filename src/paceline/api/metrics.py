@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from paceline.api.serving import supervisor_of
 from paceline.core.errors import NotSupportedError
 from paceline.core.events import per_second
 from paceline.core.requests import Generate
@@ -16,7 +17,7 @@ router = APIRouter()
 
 @router.get("/metrics")
 async def metrics(request: Request) -> Response:
-    supervisor: Supervisor = request.app.state.supervisor
+    supervisor = supervisor_of(request)
     if not supervisor.settings.metrics:
         raise NotSupportedError("start the server with --metrics to use this route")
     headers = {"Process-Start-Time-Unix": str(int(supervisor.totals.started))}

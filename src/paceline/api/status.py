@@ -3,11 +3,11 @@
 from fastapi import APIRouter, Request
 
 from paceline.api.errors import Json
-from paceline.api.shapes import BUILD, generation_settings, text_of
+from paceline.api.generation.shapes import BUILD, generation_settings, text_of
+from paceline.api.serving import supervisor_of
 from paceline.chat.template import template_source
 from paceline.core.errors import NotSupportedError
 from paceline.core.requests import Generate
-from paceline.supervisor.supervisor import Supervisor
 from paceline.supervisor.ticket import Ticket
 
 router = APIRouter()
@@ -16,13 +16,13 @@ router = APIRouter()
 @router.api_route("/health", methods=["GET", "HEAD"])
 @router.api_route("/v1/health", methods=["GET", "HEAD"])
 async def health(request: Request) -> Json:
-    _ = request.app.state.supervisor.model  # 503 until it is loaded
+    _ = supervisor_of(request).model  # 503 until it is loaded
     return {"status": "ok"}
 
 
 @router.get("/props")
 async def props(request: Request) -> Json:
-    supervisor: Supervisor = request.app.state.supervisor
+    supervisor = supervisor_of(request)
     model, settings = supervisor.model, supervisor.settings
     defaults = generation_settings(Generate((), model.sampling, settings.max_tokens))
     return {
@@ -56,7 +56,7 @@ async def props(request: Request) -> Json:
 @router.get("/models")
 async def models(request: Request) -> Json:
     """`data` is OpenAI's list, and `models` is Ollama's."""
-    supervisor: Supervisor = request.app.state.supervisor
+    supervisor = supervisor_of(request)
     model = supervisor.model
     meta = {
         "vocab_type": model.vocab_type,
@@ -80,7 +80,7 @@ async def models(request: Request) -> Json:
 
 @router.get("/slots")
 async def slots(request: Request) -> list[Json]:
-    supervisor: Supervisor = request.app.state.supervisor
+    supervisor = supervisor_of(request)
     if not supervisor.settings.slots_route:
         raise NotSupportedError("this server was started with --no-slots")
     model = supervisor.model

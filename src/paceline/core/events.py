@@ -35,6 +35,7 @@ class ModelInfo:
     draft_max: int
     kernels: str
     inexact_because: str | None  # None in exact mode
+    infill_tokens: Mapping[str, int] = field(default_factory=dict)  # "pre", "suf", "mid", "rep" and "sep"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,14 @@ class Admitted:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """Through the prompt, for a request that asked."""
+
+    n_processed: int  # with those that were cached
+    ms: float
+
+
+@dataclass(frozen=True)
 class Requeued:
     """The request gave its slot up because a shared cache was full, and waits to go on."""
 
@@ -57,14 +66,6 @@ class Logprob:
     token: int
     piece: bytes
     value: float
-
-
-@dataclass(frozen=True)
-class Token:
-    token: int
-    text: str  # may be empty, or include text that was held back from earlier tokens
-    logprob: Logprob | None = None
-    top_logprobs: tuple[Logprob, ...] = ()
 
 
 class StopReason(Enum):
@@ -99,6 +100,25 @@ class Usage:
         return sum(self.accepted_by_position)
 
 
+class Origin(Enum):
+    """What first proposed a token."""
+
+    TARGET = "target"
+    HEAD = "head"  # or a draft model
+    COPY = "copy"
+    FORCED = "forced"  # by a grammar or a reasoning budget
+
+
+@dataclass(frozen=True)
+class Token:
+    token: int
+    text: str  # may be empty, or include text that was held back from earlier tokens
+    logprob: Logprob | None = None
+    top_logprobs: tuple[Logprob, ...] = ()
+    origin: Origin = Origin.TARGET
+    usage: Usage | None = None  # so far, if the request asked
+
+
 @dataclass(frozen=True)
 class Finished:
     reason: StopReason
@@ -120,7 +140,16 @@ class Pieces:
     pieces: Sequence[bytes]
 
 
-Event = Admitted | Requeued | Token | Finished | Failed | Pieces
+@dataclass(frozen=True)
+class SlotManaged:
+    """The answer to `ManageSlot`."""
+
+    n_tokens: int
+    n_bytes: int
+    ms: float
+
+
+Event = Admitted | Progress | Requeued | Token | Finished | Failed | Pieces | SlotManaged
 
 
 class Reason(Enum):
@@ -139,6 +168,14 @@ class Plan(NamedTuple):
     reason: Reason
 
 
+class CostCurve(NamedTuple):
+    """What the planner takes a round to cost at the present load."""
+
+    n_slots: int
+    verify_ms: Sequence[float]  # by draft length, from 0
+    step_ms: float
+
+
 @dataclass(frozen=True)
 class Report:
     """A round's events, each with its request's id. One message a round wakes the front only once."""
@@ -148,6 +185,7 @@ class Report:
     n_slots_passed: int = 0  # summed over the passes
     plans: Mapping[int, Plan] = field(default_factory=dict)  # by request, those that have changed
     collapsed: bool | None = None  # only when it has changed
+    costs: CostCurve | None = None  # now and then
 
 
 def per_second(count: int, milliseconds: float) -> float:

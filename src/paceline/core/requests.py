@@ -1,8 +1,10 @@
 """What the front asks of a worker."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 Prompt = tuple[str | int, ...]  # pieces of text and token ids, in order
+SAMPLERS = ("penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,44 @@ class Sampling:
     seed: int = -1  # the front replaces -1 with a random seed
     ignore_eos: bool = False
     logit_bias: tuple[tuple[str | int, float], ...] = ()  # text stands for each of its tokens
+    min_keep: int = 0
+    typical_p: float = 1.0
+    top_n_sigma: float = -1.0
+    dynatemp_range: float = 0.0
+    dynatemp_exponent: float = 1.0
+    xtc_probability: float = 0.0
+    xtc_threshold: float = 0.1
+    dry_multiplier: float = 0.0
+    dry_base: float = 1.75
+    dry_allowed_length: int = 2
+    dry_penalty_last_n: int = 64
+    dry_sequence_breakers: tuple[str, ...] = ("\n", ":", '"', "*")
+    mirostat: int = 0
+    mirostat_tau: float = 5.0
+    mirostat_eta: float = 0.1
+    adaptive_target: float = -1.0
+    adaptive_decay: float = 0.9
+    samplers: tuple[str, ...] = SAMPLERS
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """With triggers, the answer is free until one appears, and is bound from where that begins."""
+
+    kind: Literal["gbnf", "json_schema", "lark"]
+    source: str
+    triggers: tuple[str, ...] = ()  # regular expressions; one with a group binds from its first group
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """How an answer marks its reasoning. A grammar does not bind the reasoning, only what follows it."""
+
+    start: str
+    end: str
+    is_open: bool = False  # the prompt has opened it already
+    budget: int | None = None  # tokens, after which `message` and `end` are forced
+    message: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +81,19 @@ class Generate:
     cache_prompt: bool = True
     slot: int | None = None
     speculation: Speculation = Speculation()
+    choice: int = 0  # which of several answers to one prompt this is; each has its own noise
+    grammar: Grammar | None = None
+    reasoning: Reasoning | None = None
+    preserved_tokens: tuple[str, ...] = ()  # control tokens whose text stays in the answer
+    shows_special: bool = False  # all of them do
+    post_sampling_probs: bool = False
+    min_indent: int = 0
+    max_ms: float | None = None
+    n_keep: int = 0  # of the prompt, when the context shifts; -1: all
+    n_discard: int = 0  # 0: half of the rest
+    adapter_scales: tuple[float, ...] | None = None  # one for each of `Settings.adapters`; None: its own
+    reports_progress: bool = False
+    reports_usage: bool = False  # with each token
 
 
 @dataclass(frozen=True)
@@ -60,4 +113,13 @@ class Detokenize:
     tokens: tuple[int, ...]
 
 
-Request = Generate | Cancel | Tokenize | Detokenize
+@dataclass(frozen=True)
+class ManageSlot:
+    """It waits until the slot is idle."""
+
+    slot: int
+    action: Literal["save", "restore", "erase"]
+    file_name: str = ""  # in `Settings.slot_folder`; the worker checks it
+
+
+Request = Generate | Cancel | Tokenize | Detokenize | ManageSlot

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from paceline.core.requests import Grammar
 
 # ggml's ids for the types that a KV cache may have.
 CACHE_TYPES = {
@@ -16,6 +18,13 @@ MAX_DRAFT = 64
 DRAFTERS = ("head", "model", "copies")
 
 
+class Adapter(NamedTuple):
+    """A LoRA file."""
+
+    path: Path
+    scale: float
+
+
 @dataclass(frozen=True)
 class Settings:
     model: Path | None = None
@@ -23,13 +32,32 @@ class Settings:
     hf_file: str | None = None
     offline: bool = False
     alias: str | None = None
+    other_aliases: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
     load_mode: str = "auto"
+    adapters: tuple[Adapter, ...] = ()
 
     host: str = "127.0.0.1"
     port: int = 9931
     metrics: bool = False
     slots_route: bool = True
     verbosity: int = 3
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    api_prefix: str = ""
+    ssl_key: Path | None = None
+    ssl_certificate: Path | None = None
+    cors_origins: str = "*"
+    cors_methods: str = "GET, POST, DELETE, OPTIONS"
+    cors_headers: str = "*"
+    cors_credentials: bool = True
+    page: bool = True
+    ping_seconds: float | None = 30  # None: no pings
+    sleep_seconds: float | None = None  # None: never
+
+    models_folder: Path | None = None
+    models_preset: Path | None = None
+    models_max: int = 4  # 0: no limit
+    models_autoload: bool = True
 
     threads: int | None = None
     batch_threads: int | None = None
@@ -44,6 +72,15 @@ class Settings:
     key_type: str = "f16"
     value_type: str = "f16"
     flash_attention: str = "auto"
+    context_shift: bool = False
+    n_keep: int = 0
+
+    cache_prompt: bool = True
+    cache_ram_mib: int = 8192  # -1: no limit
+    max_checkpoints: int = 32
+    checkpoint_min_step: int = 8192
+    slot_similarity: float = 0.1
+    slot_folder: Path | None = None
 
     gpu_layers: int | None = None
     devices: tuple[str, ...] | None = None
@@ -54,6 +91,22 @@ class Settings:
 
     max_tokens: int | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)  # the fields of Sampling that flags set
+    grammar: Grammar | None = None
+    stop: tuple[str, ...] = ()
+    shows_special: bool = False
+    spm_infill: bool = False
+
+    jinja: bool = True
+    chat_template: str | None = None  # Jinja source, or the name of one of libllama's own
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    parses_chat: bool = True
+    prefill_assistant: bool = True
+    reasoning: bool | None = None
+    reasoning_format: str = "deepseek"
+    reasoning_effort: str | None = None
+    reasoning_budget: int | None = None
+    reasoning_budget_message: str = ""
+    reasoning_preserve: bool = True
 
     drafters: tuple[str, ...] = DRAFTERS
     head: Path | None = None

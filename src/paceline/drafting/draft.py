@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from paceline.core.events import Origin
 from paceline.drafting.copies import Copier, Copy
 from paceline.drafting.drafter import Candidates, Chain
 from paceline.planning.acceptance import Acceptance, Tally, new_form
@@ -62,6 +63,12 @@ class Draft:
         """As many as there are, up to `length`."""
         tokens = [*self.chain.guesses, *self._copy.tokens[: len(self._copy_chances())]][:length]
         return tokens if len(tokens) >= self._limits.shortest else []
+
+    def origins(self, length: int) -> list[Origin]:
+        """Of the first `length` tokens."""
+        steps = self._steps[: self.n_drawn]
+        drawn = [Origin.HEAD if step.guess == step.claims[0][0] else Origin.COPY for step in steps]
+        return (drawn + [Origin.COPY] * length)[:length]
 
     def stop_stepping(self) -> None:
         self._max_steps = self.n_drawn

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from paceline.core.events import Plan, Reason
+from paceline.core.events import Origin, Plan, Reason
 from paceline.drafting.draft import Draft, Order
 from paceline.drafting.drafter import Drafter
 from paceline.planning.acceptance import Acceptance
@@ -23,10 +23,11 @@ RESTING_AFTER = 16  # rounds without a step
 class Drafts(NamedTuple):
     length: int  # to pad each to
     tokens: Mapping[int, Sequence[int]]  # by slot
+    origins: Mapping[int, Sequence[Origin]]
     plans: Mapping[int, Plan]
 
 
-NO_DRAFTS = Drafts(0, {}, {})
+NO_DRAFTS = Drafts(0, {}, {}, {})
 
 
 class Speculator:
@@ -53,7 +54,7 @@ class Speculator:
 
     def draft(self, orders: Sequence[Order], load: Load) -> Drafts:
         if not any(order.limits.longest for order in orders):
-            return Drafts(0, {}, {order.slot: Plan(0, Reason.LIMITED) for order in orders})
+            return Drafts(0, {}, {}, {order.slot: Plan(0, Reason.LIMITED) for order in orders})
         started = time.perf_counter()
         max_steps = 0 if self.monitor.collapsed else self.drafter.max_steps
         drafts = [Draft(order, self._acceptance, max_steps, copies=self.copies) for order in orders]
@@ -68,7 +69,8 @@ class Speculator:
             for draft, (slot, _, limits) in zip(drafts, orders, strict=True)
         }
         self._drafting_ms = 1000 * (time.perf_counter() - started)
-        return Drafts(self._length, tokens, plans)
+        origins = {draft.slot: draft.origins(len(tokens[draft.slot])) for draft in drafts}
+        return Drafts(self._length, tokens, origins, plans)
 
     def learn(self, verify_ms: float | None) -> bool | None:
         """Call it once the requests have their new tokens. Returns `monitor.collapsed` if that changed."""

@@ -18,9 +18,10 @@ from paceline.engine.sizing import SMALLEST_CONTEXT
 from paceline.engine.weights import load_model
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
 from paceline.models.trimming import common_tokens, embeddings_of, trimmed_head
-from paceline.native.context import Context, ContextShape
+from paceline.native.context import Context
 from paceline.native.embeddings import Embeddings
 from paceline.native.passes import Entry, Floats, Ids
+from paceline.native.shape import ContextShape
 
 log = logging.getLogger(__name__)
 

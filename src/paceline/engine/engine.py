@@ -116,11 +116,12 @@ class Engine:
         with self._failing(slots):
             for slot, entry, output in zip(slots, batch, self._target.forward(batch), strict=True):
                 with self._failing([slot]):
-                    self._commit(slot, entry, output, drafts.tokens.get(slot.id, ()))
+                    self._commit(slot, entry, output, drafts)
 
-    def _commit(self, slot: Slot, entry: Entry, output: Output, draft: Sequence[int]) -> None:
+    def _commit(self, slot: Slot, entry: Entry, output: Output, drafts: Drafts) -> None:
         job, is_prefill = slot.job, slot.phase is Phase.PREFILL
-        tokens = job.advance(output.logits[: len(draft) + 1], draft) if entry.n_outputs else []
+        draft, origins = drafts.tokens.get(slot.id, ()), drafts.origins.get(slot.id, ())
+        tokens = job.advance(output.logits[: len(draft) + 1], draft, origins) if entry.n_outputs else []
         self._events += [(job.id, token) for token in tokens]
         slot.keep(entry, output, len(entry.tokens if is_prefill else tokens))
         if job.stop:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from paceline.core.errors import ContextExceededError, RequestError
-from paceline.core.events import Finished, Logprob, Plan, StopReason, Token, Usage
+from paceline.core.events import Finished, Logprob, Origin, Plan, StopReason, Token, Usage
 from paceline.core.requests import Generate, Sampling
 from paceline.drafting.draft import Source
 from paceline.engine.text import TextStream
@@ -59,7 +59,7 @@ class Job:
         if self._started is None:
             self._started, self.n_cached = time.perf_counter(), n_cached
 
-    def advance(self, logits: Floats, draft: Sequence[int]) -> list[Token]:
+    def advance(self, logits: Floats, draft: Sequence[int], origins: Sequence[Origin]) -> list[Token]:
         """Pick a token from each row for as long as the picks agree with `draft`, which has one fewer."""
         if self.room == 0:
             self.stop = StopReason.LIMIT
@@ -70,7 +70,8 @@ class Job:
         self._accepted += [0] * (len(draft) - len(self._accepted))
         events = []
         for position, (row, drafted) in enumerate(zip_longest(logits, draft)):
-            events.append(self._append(token := self.sampler.pick(row, self.tokens), row))
+            token = self.sampler.pick(row, self.tokens)
+            events.append(self._append(token, row, origins[position] if token == drafted else Origin.TARGET))
             if token == drafted:
                 self._accepted[position] += 1
             if token != drafted or self.stop:
@@ -93,7 +94,7 @@ class Job:
         truncated = self.stop is StopReason.LIMIT and len(self.tokens) == self._context_size
         return Finished(self.stop or StopReason.CANCELLED, self._text.stop_string or "", truncated, usage)
 
-    def _append(self, token: int, logits: Floats) -> Token:
+    def _append(self, token: int, logits: Floats, origin: Origin) -> Token:
         self.tokens.append(token)
         if token in self._vocabulary.ends:
             self.stop, piece = StopReason.EOS, b""
@@ -104,12 +105,12 @@ class Job:
         if self._text.stop_string:
             self.stop = StopReason.WORD
         if self.request.top_logprobs is None:
-            return Token(token, text)
+            return Token(token, text, origin=origin)
         own, *others = (
             Logprob(candidate, self._vocabulary.piece(candidate, special=False), value)
             for candidate, value in log_probabilities(logits, token, self.request.top_logprobs)
         )
-        return Token(token, text, own, tuple(others))
+        return Token(token, text, own, tuple(others), origin)
 
 
 def _biases(sampling: Sampling, vocabulary: Vocabulary) -> dict[int, float]:

@@ -9,9 +9,10 @@ from dataclasses import replace
 import psutil
 
 from paceline.core.settings import Settings
-from paceline.native.context import Context, ContextShape
+from paceline.native.context import Context
 from paceline.native.model import Model
 from paceline.native.passes import Entry
+from paceline.native.shape import ContextShape
 
 log = logging.getLogger(__name__)
 

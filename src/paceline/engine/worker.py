@@ -18,7 +18,7 @@ from paceline.core.errors import PacelineError, RequestError
 from paceline.core.events import Event, Failed, Pieces, Report
 from paceline.core.frames import LENGTH, frame
 from paceline.core.logs import start_logging
-from paceline.core.requests import Cancel, Generate, Request, Tokenize
+from paceline.core.requests import Cancel, Generate, ManageSlot, Request, Tokenize
 from paceline.engine.job import Job
 from paceline.engine.loading import Loaded, load
 
@@ -92,6 +92,7 @@ class Worker:
                 raise RequestError(f"there is no slot {request.slot}; they are 0 to {info.n_slots - 1}")
             self._inbox.put(Job(request_id, request, vocabulary, info.slot_context))
             return None
+        assert not isinstance(request, ManageSlot)
         if isinstance(request, Tokenize):
             tokens = vocabulary.tokenize(
                 request.content, add_special=request.add_special, parse_special=request.parse_special

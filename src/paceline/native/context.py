@@ -12,31 +12,16 @@ import llama_cpp
 import numpy as np
 
 from paceline.core.errors import ComputeError, ModelError
-from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION
 from paceline.native.batch import Batch
 from paceline.native.embeddings import Embeddings
 from paceline.native.hidden import DeviceRow, DeviceRows
 from paceline.native.library import take_error
 from paceline.native.model import Model
 from paceline.native.passes import Entry, Floats, Ids, PassRules, Row
+from paceline.native.shape import ContextShape, context_params
 
 _NO_ROWS: Floats = np.empty((0, 0), np.float32)
 _STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
-
-
-@dataclass(frozen=True)
-class ContextShape:
-    n_cells: int  # over all slots
-    n_slots: int
-    unified: bool
-    batch_size: int
-    max_draft: int
-    threads: int
-    batch_threads: int
-    key_type: str
-    value_type: str
-    flash_attention: str
-    cache_on_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -64,7 +49,8 @@ class Context:
         embeddings: Embeddings | None = None,
     ) -> None:
         self.model, self.shape = model, shape
-        self.handle = llama_cpp.llama_init_from_model(model.handle, _params(model, shape, target))
+        params = context_params(model, shape, target.handle if target else None)
+        self.handle = llama_cpp.llama_init_from_model(model.handle, params)
         if not self.handle:
             raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
         self._memory = llama_cpp.llama_get_memory(self.handle)
@@ -219,22 +205,3 @@ def _view(address: int, n_rows: int, width: int) -> Floats:
     """Cached, because ctypes makes a new class for each size."""
     memory = (ctypes.c_float * (n_rows * width)).from_address(address)
     return np.frombuffer(memoryview(memory), np.float32).reshape(n_rows, width)
-
-
-def _params(model: Model, shape: ContextShape, target: Context | None) -> Any:
-    params = llama_cpp.llama_context_default_params()
-    params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
-    params.n_batch = params.n_ubatch = shape.batch_size
-    params.n_outputs_max = shape.n_slots * (shape.max_draft + 1)
-    params.n_outputs_max_per_seq = shape.max_draft + 1
-    params.n_threads, params.n_threads_batch = shape.threads, shape.batch_threads
-    params.type_k, params.type_v = CACHE_TYPES[shape.key_type], CACHE_TYPES[shape.value_type]
-    params.flash_attn_type = FLASH_ATTENTION[shape.flash_attention]
-    params.offload_kqv = shape.cache_on_gpu
-    params.swa_full = False
-    params.no_perf = True
-    if target:
-        params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target.handle
-    elif model.has_recurrent_state:
-        params.n_rs_seq = shape.max_draft
-    return params

@@ -2,7 +2,18 @@
 
 import asyncio
 
-from paceline.core.events import Admitted, Event, Failed, Finished, Pieces, Plan, Requeued, Token
+from paceline.core.events import (
+    Admitted,
+    Event,
+    Failed,
+    Finished,
+    Pieces,
+    Plan,
+    Progress,
+    Requeued,
+    SlotManaged,
+    Token,
+)
 from paceline.core.requests import Request
 
 
@@ -13,9 +24,10 @@ class Ticket:
         self.id, self.request = request_id, request
         self.admission: Admitted | None = None  # the latest
         self.has_slot = False
+        self.progress: Progress | None = None  # the latest
         self.plan: Plan | None = None  # the latest
         self.tokens: list[Token] = []
-        self.outcome: Finished | Pieces | Failed | None = None
+        self.outcome: Finished | Pieces | SlotManaged | Failed | None = None
         self._changed = asyncio.Event()
 
     def record(self, event: Event) -> None:
@@ -23,6 +35,8 @@ class Ticket:
             self.tokens.append(event)
         elif isinstance(event, Admitted):
             self.admission, self.has_slot = event, True
+        elif isinstance(event, Progress):
+            self.progress = event
         elif isinstance(event, Requeued):
             self.has_slot = False
         else:
@@ -34,7 +48,7 @@ class Ticket:
         while len(self.tokens) <= n_tokens and not self.outcome:
             await self._wait()
 
-    async def result(self) -> Finished | Pieces:
+    async def result(self) -> Finished | Pieces | SlotManaged:
         """Raises the error of a request that failed."""
         while not self.outcome:
             await self._wait()

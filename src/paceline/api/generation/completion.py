@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from paceline.api.answer import Answer
 from paceline.api.bodies import PromptBody
 from paceline.api.errors import Json
-from paceline.api.shapes import generation_settings, logprobs, text_of, timings
+from paceline.api.generation.answer import Answer
+from paceline.api.generation.shapes import generation_settings, logprobs, text_of, timings
+from paceline.api.serving import supervisor_of
 from paceline.core.events import Finished, Token
 from paceline.core.requests import Generate
 from paceline.supervisor.supervisor import Supervisor
@@ -23,7 +24,7 @@ class CompletionBody(PromptBody):
 @router.post("/completion")
 @router.post("/completions")
 async def complete(request: Request) -> Response:
-    return CompletionAnswer(request.app.state.supervisor, await CompletionBody.read(request))
+    return CompletionAnswer(supervisor_of(request), await CompletionBody.read(request))
 
 
 class CompletionAnswer(Answer):

@@ -8,8 +8,9 @@ from pydantic import Field
 
 from paceline.api.bodies import Body, GenerationBody
 from paceline.api.errors import Json
-from paceline.api.openai import OpenAIAnswer
-from paceline.api.shapes import text_of
+from paceline.api.generation.openai import OpenAIAnswer
+from paceline.api.generation.shapes import text_of
+from paceline.api.serving import supervisor_of
 from paceline.chat.template import render
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import ModelInfo, Token
@@ -69,13 +70,13 @@ class ChatBody(GenerationBody):
 @router.post("/v1/chat/completions")
 @router.post("/chat/completions")
 async def complete_chat(request: Request) -> Response:
-    supervisor, body = request.app.state.supervisor, await ChatBody.read(request)
+    supervisor, body = supervisor_of(request), await ChatBody.read(request)
     return ChatAnswer(supervisor, body, (body.prompt(supervisor.model),))
 
 
 @router.post("/apply-template")
 async def apply_template(request: Request) -> Json:
-    return {"prompt": (await ChatBody.read(request)).prompt(request.app.state.supervisor.model)}
+    return {"prompt": (await ChatBody.read(request)).prompt(supervisor_of(request).model)}
 
 
 class ChatAnswer(OpenAIAnswer):

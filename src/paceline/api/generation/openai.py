@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from paceline.api.answer import Answer
 from paceline.api.bodies import GenerationBody, PromptBody
 from paceline.api.errors import Json
-from paceline.api.shapes import BUILD, logprobs, text_of, timings
+from paceline.api.generation.answer import Answer
+from paceline.api.generation.shapes import BUILD, logprobs, text_of, timings
+from paceline.api.serving import supervisor_of
 from paceline.core.events import Finished, StopReason, Token, Usage
 from paceline.core.requests import Prompt
 from paceline.supervisor.supervisor import Supervisor
@@ -22,7 +23,7 @@ router = APIRouter()
 @router.post("/v1/completions")
 async def complete_text(request: Request) -> Response:
     body = await PromptBody.read(request)
-    return TextAnswer(request.app.state.supervisor, body, body.single_prompt())
+    return TextAnswer(supervisor_of(request), body, body.single_prompt())
 
 
 class OpenAIAnswer(Answer):

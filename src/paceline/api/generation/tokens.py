@@ -5,6 +5,7 @@ from pydantic import Field, StrictInt
 
 from paceline.api.bodies import Body, Text, as_prompt
 from paceline.api.errors import Json
+from paceline.api.serving import supervisor_of
 from paceline.core.events import Pieces
 from paceline.core.requests import Detokenize, Tokenize
 from paceline.supervisor.supervisor import Supervisor
@@ -27,7 +28,7 @@ class DetokenizeBody(Body):
 async def tokenize(request: Request) -> Json:
     body = await TokenizeBody.read(request)
     question = Tokenize(as_prompt(body.content), body.add_special, body.parse_special)
-    found = await _ask(request.app.state.supervisor, question)
+    found = await _ask(supervisor_of(request), question)
     if not body.with_pieces:
         return {"tokens": found.tokens}
     pairs = zip(found.tokens, found.pieces, strict=True)
@@ -37,7 +38,7 @@ async def tokenize(request: Request) -> Json:
 @router.post("/detokenize")
 async def detokenize(request: Request) -> Json:
     body = await DetokenizeBody.read(request)
-    found = await _ask(request.app.state.supervisor, Detokenize(tuple(body.tokens)))
+    found = await _ask(supervisor_of(request), Detokenize(tuple(body.tokens)))
     return {"content": b"".join(found.pieces).decode(errors="replace")}
 
 
