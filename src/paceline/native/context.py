@@ -50,7 +50,7 @@ class Context:
     ) -> None:
         self.model, self.shape = model, shape
         params = context_params(model, shape, target.handle if target else None)
-        self.handle = llama_cpp.llama_init_from_model(model.handle, params)
+        self.handle: int = llama_cpp.llama_init_from_model(model.handle, params)
         if not self.handle:
             raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
         self._memory = llama_cpp.llama_get_memory(self.handle)
