@@ -1,0 +1,38 @@
+"""What a chat route asks for, whatever its wire format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from paceline.core.requests import Grammar
+
+Message = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """`None` leaves a choice to the flags and the template.
+
+    Messages have OpenAI's shape, each with its `content` as one text. Other fields reach the template.
+    """
+
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
+    parallel_tool_calls: bool | None = None
+    grammar: Grammar | None = None  # for the answer's content
+    variables: Mapping[str, Any] = field(default_factory=dict)  # for the template
+    reasoning_format: str | None = None
+    reasoning_effort: str | None = None
+    reasoning_budget: int | None = None
+    reasoning_budget_message: str | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | str = False  # or the field to continue
+    echo: bool = False  # the answer starts with the message that it continues
