@@ -76,6 +76,14 @@ class Sampler:
         rivalry = sum(math.exp(score - best) for score in scores)
         return int(tokens[scores.index(best)]), 1 / rivalry if rivalry >= 1 else 0.0
 
+    def forced(self, history: Sequence[int], draft: Sequence[int]) -> Sequence[int]:
+        """The tokens that `pick` is bound to give next, whatever the logits."""
+        return ()
+
+    def shift(self, history: Sequence[int], count: int) -> None:
+        """`history` is about to lose `count` tokens."""
+        self._n_prompt -= count
+
     def _pick(self, logits: Floats, length: int) -> int:
         if self._sampling.temperature <= 0:
             if math.isfinite(logits[best := int(logits.argmax())]):
