@@ -1,0 +1,30 @@
+"""The ways in which llama-server lets a flag or a request name its samplers."""
+
+from collections.abc import Iterable
+
+_BY_LETTER = {
+    "e": "penalties", "d": "dry", "s": "top_n_sigma", "k": "top_k", "y": "typ_p", "p": "top_p", "m": "min_p",
+    "x": "xtc", "t": "temperature", "i": "infill", "a": "adaptive_p",
+}  # fmt: skip
+_BY_WORD = {
+    **{name.replace("_", ""): name for name in _BY_LETTER.values()},
+    **{"nucleus": "top_p", "temp": "temperature", "typ": "typ_p", "typical": "typ_p", "typicalp": "typ_p"},
+}
+
+
+def samplers_by_name(names: Iterable[str]) -> tuple[str, ...]:
+    """Their usual names, as in `Sampling.samplers`. Raises `ValueError` for one that is unknown."""
+    return tuple(
+        _find(_BY_WORD, name.strip().lower().replace("_", "").replace("-", ""), name) for name in names
+    )
+
+
+def samplers_by_letter(letters: str) -> tuple[str, ...]:
+    return tuple(_find(_BY_LETTER, letter, letter) for letter in letters)
+
+
+def _find(table: dict[str, str], key: str, given: str) -> str:
+    if key not in table:
+        known = ", ".join(f"{name} ({letter})" for letter, name in _BY_LETTER.items())
+        raise ValueError(f"there is no sampler '{given}'; they are {known}")
+    return table[key]
