@@ -29,8 +29,15 @@ def test_health_props_and_models(server, models):
         tiny.N_VOCAB,
         tiny.WIDTH,
     )
+
+
+def test_an_idle_slot_shows_its_last_request(server):
+    timings = server.post("/completion", prompt="In the second slot", id_slot=1, n_predict=7)["timings"]
+    first, second = server.get("/slots?fail_on_no_slot=1")
     idle = {"n_ctx": 512, "speculative": True, "is_processing": False}
-    assert server.get("/slots") == [{"id": 0} | idle, {"id": 1} | idle]
+    assert first.items() >= (idle | {"id": 0}).items()
+    assert second.items() >= (idle | {"id": 1, "n_prompt_tokens_processed": timings["prompt_n"]}).items()
+    assert second["next_token"][0].items() >= {"has_next_token": False, "n_decoded": 7, "n_remain": 0}.items()
 
 
 def test_metrics_add_up_to_the_timings(server):

@@ -3,23 +3,35 @@
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 
-from paceline.api import metrics, status
+from paceline.api import adapters, metrics, models, page, slots, status, unsupported
+from paceline.api.access import Guard
 from paceline.api.errors import error_response
 from paceline.api.generation.routes import ROUTERS
+from paceline.api.serving import WORKS
 from paceline.core.errors import PacelineError
-from paceline.supervisor.supervisor import Supervisor
+from paceline.supervisor.router import Router
 
 
-def create_app(supervisor: Supervisor) -> FastAPI:
+def create_app(router: Router) -> ASGIApp:
+    settings = router.settings
+    prefix = f"/{settings.api_prefix.strip('/')}".removesuffix("/")
     app = FastAPI(openapi_url=None)
-    app.state.supervisor = supervisor
-    for router in (*ROUTERS, status.router, metrics.router):
-        app.include_router(router)
+    app.state.router = router
+    for routes in ROUTERS:
+        app.include_router(routes, prefix=prefix, dependencies=WORKS)
+    for routes in (status.router, models.router, slots.router, adapters.router, metrics.router):
+        app.include_router(routes, prefix=prefix)
+    app.include_router(unsupported.router, prefix=prefix)
+    if not router.only:
+        app.include_router(models.management, prefix=prefix)
+    if settings.page:
+        app.include_router(page.router, prefix=prefix)
     for kind in (PacelineError, HTTPException, Exception):
         app.add_exception_handler(kind, error_response)
     app.add_exception_handler(ClientDisconnect, _no_one_to_tell)
-    return app
+    return Guard(app, settings, prefix)  # outermost, so that every error has its CORS header
 
 
 async def _no_one_to_tell(request: Request, error: Exception) -> Response:

@@ -1,5 +1,6 @@
 """Errors in llama-server's shape."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import Request
@@ -24,6 +25,13 @@ _KINDS = (
     (UnavailableError, 503, "unavailable_error"),
     (PacelineError, 500, "server_error"),
 )
+_REFUSALS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    """For what is HTTP's own affair: a route, a key or an origin."""
+    kind = _REFUSALS.get(status, "invalid_request_error")
+    return JSONResponse({"error": {"code": status, "message": message, "type": kind}}, status, headers)
 
 
 def error_body(error: PacelineError) -> Json:
@@ -33,10 +41,8 @@ def error_body(error: PacelineError) -> Json:
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
-        kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
         message = f"{error.detail}: {request.method} {request.url.path}"
-        details = {"code": error.status_code, "message": message, "type": kind}
-        return JSONResponse({"error": details}, error.status_code, error.headers)
+        return refusal(error.status_code, message, error.headers)
     if not isinstance(error, PacelineError):
         error = PacelineError(f"an internal error, which the server's log describes: {type(error).__name__}")
     body = error_body(error)

@@ -1,10 +1,94 @@
-"""Which model a request is for."""
+"""Which model a request is for. A route depends on `WORKS` or `LOOKS`, and then asks `supervisor_of`."""
 
-from fastapi import Request
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
+from fastapi import Depends, Request
+from starlette.requests import ClientDisconnect
+
+from paceline.api.bodies import Body
+from paceline.core.errors import RequestError
+from paceline.supervisor.instance import Instance, Status
+from paceline.supervisor.router import Router
 from paceline.supervisor.supervisor import Supervisor
+
+T = TypeVar("T")
+
+
+class ModelBody(Body):
+    model: str = ""
+
+
+def router_of(request: Request) -> Router:
+    router: Router = request.app.state.router
+    return router
+
+
+def instance_of(request: Request) -> Instance:
+    instance: Instance = request.state.instance
+    return instance
 
 
 def supervisor_of(request: Request) -> Supervisor:
-    supervisor: Supervisor = request.app.state.supervisor
-    return supervisor
+    return instance_of(request).supervisor
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Cancels the work if the client leaves. The body must have been read: nothing else may arrive."""
+    working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+@asynccontextmanager
+async def holding(request: Request, *, works: bool) -> AsyncIterator[None]:
+    """Keeps the request's model loaded. Only a request that `works` wakes it, and keeps it awake."""
+    router = router_of(request)
+    await request.body()  # first, so that a slow upload holds no model
+    request.state.instance = instance = router.only or await _named(request)
+    with instance.held(works=works):
+        if instance.status is not Status.LOADED:
+            await while_connected(request, router.prepare(instance, loads=_autoloads(request), wakes=works))
+        yield
+
+
+async def _named(request: Request) -> Instance:
+    name = request.query_params.get("model", "")
+    if request.method == "POST":
+        try:
+            name = (await ModelBody.read(request)).model or name
+        except RequestError:
+            if not name:  # otherwise the body is the route's affair: some take a list, or nothing
+                raise
+    if not name:
+        raise RequestError("model name is missing from the request")
+    if not (instance := router_of(request).find(name)):
+        raise RequestError(f"model '{name}' not found")
+    return instance
+
+
+def _autoloads(request: Request) -> bool:
+    router, asked = router_of(request), request.query_params.get("autoload")
+    return not router.only and (asked in ("true", "1") if asked else router.settings.models_autoload)
+
+
+async def _works(request: Request) -> AsyncIterator[None]:
+    async with holding(request, works=True):
+        yield
+
+
+async def _looks(request: Request) -> AsyncIterator[None]:
+    async with holding(request, works=False):
+        yield
+
+
+# FastAPI leaves these only after the response's last byte.
+WORKS, LOOKS = [Depends(_works)], [Depends(_looks)]

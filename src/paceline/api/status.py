@@ -1,28 +1,57 @@
-"""Routes that describe the server. The front answers them, however busy the worker is."""
+"""Routes that describe the server. The front answers them, however busy or fast asleep the worker is."""
 
 from fastapi import APIRouter, Request
 
 from paceline.api.errors import Json
-from paceline.api.generation.shapes import BUILD, generation_settings, text_of
-from paceline.api.serving import supervisor_of
-from paceline.chat.template import template_source
-from paceline.core.errors import NotSupportedError
+from paceline.api.generation.shapes import BUILD, generation_settings
+from paceline.api.serving import holding, instance_of, router_of
+from paceline.chat.turn import describe_template
+from paceline.core.errors import UnavailableError
 from paceline.core.requests import Generate
-from paceline.supervisor.ticket import Ticket
+from paceline.core.settings import Settings
+from paceline.supervisor.instance import Instance, Status
+from paceline.supervisor.supervisor import Supervisor
 
 router = APIRouter()
 
+HEALTH_PATHS = ("/health", "/v1/health")
+_SERVER = {"build_info": BUILD, "ui_settings": {}, "cors_proxy_enabled": False}
 
-@router.api_route("/health", methods=["GET", "HEAD"])
-@router.api_route("/v1/health", methods=["GET", "HEAD"])
+
 async def health(request: Request) -> Json:
-    _ = supervisor_of(request).model  # 503 until it is loaded
+    """A router is healthy whatever its models are doing."""
+    if (only := router_of(request).only) and not only.is_described:
+        raise UnavailableError("Loading model")
     return {"status": "ok"}
+
+
+for path in HEALTH_PATHS:
+    router.add_api_route(path, health, methods=["GET", "HEAD"])
 
 
 @router.get("/props")
 async def props(request: Request) -> Json:
-    supervisor = supervisor_of(request)
+    models = router_of(request)
+    if not (models.only or request.query_params.get("model")):
+        return _router_props(models.settings)
+    async with holding(request, works=False):
+        return await _model_props(instance_of(request))
+
+
+def _router_props(settings: Settings) -> Json:
+    return {
+        "role": "router",
+        "max_instances": settings.models_max,
+        "models_autoload": settings.models_autoload,
+        "model_alias": "paceline",
+        "model_path": "none",
+        "default_generation_settings": {"params": None, "n_ctx": 0},
+        **_SERVER,
+    }
+
+
+async def _model_props(instance: Instance) -> Json:
+    supervisor = instance.supervisor
     model, settings = supervisor.model, supervisor.settings
     defaults = generation_settings(Generate((), model.sampling, settings.max_tokens))
     return {
@@ -31,91 +60,30 @@ async def props(request: Request) -> Json:
         "model_alias": model.name,
         "model_ftype": model.file_type,
         "model_path": model.path,
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": False, "video": False, "audio": False},
+        "media_marker": "",
         "endpoint_slots": settings.slots_route,
         "endpoint_props": False,
         "endpoint_metrics": settings.metrics,
-        "chat_template": template_source(model),
+        "ui": settings.page,
+        **await describe_template(model, settings),
         "bos_token": model.bos_text,
         "eos_token": model.eos_text,
-        "build_info": BUILD,
-        "is_sleeping": False,
-        "paceline": {
-            "kernels": model.kernels,
-            "exact": model.inexact_because is None,
-            "inexact_because": model.inexact_because,
-            "drafter": model.drafter_mode,
-            "copies": model.copies,
-            "draft_max": model.draft_max,
-            "kv_unified": model.unified_cache,
-        },
+        "is_sleeping": instance.status in (Status.SLEEPING, Status.WAKING),
+        **_SERVER,
+        "paceline": _how_it_runs(supervisor),
     }
 
 
-@router.get("/v1/models")
-@router.get("/models")
-async def models(request: Request) -> Json:
-    """`data` is OpenAI's list, and `models` is Ollama's."""
-    supervisor = supervisor_of(request)
+def _how_it_runs(supervisor: Supervisor) -> Json:
     model = supervisor.model
-    meta = {
-        "vocab_type": model.vocab_type,
-        "n_vocab": model.n_vocab,
-        "n_ctx": model.slot_context,
-        "n_ctx_train": model.trained_context,
-        "n_embd": model.width,
-        "n_params": model.n_parameters,
-        "size": model.size_bytes,
-        "ftype": model.file_type,
-    }
-    entry = {"id": model.name, "aliases": [model.name], "tags": [], "object": "model", "meta": meta}
     return {
-        "object": "list",
-        "data": [entry | {"created": int(supervisor.totals.started), "owned_by": "paceline"}],
-        "models": [
-            {"name": model.name, "model": model.name, "type": "model", "capabilities": ["completion"]}
-        ],
-    }
-
-
-@router.get("/slots")
-async def slots(request: Request) -> list[Json]:
-    supervisor = supervisor_of(request)
-    if not supervisor.settings.slots_route:
-        raise NotSupportedError("this server was started with --no-slots")
-    model = supervisor.model
-    busy = {t.admission.slot: t for t in supervisor.tickets.values() if t.admission and t.has_slot}
-    common = {"n_ctx": model.slot_context, "speculative": model.draft_max > 0}
-    return [
-        {
-            "id": slot,
-            **common,
-            "is_processing": slot in busy,
-            **(_progress(busy[slot]) if slot in busy else {}),
-        }
-        for slot in range(model.n_slots)
-    ]
-
-
-def _progress(ticket: Ticket) -> Json:
-    assert ticket.admission and isinstance(ticket.request, Generate)
-    limit, n_generated = ticket.request.max_tokens, len(ticket.tokens)
-    next_token = {
-        "has_next_token": True,
-        "has_new_line": "\n" in text_of(ticket.tokens),
-        "n_remain": -1 if limit is None else limit - n_generated,
-        "n_decoded": n_generated,
-    }
-    return {
-        "id_task": ticket.id,
-        "n_prompt_tokens": ticket.admission.n_prompt,
-        "n_prompt_tokens_cache": ticket.admission.n_cached,
-        "params": generation_settings(ticket.request),
-        "next_token": [next_token],
-        "plan": ticket.plan
-        and {
-            "draft_length": ticket.plan.length,
-            "reason": ticket.plan.reason.name.lower(),
-            "why": ticket.plan.reason.value,
-        },
+        "kernels": model.kernels,
+        "exact": model.inexact_because is None,
+        "inexact_because": model.inexact_because,
+        "drafter": model.drafter_mode,
+        "copies": model.copies,
+        "draft_max": model.draft_max,
+        "kv_unified": model.unified_cache,
+        "costs": supervisor.costs and supervisor.costs._asdict(),
     }

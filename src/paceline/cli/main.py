@@ -48,4 +48,4 @@ def _serve(arguments: Sequence[str]) -> None:
     start_logging(settings.verbosity)
     from paceline.api.server import serve  # slow to import, and --help has no need of it
 
-    serve(settings)
+    serve(settings, None)

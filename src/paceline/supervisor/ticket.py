@@ -28,7 +28,7 @@ class Ticket:
         self.plan: Plan | None = None  # the latest
         self.tokens: list[Token] = []
         self.outcome: Finished | Pieces | SlotManaged | Failed | None = None
-        self._changed = asyncio.Event()
+        self.changed = asyncio.Event()  # set by each event; several tickets may be given the same one
 
     def record(self, event: Event) -> None:
         if isinstance(event, Token):
@@ -41,7 +41,7 @@ class Ticket:
             self.has_slot = False
         else:
             self.outcome, self.has_slot = event, False
-        self._changed.set()
+        self.changed.set()
 
     async def wait_beyond(self, n_tokens: int) -> None:
         """Until there are more tokens than that, or an outcome."""
@@ -57,5 +57,5 @@ class Ticket:
         return self.outcome
 
     async def _wait(self) -> None:
-        self._changed.clear()
-        await self._changed.wait()
+        self.changed.clear()
+        await self.changed.wait()

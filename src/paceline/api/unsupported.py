@@ -1,0 +1,28 @@
+"""llama-server's routes for what this server does not do."""
+
+from fastapi import APIRouter
+
+from paceline.core.errors import NotSupportedError
+
+router = APIRouter()
+
+_PATHS = {
+    "embeddings are": "/embedding /embeddings /v1/embeddings",
+    "reranking is": "/rerank /reranking /v1/rerank /v1/reranking",
+    "audio is": "/audio/transcriptions /v1/audio/transcriptions /audio/speech /v1/audio/speech /tts",
+    "decision models are": "/v1/systemone",
+    "steering an answer in flight is": "/v1/chat/completions/control",
+    "changing properties is": "/props",
+}
+
+
+def _refuse(subject: str, paths: str) -> None:
+    async def refuse() -> None:
+        raise NotSupportedError(f"{subject} not supported")
+
+    for path in paths.split():
+        router.post(path)(refuse)
+
+
+for subject, paths in _PATHS.items():
+    _refuse(subject, paths)

@@ -1,0 +1,125 @@
+"""One model's way from unloaded to loaded, asleep and back."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+
+from paceline.core.errors import ModelError, PacelineError, UnavailableError
+from paceline.supervisor.listing import Listing
+from paceline.supervisor.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+class Status(Enum):
+    UNLOADED = auto()
+    LOADING = auto()
+    LOADED = auto()
+    SLEEPING = auto()
+    WAKING = auto()
+
+
+class Instance:
+    """The status changes at once. A worker that was told to go takes a moment longer: see `has_worker`."""
+
+    def __init__(
+        self, listing: Listing, on_status: Callable[["Instance"], None], on_free: Callable[[], None]
+    ) -> None:
+        """`on_free` is called when a request lets go, and when a worker has gone."""
+        self.listing, self._on_status, self._on_free = listing, on_status, on_free
+        self.supervisor = Supervisor(listing.settings)
+        self.status = Status.UNLOADED
+        self.failure = ModelError(listing.problem) if listing.problem else None  # of the latest load
+        self.last_used = 0.0
+        self._n_holds = self._n_working = 0
+        self._running: asyncio.Task[None] | None = None
+        self._sleep_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def has_worker(self) -> bool:
+        return self._running is not None
+
+    @property
+    def is_described(self) -> bool:
+        """Whether `supervisor.model` tells what a request would get."""
+        return self.status not in (Status.UNLOADED, Status.LOADING)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.status in (Status.LOADED, Status.SLEEPING) and not self._n_holds
+
+    @contextmanager
+    def held(self, *, works: bool) -> Iterator[None]:
+        """No hold is evicted. Only one that `works` counts as a use, and puts off sleep."""
+        self._n_holds += 1
+        if works:
+            self._n_working += 1
+            self._note_use()
+        try:
+            yield
+        finally:
+            self._n_holds -= 1
+            if works:
+                self._n_working -= 1
+                self._note_use()
+            self._on_free()
+
+    def start(self) -> None:
+        assert not self.has_worker
+        self.failure = None
+        self._running = asyncio.create_task(self._run())
+        self._running.add_done_callback(self._forget_worker)
+        self._set(Status.WAKING if self.status is Status.SLEEPING else Status.LOADING)
+
+    def unload(self, why: str) -> None:
+        """Requests in flight fail with `why`."""
+        if self.status is not Status.UNLOADED:
+            self.failure = None
+            self.supervisor.reset_adapters()
+            self._stop(Status.UNLOADED, why)
+
+    async def _run(self) -> None:
+        try:
+            await self.supervisor.run(lambda ready: self._set(Status.LOADED if ready else Status.LOADING))
+        except Exception as error:  # whatever it is, it costs this model only
+            if not isinstance(error, PacelineError):
+                log.exception("The supervisor of %s failed", self.listing.name)
+            self.failure = ModelError(str(error))
+            self.supervisor.fail_all(self.failure)
+            # Another program may have taken the memory for now, so the next request tries to wake it again.
+            self._set(Status.SLEEPING if self.status is Status.WAKING else Status.UNLOADED)
+
+    def _sleep(self) -> None:
+        log.info("%s is idle, and sleeps until the next request", self.listing.name)
+        self._stop(Status.SLEEPING, "the model went to sleep")
+
+    def _stop(self, status: Status, why: str) -> None:
+        self.supervisor.fail_all(UnavailableError(why))
+        if self._running and not self._running.cancelling():
+            self._running.cancel()
+        self._set(status)
+
+    def _forget_worker(self, _: object) -> None:
+        self._running = None
+        self._on_free()
+
+    def _set(self, status: Status) -> None:
+        self.status = status
+        if status is Status.LOADED:
+            self.last_used = time.monotonic()
+        self._restart_timer()
+        self._on_status(self)
+
+    def _note_use(self) -> None:
+        self.last_used = time.monotonic()
+        self._restart_timer()
+
+    def _restart_timer(self) -> None:
+        if self._sleep_timer:
+            self._sleep_timer.cancel()
+        seconds = self.listing.settings.sleep_seconds
+        if seconds is not None and self.status is Status.LOADED and not self._n_working:
+            self._sleep_timer = asyncio.get_running_loop().call_later(seconds, self._sleep)

@@ -1,0 +1,28 @@
+"""A model that the server offers, whether or not it is loaded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from paceline.core.settings import Settings
+
+Source = Literal["cache", "models_dir", "preset"]
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    settings: Settings
+    source: Source = "preset"
+    loads_at_start: bool = False
+    is_hidden: bool = False  # from the list; requests still reach it
+    problem: str | None = None  # why it cannot be loaded, where its options already show that
+    arguments: tuple[str, ...] = ()  # its options, without secrets, as a command line
+    preset: str = ""  # and as a section of a preset file
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.settings.other_aliases
+
+
+Catalog = Callable[[], Sequence[Listing]]  # reads the disk at each call

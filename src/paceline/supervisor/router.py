@@ -1,0 +1,183 @@
+"""Decides which models are loaded. A server with one model is a router that lists only that one."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, NamedTuple, NoReturn
+
+from paceline.core.errors import ModelError, RequestError, UnavailableError
+from paceline.core.settings import Settings
+from paceline.supervisor.instance import Instance, Status
+from paceline.supervisor.listing import Catalog, Listing
+
+log = logging.getLogger(__name__)
+
+STOPPING = "the server is stopping"
+
+
+class Change(NamedTuple):
+    """An instance's status, as it was when it changed."""
+
+    instance: Instance
+    status: Status
+    failed: bool
+
+
+Watcher = asyncio.Queue[Change | Literal["reloaded", "stopped"]]
+
+
+class Router:
+    def __init__(self, settings: Settings, catalog: Catalog | None) -> None:
+        """Without a catalog, the one model is the one that `settings` names."""
+        self.settings, self._catalog = settings, catalog
+        self.instances: dict[str, Instance] = {}
+        self._leaving: list[Instance] = []  # no longer listed, and their workers may still hold memory
+        self._queue: list[Instance] = []  # once for each request that waits for room
+        self._watchers: list[Watcher] = []
+        self._changed = asyncio.Event()
+        self._is_stopping = False
+        self._list(catalog() if catalog else [Listing(_name_of(settings), settings, loads_at_start=True)])
+
+    @property
+    def only(self) -> Instance | None:
+        """The model of a server that was started with one."""
+        return None if self._catalog else next(iter(self.instances.values()))
+
+    def find(self, name: str) -> Instance | None:
+        return next((each for each in self.instances.values() if name in each.listing.names), None)
+
+    async def run(self) -> NoReturn:
+        """Until cancelled, or until the only model cannot be loaded."""
+        try:
+            for instance in self.instances.values():
+                if instance.listing.loads_at_start and not instance.listing.problem:
+                    instance.start()
+            only = self.only
+            await self._until(lambda: bool(only and only.status is Status.UNLOADED))
+            assert only and only.failure
+            raise only.failure
+        finally:
+            self._is_stopping = True
+            for instance in self.instances.values():
+                instance.unload(STOPPING)
+            for watcher in self._watchers:
+                watcher.put_nowait("stopped")
+            await self._until(lambda: not any(instance.has_worker for instance in self._all()))
+
+    async def prepare(self, instance: Instance, *, loads: bool, wakes: bool) -> None:
+        """Returns once the instance, which the caller holds, is described; if it `wakes`, once it can work.
+
+        Unless the request `loads` a model, it does not wait for one that is loading either.
+        """
+        if not (instance.is_described or loads):
+            self._require_listed(instance)
+            if instance.status is Status.LOADING:
+                raise UnavailableError("Loading model")
+            raise RequestError("model is not loaded")
+        if instance.is_described and not wakes:
+            return
+        await self.load(instance)
+        await self._until(lambda: instance.status not in (Status.LOADING, Status.WAKING))
+        if instance.status is not Status.LOADED:
+            self._require_listed(instance)
+            if instance.failure:
+                raise ModelError(f"{instance.listing.name} failed to load: {instance.failure}")
+            raise UnavailableError("the model was unloaded")
+
+    async def load(self, instance: Instance) -> None:
+        """Returns when the load has begun. Loads begin in the order that they were asked for."""
+        if instance.listing.problem:
+            raise ModelError(f"{instance.listing.name} cannot be loaded: {instance.listing.problem}")
+        self._queue.append(instance)
+        try:
+            await self._until(lambda: self._try_to_start(instance))
+        finally:
+            self._queue.remove(instance)
+            self._notify()
+
+    async def unload(self, instance: Instance) -> None:
+        """Returns when its memory is free."""
+        instance.unload("the model was unloaded")
+        await self._until(lambda: not (instance.has_worker and instance.status is Status.UNLOADED))
+
+    async def reload(self) -> None:
+        """Unloads the models whose options have changed. If the catalog cannot be read, nothing changes."""
+        assert self._catalog
+        self._list(await asyncio.to_thread(self._catalog))
+        for watcher in self._watchers:
+            watcher.put_nowait("reloaded")
+
+    @contextmanager
+    def watching(self) -> Iterator[Watcher]:
+        self._watchers.append(watcher := Watcher())
+        try:
+            yield watcher
+        finally:
+            self._watchers.remove(watcher)
+
+    def _try_to_start(self, instance: Instance) -> bool:
+        self._require_listed(instance)
+        if instance.status not in (Status.UNLOADED, Status.SLEEPING):
+            return True
+        if instance.has_worker or (instance.status is Status.UNLOADED and not self._make_room(instance)):
+            return False
+        instance.start()
+        return True
+
+    def _make_room(self, instance: Instance) -> bool:
+        """Whether there is room for it now. If not, an eviction may have begun."""
+        if instance is not next(each for each in self._queue if each.status is Status.UNLOADED):
+            return False
+        present = [each for each in self._all() if each.status is not Status.UNLOADED or each.has_worker]
+        if not 0 < self.settings.models_max <= len(present):
+            return True
+        idle = [each for each in present if each.is_idle]
+        if idle and all(each.status is not Status.UNLOADED for each in present):
+            victim = min(idle, key=lambda each: each.last_used)
+            log.info("Unloading %s to make room for %s", victim.listing.name, instance.listing.name)
+            victim.unload("the model was unloaded")
+            return not victim.has_worker
+        return False
+
+    def _require_listed(self, instance: Instance) -> None:
+        if self._is_stopping:
+            raise UnavailableError(STOPPING)
+        if self.instances.get(instance.listing.name) is not instance:
+            raise UnavailableError("the model's options have changed; send the request again")
+
+    def _list(self, listings: Sequence[Listing]) -> None:
+        old, self.instances = self.instances, {}
+        for listing in listings:
+            is_same = listing.name in old and old[listing.name].listing == listing
+            self.instances[listing.name] = (
+                old.pop(listing.name) if is_same else Instance(listing, self._announce, self._notify)
+            )
+        for instance in old.values():
+            instance.unload("the model was unloaded, because its options have changed")
+        self._leaving = [instance for instance in (*self._leaving, *old.values()) if instance.has_worker]
+        self._notify()
+
+    def _all(self) -> list[Instance]:
+        return [*self.instances.values(), *self._leaving]
+
+    def _announce(self, instance: Instance) -> None:
+        ends_server = self.only and instance.status is Status.UNLOADED  # and the command says why
+        if instance.failure and not ends_server:
+            log.error("%s failed to load: %s", instance.listing.name, instance.failure)
+        for watcher in self._watchers:
+            watcher.put_nowait(Change(instance, instance.status, bool(instance.failure)))
+        self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+
+def _name_of(settings: Settings) -> str:
+    """The worker has the last word, once it has found the file."""
+    return settings.alias or settings.hf_repo or (settings.model.name if settings.model else "The demo")
