@@ -5,14 +5,13 @@ from pathlib import Path
 import pytest
 
 from paceline.cli.main import run
-from paceline.cli.options import OPTIONS
+from paceline.cli.option import Option
+from paceline.cli.options import ALL
 from paceline.cli.parser import parse
 from paceline.cli.reference import markdown
 from paceline.core.errors import UsageError
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings
-
-ALL = [option for group in OPTIONS.values() for option in group]
 
 
 def test_a_llama_server_command_line():
@@ -48,7 +47,7 @@ def test_the_last_value_wins_across_spellings():
     ("line", "message"),
     [
         ("--ctx-sise 1", "did you mean --ctx-size"),
-        ("-ncmoe 3", "there is no flag -ncmoe"),
+        ("-npp 3", "there is no flag -npp"),
         ("model.gguf", "a model is named with -m"),
         ("-c", "-c needs a value"),
         ("-m --port 1", "-m needs a value"),
@@ -56,7 +55,8 @@ def test_the_last_value_wins_across_spellings():
         ("--port 70000", "from 0 to 65535, not '70000'"),
         ("-np 0", "from 1 to 256"),
         ("--temp nan", "needs a number"),
-        ("-ctk turbo3", "one of f32, f16"),
+        ("-ctk q9", "one of f32, f16"),
+        ("-ctk turbo3", "use q8_0"),
         ("-l 7", "a token id and a signed bias"),
         ("--metrics=1", "takes no value"),
         ("-m a -hf b/c", "keep one"),
@@ -68,9 +68,9 @@ def test_a_bad_command_line(line, message):
 
 
 def test_the_table_covers_every_setting_and_no_flag_twice():
-    assert {option.field for option in ALL} == {f.name for f in fields(Settings) + fields(Sampling)} - {
-        "sampling"
-    }
+    without_a_flag = {"sampling", "min_keep", "alias", "other_aliases"}
+    settable = {f.name for f in fields(Settings) + fields(Sampling)} - without_a_flag
+    assert settable <= {option.field for option in ALL if isinstance(option, Option)}
     flags = [flag for option in ALL for flag in option.flags]
     assert len(flags) == len(set(flags))
 

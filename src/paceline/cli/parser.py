@@ -1,57 +1,84 @@
-"""From a command line to settings.
+"""Reading options from a command line, the environment or a preset's keys.
 
 argparse would read an unknown `-ncmoe` as `-n cmoe`, and refuse a value that starts with a dash.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any
+from itertools import islice
 
-from paceline.cli.options import OPTIONS, Option
-from paceline.cli.values import Value
+from paceline.cli.layers import OFF, Given, settings_from
+from paceline.cli.option import Option, Unsupported
+from paceline.cli.options import ALL
+from paceline.cli.values import ON_OFF, Value
 from paceline.core.errors import UsageError
-from paceline.core.requests import Sampling
 from paceline.core.settings import Settings
 
-_BY_FLAG = {flag: option for group in OPTIONS.values() for option in group for flag in option.flags}
+_BY_FLAG = {flag: option for option in ALL for flag in option.flags}
+# Negative variables come last, and so win.
+_BY_VARIABLE = {name: option for option in ALL for name in option.variables} | {
+    name: option for option in ALL for name in option.negatives if name not in _BY_FLAG
+}
+# A flag by its name without dashes, or a variable.
+_BY_KEY = {flag.lstrip("-"): flag for flag in _BY_FLAG} | {name: name for name in _BY_VARIABLE}
 
 
 def parse(arguments: Sequence[str]) -> Settings:
-    """A repeated flag takes its last value."""
-    values: dict[str, Any] = {}
-    for option, value in _read(iter(arguments)):
-        if option.field == "logit_bias":  # the last value for each token
-            value = tuple(dict([*values.get("logit_bias", ()), *value]).items())
-        values[option.field] = value
-    sampling = {field.name: values.pop(field.name) for field in fields(Sampling) if field.name in values}
-    settings = Settings(**values, sampling=sampling)
-    if settings.model and settings.hf_repo:
-        raise UsageError("-m and -hf both name a model: keep one")
-    if settings.hf_file and not settings.hf_repo:
-        raise UsageError("--hf-file needs -hf to name its repository")
-    return settings
+    """A command line over this process's environment."""
+    return settings_from(read_environment(os.environ), read_arguments(arguments))
 
 
-def _read(words: Iterator[str]) -> Iterator[tuple[Option, Any]]:
+def read_arguments(arguments: Sequence[str]) -> list[Given]:
+    return list(_read_words(iter(arguments)))
+
+
+def read_environment(environment: Mapping[str, str]) -> list[Given]:
+    """An empty variable counts as unset, as compose files leave them."""
+    return [read_key(name, text) for name in _BY_VARIABLE if (text := environment.get(name, "").strip())]
+
+
+def read_key(key: str, text: str, *, other_keys: Sequence[str] = ()) -> Given:
+    """A preset's `key = text`. `other_keys` are the caller's own, to suggest in place of an unknown one."""
+    if not (spelling := _BY_KEY.get(key) or _BY_KEY.get(key.replace("_", "-"))):
+        (nearest,) = get_close_matches(key, [*_BY_KEY, *other_keys], n=1, cutoff=0)
+        raise UsageError(f"there is no key '{key}'; the nearest is '{nearest}'")
+    option = _BY_FLAG.get(spelling) or _BY_VARIABLE[spelling]
+    if option.n_values:
+        return _given(option, key, text)
+    return _given(option, key, text, is_on=_read(ON_OFF, key, text) != (spelling in option.negatives))
+
+
+def _read_words(words: Iterator[str]) -> Iterator[Given]:
     for word in words:
         flag, joined, text = word.partition("=") if word.startswith("--") else (word, "", "")
-        option = _find(flag.replace("_", "-") if flag.startswith("--") else flag)
-        if not isinstance(option.value, Value):
-            if joined:
-                raise UsageError(f"{flag} takes no value")
-            yield option, option.value
-            continue
-        given = text if joined else next(words, None)
-        if given is None or given in _BY_FLAG:
-            raise UsageError(f"{flag} needs a value: {flag} {option.value.name}")
-        try:
-            yield option, option.value.read(given)
-        except ValueError as expected:
-            raise UsageError(f"{flag} needs {expected}, not '{given}'") from None
+        option = _find(flag := flag.replace("_", "-") if flag.startswith("--") else flag)
+        if joined and not option.n_values:
+            raise UsageError(f"{flag} takes no value")
+        texts = [text] if joined else list(islice(words, option.n_values))
+        if option.n_values and not (joined or (texts and texts[0] not in _BY_FLAG)):
+            raise UsageError(f"{flag} needs a value")
+        yield _given(option, flag, " ".join(texts), is_on=flag not in option.negatives)
 
 
-def _find(flag: str) -> Option:
+def _given(option: Option | Unsupported, name: str, text: str, *, is_on: bool = True) -> Given:
+    if isinstance(option, Unsupported):
+        if option.is_refused and is_on:
+            raise UsageError(f"{name} is not supported: {option.reason}")
+        return Given(option, name, text, OFF if not (is_on or option.negatives) else True)
+    if isinstance(option.value, Value):
+        return Given(option, name, text, _read(option.value, name, text))
+    return Given(option, name, text, option.value if is_on else not option.value if option.negatives else OFF)
+
+
+def _read(value: Value, name: str, text: str) -> object:
+    try:
+        return value.read(text)
+    except ValueError as expected:
+        raise UsageError(f"{name} needs {expected}, not '{text}'") from None
+
+
+def _find(flag: str) -> Option | Unsupported:
     if option := _BY_FLAG.get(flag):
         return option
     if not flag.startswith("-"):

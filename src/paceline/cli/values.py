@@ -1,32 +1,35 @@
 """Readers for the values of flags. Each raises `ValueError` with what it expected."""
 
+import csv
 import math
+import operator
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from paceline.core.settings import DRAFTERS
-
 INT32_MAX = 2**31 - 1
-_SPEC_TYPES = {
-    "auto": DRAFTERS,
-    "none": (),
-    "draft-mtp": ("head",),
-    "mtp": ("head",),
-    "draft-simple": ("model",),
-    **{f"ngram-{kind}": ("copies",) for kind in ("simple", "map-k", "map-k4v", "mod", "cache")},
+_SYNONYMS = {
+    **dict.fromkeys(("true", "enabled", "1"), "on"),
+    **dict.fromkeys(("false", "disabled", "0"), "off"),
+    "-1": "auto",
 }
+
+Join = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
 class Value:
     name: str  # stands for it in the help
     read: Callable[[str], Any]
+    join: Join | None = None  # an earlier value and a later one, if a repeated flag adds up
+
+    def then(self, convert: Callable[[Any], Any]) -> "Value":
+        return replace(self, read=lambda text: convert(self.read(text)))
 
 
-def integer(low: int = -INT32_MAX, high: int = INT32_MAX, *, automatic: Iterable[str] = ()) -> Value:
+def integer(low: int = -INT32_MAX, high: int = INT32_MAX, *, automatic: Collection[str] = ()) -> Value:
     """Each of the `automatic` spellings gives None."""
 
     def read(text: str) -> int | None:
@@ -41,7 +44,7 @@ def integer(low: int = -INT32_MAX, high: int = INT32_MAX, *, automatic: Iterable
 
 def number(low: float = -math.inf, high: float = math.inf) -> Value:
     def read(text: str) -> float:
-        if not (math.isfinite(value := _float(text)) and low <= value <= high):
+        if not (math.isfinite(value := to_float(text)) and low <= value <= high):
             limits = [
                 f"{word} {limit:g}" for word, limit in (("from", low), ("to", high)) if math.isfinite(limit)
             ]
@@ -51,55 +54,85 @@ def number(low: float = -math.inf, high: float = math.inf) -> Value:
     return Value("X", read)
 
 
-def choice(names: Iterable[str], name: str | None = None, **synonyms: str) -> Value:
+def choice(names: Collection[str], name: str | None = None) -> Value:
+    """`on`, `off` and `auto` have llama-server's other spellings too."""
+
     def read(text: str) -> str:
-        if (text := synonyms.get(text, text)) not in names:
+        if (text := _SYNONYMS.get(text.lower(), text.lower())) not in names:
             raise ValueError(f"one of {', '.join(names)}")
         return text
 
     return Value(name or "|".join(names), read)
 
 
-def text(name: str) -> Value:
+def text(name: str, *, may_be_empty: bool = False) -> Value:
     def read(text: str) -> str:
-        if not text:
+        if not (text or may_be_empty):
             raise ValueError("a value that is not empty")
         return text
 
     return Value(name, read)
 
 
-def _float(text: str) -> float:
+def listed(item: Value, separators: str = ",", *, adds: bool = False) -> Value:
+    """One item or more. An item that holds a comma is put in double quotes."""
+
+    def read(text: str) -> tuple[Any, ...]:
+        line = re.sub(f"[{separators}\r\n]", ",", text)
+        items = [word.strip() for word in next(csv.reader([line], skipinitialspace=True), [])]
+        return tuple(map(item.read, [word for word in items if word] or [""]))
+
+    return Value(f"{item.name},...", read, operator.add if adds else None)
+
+
+def repeated(item: Value) -> Value:
+    """One item for each use of the flag."""
+    return Value(item.name, lambda text: (item.read(text),), operator.add)
+
+
+def from_file(read: Callable[[str], Any], join: Join | None = None) -> Value:
+    def read_file(name: str) -> Any:
+        try:
+            content = FILE.read(name).read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise ValueError(f"a file that can be read ({error.strerror})") from None
+        except UnicodeError:
+            raise ValueError("a file in UTF-8") from None
+        return read(content)
+
+    return Value("FILE", read_file, join)
+
+
+def to_float(text: str) -> float:
+    """NaN if it is not a number."""
     try:
         return float(text)
     except ValueError:
         return math.nan
 
 
-def _devices(text: str) -> tuple[str, ...]:
-    return () if text == "none" else tuple(text.split(","))
+def _path(name: str) -> Path:
+    try:
+        return Path(name).expanduser()
+    except RuntimeError:  # no such user
+        return Path(name)
 
 
-def _drafters(text: str) -> tuple[str, ...]:
-    names = text.split(",")
-    if not set(names) <= _SPEC_TYPES.keys():
-        raise ValueError(f"one or more of {', '.join(_SPEC_TYPES)}")
-    return tuple(drafter for drafter in DRAFTERS if any(drafter in _SPEC_TYPES[name] for name in names))
+def _folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise ValueError("a folder that exists")
+    return path
 
 
-def _shares(text: str) -> tuple[float, ...]:
-    return tuple(map(number(0).read, re.split("[,/]", text)))
+def _writable(path: Path) -> Path:
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise ValueError(f"a file that can be written ({error.strerror})") from None
+    return path
 
 
-def _bias(text: str) -> tuple[tuple[int, float]]:
-    match = re.fullmatch(r"([0-9]{1,9})([-+].+)", text)
-    if not (match and _float(match[2]) < math.inf):
-        raise ValueError("a token id and a signed bias, such as 15043+1 or 2-inf")
-    return ((int(match[1]), float(match[2])),)
-
-
-FILE = Value("FILE", lambda name: Path(text("FILE").read(name)).expanduser())
-DEVICES = Value("A,B|none", _devices)
-SPEC_TYPES = Value("TYPE,TYPE", _drafters)
-SHARES = Value("X,Y", _shares)
-BIAS = Value("ID+X|ID-X", _bias)
+FILE = text("FILE").then(_path)
+NEW_FILE = FILE.then(_writable)
+FOLDER = text("FOLDER").then(_path).then(_folder)
+ON_OFF = choice(("on", "off")).then(lambda word: word == "on")

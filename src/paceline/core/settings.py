@@ -14,6 +14,10 @@ CACHE_TYPES = {
 FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 LOAD_MODES = {"auto": -1, "none": 0, "mmap": 1, "mlock": 2, "mmap+mlock": 3, "dio": 4}
 SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
+LAZY_MODES = {"off": 0, "auto": 1, "on": 2}
+NUMA_STRATEGIES = {"distribute": 1, "isolate": 2, "numactl": 3}
+ROPE_SCALINGS = {"none": 0, "linear": 1, "yarn": 2}
+ALL_LAYERS = -1
 MAX_DRAFT = 64
 DRAFTERS = ("head", "model", "copies")
 
@@ -25,23 +29,34 @@ class Adapter(NamedTuple):
     scale: float
 
 
+class TensorOverride(NamedTuple):
+    pattern: str  # a regular expression, searched for in a weight's name
+    buffer_type: str
+
+
 @dataclass(frozen=True)
 class Settings:
     model: Path | None = None
     hf_repo: str | None = None
     hf_file: str | None = None
+    hf_token: str | None = field(default=None, repr=False)
     offline: bool = False
     alias: str | None = None
     other_aliases: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     load_mode: str = "auto"
+    lazy_mode: str = "auto"
+    check_tensors: bool = False
+    repack: bool = True
     adapters: tuple[Adapter, ...] = ()
+    metadata: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # replaces the header's
 
     host: str = "127.0.0.1"
     port: int = 9931
     metrics: bool = False
     slots_route: bool = True
     verbosity: int = 3
+    log_file: Path | None = None
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     api_prefix: str = ""
     ssl_key: Path | None = None
@@ -61,6 +76,7 @@ class Settings:
 
     threads: int | None = None
     batch_threads: int | None = None
+    numa: str | None = None
     kernels: str = "auto"
 
     context_size: int | None = None
@@ -72,8 +88,18 @@ class Settings:
     key_type: str = "f16"
     value_type: str = "f16"
     flash_attention: str = "auto"
+    full_window_cache: bool = False
     context_shift: bool = False
     n_keep: int = 0
+
+    rope_scaling: str | None = None
+    rope_freq_base: float | None = None
+    rope_freq_scale: float | None = None
+    yarn_orig_ctx: int | None = None
+    yarn_ext_factor: float | None = None
+    yarn_attn_factor: float | None = None
+    yarn_beta_fast: float | None = None
+    yarn_beta_slow: float | None = None
 
     cache_prompt: bool = True
     cache_ram_mib: int = 8192  # -1: no limit
@@ -87,7 +113,17 @@ class Settings:
     split_mode: str = "layer"
     tensor_split: tuple[float, ...] = ()
     main_gpu: int = 0
+    rpc_workers: tuple[str, ...] = ()  # host:port
+    tensor_overrides: tuple[TensorOverride, ...] = ()
+    expert_cache_mib: int = 0
+    expert_cache_cpu_share: float | None = None
     cache_on_gpu: bool = True
+    offloads_wide_passes: bool = True
+    pins_weights: bool = True
+
+    fit: bool = True
+    fit_margins_mib: tuple[int, ...] = (1024,)
+    fit_context: int = 4096
 
     max_tokens: int | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)  # the fields of Sampling that flags set
@@ -110,7 +146,9 @@ class Settings:
 
     drafters: tuple[str, ...] = DRAFTERS
     head: Path | None = None
+    head_repo: str | None = None
     draft_max: int | None = None
+    draft_cap: int | None = None  # on an automatic `draft_max`
     tail_max: int | None = None
     tail_depth: int = 16384
     draft_max_depth: int = 0
@@ -121,7 +159,11 @@ class Settings:
     draft_fixed: bool = False
     head_key_type: str | None = None
     head_value_type: str | None = None
+    head_batch_size: int | None = None
     head_gpu_layers: int | None = None
+    head_devices: tuple[str, ...] | None = None
+    head_tensor_overrides: tuple[TensorOverride, ...] = ()
+    head_picks_on_gpu: bool = True
 
     @property
     def may_draft(self) -> bool:

@@ -1,0 +1,103 @@
+"""The flags for drafting."""
+
+from paceline.cli.option import Option
+from paceline.cli.values import FILE, Value, integer, number, text
+from paceline.cli.weight_values import (
+    ALL_EXPERTS_ON_CPU,
+    CACHE_TYPE,
+    DEVICES,
+    EXPERTS_ON_CPU,
+    LAYERS,
+    TENSOR_OVERRIDES,
+)
+from paceline.core.settings import DRAFTERS, MAX_DRAFT
+
+_SPEC_TYPES = {
+    "auto": DRAFTERS,
+    "none": (),
+    "draft-mtp": ("head",),
+    "mtp": ("head",),
+    "draft-simple": ("model",),
+    **{f"ngram-{kind}": ("copies",) for kind in ("simple", "map-k", "map-k4v", "mod", "cache")},
+}
+_LACKING = {
+    "draft-eagle3": "EAGLE", "draft-dflash": "DFlash", "draft-dflash2": "DFlash", "draft-dspark": "DSpark",
+    "draft-lilicorr": "LiLiCorr",
+}  # fmt: skip
+
+
+def _drafters(text: str) -> tuple[str, ...]:
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if lacking := _LACKING.get(name) or _LACKING.get(f"draft-{name}"):
+            raise ValueError(f"another type, such as draft-mtp, because Paceline has no {lacking} drafter")
+        if name not in _SPEC_TYPES:
+            raise ValueError(f"one or more of {', '.join(_SPEC_TYPES)}")
+    return tuple(drafter for drafter in DRAFTERS if any(drafter in _SPEC_TYPES[name] for name in names))
+
+
+def _both(earlier: tuple[str, ...], later: tuple[str, ...]) -> tuple[str, ...]:
+    return later and tuple(drafter for drafter in DRAFTERS if drafter in earlier + later)
+
+
+_LENGTH = integer(0, MAX_DRAFT)
+
+# fmt: off
+OPTIONS = {
+    "Drafting": [
+        Option("--spec-type $SPEC_TYPE", "drafters", Value("TYPE,...", _drafters, _both),
+               "What may draft: draft-mtp or mtp (a head), draft-simple (a draft model), any of "
+               "llama-server's ngram types (copies), auto for all that the model allows, or none. "
+               "The EAGLE, DFlash, DSpark and LiLiCorr types are refused.", "auto"),
+        Option("-md --spec-draft-model --model-draft $SPEC_DRAFT_MODEL", "head", FILE,
+               "A head in a file of its own, or a smaller model with the same vocabulary.",
+               "a built-in head, or an mtp-*.gguf beside the model"),
+        Option("-hfd -hfrd --spec-draft-hf --hf-repo-draft $SPEC_DRAFT_HF_REPO", "head_repo",
+               text("REPO[:QUANT]"), "The same, from the Hugging Face hub."),
+        Option("--spec-draft-n-max --draft --draft-n --draft-max $SPEC_DRAFT_N_MAX $DRAFT_MAX", "draft_max",
+               _LENGTH, "The longest draft.", "up to 15, as memory allows; 3 when fixed"),
+        Option("LAB_SPEC_DRAFT_N_MAX", "draft_cap", _LENGTH, "A cap on every draft, whatever the flags say."),
+        Option("--spec-draft-n-max-tail", "tail_max", _LENGTH,
+               "The longest draft from --spec-draft-tail-depth on.", "as --spec-draft-n-max"),
+        Option("--spec-draft-tail-depth", "tail_depth", integer(0),
+               "The tokens of context at which --spec-draft-n-max-tail takes over."),
+        Option("--spec-draft-n-min --draft-min --draft-n-min $SPEC_DRAFT_N_MIN $DRAFT_MIN", "draft_min",
+               _LENGTH, "Drop a draft shorter than this."),
+        Option("--spec-draft-p-min --draft-p-min $SPEC_DRAFT_P_MIN", "draft_min_confidence", number(0, 1),
+               "End a draft before a token with less confidence than this."),
+        Option("--spec-draft-fixed", "draft_fixed", True,
+               "Always draft the longest allowed, with no planner. "
+               "Copies are used only if nothing else drafts."),
+        Option("--spec-draft-window", "draft_window", integer(0),
+               "A head keeps this many of each slot's latest tokens; 0 keeps all."),
+        Option("--spec-draft-depth-max", "draft_max_depth", integer(0),
+               "Do not draft past this many tokens of context; 0 is no limit."),
+        Option("--spec-draft-vocab", "draft_vocabulary", integer(0, automatic=("auto",)),
+               "A head scores only this many of the lowest token ids while the text keeps to them; "
+               "0 scores all.",
+               "three eighths, if that is faster"),
+    ],
+    "The drafter's memory and placement": [
+        Option("-ctkd --spec-draft-type-k --cache-type-k-draft $SPEC_DRAFT_CACHE_TYPE_K", "head_key_type",
+               CACHE_TYPE, "The type of its cached keys.", "as --cache-type-k"),
+        Option("-ctvd --spec-draft-type-v --cache-type-v-draft $SPEC_DRAFT_CACHE_TYPE_V", "head_value_type",
+               CACHE_TYPE, "The type of its cached values.", "as --cache-type-v"),
+        Option("--spec-draft-n-ubatch $SPEC_DRAFT_N_UBATCH", "head_batch_size",
+               integer(1, automatic=("0", "-1")),
+               "The most tokens in one of its passes.", "128 for a head, else as --ubatch-size"),
+        Option("-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft $N_GPU_LAYERS_DRAFT",
+               "head_gpu_layers", LAYERS, "Layers of a draft model or a separate head on the GPU.", "all"),
+        Option("-devd --spec-draft-device --device-draft", "head_devices", DEVICES,
+               "The GPUs for those layers.", "as --device"),
+        Option("-otd --spec-draft-override-tensor --override-tensor-draft", "head_tensor_overrides",
+               TENSOR_OVERRIDES, "As --override-tensor."),
+        Option("-cmoed --spec-draft-cpu-moe --cpu-moe-draft $SPEC_DRAFT_CPU_MOE", "head_tensor_overrides",
+               ALL_EXPERTS_ON_CPU, "As --cpu-moe."),
+        Option("-ncmoed --spec-draft-n-cpu-moe --spec-draft-ncmoe --n-cpu-moe-draft $SPEC_DRAFT_N_CPU_MOE",
+               "head_tensor_overrides", EXPERTS_ON_CPU, "As --n-cpu-moe."),
+        Option("--spec-draft-backend-sampling $SPEC_DRAFT_BACKEND_SAMPLING "
+               "/ --no-spec-draft-backend-sampling", "head_picks_on_gpu", True,
+               "Find its likeliest tokens on the GPU, so that its logits stay there.", "on"),
+    ],
+}
+# fmt: on

@@ -1,0 +1,75 @@
+"""The flags for the listener, the router and the prompt cache."""
+
+from paceline.cli.option import Option
+from paceline.cli.values import FILE, FOLDER, NEW_FILE, from_file, integer, listed, number, text
+
+
+def _keys(lines: str) -> tuple[str, ...]:
+    if not (keys := tuple(key for key in map(str.strip, lines.splitlines()) if key[:1] not in ("", "#"))):
+        raise ValueError("a file with at least one key")  # or the server would be open to all
+    return keys
+
+
+_SECONDS = integer(1, automatic=("-1",))
+_KEYS = listed(text("KEY"), adds=True)
+
+# fmt: off
+OPTIONS = {
+    "Listener": [
+        Option("--host $HOST", "host", text("HOST"), "The address to listen on."),
+        Option("--port $PORT", "port", integer(0, 65535), "The port; 0 takes a free one."),
+        Option("--api-prefix $API_PREFIX", "api_prefix", text("PATH", may_be_empty=True),
+               "Serve every route under this path."),
+        Option("--api-key LLAMA_API_KEY", "api_keys", _KEYS, "Keys, one of which a request must carry."),
+        Option("--api-key-file $API_KEY_FILE", "api_keys", from_file(_keys, _KEYS.join),
+               "More of them, one a line. A line that starts with # is a comment."),
+        Option("--ssl-key-file $SSL_KEY_FILE", "ssl_key", FILE, "A private key in PEM form, to serve HTTPS."),
+        Option("--ssl-cert-file $SSL_CERT_FILE", "ssl_certificate", FILE, "Its certificate."),
+        Option("--cors-origins $CORS_ORIGINS", "cors_origins", text("ORIGIN,...", may_be_empty=True),
+               "The web pages that may call the server; localhost stands for this machine's."),
+        Option("--cors-methods $CORS_METHODS", "cors_methods", text("METHOD,..."),
+               "The methods they may use."),
+        Option("--cors-headers $CORS_HEADERS", "cors_headers", text("HEADER,..."),
+               "The headers they may send."),
+        Option("--cors-credentials $CORS_CREDENTIALS / --no-cors-credentials", "cors_credentials", True,
+               "Let them send credentials.", "on"),
+        Option("--ui --webui $UI / --no-ui --no-webui", "page", True, "Serve the page at /.", "on"),
+        Option("--metrics $ENDPOINT_METRICS", "metrics", True, "Serve /metrics."),
+        Option("--slots $ENDPOINT_SLOTS / --no-slots", "slots_route", True, "Serve /slots.", "on"),
+        Option("--sse-ping-interval $SSE_PING_INTERVAL", "ping_seconds", integer(1, automatic=("-1", "0")),
+               "Seconds of silence after which a stream gets a ping; -1 is never."),
+    ],
+    "Log": [
+        Option("-lv --log-verbosity --verbosity $LOG_VERBOSITY", "verbosity", integer(0),
+               "1 errors, 2 warnings, 3 requests, 4 libllama's messages, 5 its debug messages."),
+        Option("-v --verbose --log-verbose", "verbosity", 5, "Log everything."),
+        Option("--log-disable", "verbosity", 0, "Log nothing."),
+        Option("--log-file $LOG_FILE", "log_file", NEW_FILE, "Append the log to this file too."),
+    ],
+    "Router and sleep": [
+        Option("--models-dir $MODELS_DIR", "models_folder", FOLDER, "Serve the models in this folder."),
+        Option("--models-preset $MODELS_PRESET", "models_preset", FILE,
+               "Serve the models that this INI file describes."),
+        Option("--models-max $MODELS_MAX", "models_max", integer(0),
+               "The most models loaded at once; 0 is no limit."),
+        Option("--models-autoload $MODELS_AUTOLOAD / --no-models-autoload", "models_autoload", True,
+               "Load a model when a request names it.", "on"),
+        Option("--sleep-idle-seconds", "sleep_seconds", _SECONDS,
+               "Free the model after this long without a request; -1 is never.", "never"),
+    ],
+    "Prompt cache": [
+        Option("--cache-prompt $CACHE_PROMPT / --no-cache-prompt", "cache_prompt", True,
+               "Reuse the start of a prompt that was seen before.", "on"),
+        Option("-cram --cache-ram $CACHE_RAM", "cache_ram_mib", integer(-1),
+               "MiB for conversations that have lost their slot; -1 is no limit."),
+        Option("-ctxcp --ctx-checkpoints --swa-checkpoints $CTX_CHECKPOINTS", "max_checkpoints", integer(0),
+               "The most checkpoints for a slot of a recurrent or sliding-window model."),
+        Option("-cms --checkpoint-min-step $CHECKPOINT_MIN_SPACING_NT", "checkpoint_min_step", integer(0),
+               "Tokens between the checkpoints within a prompt."),
+        Option("-sps --slot-prompt-similarity", "slot_similarity", number(0, 1),
+               "The share of a prompt that a slot must hold to be chosen for it."),
+        Option("--slot-save-path $SLOT_SAVE_PATH", "slot_folder", FOLDER,
+               "The folder that slots are saved to and restored from."),
+    ],
+}
+# fmt: on
