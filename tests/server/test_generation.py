@@ -7,6 +7,10 @@ import pytest
 from support.tiny import BOS, EOS
 
 HELLO = [{"role": "user", "content": "Hello"}]
+ONLY_LETTERS = [[token, False] for token in range(256) if not bytes([token]).isalpha()] + [
+    [BOS, False],
+    [BOS + 1, False],
+]
 ROUTES = {
     "/completion": {"prompt": "Hello"},
     "/v1/completions": {"prompt": "Hello"},
@@ -28,8 +32,8 @@ def text_in(reply):
 
 @pytest.mark.parametrize("path", ROUTES)
 def test_a_stream_has_one_chunk_for_each_token_of_the_whole_answer(server, path):
-    whole = server.post(path, **ROUTES[path], max_tokens=50)
-    events = server.events(path, **ROUTES[path], max_tokens=50)
+    body = ROUTES[path] | {"max_tokens": 50, "logit_bias": ONLY_LETTERS}
+    whole, events = server.post(path, **body), server.events(path, **body)
     if path != "/completion":
         assert events.pop() == "[DONE]"
     if "chat" in path:

@@ -8,7 +8,11 @@ _BY_LETTER = {
 }  # fmt: skip
 _BY_WORD = {
     **{name.replace("_", ""): name for name in _BY_LETTER.values()},
-    **{"nucleus": "top_p", "temp": "temperature", "typ": "typ_p", "typical": "typ_p", "typicalp": "typ_p"},
+    "nucleus": "top_p",
+    "temp": "temperature",
+    "typ": "typ_p",
+    "typical": "typ_p",
+    "typicalp": "typ_p",
 }
 
 

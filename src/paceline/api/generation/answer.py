@@ -2,54 +2,75 @@
 
 import asyncio
 import json
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 
 from fastapi.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from paceline.api.errors import Json, error_body
-from paceline.core.events import Failed, Finished, Token
+from paceline.api.generation.choice import Choice
+from paceline.api.generation.fields import GenerationBody
+from paceline.api.generation.shapes import timings
+from paceline.core.errors import PacelineError
+from paceline.core.events import Failed, Token
 from paceline.core.requests import Generate
 from paceline.supervisor.supervisor import Supervisor
-from paceline.supervisor.ticket import Ticket
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+_PING = b":\n\n"
+# In ASCII, because some clients split lines wherever Unicode allows.
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Answer(Response, ABC):
     """A subclass gives one route's shapes.
 
-    The status is sent with the first token, so a request that fails before then gets a real error status.
+    A stream's status waits until its requests have slots, so that a refusal gets a real error status.
     """
 
+    names_events = False  # after each chunk's type
     end_of_stream = b""
 
-    def __init__(self, supervisor: Supervisor, request: Generate, *, stream: bool) -> None:
+    def __init__(self, supervisor: Supervisor, body: GenerationBody, requests: Sequence[Generate]) -> None:
         super().__init__()
-        self._supervisor, self._request, self.stream = supervisor, request, stream
-        self.model = supervisor.model
+        self._supervisor, self._requests = supervisor, requests
+        self.model, self.settings, self.asked = supervisor.model, supervisor.settings, body
+        self.choices: list[Choice] = []
+        self._changed = asyncio.Event()
 
     @abstractmethod
-    def whole(self, ticket: Ticket, finished: Finished) -> Json: ...
-
-    def opening_chunks(self) -> Sequence[Json]:
-        return ()
+    def whole(self) -> Json | list[Json]: ...
 
     @abstractmethod
-    def chunk(self, ticket: Ticket, token: Token, n_before: int) -> Json: ...
+    def progress_chunks(self, choice: Choice) -> list[Json]:
+        """At least one, to carry a report on the prompt."""
+
+    def opening_chunks(self, choice: Choice) -> list[Json]:
+        """They wait for the first token, since benchmarks take their time for that token's."""
+        return []
 
     @abstractmethod
-    def closing_chunks(self, ticket: Ticket, finished: Finished) -> Sequence[Json]: ...
+    def token_chunks(self, choice: Choice, token: Token) -> list[Json]: ...
+
+    @abstractmethod
+    def closing_chunks(self, choice: Choice) -> list[Json]: ...
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._supervisor.submit(self._request) as ticket:
-            sending = asyncio.create_task(self._send(ticket, scope, receive, send))
+        with ExitStack() as submitted:
+            for index, request in enumerate(self._requests):
+                ticket = submitted.enter_context(self._supervisor.submit(request))
+                ticket.changed = self._changed
+                self.choices.append(Choice(index, ticket))
+            sending = asyncio.create_task(
+                self._send_stream(send) if self.asked.stream else self._send_whole(scope, receive, send)
+            )
             # The body has been read, so all that can still arrive is the disconnection.
             leaving = asyncio.ensure_future(receive())
             try:
@@ -60,37 +81,70 @@ class Answer(Response, ABC):
                 sending.cancel()
                 leaving.cancel()
 
-    async def _send(self, ticket: Ticket, scope: Scope, receive: Receive, send: Send) -> None:
-        if self.stream:
-            await self._send_stream(ticket, send)
-        else:
-            finished = await ticket.result()
-            assert isinstance(finished, Finished)
-            await JSONResponse(self.whole(ticket, finished))(scope, receive, send)
+    async def _send_whole(self, scope: Scope, receive: Receive, send: Send) -> None:
+        while not (error := self._failure()) and not all(choice.ticket.outcome for choice in self.choices):
+            await self._wait()
+        if error:
+            raise error
+        await JSONResponse(self.whole())(scope, receive, send)
 
-    async def _send_stream(self, ticket: Ticket, send: Send) -> None:
-        """One event for each token, and one write for each round."""
-        await ticket.wait_beyond(0)
-        if not ticket.tokens:
-            await ticket.result()
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        chunks, n_sent = [*self.opening_chunks()], 0
+    async def _send_stream(self, send: Send) -> None:
+        """One write for each round, and a ping after a silence."""
+        interval, written_at, has_status = self.asked.ping_seconds(self.settings), time.monotonic(), False
         while True:
-            chunks += [self.chunk(ticket, token, n) for n, token in enumerate(ticket.tokens[n_sent:], n_sent)]
-            if ticket.outcome:
-                break
-            n_sent = len(ticket.tokens)
-            await send({"type": "http.response.body", "body": _events(chunks), "more_body": True})
-            chunks = []
-            await ticket.wait_beyond(n_sent)
-        if isinstance(ticket.outcome, Failed):
-            last = _events([*chunks, error_body(ticket.outcome.error)])
-        else:
-            assert isinstance(ticket.outcome, Finished)
-            last = _events([*chunks, *self.closing_chunks(ticket, ticket.outcome)]) + self.end_of_stream
-        await send({"type": "http.response.body", "body": last})
+            await self._wait(interval and written_at + interval - time.monotonic())
+            data = self._frame(chunk for choice in self.choices for chunk in self._news(choice))
+            if error := self._failure():
+                if not has_status:
+                    raise error
+                data += self._frame([({"type": "error"} if self.names_events else {}) | error_body(error)])
+            elif all(choice.is_closed for choice in self.choices):
+                data += self.end_of_stream
+            elif interval and time.monotonic() >= written_at + interval:
+                data = data or _PING
+            goes_on = not error and not all(choice.is_closed for choice in self.choices)
+            if not has_status and (data or all(choice.ticket.admission for choice in self.choices)):
+                await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+                has_status = True
+            if data or not goes_on:
+                await send({"type": "http.response.body", "body": data, "more_body": goes_on})
+                written_at = time.monotonic()
+            if not goes_on:
+                return
+
+    def _news(self, choice: Choice) -> Iterator[Json]:
+        """The chunks for all that has happened to a choice since the last call."""
+        ticket = choice.ticket
+        if self.asked.return_progress and (progress := choice.new_progress()):
+            yield from _with_last(self.progress_chunks(choice), prompt_progress=progress)
+        if not choice.is_open and (ticket.tokens or choice.has_finished):
+            choice.is_open = True
+            yield from self.opening_chunks(choice)
+        for token in ticket.tokens[choice.n_sent :]:
+            choice.n_sent += 1
+            chunks = self.token_chunks(choice, token)
+            yield from _with_last(chunks, timings=timings(token.usage)) if token.usage else chunks
+        if choice.has_finished and not choice.is_closed:
+            choice.is_closed = True
+            yield from self.closing_chunks(choice)
+
+    def _failure(self) -> PacelineError | None:
+        outcomes = (choice.ticket.outcome for choice in self.choices)
+        return next((outcome.error for outcome in outcomes if isinstance(outcome, Failed)), None)
+
+    async def _wait(self, seconds: float | None = None) -> None:
+        """For a change in any ticket, or for that long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
+        self._changed.clear()
+
+    def _frame(self, chunks: Iterable[Json]) -> bytes:
+        return "".join(
+            (f"event: {chunk['type']}\n" if self.names_events else "") + f"data: {_to_json(chunk)}\n\n"
+            for chunk in chunks
+        ).encode()
 
 
-def _events(chunks: Iterable[Json]) -> bytes:
-    """In ASCII, because some clients split lines wherever Unicode allows."""
-    return "".join(f"data: {_to_json(chunk)}\n\n" for chunk in chunks).encode()
+def _with_last(chunks: list[Json], **fields: Json) -> list[Json]:
+    return [*chunks[:-1], chunks[-1] | fields] if chunks else []

@@ -1,26 +1,24 @@
 """OpenAI's chat completions, and the prompt that they would use."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from paceline.api.bodies import Body, GenerationBody
+from paceline.api.bodies import Body
 from paceline.api.errors import Json
+from paceline.api.generation.choice import Choice
 from paceline.api.generation.openai import OpenAIAnswer
-from paceline.api.generation.shapes import text_of
+from paceline.api.generation.shapes import new_id
+from paceline.api.generation.turns import Part, TurnAnswer, TurnBody, call, flat
 from paceline.api.serving import supervisor_of
-from paceline.chat.template import render
-from paceline.core.errors import NotSupportedError, RequestError
-from paceline.core.events import ModelInfo, Token
+from paceline.chat.conversation import Conversation, Tool
+from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought, join
+from paceline.core.errors import RequestError
+from paceline.core.events import Token
 
 router = APIRouter()
-
-
-class Part(Body):
-    type: str
-    text: str = ""
 
 
 class Message(Body):
@@ -31,25 +29,32 @@ class Message(Body):
         """With its other fields, which some templates read, and its content as one text."""
         if self.content is None and self.role != "assistant":
             raise RequestError(f"a message from '{self.role}' needs 'content'")
-        parts = (
-            self.content if isinstance(self.content, list) else [Part(type="text", text=self.content or "")]
-        )
-        if other := next((part for part in parts if part.type != "text"), None):
-            raise NotSupportedError(f"content of type '{other.type}' is not supported, only 'text'")
-        return {
-            **(self.model_extra or {}),
-            "role": self.role,
-            "content": "\n".join(part.text for part in parts),
-        }
+        return {**(self.model_extra or {}), "role": self.role, "content": flat(self.content or "")}
 
 
-class ChatBody(GenerationBody):
+class Function(Body):
+    name: str
+    description: str = ""
+    parameters: Json = Field(default_factory=dict)
+
+
+class ChatTool(Body):
+    type: Literal["function"] = "function"
+    function: Function
+
+    def as_tool(self) -> Tool:
+        return Tool(self.function.name, self.function.description, self.function.parameters)
+
+
+class ChatBody(TurnBody):
+    lacks = {"functions": ([],), "audio": (), "modalities": (["text"],), "web_search_options": ()}  # noqa: RUF012
+
     messages: Annotated[list[Message], Field(min_length=1)]
-    add_generation_prompt: bool = True
-    continue_final_message: bool | str = False
-    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    tools: Sequence[ChatTool] = ()
+    tool_choice: Literal["auto", "none", "required"] | ChatTool = "auto"
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0)] | None = None
+    return_origins: bool = False
 
     def n_top_logprobs(self) -> int | None:
         if self.top_logprobs and not self.logprobs:
@@ -58,34 +63,95 @@ class ChatBody(GenerationBody):
             return super().n_top_logprobs()
         return 20 if self.top_logprobs is None else self.top_logprobs  # llama-server's default
 
-    def prompt(self, model: ModelInfo) -> str:
-        if self.messages[-1].role == "assistant" and (
-            self.add_generation_prompt or self.continue_final_message
-        ):
-            raise NotSupportedError("continuing a last message from the assistant is not supported")
-        variables = {**self.chat_template_kwargs, "add_generation_prompt": self.add_generation_prompt}
-        return render(model, [message.for_template() for message in self.messages], variables)
+    def conversation(self) -> Conversation:
+        return self.conversation_of(
+            [message.for_template() for message in self.messages],
+            [tool.as_tool() for tool in self.tools],
+            self.tool_choice.as_tool() if isinstance(self.tool_choice, ChatTool) else self.tool_choice,
+        )
 
 
 @router.post("/v1/chat/completions")
 @router.post("/chat/completions")
 async def complete_chat(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ChatBody.read(request)
-    return ChatAnswer(supervisor, body, (body.prompt(supervisor.model),))
+    return ChatAnswer(supervisor, body, await body.turn(supervisor))
+
+
+@router.post("/v1/chat/completions/input_tokens")
+@router.post("/chat/completions/input_tokens")
+async def count_chat_tokens(request: Request) -> Json:
+    n_tokens = await (await ChatBody.read(request)).n_input_tokens(supervisor_of(request))
+    return {"object": "response.input_tokens", "input_tokens": n_tokens}
 
 
 @router.post("/apply-template")
 async def apply_template(request: Request) -> Json:
-    return {"prompt": (await ChatBody.read(request)).prompt(supervisor_of(request).model)}
+    return {"prompt": (await (await ChatBody.read(request)).turn(supervisor_of(request))).prompt}
 
 
-class ChatAnswer(OpenAIAnswer):
+class ChatAnswer(TurnAnswer, OpenAIAnswer):
     whole_object, chunk_object = "chat.completion", "chat.completion.chunk"
+    asked: ChatBody
 
-    def opening_chunks(self) -> Sequence[Json]:
-        return [self.reply({"delta": {"role": "assistant", "content": None}})]
+    def finish_reason(self, choice: Choice) -> str:
+        return self.ending(choice)
 
-    def content(self, tokens: Sequence[Token]) -> Json:
-        if self.stream:
-            return {"delta": {"content": text_of(tokens)} if tokens else {}}
-        return {"message": {"role": "assistant", "content": text_of(tokens)}}
+    def whole_content(self, choice: Choice) -> Json:
+        reply = join(self.deltas(choice, choice.ticket.tokens, last=True))
+        message: Json = {"role": "assistant", "content": reply.content}
+        if reply.reasoning:
+            message["reasoning_content"] = reply.reasoning
+        if reply.calls:
+            message["tool_calls"] = [call(new_id("call_"), *made) for made in reply.calls]
+        return {"message": message}
+
+    def opening_chunks(self, choice: Choice) -> list[Json]:
+        return [self.chunk(choice, {"delta": {"role": "assistant", "content": None}})]
+
+    progress_chunks = opening_chunks
+
+    def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
+        """Never more than one, since benchmarks count them. Text that is held back needs none."""
+        deltas = self.deltas(choice, [token])
+        if not (deltas or token.logprob or self.asked.return_origins):
+            return []
+        origin = {"paceline": {"origin": token.origin.value}} if self.asked.return_origins else {}
+        return [self.chunk(choice, {"delta": _merged(deltas)}, [token]) | origin]
+
+    def closing_chunks(self, choice: Choice) -> list[Json]:
+        held = self.deltas(choice, [], last=True)
+        chunks = [self.chunk(choice, {"delta": _merged(held)})] if held else []
+        return chunks + self.last_chunks(choice, {"delta": {}})
+
+    def figures(self, choice: Choice) -> Json:
+        figures, usage = super().figures(choice), choice.finished.usage
+        if "__verbose" in figures:
+            figures["__verbose"]["generation_settings"] |= {
+                "chat_format": self.turn.format_name,
+                "generation_prompt": self.turn.generation_prompt,
+                "reasoning_format": self.asked.reasoning_format or self.settings.reasoning_format,
+            }
+        if self.asked.return_origins:
+            figures["paceline"] = {
+                "n_drafts": usage.n_drafts,
+                "accepted_by_position": usage.accepted_by_position,
+            }
+        return figures
+
+
+def _merged(deltas: Sequence[Delta]) -> Json:
+    merged: Json = {}
+    calls: dict[int, Json] = {}
+    for delta in deltas:
+        match delta:
+            case Thought(text):
+                merged["reasoning_content"] = merged.get("reasoning_content", "") + text
+            case Content(text):
+                merged["content"] = merged.get("content", "") + text
+            case CallStart(index, name):
+                calls[index] = {"index": index, **call(new_id("call_"), name, "")}
+            case Arguments(index, text):
+                entry = calls.setdefault(index, {"index": index, "function": {"arguments": ""}})
+                entry["function"]["arguments"] += text
+    return merged | ({"tool_calls": list(calls.values())} if calls else {})

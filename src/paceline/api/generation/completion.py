@@ -1,79 +1,80 @@
 """llama-server's own `/completion`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 
 from fastapi import APIRouter, Request, Response
 
-from paceline.api.bodies import PromptBody
 from paceline.api.errors import Json
 from paceline.api.generation.answer import Answer
-from paceline.api.generation.shapes import generation_settings, logprobs, text_of, timings
+from paceline.api.generation.choice import Choice
+from paceline.api.generation.prompts import PromptBody
+from paceline.api.generation.shapes import probabilities, text_of
+from paceline.api.generation.summary import summary
 from paceline.api.serving import supervisor_of
-from paceline.core.events import Finished, Token
-from paceline.core.requests import Generate
-from paceline.supervisor.supervisor import Supervisor
-from paceline.supervisor.ticket import Ticket
+from paceline.core.events import Token
 
 router = APIRouter()
 
 
 class CompletionBody(PromptBody):
     return_tokens: bool = False
+    response_fields: Sequence[str] = ()
 
 
 @router.post("/completion")
 @router.post("/completions")
 async def complete(request: Request) -> Response:
-    return CompletionAnswer(supervisor_of(request), await CompletionBody.read(request))
+    supervisor, body = supervisor_of(request), await CompletionBody.read(request)
+    return CompletionAnswer(supervisor, body, body.to_requests(body.prompts(), supervisor))
 
 
 class CompletionAnswer(Answer):
-    def __init__(self, supervisor: Supervisor, body: CompletionBody) -> None:
-        super().__init__(supervisor, body.to_request(body.single_prompt(), supervisor), stream=body.stream)
-        self._return_tokens = body.return_tokens
+    asked: CompletionBody
 
-    def whole(self, ticket: Ticket, finished: Finished) -> Json:
-        return self._summary(ticket, finished, ticket.tokens)
+    def whole(self) -> Json | list[Json]:
+        replies = [self._reply(choice) for choice in self.choices]
+        return replies if len(replies) > 1 else replies[0]
 
-    def chunk(self, ticket: Ticket, token: Token, n_before: int) -> Json:
-        assert ticket.admission
-        return {
-            "index": 0,
-            "content": token.text,
-            "tokens": [token.token],
-            "stop": False,
-            "id_slot": ticket.admission.slot,
-            "tokens_predicted": n_before + 1,
-            "tokens_evaluated": ticket.admission.n_prompt,
-            **_probabilities([token]),
-        }
+    def progress_chunks(self, choice: Choice) -> list[Json]:
+        return [_chunk(choice, [])]
 
-    def closing_chunks(self, ticket: Ticket, finished: Finished) -> Sequence[Json]:
-        return [self._summary(ticket, finished, ())]
+    def opening_chunks(self, choice: Choice) -> list[Json]:
+        return [_chunk(choice, []) | {"content": choice.admission.prompt_text}] if self.asked.echo else []
 
-    def _summary(self, ticket: Ticket, finished: Finished, unsent: Sequence[Token]) -> Json:
-        assert ticket.admission and isinstance(ticket.request, Generate)
-        usage = finished.usage
-        return {
-            "index": 0,
-            "content": text_of(unsent),
-            "tokens": [token.token for token in unsent] if self._return_tokens else [],
-            "id_slot": ticket.admission.slot,
-            "stop": True,
-            "model": self.model.name,
-            "tokens_predicted": usage.n_generated,
-            "tokens_evaluated": usage.n_prompt,
-            "generation_settings": {**generation_settings(ticket.request), "stream": self.stream},
-            "prompt": ticket.admission.prompt_text,
-            "has_new_line": "\n" in text_of(ticket.tokens),
-            "truncated": finished.truncated,
-            "stop_type": finished.reason.value,
-            "stopping_word": finished.stop_string,
-            "tokens_cached": usage.n_prompt + usage.n_timed,  # the last token has not been run
-            "timings": timings(usage),
-            **_probabilities(unsent),
-        }
+    def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
+        return [_chunk(choice, [token])]
+
+    def closing_chunks(self, choice: Choice) -> list[Json]:
+        return [self._reply(choice)]
+
+    def _reply(self, choice: Choice) -> Json:
+        reply = summary(self, choice, with_tokens=self.asked.return_tokens)
+        if self.asked.echo and not self.asked.stream:
+            reply["content"] = reply["prompt"] + reply["content"]
+        return _only(self.asked.response_fields, reply) if self.asked.response_fields else reply
 
 
-def _probabilities(tokens: Sequence[Token]) -> Json:
-    return {"completion_probabilities": entries} if (entries := logprobs(tokens)) else {}
+def _chunk(choice: Choice, tokens: Sequence[Token]) -> Json:
+    entries = probabilities(tokens, choice.request)
+    return {
+        "index": choice.index,
+        "content": text_of(tokens),
+        "tokens": [token.token for token in tokens],
+        "stop": False,
+        "id_slot": choice.admission.slot,
+        "tokens_predicted": choice.n_sent,
+        "tokens_evaluated": choice.admission.n_prompt,
+        **({"completion_probabilities": entries} if entries else {}),
+    }
+
+
+def _only(paths: Sequence[str], reply: Json) -> Json:
+    """A path such as `timings/prompt_n` becomes a key. One that leads nowhere is left out."""
+    found = {}
+    for path in paths:
+        with suppress(KeyError, TypeError):
+            found[path] = reduce(getitem, path.split("/"), reply)
+    return found

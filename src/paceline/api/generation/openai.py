@@ -1,29 +1,30 @@
 """OpenAI's text completions, and the envelope that they share with its chat completions."""
 
-import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 from fastapi import APIRouter, Request, Response
 
-from paceline.api.bodies import GenerationBody, PromptBody
 from paceline.api.errors import Json
 from paceline.api.generation.answer import Answer
-from paceline.api.generation.shapes import BUILD, logprobs, text_of, timings
+from paceline.api.generation.choice import Choice
+from paceline.api.generation.prompts import PromptBody
+from paceline.api.generation.shapes import BUILD, new_id, probabilities, text_of, timings
+from paceline.api.generation.summary import summary
 from paceline.api.serving import supervisor_of
-from paceline.core.events import Finished, StopReason, Token, Usage
-from paceline.core.requests import Prompt
-from paceline.supervisor.supervisor import Supervisor
-from paceline.supervisor.ticket import Ticket
+from paceline.core.events import StopReason, Token
 
 router = APIRouter()
+
+_VERBOSE_LEVEL = 10  # of the log, from which llama-server adds `__verbose` unasked
 
 
 @router.post("/v1/completions")
 async def complete_text(request: Request) -> Response:
-    body = await PromptBody.read(request)
-    return TextAnswer(supervisor_of(request), body, body.single_prompt())
+    supervisor, body = supervisor_of(request), await PromptBody.read(request)
+    return TextAnswer(supervisor, body, body.to_requests(body.prompts(), supervisor))
 
 
 class OpenAIAnswer(Answer):
@@ -31,58 +32,86 @@ class OpenAIAnswer(Answer):
     whole_object: str
     chunk_object: str
 
-    def __init__(self, supervisor: Supervisor, body: GenerationBody, prompt: Prompt) -> None:
-        super().__init__(supervisor, body.to_request(prompt, supervisor), stream=body.stream)
-        self._usage_chunk = body.stream_options.include_usage
-        self._envelope = {
-            "id": f"chatcmpl-{secrets.token_hex(16)}",
-            "object": self.chunk_object if body.stream else self.whole_object,
+    @abstractmethod
+    def whole_content(self, choice: Choice) -> Json:
+        """The fields of a finished choice that carry its text."""
+
+    def finish_reason(self, choice: Choice) -> str:
+        return "length" if choice.finished.reason is StopReason.LIMIT else "stop"
+
+    def whole(self) -> Json:
+        choices = [
+            _entry(choice, self.whole_content(choice), choice.ticket.tokens)
+            | {"finish_reason": self.finish_reason(choice)}
+            for choice in self.choices
+        ]
+        return self._envelope | {"choices": choices, "usage": self.usage()} | self.figures(self.choices[0])
+
+    def chunk(self, choice: Choice, content: Json, tokens: Sequence[Token] = ()) -> Json:
+        return self._envelope | {"choices": [_entry(choice, content, tokens)]}
+
+    def last_chunks(self, choice: Choice, content: Json) -> list[Json]:
+        """The usage comes once, after the last choice."""
+        chunks = [self.chunk(choice, content)]
+        chunks[0]["choices"][0]["finish_reason"] = self.finish_reason(choice)
+        if self.asked.stream_options.include_usage and all(other.is_closed for other in self.choices):
+            chunks.append(self._envelope | {"choices": [], "usage": self.usage()})
+        chunks[-1] |= self.figures(choice)
+        return chunks
+
+    def usage(self) -> Json:
+        """Of the choices that have finished. A prompt counts once, however many choices it has."""
+        finished = [choice for choice in self.choices if choice.has_finished]
+        prompts = {choice.index // self.asked.n_choices: choice.finished.usage for choice in finished[::-1]}
+        n_prompt = sum(usage.n_prompt for usage in prompts.values())
+        n_generated = sum(choice.finished.usage.n_generated for choice in finished)
+        return {
+            "completion_tokens": n_generated,
+            "prompt_tokens": n_prompt,
+            "total_tokens": n_prompt + n_generated,
+            "prompt_tokens_details": {"cached_tokens": sum(usage.n_cached for usage in prompts.values())},
+        }
+
+    def figures(self, choice: Choice) -> Json:
+        """What llama-server adds to OpenAI's reply."""
+        verbose = self.asked.verbose or self.settings.verbosity >= _VERBOSE_LEVEL
+        details = {"__verbose": summary(self, choice)} if verbose else {}
+        return {"timings": timings(choice.finished.usage), **details}
+
+    @cached_property
+    def _envelope(self) -> Json:
+        return {
+            "id": new_id("chatcmpl-"),
+            "object": self.chunk_object if self.asked.stream else self.whole_object,
             "created": int(time.time()),
             "model": self.model.name,
             "system_fingerprint": BUILD,
         }
 
-    @abstractmethod
-    def content(self, tokens: Sequence[Token]) -> Json:
-        """The fields of a choice that carry these tokens' text."""
-
-    def whole(self, ticket: Ticket, finished: Finished) -> Json:
-        reply = self.reply(self.content(ticket.tokens), ticket.tokens, finished)
-        return reply | {"usage": _usage(finished.usage), "timings": timings(finished.usage)}
-
-    def chunk(self, ticket: Ticket, token: Token, n_before: int) -> Json:
-        return self.reply(self.content([token]), [token])
-
-    def closing_chunks(self, ticket: Ticket, finished: Finished) -> Sequence[Json]:
-        chunks = [self.reply(self.content(()), (), finished)]
-        if self._usage_chunk:
-            chunks.append({**self._envelope, "choices": [], "usage": _usage(finished.usage)})
-        chunks[-1]["timings"] = timings(finished.usage)
-        return chunks
-
-    def reply(self, content: Json, tokens: Sequence[Token] = (), finished: Finished | None = None) -> Json:
-        entries = logprobs(tokens)
-        reason = finished and ("length" if finished.reason is StopReason.LIMIT else "stop")
-        choice = {"index": 0, **content, "logprobs": {"content": entries} if entries else None}
-        return {**self._envelope, "choices": [choice | {"finish_reason": reason}]}
-
 
 class TextAnswer(OpenAIAnswer):
     whole_object = chunk_object = "text_completion"
 
-    def content(self, tokens: Sequence[Token]) -> Json:
-        return {"text": text_of(tokens)}
+    def whole_content(self, choice: Choice) -> Json:
+        echoed = choice.admission.prompt_text if self.asked.echo else ""
+        return {"text": echoed + text_of(choice.ticket.tokens)}
 
-    def closing_chunks(self, ticket: Ticket, finished: Finished) -> Sequence[Json]:
+    def progress_chunks(self, choice: Choice) -> list[Json]:
+        return [self.chunk(choice, {"text": ""})]
+
+    def opening_chunks(self, choice: Choice) -> list[Json]:
+        return [self.chunk(choice, {"text": choice.admission.prompt_text})] if self.asked.echo else []
+
+    def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
+        return [self.chunk(choice, {"text": token.text}, [token])]
+
+    def closing_chunks(self, choice: Choice) -> list[Json]:
         """llama-server gives this route's usage without being asked."""
-        *others, last = super().closing_chunks(ticket, finished)
-        return [*others, last | {"usage": _usage(finished.usage)}]
+        *others, last = self.last_chunks(choice, {"text": ""})
+        return [*others, last | {"usage": self.usage()}]
 
 
-def _usage(usage: Usage) -> Json:
-    return {
-        "completion_tokens": usage.n_generated,
-        "prompt_tokens": usage.n_prompt,
-        "total_tokens": usage.n_prompt + usage.n_generated,
-        "prompt_tokens_details": {"cached_tokens": usage.n_cached},
-    }
+def _entry(choice: Choice, content: Json, tokens: Sequence[Token]) -> Json:
+    entries = probabilities(tokens, choice.request)
+    logprobs = {"content": entries} if entries else None
+    return {"index": choice.index, **content, "logprobs": logprobs, "finish_reason": None}

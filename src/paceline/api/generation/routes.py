@@ -1,5 +1,5 @@
 """All of this package's routes. Each needs its model loaded and awake."""
 
-from paceline.api.generation import chat, completion, openai, tokens
+from paceline.api.generation import anthropic, chat, completion, infill, openai, responses, tokens
 
-ROUTERS = (chat.router, completion.router, openai.router, tokens.router)
+ROUTERS = tuple(module.router for module in (anthropic, chat, completion, infill, openai, responses, tokens))

@@ -1,15 +1,23 @@
 """Parts of llama-server's replies that several routes share."""
 
 import math
+import secrets
 from collections.abc import Iterable
 from dataclasses import asdict
 
 from paceline.api.errors import Json
 from paceline.core.events import Logprob, Token, Usage, per_second
 from paceline.core.requests import Generate
+from paceline.core.settings import Settings
 from paceline.core.versions import VERSION
 
 BUILD = f"paceline-{VERSION}"
+_DRAFTER_NAMES = {"head": "draft-mtp", "model": "draft-simple", "copies": "ngram-simple"}
+_LOWEST_FLOAT = -3.4028234663852886e38  # JSON has no infinity
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(16)
 
 
 def text_of(tokens: Iterable[Token]) -> str:
@@ -26,7 +34,9 @@ def timings(usage: Usage) -> Json:
     }
 
 
-def generation_settings(request: Generate) -> Json:
+def generation_settings(request: Generate, settings: Settings | None = None) -> Json:
+    """What a request is run with, less what only its own reply should show."""
+    settings = settings or Settings()
     limit = -1 if request.max_tokens is None else request.max_tokens
     return {
         **asdict(request.sampling),
@@ -36,26 +46,44 @@ def generation_settings(request: Generate) -> Json:
         ],
         "n_predict": limit,
         "max_tokens": limit,
+        "n_keep": request.n_keep,
+        "n_discard": request.n_discard,
         "stop": request.stop,
+        "stream": False,
         "n_probs": request.top_logprobs or 0,
+        "chat_format": "Content-only",
+        "reasoning_format": settings.reasoning_format,
+        "reasoning_in_content": False,
+        "generation_prompt": "",
+        "speculative.types": ",".join(_DRAFTER_NAMES[name] for name in settings.drafters) or "none",
+        "timings_per_token": request.reports_usage,
+        "post_sampling_probs": request.post_sampling_probs,
+        "backend_sampling": False,
+        "lora": [{"id": index, "scale": scale} for index, scale in enumerate(request.adapter_scales or ())],
     }
 
 
-def logprobs(tokens: Iterable[Token]) -> list[Json]:
+def probabilities(tokens: Iterable[Token], request: Generate) -> list[Json]:
     """Empty unless the request asked for them."""
+    plain = request.post_sampling_probs
+    rivals = "top_probs" if plain else "top_logprobs"
     return [
-        {**_logprob(token.logprob), "top_logprobs": list(map(_logprob, token.top_logprobs))}
+        {
+            **_probability(token.logprob, plain),
+            rivals: [_probability(top, plain) for top in token.top_logprobs],
+        }
         for token in tokens
         if token.logprob
     ]
 
 
-def _logprob(logprob: Logprob) -> Json:
+def _probability(logprob: Logprob, plain: bool) -> Json:
+    value = {"prob": math.exp(logprob.value)} if plain else {"logprob": max(logprob.value, _LOWEST_FLOAT)}
     return {
         "id": logprob.token,
         "token": logprob.piece.decode(errors="replace"),
         "bytes": list(logprob.piece),
-        "logprob": logprob.value,
+        **value,
     }
 
 

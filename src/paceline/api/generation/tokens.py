@@ -1,5 +1,7 @@
 """The tokenizer's routes."""
 
+from collections.abc import Sequence
+
 from fastapi import APIRouter, Request
 from pydantic import Field, StrictInt
 
@@ -7,7 +9,7 @@ from paceline.api.bodies import Body, Text, as_prompt
 from paceline.api.errors import Json
 from paceline.api.serving import supervisor_of
 from paceline.core.events import Pieces
-from paceline.core.requests import Detokenize, Tokenize
+from paceline.core.requests import Detokenize, Prompt, Tokenize
 from paceline.supervisor.supervisor import Supervisor
 
 router = APIRouter()
@@ -40,6 +42,12 @@ async def detokenize(request: Request) -> Json:
     body = await DetokenizeBody.read(request)
     found = await _ask(supervisor_of(request), Detokenize(tuple(body.tokens)))
     return {"content": b"".join(found.pieces).decode(errors="replace")}
+
+
+async def tokens_of(
+    supervisor: Supervisor, text: Prompt, *, add_special: bool = False, parse_special: bool = True
+) -> Sequence[int]:
+    return (await _ask(supervisor, Tokenize(text, add_special, parse_special))).tokens
 
 
 async def _ask(supervisor: Supervisor, question: Tokenize | Detokenize) -> Pieces:

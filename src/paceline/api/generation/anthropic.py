@@ -1,0 +1,208 @@
+"""Anthropic's `/v1/messages`."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from paceline.api.bodies import Body, aliased
+from paceline.api.errors import Json
+from paceline.api.generation.blocks import Block, BlockAnswer
+from paceline.api.generation.choice import Choice
+from paceline.api.generation.grammar_fields import ResponseFormat
+from paceline.api.generation.shapes import new_id
+from paceline.api.generation.turns import Part, ToolChoice, TurnBody, call, flat
+from paceline.api.serving import supervisor_of
+from paceline.chat.conversation import Conversation, Tool
+
+router = APIRouter()
+log = logging.getLogger(__name__)
+
+_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "stop": "end_turn"}
+_DELTAS = {
+    "thought": ("thinking_delta", "thinking"),
+    "text": ("text_delta", "text"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+
+class InputBlock(Part):
+    thinking: str = ""
+    id: str = ""
+    input: Json = Field(default_factory=dict)
+    tool_use_id: str = ""
+    content: str | Sequence[Part] = ""
+
+
+class Message(Body):
+    role: str
+    content: str | list[InputBlock]
+
+    def for_template(self) -> Iterator[Json]:
+        """Each result of a tool is a message of its own, and comes before the rest."""
+        if isinstance(self.content, str):
+            yield {"role": self.role, "content": self.content}
+            return
+        texts, message = list[Part](), Json()
+        for block in self.content:
+            match block.type:
+                case "tool_result":
+                    yield {"role": "tool", "tool_call_id": block.tool_use_id, "content": flat(block.content)}
+                case "tool_use":
+                    message.setdefault("tool_calls", []).append(call(block.id, block.name or "", block.input))
+                case "thinking" | "redacted_thinking":
+                    message["reasoning_content"] = message.get("reasoning_content", "") + block.thinking
+                case _:
+                    texts.append(block)
+        if texts or message:
+            yield {"role": self.role, "content": flat(texts), **message}
+
+
+class AnthropicTool(Body):
+    name: str = ""
+    type: str = "custom"  # the others are defined at Anthropic, so no schema comes with them
+    description: str = ""
+    input_schema: Json = Field(default_factory=dict)
+
+
+class AnthropicToolChoice(Body):
+    type: Literal["auto", "none", "any", "tool"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+    def as_choice(self) -> ToolChoice:
+        if self.type == "tool":
+            return Tool(self.name)
+        return "required" if self.type == "any" else self.type
+
+
+class Thinking(Body):
+    type: str = "adaptive"
+    budget_tokens: Annotated[int, Field(ge=0)] = 10000  # llama-server's default
+
+
+class MessagesBody(TurnBody):
+    lacks = {"mcp_servers": ([],), "container": ()}  # noqa: RUF012
+
+    system: str | Sequence[Part] = ""
+    messages: Annotated[list[Message], Field(min_length=1)]
+    tools: Sequence[AnthropicTool] = ()
+    tool_choice: AnthropicToolChoice = AnthropicToolChoice()
+    thinking: Thinking = Thinking()
+    max_tokens: int = aliased(4096, "n_predict", "max_tokens")  # llama-server's default
+    stop: str | list[str] = aliased([], "stop", "stop_sequences")
+    reasoning_effort: str | None = aliased(None, "reasoning_effort", ("output_config", "effort"))
+    response_format: ResponseFormat = aliased(
+        ResponseFormat(), "response_format", ("output_config", "format"), "output_format"
+    )
+
+    def conversation(self) -> Conversation:
+        messages = [{"role": "system", "content": flat(self.system)}] if self.system else []
+        messages += [part for message in self.messages for part in message.for_template()]
+        if skipped := [tool.type for tool in self.tools if tool.type != "custom"]:
+            log.warning("Tools that are not functions are left out: %s", json.dumps(skipped))
+        tools = [Tool(t.name, t.description, t.input_schema) for t in self.tools if t.type == "custom"]
+        conversation = self.conversation_of(messages, tools, self.tool_choice.as_choice())
+        if self.tool_choice.disable_parallel_tool_use:
+            conversation = replace(conversation, parallel_tool_calls=False)
+        if self.thinking.type == "enabled":
+            return replace(conversation, reasoning_budget=self.thinking.budget_tokens)
+        if self.thinking.type == "disabled":
+            return replace(conversation, variables={"enable_thinking": False, **conversation.variables})
+        return conversation
+
+
+@router.post("/v1/messages")
+async def create_message(request: Request) -> Response:
+    supervisor, body = supervisor_of(request), await MessagesBody.read(request)
+    return MessageAnswer(supervisor, body, await body.turn(supervisor))
+
+
+@router.post("/v1/messages/count_tokens")
+async def count_message_tokens(request: Request) -> Json:
+    return {"input_tokens": await (await MessagesBody.read(request)).n_input_tokens(supervisor_of(request))}
+
+
+class MessageAnswer(BlockAnswer):
+    def reply(self, choice: Choice) -> Json:
+        usage = choice.finished.usage
+        message = self._message(usage.n_prompt, usage.n_cached, usage.n_generated)
+        return message | {"content": list(map(_content, self.blocks)), **self._stop(choice)}
+
+    def begun(self, choice: Choice) -> list[Json]:
+        message = self._message(choice.admission.n_prompt, choice.admission.n_cached, 0)
+        return [{"type": "message_start", "message": message}]
+
+    def still_there(self) -> Json:
+        return {"type": "ping"}
+
+    def opened(self, block: Block) -> list[Json]:
+        return [{"type": "content_block_start", "index": block.index, "content_block": _content(block)}]
+
+    def grown(self, block: Block, text: str) -> Json:
+        kind, key = _DELTAS[block.kind]
+        return _delta(block, {"type": kind, key: text})
+
+    def closed(self, block: Block) -> list[Json]:
+        signed = (
+            [_delta(block, {"type": "signature_delta", "signature": ""})] if block.kind == "thought" else []
+        )
+        return [*signed, {"type": "content_block_stop", "index": block.index}]
+
+    def ended(self, choice: Choice) -> list[Json]:
+        usage = {"output_tokens": choice.finished.usage.n_generated}
+        return [
+            {"type": "message_delta", "delta": self._stop(choice), "usage": usage},
+            {"type": "message_stop"},
+        ]
+
+    def _message(self, n_prompt: int, n_cached: int, n_generated: int) -> Json:
+        return {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "content": [],
+            "model": self.model.name,
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {
+                "cache_read_input_tokens": n_cached,
+                "input_tokens": n_prompt - n_cached,
+                "output_tokens": n_generated,
+            },
+        }
+
+    def _stop(self, choice: Choice) -> Json:
+        sequence = choice.finished.stop_string
+        return {
+            "stop_reason": _STOP_REASONS[self.ending(choice)],
+            "stop_sequence": sequence if sequence and sequence not in self.turn.stop else None,
+        }
+
+
+def _content(block: Block) -> Json:
+    match block.kind:
+        case "thought":
+            return {"type": "thinking", "thinking": block.text, "signature": ""}
+        case "text":
+            return {"type": "text", "text": block.text}
+        case "call":
+            return {"type": "tool_use", "id": f"toolu_{block.id}", "name": block.name, "input": _input(block)}
+
+
+def _input(block: Block) -> Json:
+    """Empty for a call that was cut off."""
+    with suppress(ValueError, RecursionError):
+        # The reply must be JSON again, which has no NaN.
+        if isinstance(arguments := json.loads(block.text, parse_constant=str), dict):
+            return arguments
+    return {}
+
+
+def _delta(block: Block, delta: Json) -> Json:
+    return {"type": "content_block_delta", "index": block.index, "delta": delta}

@@ -1,0 +1,107 @@
+"""An answer as a row of blocks that open, grow and close, which is how Anthropic and Responses send it."""
+
+import secrets
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from paceline.api.errors import Json
+from paceline.api.generation.choice import Choice
+from paceline.api.generation.turns import TurnAnswer, TurnBody
+from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought
+from paceline.chat.turn import Turn
+from paceline.core.errors import RequestError
+from paceline.core.events import Token
+from paceline.supervisor.supervisor import Supervisor
+
+Kind = Literal["thought", "text", "call"]
+_KINDS: dict[type[Delta], Kind] = {Thought: "thought", Content: "text", CallStart: "call", Arguments: "call"}
+
+
+@dataclass
+class Block:
+    index: int
+    kind: Kind
+    name: str = ""  # a call's
+    pieces: list[str] = field(default_factory=list)
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def text(self) -> str:
+        """A call's is its arguments."""
+        return "".join(self.pieces)
+
+
+class BlockAnswer(TurnAnswer):
+    """One block is open at a time. A subclass gives the events."""
+
+    names_events = True
+
+    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn) -> None:
+        if body.n_choices > 1:
+            raise RequestError("this route's reply holds one answer, so 'n' must be 1")
+        super().__init__(supervisor, body, turn)
+        self.blocks: list[Block] = []
+        self._has_begun = False
+
+    @abstractmethod
+    def reply(self, choice: Choice) -> Json:
+        """The finished answer, from `blocks`."""
+
+    @abstractmethod
+    def begun(self, choice: Choice) -> list[Json]: ...
+
+    @abstractmethod
+    def still_there(self) -> Json: ...
+
+    @abstractmethod
+    def opened(self, block: Block) -> list[Json]: ...
+
+    @abstractmethod
+    def grown(self, block: Block, text: str) -> Json: ...
+
+    @abstractmethod
+    def closed(self, block: Block) -> list[Json]: ...
+
+    @abstractmethod
+    def ended(self, choice: Choice) -> list[Json]: ...
+
+    def whole(self) -> Json:
+        (choice,) = self.choices
+        self._add(self.deltas(choice, choice.ticket.tokens, last=True))
+        return self.reply(choice)
+
+    def progress_chunks(self, choice: Choice) -> list[Json]:
+        return self.opening_chunks(choice) or [self.still_there()]
+
+    def opening_chunks(self, choice: Choice) -> list[Json]:
+        had_begun, self._has_begun = self._has_begun, True
+        return [] if had_begun else self.begun(choice)
+
+    def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
+        return self._add(self.deltas(choice, [token]))
+
+    def closing_chunks(self, choice: Choice) -> list[Json]:
+        return [*self._add(self.deltas(choice, [], last=True)), *self._close(), *self.ended(choice)]
+
+    def _add(self, deltas: Iterable[Delta]) -> list[Json]:
+        events = []
+        for delta in deltas:
+            kind = _KINDS[type(delta)]
+            if isinstance(delta, CallStart):
+                events += self._open(kind, delta.name)
+                continue
+            if not self.blocks or self.blocks[-1].kind != kind:
+                events += self._open(kind)
+            self.blocks[-1].pieces.append(delta.text)
+            events.append(self.grown(self.blocks[-1], delta.text))
+        return events
+
+    def _open(self, kind: Kind, name: str = "") -> list[Json]:
+        events = self._close()
+        self.blocks.append(Block(len(self.blocks), kind, name))
+        return events + self.opened(self.blocks[-1])
+
+    def _close(self) -> list[Json]:
+        return self.closed(self.blocks[-1]) if self.blocks else []

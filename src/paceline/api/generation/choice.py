@@ -1,0 +1,50 @@
+"""One of the texts that an answer holds: there are `n` for each of its prompts."""
+
+from paceline.api.errors import Json
+from paceline.core.events import Admitted, Finished, Progress
+from paceline.core.requests import Generate
+from paceline.supervisor.ticket import Ticket
+
+
+class Choice:
+    """A ticket, and how much of it a stream has sent."""
+
+    def __init__(self, index: int, ticket: Ticket) -> None:
+        self.index, self.ticket = index, ticket
+        self.n_sent = 0  # tokens
+        self.is_open = self.is_closed = False
+        self._progress: Progress | None = None
+
+    @property
+    def request(self) -> Generate:
+        assert isinstance(self.ticket.request, Generate)
+        return self.ticket.request
+
+    @property
+    def admission(self) -> Admitted:
+        assert self.ticket.admission
+        return self.ticket.admission
+
+    @property
+    def has_finished(self) -> bool:
+        return isinstance(self.ticket.outcome, Finished)
+
+    @property
+    def finished(self) -> Finished:
+        assert isinstance(self.ticket.outcome, Finished)
+        return self.ticket.outcome
+
+    def new_progress(self) -> Json | None:
+        """How far the prompt has got, if that is news. The first report is of what the cache held."""
+        if self.is_open or not (admission := self.ticket.admission):
+            return None
+        progress = self.ticket.progress or Progress(admission.n_cached, 0)
+        if progress == self._progress:
+            return None
+        self._progress = progress
+        return {
+            "total": admission.n_prompt,
+            "cache": admission.n_cached,
+            "processed": progress.n_processed,
+            "time_ms": round(progress.ms),
+        }

@@ -1,0 +1,51 @@
+"""The fields that bind an answer to a grammar."""
+
+import json
+import re
+from enum import IntEnum
+from typing import Literal
+
+from paceline.api.bodies import Body, aliased
+from paceline.api.errors import Json
+from paceline.core.errors import RequestError
+from paceline.core.requests import Grammar
+
+
+class ResponseFormat(Body):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    shape: Json = aliased({}, ("json_schema", "schema"), "schema")
+
+
+class TriggerKind(IntEnum):
+    TOKEN = 0
+    WORD = 1
+    PATTERN = 2
+    WHOLE_PATTERN = 3
+
+
+class Trigger(Body):
+    type: TriggerKind
+    value: str
+
+    def pattern(self) -> str:
+        if self.type is TriggerKind.WHOLE_PATTERN:
+            return f"^(?:{self.value})$"
+        return self.value if self.type is TriggerKind.PATTERN else re.escape(self.value)
+
+
+class GrammarFields(Body):
+    grammar: str = ""
+    json_schema: Json | None = None
+    response_format: ResponseFormat = ResponseFormat()
+
+    def own_grammar(self) -> Grammar | None:
+        schema = self.json_schema
+        if not schema and "grammar" in self.model_fields_set:  # a form's two empty boxes ask for nothing
+            schema = None
+        if self.response_format.type != "text":
+            schema = self.response_format.shape or schema or {}
+        if schema is None:
+            return Grammar("gbnf", self.grammar) if self.grammar else None
+        if self.grammar:
+            raise RequestError("give either 'grammar' or a JSON schema, not both")
+        return Grammar("json_schema", json.dumps(schema or {"type": "object"}))

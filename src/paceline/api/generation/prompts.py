@@ -1,0 +1,78 @@
+"""The body of a route that takes its prompts as they are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from paceline.api.bodies import Body, Text, aliased, as_prompt
+from paceline.api.generation.fields import GenerationBody
+from paceline.api.generation.grammar_fields import Trigger, TriggerKind
+from paceline.core.errors import NotSupportedError, RequestError
+from paceline.core.requests import Generate, Grammar, Prompt, Reasoning
+from paceline.supervisor.supervisor import Supervisor
+
+
+class PromptObject(Body):
+    prompt_string: Text
+    multimodal_data: Sequence[Any] = ()
+
+
+class PromptBody(GenerationBody):
+    lacks = {"suffix": ("",), "best_of": (1,), "tools": ([],), "image_data": ([],)}  # noqa: RUF012
+
+    prompt: Text | PromptObject | list[Text | PromptObject]
+    logprobs: bool | Annotated[int, Field(ge=0)] = False  # how many rivals to list
+    grammar_lazy: bool = False
+    grammar_triggers: Sequence[Trigger] = ()
+    preserved_tokens: Sequence[str] = ()
+    reasoning_start: str = aliased("", "reasoning_budget_start_tag")
+    reasoning_end: str = aliased("", ("reasoning_budget_end_tags", 0), "reasoning_budget_end_tag")
+
+    def n_top_logprobs(self) -> int | None:
+        return super().n_top_logprobs() if self.logprobs is False or self.n_probs else int(self.logprobs)
+
+    def prompts(self) -> list[Prompt]:
+        """A list is one prompt if it has a token id in it, and otherwise a list of prompts."""
+        given: Any = self.prompt
+        several = isinstance(given, list) and given and not any(isinstance(part, int) for part in given)
+        return [_prompt(one) for one in (given if several else [given])]
+
+    def to_requests(self, prompts: Sequence[Prompt], supervisor: Supervisor) -> list[Generate]:
+        if self.echo and self.n_top_logprobs() is not None:
+            raise NotSupportedError("'echo' with log-probabilities is not supported: a prompt's are not kept")
+        common = self.to_request((), supervisor.model, supervisor.settings)
+        tokens = (trigger.value for trigger in self.grammar_triggers if trigger.type is TriggerKind.TOKEN)
+        common = replace(
+            common, grammar=self._lazy(common.grammar), preserved_tokens=(*self.preserved_tokens, *tokens)
+        )
+        requests = (replace(common, prompt=prompt, reasoning=self._reasoning(prompt)) for prompt in prompts)
+        return [choice for request in requests for choice in self.choices_of(request)]
+
+    def _lazy(self, grammar: Grammar | None) -> Grammar | None:
+        if not (grammar and self.grammar_lazy):
+            return grammar
+        if not self.grammar_triggers:
+            raise RequestError("'grammar_lazy' needs 'grammar_triggers'")
+        return replace(grammar, triggers=tuple(trigger.pattern() for trigger in self.grammar_triggers))
+
+    def _reasoning(self, prompt: Prompt) -> Reasoning | None:
+        if self.reasoning_budget < 0:
+            return None
+        start, end = self.reasoning_start, self.reasoning_end
+        if not (start and end):
+            raise RequestError(
+                "a reasoning budget needs 'reasoning_budget_start_tag' and 'reasoning_budget_end_tag' here"
+            )
+        text = "".join(part for part in prompt if isinstance(part, str))
+        is_open = text.rfind(start) > text.rfind(end)
+        return Reasoning(start, end, is_open, self.reasoning_budget, self.reasoning_budget_message or "")
+
+
+def _prompt(given: Text | PromptObject) -> Prompt:
+    if not isinstance(given, PromptObject):
+        return as_prompt(given)
+    if given.multimodal_data:
+        raise NotSupportedError("'multimodal_data' is not supported, only text")
+    return as_prompt(given.prompt_string)

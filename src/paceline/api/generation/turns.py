@@ -1,0 +1,146 @@
+"""What the three chat dialects share: the way from a body to a turn, and from its tokens to deltas."""
+
+import re
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from paceline.api.bodies import Body
+from paceline.api.errors import Json
+from paceline.api.generation.answer import Answer
+from paceline.api.generation.choice import Choice
+from paceline.api.generation.fields import GenerationBody
+from paceline.api.generation.tokens import tokens_of
+from paceline.chat.conversation import Conversation, Message, Tool
+from paceline.chat.deltas import CallStart, Delta
+from paceline.chat.parser import Parser
+from paceline.chat.turn import Turn, prepare
+from paceline.core.errors import NotSupportedError, RequestError
+from paceline.core.events import StopReason, Token
+from paceline.supervisor.supervisor import Supervisor
+
+ToolChoice = Literal["auto", "none", "required"] | Tool
+
+# Claude Code opens its system prompt with this. It changes with each request, so no cache would get past it.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:(?:[ \t]*[\w-]+=[^;\n]*;?)*\s*")
+_MEDIA = re.compile("image|audio|video|file|document")
+
+
+class Part(Body):
+    """A piece of a message's content."""
+
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+    tool_name: str | None = None
+    name: str | None = None
+
+    def as_text(self) -> str:
+        match self.type:
+            case "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text":
+                text = self.text
+            case "refusal":
+                text = self.refusal
+            case "tool_reference":  # what a search for tools found
+                text = self.tool_name or self.name
+            case other:
+                kind = NotSupportedError if _MEDIA.search(other) else RequestError
+                raise kind(f"content of type '{other}' is not supported, only text")
+        if text is None:
+            raise RequestError(f"content of type '{self.type}' needs its text")
+        return text
+
+
+def flat(content: str | Iterable[Part]) -> str:
+    return content if isinstance(content, str) else "\n".join(part.as_text() for part in content)
+
+
+def call(call_id: str, name: str, arguments: str | Json) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+class TurnBody(GenerationBody):
+    chat_template_kwargs: Json = Field(default_factory=dict)
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | str = False
+    parallel_tool_calls: bool | None = None
+    reasoning_format: str | None = None
+    reasoning_effort: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_extra_params(cls, data: Any) -> Any:
+        """Where llama-server takes its own fields in Anthropic's dialect and in Responses."""
+        extra = data.get("extra_params") if isinstance(data, dict) else None
+        return data | {k: v for k, v in extra.items() if v is not None} if isinstance(extra, dict) else data
+
+    @abstractmethod
+    def conversation(self) -> Conversation:
+        """The messages and tools, and whatever else a dialect spells in its own way."""
+
+    def conversation_of(
+        self, messages: Sequence[Message], tools: Sequence[Tool], tool_choice: ToolChoice
+    ) -> Conversation:
+        if not messages:
+            raise RequestError("there is no message to answer")
+        if (first := messages[0])["role"] == "system":
+            messages = [{**first, "content": _BILLING_LINE.sub("", first["content"])}, *messages[1:]]
+        return Conversation(
+            messages,
+            tools,
+            tool_choice,
+            parallel_tool_calls=self.parallel_tool_calls,
+            grammar=self.own_grammar(),
+            variables=self.chat_template_kwargs,
+            reasoning_format=self.reasoning_format,
+            reasoning_effort=self.reasoning_effort or None,
+            reasoning_budget=self.reasoning_budget,
+            reasoning_budget_message=self.reasoning_budget_message,
+            add_generation_prompt=self.add_generation_prompt,
+            continue_final_message=self.continue_final_message,
+            echo=self.echo,
+        )
+
+    async def turn(self, supervisor: Supervisor) -> Turn:
+        conversation, settings = self.conversation(), supervisor.settings
+        if not (conversation.grammar or conversation.tools):  # the flag's grammar would forbid a call
+            conversation = replace(conversation, grammar=settings.grammar)
+        return await prepare(supervisor.model, settings, conversation)
+
+    async def n_input_tokens(self, supervisor: Supervisor) -> int:
+        return len(await tokens_of(supervisor, ((await self.turn(supervisor)).prompt,), add_special=True))
+
+
+class TurnAnswer(Answer):
+    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn) -> None:
+        request = body.to_request((turn.prompt,), supervisor.model, supervisor.settings)
+        request = replace(
+            request,
+            stop=request.stop + turn.stop,
+            grammar=turn.grammar,
+            reasoning=turn.reasoning,
+            preserved_tokens=turn.preserved_tokens,
+        )
+        super().__init__(supervisor, body, body.choices_of(request))
+        self.turn = turn
+        self._parsers: dict[Choice, Parser] = defaultdict(turn.new_parser)
+        self._calling: set[Choice] = set()
+
+    def deltas(self, choice: Choice, tokens: Iterable[Token], *, last: bool = False) -> list[Delta]:
+        """Each token is given once, in order."""
+        parser = self._parsers[choice]
+        deltas = [delta for token in tokens for delta in parser.feed(token.text)]
+        deltas += parser.finish() if last else []
+        if any(isinstance(delta, CallStart) for delta in deltas):
+            self._calling.add(choice)
+        return deltas
+
+    def ending(self, choice: Choice) -> Literal["length", "tool_calls", "stop"]:
+        """Once its last deltas have been taken."""
+        if choice.finished.reason is StopReason.LIMIT:
+            return "length"
+        return "tool_calls" if choice in self._calling else "stop"
