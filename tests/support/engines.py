@@ -21,19 +21,21 @@ class ToldPlanner(Planner):
             CostTable({Load(1, 1, 0): Curve(1 + row_ms * np.arange(max_length + 1), step_ms, 1)})
         )
 
-    def close(self, length, n_steps, spent):
-        super().close(length, n_steps, Spent(1 + self._row_ms * length, n_steps * self._step_ms))
+    def close(self, length, n_steps, spent, n_tokens):
+        super().close(length, n_steps, Spent(1 + self._row_ms * length, n_steps * self._step_ms), n_tokens)
 
 
 class Running:
-    def __init__(self, loaded):
+    def __init__(self, loaded, settings):
+        self.settings = settings
         self.loaded, self.engine, self.info = loaded, loaded.engine, loaded.info
         self.tickets = []
 
     def submit(self, request):
         self.tickets.append(ticket := Ticket(len(self.tickets), request))
+        vocabulary = self.loaded.target.model.vocabulary
         self.engine.submit(
-            Job(ticket.id, request, self.loaded.target.model.vocabulary, self.info.slot_context)
+            Job(ticket.id, request, vocabulary, self.info.slot_context, self.settings.context_shift)
         )
         return ticket
 
@@ -72,10 +74,10 @@ def running(model, *, row_ms=0.05, step_ms=0.1, **settings):
     """
     with ExitStack() as resources:
         defaults = {"slots": 1, "context_size": 1024, "threads": 1}
-        loaded = load(Settings(model=model, **defaults | settings), resources)
+        loaded = load(settings := Settings(model=model, **defaults | settings), resources)
         if row_ms is not None and loaded.speculator.planner:
             loaded.speculator.planner = ToldPlanner(loaded.target.shape.max_draft, row_ms, step_ms)
-        yield Running(loaded)
+        yield Running(loaded, settings)
 
 
 def prompt(seed, length):

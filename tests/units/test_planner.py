@@ -86,14 +86,15 @@ class Machine:
             cost = verify_ms(n, choice.length) + self.switch_ms * (choice.length != self.last)
             self.n_switches += choice.length != self.last
             self.last, noise = choice.length, self.noise()
-            self.planner.close(
-                choice.length, len(drawn), Spent(cost * noise, len(drawn) * self.step_ms * noise)
-            )
             self.acceptance.age()
+            n_accepted = 0
             for form in forms:
                 hits = self.chance.random(LONGEST) < chances
                 judged = min(len(drawn), choice.length + 1, 1 + int(np.cumprod(hits).sum()))
                 self.acceptance.record_steps(form, hits[:judged].tolist())
+                n_accepted += np.cumprod(hits)[: min(choice.length, len(drawn))].sum()
+            spent = Spent(cost * noise, len(drawn) * self.step_ms * noise)
+            self.planner.close(choice.length, len(drawn), spent, 1 + n_accepted / n)
             tokens += n * given(min(choice.length, len(drawn)), chances)
             ms += cost + len(drawn) * self.step_ms
         fixed = (n * given(k, chances) / (verify_ms(n, k) + k * self.step_ms) for k in range(LONGEST + 1))
@@ -132,6 +133,13 @@ def test_it_keeps_up_with_a_load_that_changes_often():
     assert np.mean([machine.share_of_best(VULKAN_DENSE, n, 40) for n in [1, 2, 4, 3, 1, 4] * 8]) >= 0.97
 
 
+def test_trials_cost_little_even_in_a_short_run_where_no_draft_pays():
+    """Rows cost what they do on a CPU without VNNI, and the head is as good as the demo's."""
+    slow = by_rows({1: 1000 / 26, 2: 2000 / 28, 4: 4000 / 33, 8: 8000 / 56, 16: 16000 / 105})
+    shares = [Machine(slow, seed=n).share_of_best(slow, 4, 130, chances=(0.47, 0.4, 0.4)) for n in range(20)]
+    assert np.mean(shares) >= 0.98
+
+
 def test_it_stops_for_a_useless_head_and_starts_again():
     machine = Machine(VULKAN_DENSE)
     for chances in (CHANCES, (0, 0, 0), CHANCES):
@@ -156,7 +164,7 @@ def test_planning_that_leads_to_nothing_is_done_less_where_it_is_dear(planning_m
     for _ in range(200):
         if not planner.sits_out(load):
             length = planner.open(load, [Prospect()]).length
-            planner.close(length, 0, Spent([10, 30][length], 0, planning_ms=planning_ms))
+            planner.close(length, 0, Spent([10, 30][length], 0, planning_ms=planning_ms), 1)
             planned += 1
     assert planned in n_planned
     assert not planner.sits_out(Load(2, 1, 0))
@@ -168,7 +176,7 @@ def test_a_rested_drafter_returns_only_for_more_than_its_catching_up(chance, n_s
     planner = Planner(CostTable({load: Curve(np.array([10.0, 10]), 1)}))
     assert planner.open(load, [Prospect(hoped=[chance])]).n_steps == 1
     for steps in [0] * 40 + [1] + [0] * 40:
-        planner.close(steps, steps, Spent(10, steps, catch_up_ms=60 * steps))
+        planner.close(steps, steps, Spent(10, steps, catch_up_ms=60 * steps), 1 + steps)
     assert planner.open(load, [Prospect(hoped=[chance])]).n_steps == n_steps
 
 

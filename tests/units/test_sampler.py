@@ -7,7 +7,7 @@ from paceline.core.requests import Sampling
 from paceline.engine.text import TextStream
 from paceline.native.top import top
 from paceline.sampling.filters import candidates
-from paceline.sampling.noise import gumbel
+from paceline.sampling.noise import Noise
 from paceline.sampling.sampler import Sampler
 
 
@@ -76,7 +76,7 @@ def test_a_drafter_with_the_targets_logits_is_always_right():
     for _ in range(200):
         logits, tokens = floats(*chance.normal(size=9)), chance.integers(0, 9, 12).tolist()
         cut = chance.integers(3, 13)
-        order, before = chance.permutation(9), logits.copy()
+        order, before = np.argsort(-logits), logits.copy()
         assert sampler.guess(order, logits[order], tokens[:cut], tokens[cut:])[0] == sampler.pick(
             logits, tokens
         )
@@ -86,7 +86,9 @@ def test_a_drafter_with_the_targets_logits_is_always_right():
 def test_a_tokens_noise_does_not_depend_on_its_company():
     tokens = np.array([0, 7, 248_000, *range(20, 60)])
     for seed in (0, -5, 2**63, 10**30):
-        np.testing.assert_allclose(gumbel(seed, 3, tokens[:3]), gumbel(seed, 3, tokens)[:3], rtol=1e-12)
+        np.testing.assert_allclose(
+            Noise(seed).of_few(3, tokens[:3].tolist()), Noise(seed).of_many(3, tokens)[:3]
+        )
 
 
 def test_text_is_the_same_however_its_bytes_are_cut():

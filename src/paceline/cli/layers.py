@@ -35,7 +35,7 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
     Within a layer, a repeated option takes its last value, unless its values add up.
     """
     values: dict[str, Any] = {}
-    for option, _, _, value in _in_force(layers):
+    for option, _, _, value in in_force(layers):
         if isinstance(option, Option):
             join = option.join if option.field in values else None
             values[option.field] = join(values[option.field], value) if join else value
@@ -46,11 +46,11 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
 
 def warnings_for(*layers: Sequence[Given]) -> list[str]:
     """One for each option that is ignored."""
-    ignored = {option: name for option, name, *_ in _in_force(layers) if isinstance(option, Unsupported)}
+    ignored = {option: name for option, name, *_ in in_force(layers) if isinstance(option, Unsupported)}
     return [f"Ignoring {name}: {option.reason}." for option, name in ignored.items()]
 
 
-def _in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:
+def in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:
     kept: list[Given] = []
     for layer in layers:
         options, named = {one.option for one in layer}, {one.field for one in layer}

@@ -1,14 +1,21 @@
 """The `paceline` and `paceline-server` commands."""
 
+import logging
+import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
-from paceline.cli.parser import parse
+from paceline.cli.catalog import list_models
+from paceline.cli.layers import settings_from, warnings_for
+from paceline.cli.parser import read_arguments, read_environment
 from paceline.cli.reference import help_text
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.logs import start_logging
 from paceline.core.versions import VERSION
+
+log = logging.getLogger(__name__)
 
 _HELP = {"-h", "--help", "--usage"}
 
@@ -44,8 +51,16 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _serve(arguments: Sequence[str]) -> None:
-    settings = parse(arguments)
-    start_logging(settings.verbosity)
+    layers = read_environment(os.environ), read_arguments(arguments)
+    settings = settings_from(*layers)
+    start_logging(settings.verbosity, settings.log_file)
+    for warning in warnings_for(*layers):
+        log.warning("%s", warning)
+    is_router = bool(settings.models_folder or settings.models_preset)
+    if is_router and (settings.model or settings.hf_repo):
+        log.warning("Ignoring --models-dir and --models-preset: a model is named, so only that is served.")
+        is_router = False
+
     from paceline.api.server import serve  # slow to import, and --help has no need of it
 
-    serve(settings, None)
+    serve(settings, partial(list_models, *layers) if is_router else None)

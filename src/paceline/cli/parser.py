@@ -24,6 +24,10 @@ _BY_VARIABLE = {name: option for option in ALL for name in option.variables} | {
 _BY_KEY = {flag.lstrip("-"): flag for flag in _BY_FLAG} | {name: name for name in _BY_VARIABLE}
 
 
+class UnknownKeyError(UsageError):
+    """A preset's, which unlike a bad value is a fault of the whole file."""
+
+
 def parse(arguments: Sequence[str]) -> Settings:
     """A command line over this process's environment."""
     return settings_from(read_environment(os.environ), read_arguments(arguments))
@@ -42,7 +46,7 @@ def read_key(key: str, text: str, *, other_keys: Sequence[str] = ()) -> Given:
     """A preset's `key = text`. `other_keys` are the caller's own, to suggest in place of an unknown one."""
     if not (spelling := _BY_KEY.get(key) or _BY_KEY.get(key.replace("_", "-"))):
         (nearest,) = get_close_matches(key, [*_BY_KEY, *other_keys], n=1, cutoff=0)
-        raise UsageError(f"there is no key '{key}'; the nearest is '{nearest}'")
+        raise UnknownKeyError(f"there is no key '{key}'; the nearest is '{nearest}'")
     option = _BY_FLAG.get(spelling) or _BY_VARIABLE[spelling]
     if option.n_values:
         return _given(option, key, text)

@@ -12,6 +12,7 @@ SHORTEST_MATCH = 2
 class Copy(NamedTuple):
     match: int = 0  # how many tokens before it are the same here as at its source
     tokens: Sequence[int] = ()
+    is_forced: bool = False  # not copied: the request's grammar or budget allows no others
 
 
 class Copier:

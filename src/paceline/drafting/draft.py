@@ -1,4 +1,4 @@
-"""One slot's draft in one round: tokens drawn by the drafter's steps, then any that can be copied."""
+"""One slot's draft in one round: tokens from the drafter's steps, then any that are forced or copied."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Order(NamedTuple):
 class Step(NamedTuple):
     guess: int  # the drafter's own, which a copy may have overruled
     confidence: float
-    claims: Sequence[tuple[int, Tally]]  # the tokens that were in the running, the chosen one first
+    claims: Sequence[tuple[int, Tally]]  # the tokens in the running, the chosen one first; none if forced
 
 
 class Draft:
@@ -43,6 +43,8 @@ class Draft:
         self.chain = Chain(self.slot, self._source.tokens)
         self._start = len(self._source.tokens)
         self._steps: list[Step] = []
+        self._chances: list[float] = []  # of the drawn tokens
+        self._origins: list[Origin] = []
         self._max_steps = min(max_steps, self._limits.longest)
         self._copy = self._find_copy()
 
@@ -54,8 +56,13 @@ class Draft:
     def n_drawn(self) -> int:
         return len(self.chain.guesses)
 
+    @property
+    def n_came(self) -> int:
+        """The tokens that the round has given."""
+        return len(self._source.tokens) - self._start
+
     def prospect(self) -> Prospect:
-        drawn = [step.claims[0][1].chance for step in self._steps[: self.n_drawn]]
+        drawn = self._chances
         hoped = self._acceptance.hoped(self._source.form, len(drawn), self._max_steps - len(drawn))
         return Prospect(drawn, self._copy_chances(), hoped, self._limits.shortest)
 
@@ -66,9 +73,8 @@ class Draft:
 
     def origins(self, length: int) -> list[Origin]:
         """Of the first `length` tokens."""
-        steps = self._steps[: self.n_drawn]
-        drawn = [Origin.HEAD if step.guess == step.claims[0][0] else Origin.COPY for step in steps]
-        return (drawn + [Origin.COPY] * length)[:length]
+        rest = Origin.FORCED if self._copy.is_forced else Origin.COPY
+        return (self._origins + [rest] * length)[:length]
 
     def stop_stepping(self) -> None:
         self._max_steps = self.n_drawn
@@ -80,9 +86,11 @@ class Draft:
         if confidence < self._limits.min_confidence:
             self.stop_stepping()
             return
-        token, (match, copied) = step.claims[0][0], self._copy
-        self.chain.guesses.append(token)
-        self._copy = Copy(match + 1, copied[1:]) if copied and token == copied[0] else self._find_copy()
+        if step.claims:
+            token, tally = step.claims[0]
+            self._draw(token, tally.chance, Origin.HEAD if token == guess else Origin.COPY)
+        else:
+            self._draw(self._copy.tokens[0], 1, Origin.FORCED)
 
     def score(self) -> list[tuple[float, bool]]:
         """Learn from the tokens that the round gave, which may judge one more than was verified.
@@ -91,15 +99,17 @@ class Draft:
         """
         came, verdicts = self._source.tokens[self._start :], []
         hits: list[bool] = []
-        for token, step in zip(came, self._steps, strict=False):
+        for at, (token, step) in enumerate(zip(came, self._steps, strict=False)):
+            if not step.claims:
+                continue
             verdicts.append((step.confidence, token == step.guess))
             for claim, tally in step.claims:
                 tally.add(token == claim)
-            hits.append(len(hits) < self.n_drawn and token == step.claims[0][0])  # p-min may have cut it
+            hits.append(at < self.n_drawn and token == step.claims[0][0])  # p-min may have cut it
             if not hits[-1]:
                 break
         self._acceptance.record_steps(self._source.form, hits)
-        if came[: self.n_drawn] == self.chain.guesses:
+        if came[: self.n_drawn] == self.chain.guesses and not self._copy.is_forced:
             tallies = self._acceptance.of_copies(self._copy.match, len(self._copy.tokens))
             for token, copied, tally in zip(came[self.n_drawn :], self._copy.tokens, tallies, strict=False):
                 tally.add(token == copied)
@@ -107,8 +117,18 @@ class Draft:
                     break
         return verdicts if self._source.sampler.keeps_to_likely_tokens else []
 
+    def _draw(self, token: int, chance: float, origin: Origin) -> None:
+        self.chain.guesses.append(token)
+        self._chances.append(chance)
+        self._origins.append(origin)
+        match, copied, is_forced = self._copy
+        goes_on = len(copied) > 1 and token == copied[0]
+        self._copy = Copy(match + 1, copied[1:], is_forced) if goes_on else self._find_copy()
+
     def _claims(self, guess: int, confidence: float) -> list[tuple[int, Tally]]:
-        match, copied = self._copy
+        match, copied, is_forced = self._copy
+        if is_forced:
+            return []
         if not copied:
             return [(guess, self._acceptance.of_guess(confidence))]
         if copied[0] == guess:
@@ -117,13 +137,16 @@ class Draft:
         return sorted(rivals, key=lambda claim: -claim[1].chance)
 
     def _find_copy(self) -> Copy:
-        if not (self._copies and (room := self._limits.longest - self.n_drawn)):
+        history, guesses = self.chain.tokens, self.chain.guesses
+        if not (room := self._limits.longest - len(guesses)):
             return Copy()
-        return self._source.copier.find(self.chain.tokens, self.chain.guesses, room)
+        if forced := self._source.sampler.forced(history, guesses):
+            return Copy(0, forced[:room], is_forced=True)
+        return self._source.copier.find(history, guesses, room) if self._copies else Copy()
 
     def _copy_chances(self) -> list[float]:
-        if not self._copy.tokens:
-            return []
+        if not self._copy.tokens or self._copy.is_forced:
+            return [1.0] * len(self._copy.tokens)
         chances = [t.chance for t in self._acceptance.of_copies(self._copy.match, len(self._copy.tokens))]
         if floor := self._limits.min_confidence:
             return list(takewhile(lambda chance: chance >= floor, chances))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from paceline.drafting.drafter import Candidates, Chain
+from paceline.drafting.drafter import Candidates, Chain, DrafterState
 from paceline.drafting.own_cache import MAX_BACKLOG
 from paceline.native.context import Context, Output
 from paceline.native.passes import Entry
@@ -15,9 +15,7 @@ class DraftModel:
 
     def __init__(self, context: Context, target: Context, max_steps: int) -> None:
         self.context, self.max_steps = context, max_steps
-        self._n_vocab = min(
-            context.model.vocabulary.size, target.model.vocabulary.size
-        )  # either may be padded
+        self._n_vocab = min(one.model.vocabulary.size for one in (context, target))  # either may be padded
         self._n_fed = [0] * context.shape.n_slots
         self._n_observed = [0] * context.shape.n_slots
         self._checkpoints: dict[int, bytearray] = {}  # recurrent state cannot go back over several passes
@@ -55,6 +53,13 @@ class DraftModel:
         if length == 0 or length < self._n_fed[slot]:
             self._n_fed[slot] = length if self.context.can_resume(slot, length) else 0
             self.context.truncate(slot, self._n_fed[slot])
+
+    def save(self, slot: int) -> DrafterState:
+        return DrafterState(self._n_fed[slot], self.context.save(slot, fleeting=False))
+
+    def restore(self, slot: int, state: DrafterState) -> None:
+        self.context.restore(slot, state.cache, fleeting=False)
+        self._n_fed[slot] = state.position
 
     def _entry(self, chain: Chain) -> Entry:
         slot, step = chain.slot, len(chain.guesses)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from paceline.native.context import Output
-from paceline.native.passes import Floats, Ids, Row
+from paceline.native.passes import NO_ROWS, Floats, Ids, Row
 from paceline.native.top import top
 
 N_CANDIDATES = 20
@@ -27,7 +27,7 @@ class Chain:
 
 
 class Candidates(NamedTuple):
-    """A drafter's best tokens for one place."""
+    """A drafter's best tokens for one place, best first."""
 
     tokens: Ids
     logits: Floats
@@ -38,6 +38,14 @@ class Candidates(NamedTuple):
         if output.tokens is not None:
             return cls(output.tokens, logits)
         return cls(best := top(logits, N_CANDIDATES), logits[best])
+
+
+class DrafterState(NamedTuple):
+    """One slot's, in the host's memory."""
+
+    position: int = 0  # where its cache ends
+    cache: bytearray = bytearray()
+    rows: Floats = NO_ROWS  # the target's, that it has yet to read
 
 
 class Drafter(Protocol):
@@ -70,6 +78,11 @@ class Drafter(Protocol):
     def rewind(self, slot: int, length: int) -> None:
         """The target's cache was cut to `length` tokens: 0, or no more than `reusable` allowed."""
 
+    def save(self, slot: int) -> DrafterState: ...
+
+    def restore(self, slot: int, state: DrafterState) -> None:
+        """Into an empty slot, whose target is as it was at `save`."""
+
 
 class NoDrafter:
     """For a model that has only copies to draft with, or nothing."""
@@ -93,4 +106,10 @@ class NoDrafter:
         return n_common
 
     def rewind(self, slot: int, length: int) -> None:
+        pass
+
+    def save(self, slot: int) -> DrafterState:
+        return DrafterState()
+
+    def restore(self, slot: int, state: DrafterState) -> None:
         pass

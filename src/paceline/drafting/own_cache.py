@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.drafting.drafter import Chain
+from paceline.drafting.drafter import Chain, DrafterState
 from paceline.drafting.head import Head
 from paceline.native.context import Context, Output
 from paceline.native.passes import Entry, Row
@@ -80,6 +80,16 @@ class OwnCacheHead(Head):
         else:
             del backlog.rows[length - backlog.position + 1 :]
         self.context.truncate(slot, self.backlogs[slot].position)
+
+    def save(self, slot: int) -> DrafterState:
+        backlog, context = self.backlogs[slot], self.context
+        return DrafterState(
+            backlog.position, context.save(slot, fleeting=False), context.rows_on_host(backlog.rows)
+        )
+
+    def restore(self, slot: int, state: DrafterState) -> None:
+        self.context.restore(slot, state.cache, fleeting=False)
+        self.backlogs[slot] = Backlog(state.position, list(state.rows))
 
     def take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int = 0) -> Entry:
         """The backlog's first rows as an entry. The slot's window moves up to where that begins."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from paceline.drafting.drafter import Chain
+from paceline.drafting.drafter import Chain, DrafterState
 from paceline.drafting.head import Head
 from paceline.native.context import Context, Output
 from paceline.native.passes import Entry, Row
@@ -37,3 +37,10 @@ class SharedCacheHead(Head):
 
     def rewind(self, slot: int, length: int) -> None:
         self._last_rows.pop(slot, None)
+
+    def save(self, slot: int) -> DrafterState:
+        """The next job's last prompt token gives it all that it needs."""
+        return DrafterState()
+
+    def restore(self, slot: int, state: DrafterState) -> None:
+        pass

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from paceline.core.events import Origin, Plan, Reason
+from paceline.core.events import CostCurve, Origin, Plan, Reason
 from paceline.drafting.draft import Draft, Order
 from paceline.drafting.drafter import Drafter
 from paceline.planning.acceptance import Acceptance
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 PROBE_SHARE = 0.01  # of the time, on steps whose only use is to tell whether the drafter works
 RESTING_AFTER = 16  # rounds without a step
+_NEWS_SECONDS = 1
 
 
 class Drafts(NamedTuple):
@@ -39,7 +40,7 @@ class Speculator:
         self._acceptance = Acceptance()
         self._drafts: list[Draft] = []
         self._length = self._n_steps = 0
-        self._steps_ms = self._catch_up_ms = self._drafting_ms = 0.0
+        self._steps_ms = self._catch_up_ms = self._drafting_ms = self._news_due = 0.0
 
     @property
     def is_resting(self) -> bool:
@@ -79,14 +80,20 @@ class Speculator:
             return None
         planning_ms = self._drafting_ms - self._steps_ms - self._catch_up_ms
         spent = Spent(verify_ms, self._steps_ms, self._catch_up_ms, planning_ms)
-        self.planner.close(self._length, self._n_steps, spent)
+        n_tokens = sum(draft.n_came for draft in drafts) / len(drafts)
+        self.planner.close(self._length, self._n_steps, spent, n_tokens)
         self._acceptance.age()
-        for draft in drafts:
-            for confidence, hit in draft.score():
-                if self.monitor.record(confidence, hit):
-                    self._announce()
-                    return self.monitor.collapsed
-        return None
+        was_collapsed = self.monitor.collapsed
+        for confidence, hit in [verdict for draft in drafts for verdict in draft.score()]:
+            if self.monitor.record(confidence, hit):
+                self._announce()
+        return None if self.monitor.collapsed == was_collapsed else self.monitor.collapsed
+
+    def news_of_costs(self) -> CostCurve | None:
+        if not self.planner or (now := time.monotonic()) < self._news_due:
+            return None
+        self._news_due = now + _NEWS_SECONDS
+        return self.planner.describe()
 
     def _plan(self, drafts: Sequence[Draft], planner: Planner, load: Load) -> int:
         choice = planner.open(load, [draft.prospect() for draft in drafts])
@@ -105,10 +112,10 @@ class Speculator:
         for draft in () if self._n_steps else drafts:
             if draft.can_step and not self.drafter.catch_up(draft.slot, draft.chain.tokens):
                 draft.stop_stepping()
-        if not (drafts := [draft for draft in drafts if draft.can_step]):
-            return
         started = time.perf_counter()
         self._catch_up_ms += 1000 * (started - asked)
+        if not (drafts := [draft for draft in drafts if draft.can_step]):
+            return
         candidates = self.drafter.step([draft.chain for draft in drafts])
         for draft in drafts:
             draft.extend(candidates[draft.slot])

@@ -22,7 +22,8 @@ class CostFile:
 
     def __init__(self, circumstances: object, max_length: int) -> None:
         key = repr((circumstances, VERSION, BINDINGS_VERSION)).encode(errors="backslashreplace")
-        self.path = cache_folder() / "costs" / f"{hashlib.sha256(key).hexdigest()[:16]}.json"
+        self.key = hashlib.sha256(key).hexdigest()[:16]
+        self.path = cache_folder() / "costs" / f"{self.key}.json"
         self._max_length, self._due = max_length, 0.0
 
     def read(self) -> CostTable | None:

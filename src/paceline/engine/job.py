@@ -1,17 +1,15 @@
 """One request in the worker: its tokens, its counters, and when it ends."""
 
-import math
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from paceline.core.errors import ContextExceededError, RequestError
 from paceline.core.events import Finished, Logprob, Origin, Plan, StopReason, Token, Usage
-from paceline.core.requests import Generate, Sampling
+from paceline.core.requests import Generate
 from paceline.drafting.draft import Source
-from paceline.engine.text import TextStream
+from paceline.engine.text import Indentation, TextStream
 from paceline.native.passes import Floats
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.sampler import Sampler, log_probabilities
@@ -50,7 +48,7 @@ class Job:
             part if isinstance(part, str) else vocabulary.piece(part).decode(errors="replace")
             for part in request.prompt
         )
-        self.sampler = Sampler(request.sampling, _biases(request.sampling, vocabulary), self.n_prompt)
+        self.sampler = Sampler.of(request, self.tokens, vocabulary, context_size)
         self.source = Source(self.tokens, self.sampler)
         self.plan: Plan | None = None  # the last that the front was told
         self.stop: StopReason | None = None
@@ -58,7 +56,8 @@ class Job:
         self.n_generated = 0
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
         self._max_tokens = wanted if may_shift else min(wanted, context_size - self.n_prompt)
-        self._text = TextStream(request.stop)
+        self._text, self._indentation = TextStream(request.stop), Indentation(request.min_indent)
+        self._preserved = vocabulary.whole_tokens(request.preserved_tokens)
         self._n_drafts = self._n_drafted = 0
         self._accepted: list[int] = []
         self._started: float | None = None
@@ -97,18 +96,27 @@ class Job:
         self._accepted += [0] * (len(draft) - len(self._accepted))
         events = []
         for position, (row, drafted) in enumerate(zip_longest(logits, draft)):
-            token = self.sampler.pick(row, self.tokens)
-            events.append(self._append(token, row, origins[position] if token == drafted else Origin.TARGET))
+            token, logprobs = self._pick(row)
             if token == drafted:
                 self._accepted[position] += 1
+            origin, text = origins[position] if token == drafted else Origin.TARGET, self._append(token)
+            usage = self._usage() if self.request.reports_usage else None
+            events.append(Token(token, text, logprobs[0] if logprobs else None, logprobs[1:], origin, usage))
             if token != drafted or self.stop:
                 break
         return events
 
     def finish(self) -> Finished:
+        is_full = self.stop is StopReason.LIMIT and len(self.tokens) == self._context_size
+        truncated = is_full or len(self.tokens) < self.n_prompt + self.n_generated
+        return Finished(
+            self.stop or StopReason.CANCELLED, self._text.stop_string or "", truncated, self._usage()
+        )
+
+    def _usage(self) -> Usage:
         now = time.perf_counter()
         first_token = self._first_token or now
-        usage = Usage(
+        return Usage(
             n_prompt=self.n_prompt,
             n_cached=self.n_cached,
             n_generated=self.n_generated,
@@ -118,34 +126,36 @@ class Job:
             n_drafted=self._n_drafted,
             accepted_by_position=tuple(self._accepted),
         )
-        is_full = self.stop is StopReason.LIMIT and len(self.tokens) == self._context_size
-        truncated = is_full or len(self.tokens) < self.n_prompt + self.n_generated
-        return Finished(self.stop or StopReason.CANCELLED, self._text.stop_string or "", truncated, usage)
 
-    def _append(self, token: int, logits: Floats, origin: Origin) -> Token:
+    def _pick(self, logits: Floats) -> tuple[int, tuple[Logprob, ...]]:
+        """With its log-probability and then its rivals', if the request asked."""
+        if (count := self.request.top_logprobs) is None:
+            return self.sampler.pick(logits, self.tokens), ()
+        if self.request.post_sampling_probs:
+            pairs = self.sampler.pick_with_chances(logits, self.tokens, count)
+        else:
+            pairs = log_probabilities(logits, self.sampler.pick(logits, self.tokens), count)
+        return pairs[0][0], tuple(Logprob(token, self._piece(token), value) for token, value in pairs)
+
+    def _append(self, token: int) -> str:
+        """Returns the text that can now be sent."""
         self.tokens.append(token)
         self.n_generated += 1
         if token in self._vocabulary.ends:
-            self.stop, piece = StopReason.EOS, b""
+            self.stop, piece = StopReason.EOS, self._piece(token) if self.request.shows_special else b""
         else:
-            self.stop = StopReason.LIMIT if self.n_generated == self._max_tokens else None
-            piece = self._vocabulary.piece(token, special=False)
+            piece = self._indentation.allowed(whole := self._piece(token))
+            if self.n_generated == self._max_tokens or piece != whole or self._is_overdue(piece):
+                self.stop = StopReason.LIMIT
         text = self._text.add(piece, last=self.stop is not None)
         if self._text.stop_string:
             self.stop = StopReason.WORD
-        if self.request.top_logprobs is None:
-            return Token(token, text, origin=origin)
-        own, *others = (
-            Logprob(candidate, self._vocabulary.piece(candidate, special=False), value)
-            for candidate, value in log_probabilities(logits, token, self.request.top_logprobs)
-        )
-        return Token(token, text, own, tuple(others), origin)
+        return text
 
+    def _piece(self, token: int) -> bytes:
+        return self._vocabulary.piece(token, special=self.request.shows_special or token in self._preserved)
 
-def _biases(sampling: Sampling, vocabulary: Vocabulary) -> dict[int, float]:
-    biases: dict[int, float] = defaultdict(float)
-    for what, bias in sampling.logit_bias:
-        for token in vocabulary.tokenize((what,), add_special=False, parse_special=False):
-            biases[token] += bias
-    banned = [*vocabulary.suppressed, *(vocabulary.ends if sampling.ignore_eos else ())]
-    return biases | dict.fromkeys(banned, -math.inf)
+    def _is_overdue(self, piece: bytes) -> bool:
+        """Only a line's end can be."""
+        limit = self.request.max_ms
+        return limit is not None and b"\n" in piece and self._usage().generation_ms > limit

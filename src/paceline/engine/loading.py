@@ -82,7 +82,7 @@ def load(settings: Settings, resources: ExitStack) -> Loaded:
     )
     cost_file = CostFile(_circumstances(files, settings, target, drafter, kernels), target.shape.max_draft)
     speculator = _make_speculator(settings, target, drafter, cost_file)
-    engine = Engine(target, speculator, rules, continuous_batching=settings.continuous_batching)
+    engine = Engine(target, speculator, rules)
     info = _describe(files, settings, target, speculator, kernels, inexact_because)
     return Loaded(engine, target, speculator, cost_file, info)
 

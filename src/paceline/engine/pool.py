@@ -1,42 +1,78 @@
-"""Which request runs in which slot, and who gives way when a unified cache fills."""
+"""Which request runs in which slot, what it starts from, and who gives way when a unified cache fills."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
+from paceline.core.settings import Settings
 from paceline.drafting.drafter import Drafter
+from paceline.engine.gaps import Gaps
 from paceline.engine.job import Job
+from paceline.engine.prefix import Prefix, Snapshot
+from paceline.engine.shelf import Shelf
 from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context
 
-# A slot's cache draws a request only if it covers this share of the prompt. Otherwise a common
-# template opening would be reason enough to overwrite another conversation.
-MIN_SHARED = 0.1
-
 
 class SlotPool:
-    def __init__(self, target: Context, drafter: Drafter) -> None:
-        self.slots = [Slot(index, target, drafter) for index in range(target.shape.n_slots)]
+    def __init__(self, target: Context, drafter: Drafter, settings: Settings) -> None:
+        self.slots = [Slot(index, target, drafter, settings) for index in range(target.shape.n_slots)]
         self.waiting: list[Job] = []
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
+        self._shelf = Shelf(settings.cache_ram_mib)
+        self._min_shared = settings.slot_similarity
         self._headroom = target.shape.max_draft
         self._wants_neighbours = target.rules.consecutive_slots
+        self._gaps = Gaps(self.slots, self._shelf)
         shares_cells = target.shape.unified and not target.model.only_recurrent
         self._n_shared_cells = target.n_cells if shares_cells else None
 
     def in_phase(self, phase: Phase) -> list[Slot]:
         return [slot for slot in self.busy if slot.phase is phase]
 
-    def matches(self) -> Iterator[tuple[Slot, Job]]:
-        """Waiting jobs in order, each with the slot that it must now be assigned to."""
+    def matches(self) -> Iterator[Slot]:
+        """Gives waiting jobs their slots, in order. Each must now `start`."""
         for job in list(self.waiting):
-            if not self._idle or (self.busy and not self._fits(self._busy_cells() + self._cells(job))):
+            if not self._idle or (self.busy and not self._can_join(job)):
                 return
-            if free := [slot for slot in self._idle if job.request.slot in (None, slot.id)]:
+            free = [slot for slot in self._idle if job.request.slot in (None, slot.id)]
+            if free and not any(_will_have(slot, job) for slot in self.in_phase(Phase.PREFILL)):
                 slot = max(free, key=lambda slot: self._appeal(slot, job))
                 self.waiting.remove(job)
                 self._idle.remove(slot)
                 self.busy.append(slot)
-                yield slot, job
+                slot.assign(job)
+                yield slot
+
+    def start(self, slot: Slot, forks: Collection[int] = ()) -> None:
+        """From the best of the slot's own cache, another slot's and the shelf."""
+        job = slot.job
+        holders: list[Slot | Snapshot] = [slot, *self.slots, *self._shelf.snapshots]
+        common = {holder: holder.prefix.common_length(job) for holder in holders}
+        usable = {
+            holder: holder.prefix.resumable(n)
+            for holder, n in common.items()
+            if self._could_load(holder, slot)
+        }
+        best = max(usable, key=usable.__getitem__)
+        if not best.prefix.is_worth_a_copy(usable[best] - usable[slot]):
+            best = slot
+        elif isinstance(best, Snapshot):
+            self._shelf.note_use(best, common[best])
+        if slot.prefix.outlives(usable[slot]):
+            self._shelf.keep(slot)
+        if best is not slot:
+            self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
+        slot.resume([*forks, max(common.values())])
+
+    def restore(self, slot: Slot, snapshot: Snapshot) -> None:
+        """Into an idle slot, which is then the last to be given away."""
+        self._shelf.keep(slot)
+        self._load(slot, snapshot)
+        self._idle.remove(slot)
+        self._idle.append(slot)
+
+    def has_room_for(self, slot: Slot, prefix: Prefix) -> bool:
+        return self._fits(len(prefix.tokens) + sum(self._cells(s.job) for s in self.busy if s is not slot))
 
     def release(self, slot: Slot) -> None:
         slot.release()
@@ -45,21 +81,45 @@ class SlotPool:
 
     def make_room(self) -> Iterator[Job]:
         """Free cells for the next round: idle caches first, then the newest jobs, which are yielded."""
-        while not self._fits(self._busy_cells() + sum(len(slot.tokens) for slot in self._idle)):
-            if cached := next((slot for slot in self._idle if slot.tokens), None):
-                cached.cut(0)
-            elif len(self.busy) > 1:
-                job = self.busy[-1].job
-                self.release(self.busy[-1])
-                self.waiting.insert(0, job)
-                yield job
-            else:
+        while self._n_shared_cells and not self._fits(self._busy_cells() + sum(s.depth for s in self._idle)):
+            if self._drop_idle():
+                continue
+            if len(self.busy) == 1:
                 return
+            job = self.busy[-1].job
+            self.release(self.busy[-1])
+            self.waiting.insert(0, job)
+            yield job
+
+    def fillers(self, generating: Sequence[Slot]) -> list[Slot]:
+        return self._gaps.bridge(generating) if self._wants_neighbours and len(generating) > 1 else []
+
+    def _load(self, slot: Slot, snapshot: Snapshot) -> None:
+        slot.cut(0)
+        n_cells = len(snapshot.prefix.tokens)
+        while not self._fits(n_cells + sum(other.depth for other in self.slots)) and self._drop_idle():
+            pass
+        slot.load(snapshot)
+
+    def _drop_idle(self) -> bool:
+        if slot := next((slot for slot in self._idle if slot.depth), None):
+            self._shelf.keep(slot)
+            slot.cut(0)
+        return bool(slot)
 
     def _appeal(self, slot: Slot, job: Job) -> tuple[int, bool]:
-        common = slot.common_length(job)
+        """Without a least share, a template's opening would be reason to displace another conversation."""
+        common = slot.prefix.common_length(job)
         shares_a_pass = self._wants_neighbours and any(abs(other.id - slot.id) == 1 for other in self.busy)
-        return (common if common >= MIN_SHARED * len(job.tokens) else 0), shares_a_pass
+        return (common if 0 < self._min_shared * len(job.tokens) <= common else 0), shares_a_pass
+
+    def _can_join(self, job: Job) -> bool:
+        """A pass has one set of adapters."""
+        same_adapters = job.request.adapter_scales == self.busy[0].job.request.adapter_scales
+        return same_adapters and self._fits(self._busy_cells() + self._cells(job))
+
+    def _could_load(self, holder: Slot | Snapshot, slot: Slot) -> bool:
+        return holder is slot or self.has_room_for(slot, holder.prefix)
 
     def _cells(self, job: Job) -> int:
         return len(job.tokens) + self._headroom
@@ -69,3 +129,9 @@ class SlotPool:
 
     def _fits(self, n_cells: int) -> bool:
         return self._n_shared_cells is None or n_cells <= self._n_shared_cells
+
+
+def _will_have(slot: Slot, job: Job) -> bool:
+    """The slot is reading this very prompt, so that the job does better to wait and copy it."""
+    both_cache = job.request.cache_prompt and slot.job.request.cache_prompt
+    return both_cache and slot.job.tokens == job.tokens and slot.prefix.is_worth_a_copy(len(job.tokens) // 2)

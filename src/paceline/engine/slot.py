@@ -1,17 +1,16 @@
-"""A slot: one sequence of the target's cache, and what can be reused from it."""
+"""A slot: one sequence of the target's cache, and the drafter's state that goes with it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
+from paceline.core.errors import ComputeError
+from paceline.core.settings import Settings
 from paceline.drafting.drafter import Drafter
 from paceline.engine.job import Job
+from paceline.engine.prefix import MARGIN, Checkpoint, Prefix, Snapshot
 from paceline.native.context import Context, Output
 from paceline.native.passes import Entry
-
-# A chat template may rewrite the last few tokens of a prompt in the next turn, so the checkpoint
-# is taken this far before the end.
-CHECKPOINT_MARGIN = 4
 
 
 class Phase(Enum):
@@ -20,24 +19,17 @@ class Phase(Enum):
     GENERATE = auto()
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """State that cannot be cut back, as it was after `length` tokens."""
-
-    length: int
-    state: bytearray
-
-
 class Slot:
-    """`tokens` is what the cache holds. With a job, it is a proper prefix of the job's tokens."""
+    """`prefix` is what the cache holds. With a job, its tokens are a proper prefix of the job's."""
 
-    def __init__(self, index: int, target: Context, drafter: Drafter) -> None:
-        self.id, self._target, self._drafter = index, target, drafter
-        self.tokens: list[int] = []
+    def __init__(self, index: int, target: Context, drafter: Drafter, settings: Settings) -> None:
+        self.id, self._target, self._drafter, self._settings = index, target, drafter, settings
+        self.prefix = Prefix(target.is_recurrent or 0 < target.model.sliding_window < target.slot_cells)
         self.phase = Phase.IDLE
         self._job: Job | None = None
-        self._checkpoint: Checkpoint | None = None
-        self._forgets = target.is_recurrent or 0 < target.model.sliding_window < target.slot_cells
+        self._pauses: dict[int, bool] = {}  # the lengths for checkpoints, and whether each is a fork
+        self._parked: Snapshot | None = None
+        self._assigned = 0.0
 
     @property
     def job(self) -> Job:
@@ -45,64 +37,117 @@ class Slot:
         return self._job
 
     @property
-    def n_unseen(self) -> int:
-        return len(self.job.tokens) - len(self.tokens)
+    def depth(self) -> int:
+        """How many tokens its sequence holds."""
+        return 0 if self._parked else len(self.prefix.tokens)
 
-    def common_length(self, job: Job) -> int:
-        if not job.request.cache_prompt:
-            return 0
-        differences = (i for i, (a, b) in enumerate(zip(self.tokens, job.tokens, strict=False)) if a != b)
-        return next(differences, min(len(self.tokens), len(job.tokens)))
+    @property
+    def n_unseen(self) -> int:
+        return len(self.job.tokens) - len(self.prefix.tokens)
+
+    @property
+    def busy_ms(self) -> float:
+        return 1000 * (time.perf_counter() - self._assigned)
+
+    @property
+    def n_bytes(self) -> int:
+        """Of a snapshot, but for the drafter's small part."""
+        if self._parked:
+            return self._parked.n_bytes
+        checkpoints = sum(len(one.state) for one in self.prefix.checkpoints)
+        return self._target.state_bytes(self.id, fleeting=False) + checkpoints
 
     def assign(self, job: Job) -> None:
-        """Take the job, keeping as much of the cache as it can use."""
-        self._job, self.phase = job, Phase.PREFILL
+        self._job, self.phase, self._assigned = job, Phase.PREFILL, time.perf_counter()
+
+    def resume(self, forks: Collection[int] = ()) -> None:
+        """Keep as much of the cache as the job can use. Other texts may part from it at `forks`."""
+        job, self.phase = self.job, Phase.PREFILL
+        if self._parked:
+            self.load(self._parked)
         # The last token has to be run again for its logits.
-        length = min(self._drafter.reusable(self.id, self.common_length(job)), len(job.tokens) - 1)
+        length = min(self._drafter.reusable(self.id, self.prefix.common_length(job)), len(job.tokens) - 1)
         if not self._target.can_resume(self.id, length):
             length = self._restore_checkpoint(length)
         self.cut(length)
         job.start(length)
+        self.prefix.adapter_scales = job.request.adapter_scales or ()
+        self.prefix.n_prompt = job.n_prompt if job.request.cache_prompt else 0
+        self._pauses = self._plan_checkpoints(forks)
 
     def release(self) -> None:
         self._job, self.phase = None, Phase.IDLE
 
     def cut(self, length: int) -> None:
+        self._parked = None
         self._target.truncate(self.id, length)
         self._drafter.rewind(self.id, length)
-        del self.tokens[length:]
-        if self._checkpoint and self._checkpoint.length > length:
-            self._checkpoint = None
+        self.prefix.cut(length)
+
+    def snapshot(self) -> Snapshot:
+        return self._parked or Snapshot(
+            self.prefix.copy(), self._target.save(self.id, fleeting=False), self._drafter.save(self.id)
+        )
+
+    def load(self, snapshot: Snapshot) -> None:
+        """An error leaves the slot empty."""
+        self.cut(0)
+        if snapshot.prefix.tokens:
+            try:
+                self._target.restore(self.id, snapshot.target, fleeting=False)
+                self._drafter.restore(self.id, snapshot.drafter)
+            except ComputeError:
+                self.cut(0)
+                raise
+            self.prefix = snapshot.prefix.copy()
+
+    def park(self) -> None:
+        """Empty an idle slot's sequence, and keep what it held for the next job."""
+        snapshot = self.snapshot()
+        self.cut(0)
+        self._parked, self.prefix = snapshot, snapshot.prefix.copy()
 
     def prefill_entry(self, budget: int) -> Entry:
-        start, end = len(self.tokens), len(self.job.tokens)
-        pause = self._checkpoint_length()
-        stop = min(start + budget, pause if pause > start else end)
+        start, end = len(self.prefix.tokens), len(self.job.tokens)
+        stop = min(start + budget, end, *(pause for pause in self._pauses if pause > start))
         return Entry(self.id, start, self.job.tokens[start:stop], n_outputs=int(stop == end))
 
     def verify_entry(self, draft: Sequence[int], length: int) -> Entry:
         """The last token and its draft, padded to `length` where the cache has room."""
-        tokens = [self.job.tokens[-1], *draft]
-        width = min(1 + length, self._target.slot_cells - len(self.tokens))
-        tokens += tokens[-1:] * (width - len(tokens))
-        return Entry(self.id, len(self.tokens), tokens, n_outputs=len(tokens))
+        tokens, start = [self.job.tokens[-1], *draft], len(self.prefix.tokens)
+        tokens += tokens[-1:] * (min(1 + length, self._target.slot_cells - start) - len(tokens))
+        return Entry(self.id, start, tokens, n_outputs=len(tokens))
+
+    def filler_entry(self, length: int) -> Entry:
+        """Rows of no use, for an empty sequence that must be emptied again."""
+        return Entry(self.id, 0, [0] * (1 + length), n_outputs=0)
 
     def keep(self, entry: Entry, output: Output, count: int) -> None:
         """Keep the first `count` tokens of an entry that the target has just run, and roll back the rest."""
-        self.tokens += entry.tokens[:count]
+        self.prefix.tokens += entry.tokens[:count]
+        length = len(self.prefix.tokens)
         if count < len(entry.tokens):
-            self._target.truncate(self.id, len(self.tokens))
-        self._drafter.observe(self.id, self.job.tokens, len(self.tokens), output, count)
+            self._target.truncate(self.id, length)
+        self._drafter.observe(self.id, self.job.tokens, length, output, count)
         if entry.n_outputs:
             self.phase = Phase.GENERATE
-        elif len(self.tokens) == self._checkpoint_length():
-            self._checkpoint = Checkpoint(len(self.tokens), self._target.save(self.id, fleeting=True))
+        elif length in self._pauses:
+            new = Checkpoint(length, self._pauses[length], self._target.save(self.id, fleeting=True))
+            self.prefix.add_checkpoint(
+                new, self._settings.max_checkpoints, self._settings.checkpoint_min_step
+            )
 
-    def _checkpoint_length(self) -> int:
-        return self.job.n_prompt - CHECKPOINT_MARGIN if self._forgets and self.job.request.cache_prompt else 0
+    def _plan_checkpoints(self, forks: Collection[int]) -> dict[int, bool]:
+        """Just before each fork and the prompt's end, and at even steps through a long prompt."""
+        if not (self.prefix.forgets and self._settings.max_checkpoints):
+            return {}
+        start, last = self.depth, min(self.prefix.n_prompt, len(self.job.tokens)) - MARGIN
+        step = max(self._settings.checkpoint_min_step, self._target.rules.max_tokens)
+        pauses = dict.fromkeys([*range(start + step, last, step), last], False)
+        return pauses | {fork - MARGIN: True for fork in forks if start + 2 * MARGIN < fork < last + MARGIN}
 
     def _restore_checkpoint(self, limit: int) -> int:
-        if not self._checkpoint or self._checkpoint.length > limit:
+        if not (checkpoint := self.prefix.checkpoint_within(limit)):
             return 0
-        self._target.restore(self.id, self._checkpoint.state, fleeting=True)
-        return self._checkpoint.length
+        self._target.restore(self.id, checkpoint.state, fleeting=True)
+        return checkpoint.length

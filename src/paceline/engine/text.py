@@ -25,3 +25,17 @@ class TextStream:
     def _first_doubt(self, text: str) -> int:
         starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
         return next(starts, len(text)) if self._stops else len(text)
+
+
+class Indentation:
+    """Ends an answer at a line, other than its first, that has less than this."""
+
+    def __init__(self, least: int) -> None:
+        self._least, self._n_owed = least, 0
+
+    def allowed(self, piece: bytes) -> bytes:
+        for at, byte in enumerate(piece) if self._least else ():
+            if self._n_owed and byte not in b" \t":
+                return piece[:at]
+            self._n_owed = self._least if byte == ord("\n") else max(self._n_owed - 1, 0)
+        return piece

@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 from contextlib import ExitStack
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
@@ -18,8 +19,10 @@ from paceline.core.errors import PacelineError, RequestError
 from paceline.core.events import Event, Failed, Pieces, Report
 from paceline.core.frames import LENGTH, frame
 from paceline.core.logs import start_logging
-from paceline.core.requests import Cancel, Generate, ManageSlot, Request, Tokenize
+from paceline.core.requests import Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
+from paceline.core.settings import Settings
 from paceline.engine.job import Job
+from paceline.engine.keeper import SlotKeeper, Task
 from paceline.engine.loading import Loaded, load
 
 
@@ -51,48 +54,55 @@ class Front:
 
 
 class Worker:
-    loaded: Loaded  # the front sends no request before it is there
+    # The front sends no request before these are there.
+    _loaded: Loaded
+    _keeper: SlotKeeper
 
-    def __init__(self, front: Front) -> None:
-        self._front = front
-        self._inbox: SimpleQueue[Job | int] = SimpleQueue()  # jobs, and the ids of those to cancel
+    def __init__(self, front: Front, settings: Settings) -> None:
+        self._front, self._settings = front, settings
+        self._inbox: SimpleQueue[Task] = SimpleQueue()  # for the engine's thread
 
     def listen(self) -> NoReturn:
         """Tokenizing happens here, so that it neither waits for a round nor delays one."""
         while True:
             request_id, request = self._front.receive()
             try:
-                reply = self._take(request_id, request)
+                self._take(request_id, request)
             except PacelineError as error:
-                reply = Failed(error)
-            if reply:
-                self._front.send(Report([(request_id, reply)]))
+                self._reply(request_id, Failed(error))
 
-    def serve(self) -> NoReturn:
-        engine = self.loaded.engine
+    def serve(self, loaded: Loaded) -> NoReturn:
+        self._loaded, engine = loaded, loaded.engine
+        self._keeper = SlotKeeper(loaded, self._settings, self._inbox.put, _start_thread, self._reply)
         gc.freeze()  # or a collection would walk every imported module, in the middle of a round
-        self._front.send(self.loaded.info)
+        self._front.send(loaded.info)
         while True:
             while not (engine.has_work and self._inbox.empty()):
-                if isinstance(item := self._inbox.get(), Job):
-                    engine.submit(item)
-                else:
-                    engine.cancel(item)
-            self._front.send(engine.step())
+                self._inbox.get()()
+            self._front.send(self._keeper.conclude(engine.step()))
             if not engine.has_work:
-                self.loaded.keep_costs()
+                loaded.keep_costs()
 
-    def _take(self, request_id: int, request: Request) -> Event | None:
-        info, vocabulary = self.loaded.info, self.loaded.target.model.vocabulary
+    def _reply(self, request_id: int, event: Event) -> None:
+        self._front.send(Report([(request_id, event)]))
+
+    def _take(self, request_id: int, request: Request) -> None:
+        info, engine = self._loaded.info, self._loaded.engine
+        if isinstance(request, Generate | ManageSlot) and not 0 <= (request.slot or 0) < info.n_slots:
+            raise RequestError(f"there is no slot {request.slot}; they are 0 to {info.n_slots - 1}")
         if isinstance(request, Cancel):
-            self._inbox.put(request_id)
-            return None
-        if isinstance(request, Generate):
-            if request.slot is not None and request.slot >= info.n_slots:
-                raise RequestError(f"there is no slot {request.slot}; they are 0 to {info.n_slots - 1}")
-            self._inbox.put(Job(request_id, request, vocabulary, info.slot_context))
-            return None
-        assert not isinstance(request, ManageSlot)
+            self._inbox.put(partial(engine.cancel, request_id))
+        elif isinstance(request, Generate):
+            vocabulary = self._loaded.target.model.vocabulary
+            job = Job(request_id, request, vocabulary, info.slot_context, self._settings.context_shift)
+            self._inbox.put(partial(engine.submit, job))
+        elif isinstance(request, ManageSlot):
+            self._keeper.take(request_id, request)
+        else:
+            self._reply(request_id, self._pieces(request))
+
+    def _pieces(self, request: Tokenize | Detokenize) -> Pieces:
+        vocabulary = self._loaded.target.model.vocabulary
         if isinstance(request, Tokenize):
             tokens = vocabulary.tokenize(
                 request.content, add_special=request.add_special, parse_special=request.parse_special
@@ -102,8 +112,12 @@ class Worker:
         return Pieces(tokens, [vocabulary.piece(token) for token in tokens])
 
 
+def _start_thread(task: Task) -> None:
+    threading.Thread(target=task, daemon=True).start()
+
+
 def _die_with_thread(failure: threading.ExceptHookArgs) -> None:
-    """Without its reader the worker would leave requests unanswered; dead, it is replaced."""
+    """Without one of its threads the worker would leave requests unanswered; dead, it is replaced."""
     threading.__excepthook__(failure)
     os._exit(1)
 
@@ -111,17 +125,17 @@ def _die_with_thread(failure: threading.ExceptHookArgs) -> None:
 def main() -> None:
     front = Front(int(sys.argv[1]))
     settings = front.receive()
-    start_logging(settings.verbosity)
-    worker = Worker(front)
+    start_logging(settings.verbosity, settings.log_file)
+    worker = Worker(front, settings)
     threading.excepthook = _die_with_thread
-    threading.Thread(target=worker.listen, daemon=True).start()
+    _start_thread(worker.listen)
     with ExitStack() as resources:
         try:
-            worker.loaded = load(settings, resources)
+            loaded = load(settings, resources)
         except PacelineError as error:
             front.send(error)
         else:
-            worker.serve()
+            worker.serve(loaded)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ class Batch:
                     row = self._on_device(device, entry.slot, entry.hidden[offset])
                     llama_cpp.llama_batch_ext_set_embd_state_row(self.handle, index, row)
                 elif entry.hidden:
-                    values = _as_input(self._on_host(entry.hidden[offset]))
+                    values = _as_input(self.on_host(entry.hidden[offset]))
                     llama_cpp.llama_batch_ext_set_embd_state(self.handle, index, values)
 
     def close(self) -> None:
@@ -55,9 +55,9 @@ class Batch:
     def _on_device(self, device: DeviceRows, slot: int, row: Row) -> int:
         if isinstance(row, DeviceRow) and row.values is None:
             return row.index
-        return device.put(slot, self._on_host(row))
+        return device.put(slot, self.on_host(row))
 
-    def _on_host(self, row: Row) -> Floats:
+    def on_host(self, row: Row) -> Floats:
         if not isinstance(row, DeviceRow):
             return row
         if row.values is None and self.device_rows:

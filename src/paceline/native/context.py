@@ -17,10 +17,9 @@ from paceline.native.embeddings import Embeddings
 from paceline.native.hidden import DeviceRow, DeviceRows
 from paceline.native.library import take_error
 from paceline.native.model import Model
-from paceline.native.passes import Entry, Floats, Ids, PassRules, Row
+from paceline.native.passes import NO_ROWS, Entry, Floats, Ids, PassRules, Row
 from paceline.native.shape import ContextShape, context_params
 
-_NO_ROWS: Floats = np.empty((0, 0), np.float32)
 _STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
 
 
@@ -30,7 +29,7 @@ class Output:
 
     logits: Floats
     hidden: Floats | list[DeviceRow]  # as `Context.report_hidden` asked
-    tokens: Ids | None = None  # after `Context.keep_best`, those that the logits are for
+    tokens: Ids | None = None  # after `Context.keep_best`, those that the logits are for, best first
 
     def keep_hidden(self, part: slice) -> list[Row]:
         """Rows that outlive the next pass."""
@@ -119,7 +118,7 @@ class Context:
         if self._keeps_best:
             ends = accumulate(len(entry.tokens) for entry in batch)
             return [
-                self._best(end - 1, hidden) if entry.n_outputs else Output(_NO_ROWS, hidden)
+                self._best(end - 1, hidden) if entry.n_outputs else Output(NO_ROWS, hidden)
                 for entry, end, hidden in zip(batch, ends, self._hidden(batch), strict=True)
             ]
         n_outputs = [entry.n_outputs for entry in batch]
@@ -146,10 +145,10 @@ class Context:
 
     def can_resume(self, slot: int, length: int) -> bool:
         """Whether the cache still has all that the token at `length` depends on."""
+        held = self.positions(slot)
         if self.is_recurrent:
-            return bool(length == llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1)
-        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
-        return bool(oldest <= max(0, length - self.model.sliding_window))
+            return length == held.stop
+        return held.start <= max(0, length - self.model.sliding_window)
 
     def state_bytes(self, slot: int, *, fleeting: bool) -> int:
         """The size of a slot's state; if `fleeting`, of just its recurrent or sliding-window part."""
@@ -163,6 +162,10 @@ class Context:
     def restore(self, slot: int, state: bytearray, *, fleeting: bool) -> None:
         self._move(llama_cpp.llama_state_seq_set_data_ext, slot, state, fleeting)
 
+    def rows_on_host(self, rows: Sequence[Row]) -> Floats:
+        """A copy of hidden rows that this head could be given."""
+        return np.array([self._batch.on_host(row) for row in rows], np.float32).reshape(-1, self.model.width)
+
     def close(self) -> None:
         self._batch.close()
         llama_cpp.llama_free(self.handle)
@@ -171,7 +174,7 @@ class Context:
 
     def _hidden(self, batch: Sequence[Entry]) -> Sequence[Floats | list[DeviceRow]]:
         if not self._hidden_of:
-            return [_NO_ROWS] * len(batch)
+            return [NO_ROWS] * len(batch)
         counts = [len(entry.tokens) if self._hidden_of == "tokens" else entry.n_outputs for entry in batch]
         if self._device_rows:
             return list(map(self._device_rows.lend, accumulate(counts, initial=0), counts))
@@ -181,11 +184,12 @@ class Context:
         count = llama_cpp.llama_get_sampled_logits_count_ith(self.handle, index)
         logits = llama_cpp.llama_get_sampled_logits_ith(self.handle, index)[:count]
         tokens = llama_cpp.llama_get_sampled_candidates_ith(self.handle, index)[:count]
-        return Output(np.array([logits], np.float32), hidden, np.array(tokens, np.int64))
+        order = sorted(range(count), key=logits.__getitem__, reverse=True)
+        return Output(np.array(logits, np.float32)[None, order], hidden, np.array(tokens, np.int64)[order])
 
     def _rows(self, getter: Any, counts: Sequence[int], width: int) -> list[Floats]:
         if not (total := sum(counts)):
-            return [_NO_ROWS] * len(counts)
+            return [NO_ROWS] * len(counts)
         if not (pointer := getter(self.handle)):
             raise ComputeError("the model did not give the rows that were asked for")
         rows, parts = _view(ctypes.addressof(pointer.contents), total, width), []
@@ -197,7 +201,7 @@ class Context:
     def _move(self, move: Any, slot: int, state: bytearray, fleeting: bool) -> None:
         memory = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if not move(self.handle, memory, len(state), slot, _STATE_FLAGS[fleeting]):
-            raise ComputeError(f"a checkpoint of slot {slot} failed: {take_error()}")
+            raise ComputeError(f"the state of slot {slot} could not be copied: {take_error()}")
 
 
 @lru_cache(maxsize=256)

@@ -16,6 +16,8 @@ Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 Row = Floats | DeviceRow  # a hidden row
 
+NO_ROWS: Floats = np.empty((0, 0), np.float32)
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -1,22 +1,28 @@
 """Text to tokens and back. Safe to call from any thread."""
 
 import ctypes
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import llama_cpp
+from llguidance import LLTokenizer
 
-from paceline.core.errors import RequestError
+from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.requests import Prompt
+from paceline.native.library import LIBLLAMA
 
 _SPECIAL = (
     llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
     | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
     | llama_cpp.LLAMA_TOKEN_ATTR_BYTE
 )
+_NOT_TEXT = b"\xff"  # how llguidance marks a token that no text in a grammar matches
 
 
 class Vocabulary:
     def __init__(self, handle: int) -> None:
-        self._handle = handle
+        self.handle = handle
+        self._pieces: dict[tuple[int, bool], bytes] = {}
         self.size: int = llama_cpp.llama_vocab_n_tokens(handle)
         self.kind: int = llama_cpp.llama_vocab_type(handle)
         self.adds_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
@@ -39,30 +45,65 @@ class Vocabulary:
 
     def piece(self, token: int, *, special: bool = True) -> bytes:
         """A token's bytes, which may be part of a character. Control tokens have none unless `special`."""
-        size = 32
-        while True:
-            buffer = ctypes.create_string_buffer(size)
-            length = llama_cpp.llama_token_to_piece(
-                self._handle, self._checked(token), buffer, size, 0, special
+        if (piece := self._pieces.get((token, special))) is None:
+            piece = self._pieces[token, special] = self._decode(self._checked(token), special)
+        return piece
+
+    def whole_tokens(self, texts: Iterable[str]) -> frozenset[int]:
+        """The tokens of those `texts` that are one token each."""
+        spellings = (self._encode(text.encode(), False, True) for text in texts)
+        return frozenset(tokens[0] for tokens in spellings if len(tokens) == 1)
+
+    @cached_property
+    def hidden(self) -> frozenset[int]:
+        """The tokens that have no text unless `special`."""
+        return frozenset(token for token, piece in enumerate(self.plain_pieces) if not piece)
+
+    @cached_property
+    def plain_pieces(self) -> Sequence[bytes]:
+        return [self._decode(token, False) for token in range(self.size)]
+
+    @cached_property
+    def for_grammars(self) -> LLTokenizer:
+        """In it, a control token is its text. It takes about a second to build."""
+        pieces = list(self.plain_pieces)
+        for token in self.hidden:
+            pieces[token] = self.piece(token) or _NOT_TEXT + b"<%d>" % token
+        for token in self.ends:
+            pieces[token] = _NOT_TEXT + self.piece(token)
+        try:
+            return LLTokenizer.from_llamacpp(  # type: ignore[attr-defined, no-any-return]
+                tokens=pieces,
+                vocab_ptr=self.handle,
+                tokenize_fptr=ctypes.cast(LIBLLAMA.llama_tokenize, ctypes.c_void_p).value,
+                eos_token=sorted(self.ends),
             )
-            if length >= 0:
-                return buffer.raw[:length]
-            size = -length
+        except ValueError as error:
+            raise NotSupportedError(f"grammars do not work with this model's tokenizer: {error}") from None
 
     def is_special(self, token: int) -> bool:
         """A control token, one that the model's makers added, or a single byte."""
-        return bool(llama_cpp.llama_vocab_get_attr(self._handle, self._checked(token)) & _SPECIAL)
+        return bool(llama_cpp.llama_vocab_get_attr(self.handle, self._checked(token)) & _SPECIAL)
 
     def _encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
         size = len(text) + 4
         while True:
             tokens = (ctypes.c_int32 * size)()
             count = llama_cpp.llama_tokenize(
-                self._handle, text, len(text), tokens, size, add_special, parse_special
+                self.handle, text, len(text), tokens, size, add_special, parse_special
             )
             if count >= 0:
                 return tokens[:count]
             size = -count
+
+    def _decode(self, token: int, special: bool) -> bytes:
+        size = 32
+        while True:
+            buffer = (ctypes.c_char * size)()
+            length = llama_cpp.llama_token_to_piece(self.handle, token, buffer, size, 0, special)
+            if length >= 0:
+                return buffer.raw[:length]
+            size = -length
 
     def _checked(self, token: int) -> int:
         """libllama aborts on an id that it does not have."""

@@ -76,8 +76,7 @@ class Curve:
         One that has been seen is taken at one deviation below its ratio to the length `beside`. Its
         unseen neighbours may be no dearer, if longer, and cheaper by a row's whole share, if shorter.
         """
-        variance = self._covariance.diagonal()[:-1]
-        doubt = np.sqrt(np.abs(variance - 2 * self._covariance[beside, :-1] + variance[beside]))
+        doubt = self._doubt(beside)
         hoped = self.log_ms - np.where(self._seen, doubt, np.minimum(doubt, _DOUBT))
         for length in np.flatnonzero(self._seen[:-1] != self._seen[1:]).tolist():
             if self._seen[length]:
@@ -85,6 +84,10 @@ class Curve:
             else:
                 hoped[length] = min(hoped[length], self.log_ms[length + 1] - math.log1p(1 / (length + 1)))
         return np.asarray(np.exp(hoped))
+
+    def feared_ms(self) -> Numbers:
+        """Times that err on the high side of a plain round's, so that only a clear gain is taken."""
+        return np.asarray(np.exp(self.log_ms + np.minimum(self._doubt(0), _DOUBT)))
 
     def record_verify(self, length: int, ms: float, *, switched: bool) -> None:
         """Where much is at stake it waits for a second round and takes the faster: a stall is common."""
@@ -112,6 +115,10 @@ class Curve:
             self.step_ms *= ratio**_STEP_WEIGHT
         else:
             self.step_ms = max(self.step_ms * _STEP_FADING, 1e-3)
+
+    def _doubt(self, beside: int) -> Numbers:
+        variance = self._covariance.diagonal()[:-1]
+        return np.asarray(np.sqrt(np.abs(variance - 2 * self._covariance[beside, :-1] + variance[beside])))
 
 
 class CostTable:

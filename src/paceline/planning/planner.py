@@ -1,15 +1,19 @@
 """Carries prices from round to round, and keeps the batch's shape steady where changing it costs."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from paceline.core.events import CostCurve
 from paceline.planning.choice import Choice, Prospect, choose, expected_tokens, round_ms
 from paceline.planning.costs import CostTable, Load, Prices
 
 _HABIT = 0.125  # the weight of one round in a length's running merit
 _OVERHEAD = 0.004  # the share of plain rounds' time that planning may take
+_TRIAL_SHARE = 0.01  # of the time, that may be lost on finding out whether drafts pay
+_MOST_SAVED, _MOST_OWED = 4, 3  # plain rounds
 _REST, _MOST_SAT_OUT, _LONGEST_DEBT, _PAYBACK = 3, 7, 64, 16  # rounds
 
 
@@ -23,7 +27,11 @@ class Spent(NamedTuple):
 
 
 class Planner:
-    """A round is `open`, then `revise` after each step of the drafter, then `close`."""
+    """A round is `open`, then `revise` after each step of the drafter, then `close`.
+
+    It keeps an account of what drafting has gained over plain rounds. In credit it hopes for the best of
+    what it does not know, and so tries it. In debt it fears the worst, which bounds what trials can lose.
+    """
 
     def __init__(self, costs: CostTable) -> None:
         self.costs = costs
@@ -34,13 +42,16 @@ class Planner:
         self._last = self._usual = 0  # lengths
         self.n_idle_rounds = 0  # since the drafter's last step
         self._n_plain_rounds = self._n_to_sit_out = 0
-        self._tokens_per_ms = self._owed_ms_per_round = 0.0
+        self._tokens_per_ms = self._owed_ms_per_round = self._credit = 0.0
         self._prices = self._price()
 
     @property
     def step_share(self) -> float:
         """A step of the drafter, as a share of a plain round."""
         return float(self._curve.step_ms / self._prices.verify_ms[0])
+
+    def describe(self) -> CostCurve:
+        return CostCurve(self._load.n_slots, np.exp(self._curve.log_ms).tolist(), self._curve.step_ms)
 
     def open(self, load: Load, prospects: Sequence[Prospect]) -> Choice:
         if load != self._load:
@@ -59,7 +70,9 @@ class Planner:
         tokens = expected_tokens(prospects, self.costs.max_length)
         return choose(tokens, round_ms(self._prices, tokens), self._tokens_per_ms)
 
-    def close(self, length: int, n_steps: int, spent: Spent) -> None:
+    def close(self, length: int, n_steps: int, spent: Spent, n_tokens: float) -> None:
+        """`n_tokens` is what the round gave a slot, on average."""
+        self._book(n_tokens - self._in_plain_rounds(length, spent))
         self._curve.record_steps(n_steps, spent.steps_ms)
         if spent.verify_ms:
             self._curve.record_verify(length, spent.verify_ms, switched=length != self._last)
@@ -75,15 +88,25 @@ class Planner:
         """Whether this round is plain without more ado, since planning too has a cost. It then ends here."""
         if load != self._load or not self._n_to_sit_out:
             return False
+        self._book(0)
         self._n_to_sit_out -= 1
         self._n_plain_rounds += 1
         self.n_idle_rounds += 1
         return True
 
+    def _in_plain_rounds(self, length: int, spent: Spent) -> float:
+        plain_ms = math.exp(self._curve.log_ms[0])
+        verify_ms = spent.verify_ms if length and spent.verify_ms else math.exp(self._curve.log_ms[length])
+        return (verify_ms + spent.steps_ms + spent.catch_up_ms) / plain_ms
+
+    def _book(self, gain: float) -> None:
+        self._credit = min(max(self._credit + gain + _TRIAL_SHARE, -_MOST_OWED), _MOST_SAVED)
+
     def _price(self) -> Prices:
         """A drafter that has rested must catch up first, and the rounds that follow share that cost."""
         owed_ms = self._owed_ms_per_round * min(self.n_idle_rounds, _LONGEST_DEBT)
-        return Prices(self._curve.hoped_ms(self._last), self._curve.step_ms + owed_ms / _PAYBACK)
+        verify_ms = self._curve.hoped_ms(self._last) if self._credit >= 0 else self._curve.feared_ms()
+        return Prices(verify_ms, self._curve.step_ms + owed_ms / _PAYBACK)
 
     def _charge_switches(self) -> None:
         """A length pays for leaving the last one, and again for the way back to the usual one.

@@ -1,12 +1,33 @@
-"""Which tokens stay in the running. Nothing here sorts or loops over a whole vocabulary."""
+"""Top-k, top-p and min-p in their usual order. Nothing here sorts or loops over a whole vocabulary."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
 from paceline.core.requests import Sampling
 from paceline.native.passes import Floats, Ids
 from paceline.native.top import top
+
+FEW = 64  # up to this many tokens, Python's lists are quicker than numpy's calls
+LARGEST = 1e30  # keeps adjusted logits, and differences between them, inside float32
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+def count_candidates(logits: Sequence[float], sampling: Sampling) -> int:
+    """How many `candidates` there are among a few logits, which are sorted best first."""
+    if not (logits and math.isfinite(best := logits[0])):
+        return 0
+    count = sampling.top_k if 0 < sampling.top_k < len(logits) else len(logits)
+    if sampling.top_p < 1:
+        masses = list(accumulate([math.exp(logit - best) for logit in logits[:count]]))
+        count = bisect_left(masses, sampling.top_p * masses[-1]) + 1
+    floor = _min_p_floor(best, sampling.min_p)
+    while logits[count - 1] < floor:
+        count -= 1
+    return count
 
 
 def candidates(logits: Floats, sampling: Sampling) -> Ids:
@@ -38,4 +59,4 @@ def _count_to_reach(weights: Floats, mass: float) -> int:
 
 
 def _min_p_floor(best: float, min_p: float) -> float:
-    return best + math.log(min(min_p, 1)) if min_p > 0 else float(np.finfo(np.float32).min)
+    return best + math.log(min(min_p, 1)) if min_p > 0 else _LOWEST

@@ -1,6 +1,7 @@
 """Noise that is a function of what it is for, so that the drafter and the target draw the same."""
 
-import math
+from collections.abc import Sequence
+from math import log
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,27 @@ from numpy.typing import NDArray
 from paceline.native.passes import Ids
 
 _GOLDEN, _WORD = 0x9E3779B97F4A7C15, 2**64 - 1
-_FEW = 8  # up to this many, Python's integers are quicker than numpy's calls
+_CHOICE_STRIDE = 2**40  # more tokens than any answer has
+_NO_TOKEN = -1
 
 
-def gumbel(seed: int, index: int, tokens: Ids) -> NDArray[np.float64]:
-    """Standard Gumbel noise for each of `tokens` as the output at `index`."""
-    key = _mix(_mix(seed) + index)
-    if len(tokens) <= _FEW:
-        return np.array([-math.log(-math.log(_uniform(key, token))) for token in tokens.tolist()])
-    return np.asarray(-np.log(-np.log(_uniform(key, tokens.astype(np.uint64)))))
+class Noise:
+    """For one answer. An `index` is a position in it."""
+
+    def __init__(self, seed: int, choice: int = 0) -> None:
+        self._origin = _mix(seed) + choice * _CHOICE_STRIDE
+
+    def of_few(self, index: int, tokens: Sequence[int]) -> list[float]:
+        """Standard Gumbel noise for each token."""
+        key = _mix(self._origin + index)
+        return [-log(-log(_uniform(key, token))) for token in tokens]
+
+    def of_many(self, index: int, tokens: Ids) -> NDArray[np.float64]:
+        """The same as `of_few`."""
+        return np.asarray(-np.log(-np.log(_uniform(_mix(self._origin + index), tokens.astype(np.uint64)))))
+
+    def toss(self, index: int, chance: float) -> bool:
+        return bool(_uniform(_mix(self._origin + index), _NO_TOKEN) < chance)
 
 
 def _uniform(key: int, token: Any) -> Any:

@@ -1,115 +1,222 @@
 """Picking one request's tokens, the same way for a draft as for the answer."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from paceline.core.errors import ComputeError
-from paceline.core.requests import Sampling
+from paceline.core.errors import ComputeError, RequestError
+from paceline.core.requests import Generate, Sampling
 from paceline.native.passes import Floats, Ids
 from paceline.native.top import top
-from paceline.sampling.filters import candidates
-from paceline.sampling.noise import gumbel
+from paceline.native.vocabulary import Vocabulary
+from paceline.sampling.adjustments import Adjustments, penalises, token_biases
+from paceline.sampling.chain import Chain, divide
+from paceline.sampling.constraint import Constraint, constraint_for
+from paceline.sampling.filters import FEW, LARGEST, candidates, count_candidates
+from paceline.sampling.noise import Noise
 
 _RIVALS = 10  # confidence is a share among this many tokens, as llama-server's p_min is
-_LARGEST = 1e30  # keeps adjusted logits, and differences between them, inside float32
+_PATIENCE = 8  # how many more refused tokens than allowed ones make a mask the quicker way
+_MOST_REFUSALS = 256
+_BANNED = np.float32(-np.inf)
+_NO_TOKEN = "no token can be picked: all are banned, or the model's logits are not numbers"
+
+
+class Draw(NamedTuple):
+    """A token, and those that it was drawn from."""
+
+    token: int
+    tokens: list[int] | Ids
+    logits: list[float] | Floats
 
 
 class Sampler:
-    """Stateless: a pick depends on the settings, the logits and the tokens so far, and nothing else.
+    """`history` is the prompt and the answer so far, and `draft` any tokens assumed after that.
 
-    `history` is the prompt and what follows it, and `draft` any tokens assumed after that.
+    With a constraint or a chain, each `history` must go on from the last.
     """
 
-    def __init__(self, sampling: Sampling, biases: Mapping[int, float], n_prompt: int) -> None:
-        self._sampling, self._n_prompt = sampling, n_prompt
-        self._biases = biases
-        self._biased = np.array(list(biases), np.int64)
-        self._bias_values = np.array(list(biases.values()), np.float64)
-        penalties = (sampling.repeat_penalty, sampling.presence_penalty, sampling.frequency_penalty)
-        self._penalises = sampling.repeat_last_n != 0 and penalties != (1, 0, 0)
+    def __init__(
+        self,
+        sampling: Sampling,
+        biases: Mapping[int, float],
+        n_prompt: int,
+        *,
+        choice: int = 0,
+        chain: Chain | None = None,
+        constraint: Constraint | None = None,
+    ) -> None:
+        self._sampling, self._chain, self._constraint = sampling, chain, constraint
+        self._start = self._n_followed = n_prompt  # places in the history
+        self._noise, self._temperature = Noise(sampling.seed, choice), min(sampling.temperature, LARGEST)
+        self._adjustments = Adjustments(sampling, biases) if biases or penalises(sampling) else None
+        self._is_greedy = sampling.temperature <= 0
+        self._n_best = 1 if self._is_greedy else sampling.top_k if 0 < sampling.top_k <= FEW else None
+        is_narrow = sampling.temperature <= 1 or 0 < sampling.top_k <= 40
+        self._is_narrow = is_narrow and not chain and not any(bias > 0 for bias in biases.values())
 
-    @cached_property
+    @classmethod
+    def of(cls, request: Generate, prompt: Sequence[int], vocabulary: Vocabulary, n_ctx: int) -> "Sampler":
+        biases, (own, steps) = token_biases(request.sampling, vocabulary), divide(request.sampling)
+        if request.grammar and vocabulary.ends and all(biases.get(t) == -math.inf for t in vocabulary.ends):
+            raise RequestError("a grammar needs an end token, and ignore_eos or logit_bias bans them all")
+        if chain := Chain(steps, request.sampling, vocabulary, n_ctx) if steps else None:
+            chain.tell(prompt)
+        constraint = constraint_for(request, vocabulary)
+        return cls(own, biases, len(prompt), choice=request.choice, chain=chain, constraint=constraint)
+
+    @property
     def keeps_to_likely_tokens(self) -> bool:
         """Otherwise a sound drafter's few candidates may miss the pick, however sure it is among them."""
-        is_narrow = self._sampling.temperature <= 1 or 0 < self._sampling.top_k <= 40
-        return is_narrow and not (self._bias_values > 0).any()
+        return self._is_narrow and not (self._constraint and self._constraint.binds)
 
     def pick(self, logits: Floats, history: Sequence[int]) -> int:
-        """Biases and penalties are applied in place and then undone: a row can be a megabyte."""
-        changed: list[tuple[Ids, Floats]] = []
-        if self._biases:
-            changed.append((self._biased, before := logits[self._biased]))
-            logits[self._biased] = _bounded(before + self._bias_values)
-        if self._penalises:
-            counts = self._counts(history, ())
-            changed.append((seen := np.fromiter(counts, np.int64), before := logits[seen]))
-            logits[seen] = self._penalised(before, np.fromiter(counts.values(), np.float64))
-        try:
-            return self._pick(logits, len(history))
-        finally:
-            for ids, before in reversed(changed):
-                logits[ids] = before
+        return self._pick(logits, history).token
+
+    def pick_with_chances(
+        self, logits: Floats, history: Sequence[int], count: int
+    ) -> list[tuple[int, float]]:
+        """As `log_probabilities`, for the same pick, but after every sampler. None has a chance of 0."""
+        token, tokens, values = self._pick(logits, history)
+        tokens, shifted = np.asarray(tokens), np.asarray(values, np.float64) - np.max(values)
+        scaled = (shifted / max(self._temperature, 1 / LARGEST)).clip(-LARGEST).astype(np.float32)
+        own, *best = log_probabilities(scaled, int((tokens == token).argmax()), count)
+        return [(int(tokens[place]), value) for place, value in [own, *(p for p in best if math.exp(p[1]))]]
 
     def guess(
         self, tokens: Ids, logits: Floats, history: Sequence[int], draft: Sequence[int]
     ) -> tuple[int, float]:
-        """What `pick` gives among a drafter's best tokens, and a confidence from 0 to 1 that it is right."""
-        if self._biases and not self._biases.keys().isdisjoint(listed := tokens.tolist()):
-            biases = np.array([self._biases.get(token, 0.0) for token in listed])
-            logits = _bounded(logits + biases).astype(np.float32)
-        if self._penalises:
-            counts = self._counts(history, draft)
-            repeats = np.array([counts.get(token, 0) for token in tokens.tolist()], np.float64)
-            logits = np.where(repeats, self._penalised(logits, repeats), logits).astype(np.float32)
-        greedy = self._sampling.temperature <= 0
-        places = top(logits, _RIVALS) if greedy else candidates(logits, self._sampling)
-        if not len(places):
+        """What `pick` gives among a drafter's best tokens, and a confidence from 0 to 1 that it is right.
+
+        The tokens are sorted best first.
+        """
+        constraint = self._constraint and self._followed(history, self._constraint).after(draft)
+        if constraint and constraint.forced:
+            return constraint.forced[0], 1.0
+        ids, values = tokens.tolist(), logits.tolist()
+        if self._adjustments:
+            ids, values = self._adjustments.rerank(ids, values, history, draft)
+        if constraint and (constraint.binds or not all(map(constraint.allows, ids[:1]))):
+            places = [place for place, token in enumerate(ids) if constraint.allows(token)]
+            ids, values = [ids[place] for place in places], [values[place] for place in places]
+        ids, scores = self._guess_scores(ids, values, len(history) + len(draft) - self._start)
+        if not (scores and math.isfinite(best := max(scores))):
             return 0, 0.0
-        tokens, logits = tokens[places], logits[places]
-        scores = (logits if greedy else self._race(tokens, logits, len(history) + len(draft))).tolist()
-        best = max(scores)
-        rivalry = sum(math.exp(score - best) for score in scores)
-        return int(tokens[scores.index(best)]), 1 / rivalry if rivalry >= 1 else 0.0
+        rivalry = sum([math.exp(score - best) for score in scores])
+        return ids[scores.index(best)], 1 / rivalry if rivalry >= 1 else 0.0
 
     def forced(self, history: Sequence[int], draft: Sequence[int]) -> Sequence[int]:
         """The tokens that `pick` is bound to give next, whatever the logits."""
-        return ()
+        return self._followed(history, self._constraint).after(draft).forced if self._constraint else ()
 
     def shift(self, history: Sequence[int], count: int) -> None:
         """`history` is about to lose `count` tokens."""
-        self._n_prompt -= count
+        self._follow(history)
+        self._start, self._n_followed = self._start - count, self._n_followed - count
 
-    def _pick(self, logits: Floats, length: int) -> int:
-        if self._sampling.temperature <= 0:
-            if math.isfinite(logits[best := int(logits.argmax())]):
-                return best
-        elif len(ids := candidates(logits, self._sampling)):
-            return int(ids[self._race(ids, logits[ids], length).argmax() if len(ids) > 1 else 0])
-        raise ComputeError("no token can be picked: all are banned, or the model's logits are not numbers")
+    def _followed(self, history: Sequence[int], constraint: Constraint) -> Constraint:
+        self._follow(history)
+        return constraint
 
-    def _race(self, tokens: Ids, logits: Floats, length: int) -> NDArray[np.float64]:
+    def _follow(self, history: Sequence[int]) -> None:
+        if new := history[self._n_followed :]:
+            self._n_followed = len(history)
+            if self._chain:
+                self._chain.tell(new)
+            if self._constraint:
+                for token in new:
+                    self._constraint.advance(token)
+
+    def _pick(self, logits: Floats, history: Sequence[int]) -> Draw:
+        if self._constraint or self._chain:
+            self._follow(history)
+        if (constraint := self._constraint) and constraint.forced:
+            return Draw(token := constraint.forced[0], [token], [0.0])
+        index, before = len(history) - self._start, None
+        if self._adjustments:
+            logits, before = self._adjustments.apply(logits, history)
+        try:
+            draw = self._draw_bound(logits, index, constraint) if constraint else self._draw(logits, index)
+        finally:
+            if before:
+                Adjustments.undo(logits, before)
+        if self._chain:
+            self._chain.learn(draw.token)
+        return draw
+
+    def _draw(self, logits: Floats, index: int) -> Draw:
+        if self._is_greedy and math.isfinite(logit := logits.item(best := int(logits.argmax()))):
+            return Draw(best, [best], [logit])
+        if self._n_best:
+            ids = top(logits, self._n_best)
+            return self._draw_from_best(ids.tolist(), logits[ids].tolist(), index)
+        return self._draw_from_all(logits, index)
+
+    def _draw_bound(self, logits: Floats, index: int, constraint: Constraint) -> Draw:
+        """The filters see only the tokens that the grammar allows."""
+        if constraint.binds:
+            if self._n_best and (best := _best_allowed(logits, self._n_best, constraint)):
+                return self._draw_from_best(best, logits[best].tolist(), index)
+            logits = np.where(constraint.mask(), logits, _BANNED)
+        for _ in range(_MOST_REFUSALS):
+            if constraint.allows((draw := self._draw(logits, index)).token):
+                return draw
+            logits = logits.copy()
+            logits[draw.token] = _BANNED
+        raise ComputeError(_NO_TOKEN)
+
+    def _draw_from_best(self, tokens: list[int], logits: list[float], index: int) -> Draw:
+        if not (count := count_candidates(logits, self._sampling)):
+            raise ComputeError(_NO_TOKEN)
+        if count == 1:
+            return Draw(tokens[0], tokens[:1], logits[:1])
+        scores = self._race(tokens := tokens[:count], logits := logits[:count], index)
+        return Draw(tokens[scores.index(max(scores))], tokens, logits)
+
+    def _draw_from_all(self, logits: Floats, index: int) -> Draw:
+        if self._chain:
+            everyone = np.arange(len(logits))
+            tokens, logits = self._chain.narrow(everyone, logits, self._noise, index, is_guess=False)
+        else:
+            logits = logits[tokens := candidates(logits, self._sampling)]
+        if not len(tokens):
+            raise ComputeError(_NO_TOKEN)
+        scores = logits + self._temperature * self._noise.of_many(index, tokens)
+        return Draw(int(tokens[scores.argmax()]), tokens, logits)
+
+    def _guess_scores(
+        self, tokens: list[int], logits: list[float], index: int
+    ) -> tuple[list[int], list[float]]:
+        if self._is_greedy:
+            return tokens[:_RIVALS], logits[:_RIVALS]
+        if self._chain:
+            arrays = np.array(tokens, np.int64), np.array(logits, np.float32)
+            ids, values = self._chain.narrow(*arrays, self._noise, index, is_guess=True)
+            tokens, logits = ids.tolist(), values.tolist()
+        else:
+            count = count_candidates(logits, self._sampling)
+            tokens, logits = tokens[:count], logits[:count]
+        return tokens, self._race(tokens, logits, index) if len(tokens) > 1 else logits
+
+    def _race(self, tokens: Sequence[int], logits: Sequence[float], index: int) -> list[float]:
         """Gumbel-max: the token with the highest `logit + T * noise` is a draw from softmax(logit / T)."""
-        noise = gumbel(self._sampling.seed, length - self._n_prompt, tokens)
-        return logits + min(self._sampling.temperature, _LARGEST) * noise
-
-    def _counts(self, history: Sequence[int], draft: Sequence[int]) -> Counter[int]:
-        window = slice(-max(self._sampling.repeat_last_n, 0), None)
-        return Counter([*history[window], *draft][window])
-
-    def _penalised(self, logits: Floats, repeats: NDArray[np.float64]) -> NDArray[np.float64]:
-        sampling, values = self._sampling, logits.astype(np.float64)
-        if sampling.repeat_penalty != 1:
-            values = np.where(values > 0, values / sampling.repeat_penalty, values * sampling.repeat_penalty)
-        return _bounded(values - (repeats * sampling.frequency_penalty + sampling.presence_penalty))
+        temperature, noises = self._temperature, self._noise.of_few(index, tokens)
+        return [logit + temperature * noise for logit, noise in zip(logits, noises, strict=True)]
 
 
-def _bounded(logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.where(logits < -_LARGEST, -np.inf, np.minimum(logits, _LARGEST))
+def _best_allowed(logits: Floats, count: int, constraint: Constraint) -> list[int]:
+    """Found by asking about each in turn. Empty if too many are refused for that."""
+    allowed: list[int] = []
+    for n_asked, token in enumerate(top(logits, 2 * count + _PATIENCE).tolist()):
+        if n_asked > 2 * len(allowed) + _PATIENCE:
+            break
+        if constraint.allows(token):
+            allowed.append(token)
+            if len(allowed) == count:
+                return allowed
+    return []
 
 
 def log_probabilities(logits: Floats, token: int, count: int) -> list[tuple[int, float]]:
@@ -117,4 +224,4 @@ def log_probabilities(logits: Floats, token: int, count: int) -> list[tuple[int,
     best = logits.max()
     total = best + np.log(np.exp(logits - best).sum())
     ids = [token, *(top(logits, count).tolist() if count else ())]
-    return list(zip(ids, (logits[ids] - total).clip(-_LARGEST).tolist(), strict=True))
+    return list(zip(ids, (logits[ids] - total).clip(-LARGEST).tolist(), strict=True))

@@ -33,8 +33,8 @@ HEADING = (
 class _EagerPlanner(Planner):
     """Does a planner's work, but is always told that drafts are free."""
 
-    def close(self, length: int, n_steps: int, spent: Spent) -> None:
-        super().close(length, n_steps, Spent(1.0, 1e-3 * n_steps))
+    def close(self, length: int, n_steps: int, spent: Spent, n_tokens: float) -> None:
+        super().close(length, n_steps, Spent(1.0, 1e-3 * n_steps), n_tokens)
 
 
 def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Does Paceline answer as llama-server does? Both get the same requests."""

@@ -1,0 +1,129 @@
+"""A router's models, from the hub's cache, `--models-dir` and `--models-preset`, each with its settings."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from paceline.cli.discovery import cached_models, models_in, quant_of
+from paceline.cli.layers import Given, in_force, settings_from, warnings_for
+from paceline.cli.option import Option
+from paceline.cli.parser import read_key
+from paceline.cli.presets import FOR_ALL, HIDE_CACHED, LOAD_AT_START, Section, canonical_name, read_presets
+from paceline.core.errors import UsageError
+from paceline.core.settings import Settings
+from paceline.supervisor.listing import Listing, Source
+
+log = logging.getLogger(__name__)
+
+# Settings of the server, which a preset cannot change and /models does not show.
+_SERVERS_OWN = {
+    "host", "port", "api_prefix", "api_keys", "ssl_key", "ssl_certificate", "page",
+    "cors_origins", "cors_methods", "cors_headers", "cors_credentials",
+    "models_folder", "models_preset", "models_max", "models_autoload",
+}  # fmt: skip
+
+
+def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[Listing]:
+    """A model's options come from the environment, `[*]`, its section and the command line; the last wins."""
+    server = settings_from(environment, command)
+    sections = read_presets(server.models_preset) if server.models_preset else {}
+    for name, section in sections.items():
+        _drop_ignored(name, section)
+    common = sections.pop(FOR_ALL, Section())
+    found = _find(server.models_folder)
+    environment, command = (
+        [one for one in each if one.field != "aliases"] for each in (environment, command)
+    )
+
+    listings, hiding = [], []
+    for name in sorted(found.keys() | sections.keys()):
+        source, origin = found.get(name, ("preset", []))
+        section = sections.get(name, Section())
+        layers = [[*common.options.values()], origin, [*section.options.values()], command]
+        listing = _listing(name, environment, layers, common.problems + section.problems)
+        switches = common.switches | section.switches
+        source = "preset" if name in sections else source
+        listings.append(replace(listing, source=source, loads_at_start=switches.get(LOAD_AT_START, False)))
+        if name in sections and switches.get(HIDE_CACHED):
+            hiding.append(listing.settings)
+    _check(listings, server)
+    hidden = _cached_names(hiding, [name for name, (source, _) in found.items() if source == "cache"])
+    return [replace(each, is_hidden=each.source == "cache" and each.name in hidden) for each in listings]
+
+
+def _find(folder: Path | None) -> dict[str, tuple[Source, list[Given]]]:
+    """By name, where a model is and the option that loads it."""
+    found: dict[str, tuple[Source, list[Given]]] = {}
+    for name in cached_models():
+        found[name] = "cache", [read_key("hf-repo", name)]
+    for name, path in (models_in(folder) if folder else {}).items():
+        found[_printable(name)] = "models_dir", [read_key("model", str(path))]
+    return found
+
+
+def _drop_ignored(name: str, section: Section) -> None:
+    for warning in warnings_for([*section.options.values()]):
+        log.warning("[%s] %s", name, warning)
+    for key in [key for key, one in section.options.items() if one.field in _SERVERS_OWN]:
+        log.warning("[%s] Ignoring %s: it is the whole server's, so give it on the command line.", name, key)
+        del section.options[key]
+
+
+def _listing(
+    name: str, environment: Sequence[Given], layers: Sequence[Sequence[Given]], problems: Sequence[str]
+) -> Listing:
+    problem = "; ".join(problems)
+    try:
+        settings = settings_from(environment, *layers)
+    except UsageError as error:
+        settings, problem = Settings(), str(error)
+    if not (problem or settings.model or settings.hf_repo):
+        problem = "its preset has neither 'model' nor 'hf', and no model that was found has its name"
+    if problem:
+        log.warning("%s cannot be loaded: %s", name, problem)
+    aliases = tuple(alias for alias in (settings.alias, *settings.other_aliases) if alias and alias != name)
+    shown = list(_spelled(in_force(layers)))
+    lines = (f"{flag.lstrip('-')} = {'true' if text is None else text}\n" for flag, text in shown)
+    return Listing(
+        name,
+        replace(settings, alias=name, other_aliases=aliases),
+        problem=problem or None,
+        arguments=("paceline-server", *(word for pair in shown for word in pair if word is not None)),
+        preset=f"[{name}]\n{''.join(lines)}\n",
+    )
+
+
+def _spelled(options: Iterable[Given]) -> Iterator[tuple[str, str | None]]:
+    """The flag and any value of each that anyone with a key may see."""
+    for option, _, text, value in options:
+        if isinstance(option, Option) and option.field not in {*_SERVERS_OWN, "hf_token"}:
+            is_off = not option.n_values and value != option.value
+            flags = [flag for flag in option.flags if (flag in option.negatives) == is_off]
+            yield from ((flag, _printable(text) if option.n_values else None) for flag in flags[-1:])
+
+
+def _printable(text: str) -> str:
+    """A file's name may be bytes that JSON cannot carry."""
+    return text.encode(errors="replace").decode()
+
+
+def _cached_names(presets: Iterable[Settings], cached: Sequence[str]) -> set[str]:
+    """Those that the presets load. One that names no quantisation can only mean its repository's only file."""
+    names = set()
+    for settings in presets:
+        repo, _, quant = canonical_name(settings.hf_repo or "").partition(":")
+        wanted = quant_of(Path(settings.hf_file)) if settings.hf_file else quant
+        same = [name for name in cached if name.startswith(f"{repo}:")]
+        names.update([f"{repo}:{wanted}"] if wanted else same if len(same) == 1 else [])
+    return names
+
+
+def _check(listings: Sequence[Listing], server: Settings) -> None:
+    owners: dict[str, str] = {}
+    for listing in listings:
+        for name in listing.names:
+            if owners.setdefault(name, listing.name) != listing.name:
+                raise UsageError(f"'{name}' names both {owners[name]} and {listing.name}: change an alias")
+    if 0 < server.models_max < (count := sum(listing.loads_at_start for listing in listings)):
+        raise UsageError(f"{count} models have {LOAD_AT_START}, but --models-max is {server.models_max}")

@@ -1,0 +1,55 @@
+"""Finding models by their files' names, under the names that llama-server gives them."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from paceline.core.errors import UsageError
+
+_COMPANION = re.compile(r"^(\.|mtp-|dflash-|dspark-|eagle3-)|mmproj|imatrix")
+_PART = re.compile(r"-(\d{5})-of-\d{5}$")
+
+
+def models_in(folder: Path) -> dict[str, Path]:
+    """A file goes by its own name, and a subfolder's model by the subfolder's."""
+    try:
+        entries = sorted(folder.iterdir())
+        found = {path.stem: path for path in _models(entries)}
+        for entry in entries:
+            if inside := _models(entry.glob("*.gguf")):
+                found[entry.name] = inside[0]
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+    return found
+
+
+def cached_models() -> list[str]:
+    """What `-hf` has downloaded, each as `repo:QUANT`."""
+    from huggingface_hub.constants import HF_HUB_CACHE  # a server with one model has no need of it
+
+    return sorted(
+        {
+            f"{repo.name.removeprefix('models--').replace('--', '/', 1)}:{quant}"
+            for repo in Path(HF_HUB_CACHE).glob("models--*")
+            for path in _models(repo.glob("snapshots/*/**/*.gguf"))
+            if (quant := quant_of(path))
+        }
+    )
+
+
+def quant_of(path: Path) -> str | None:
+    match = re.search(r"[-.](\w+)$", _PART.sub("", path.stem))
+    return match[1].upper() if match else None
+
+
+def _models(paths: Iterable[Path]) -> list[Path]:
+    """Without heads and projectors, and with only the first part of a split model."""
+    return sorted(
+        path
+        for path in paths
+        if path.suffix == ".gguf" and not _COMPANION.search(path.name) and _is_first(path) and path.is_file()
+    )
+
+
+def _is_first(path: Path) -> bool:
+    return not (part := _PART.search(path.stem)) or int(part[1]) == 1

@@ -1,0 +1,80 @@
+"""Reading llama-server's preset files.
+
+configparser would take a padded line for a continuation, keep a comment that follows a value without a
+space, and forget line numbers.
+"""
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paceline.cli.layers import Given
+from paceline.cli.parser import UnknownKeyError, read_key
+from paceline.cli.values import ON_OFF
+from paceline.core.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+FOR_ALL = "*"
+LOAD_AT_START, HIDE_CACHED = "load-on-startup", "dedup-cache-models"
+_SWITCHES = (LOAD_AT_START, HIDE_CACHED)
+_UNUSED = ("version", "stop-timeout")  # a worker has nothing to finish, so it is stopped at once
+
+
+@dataclass
+class Section:
+    options: dict[str, Given] = field(default_factory=dict)  # by key: a repeated one takes its last value
+    switches: dict[str, bool] = field(default_factory=dict)  # the keys that only presets have
+    problems: list[str] = field(default_factory=list)  # bad values, which cost only this section's model
+
+
+def read_presets(path: Path) -> dict[str, Section]:
+    """Keys above the first section belong to one named `default`."""
+    sections: dict[str, Section] = {}
+    name = "default"
+    for place, line in _lines(path):
+        if header := re.fullmatch(r"\[\s*([^]]*[^]\s])\s*]\s*(?:[;#].*)?", line):
+            if (name := canonical_name(header[1])) in sections:
+                log.warning("%s: this [%s] replaces the one above", place, name)
+            sections[name] = Section()
+        elif pair := re.match(r"([\w.-]+)\s*=([^;#]*)", line):
+            if pair[1] not in _UNUSED:
+                _add(sections.setdefault(name, Section()), pair[1], pair[2].strip(), place)
+        else:  # the line is not quoted, since it may hold a key
+            raise UsageError(f"{place}: expected [name], or key = value")
+    return sections
+
+
+def canonical_name(name: str) -> str:
+    """`repo:ud-q4_k_xl` is `repo:Q4_K_XL`, the name under which the cached file is listed."""
+    repo, colon, tag = name.rpartition(":")
+    return f"{repo}:{re.split('[-.]', tag)[-1].upper()}" if colon else name
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Those that say something, each with its place."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text: save it as that") from None
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if line and not line.startswith((";", "#")):
+            yield f"{path}, line {number}", line
+
+
+def _add(section: Section, key: str, text: str, place: str) -> None:
+    try:
+        if key in _SWITCHES:
+            section.switches[key] = ON_OFF.read(text)
+        else:
+            section.options[key] = read_key(key, text, other_keys=(*_SWITCHES, *_UNUSED))
+    except UnknownKeyError as error:
+        raise UsageError(f"{place}: {error}") from None
+    except UsageError as error:
+        section.problems.append(f"{place}: {error}")
+    except ValueError as expected:
+        section.problems.append(f"{place}: {key} needs {expected}, not '{text}'")

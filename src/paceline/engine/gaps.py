@@ -1,0 +1,35 @@
+"""With separate caches only neighbours share a pass, so an idle slot between them is given idle rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from paceline.engine.shelf import Shelf
+from paceline.engine.slot import Phase, Slot
+
+_WIDEST = 2  # in slots; rows for more could cost as much as the pass that they save
+_COPIED_IN_A_PASS = 1000  # about how many tokens' state can go out and come back in the time of one
+
+
+class Gaps:
+    def __init__(self, slots: Sequence[Slot], shelf: Shelf) -> None:
+        self._slots, self._shelf = slots, shelf
+        self._n_passes_lost: Counter[int] = Counter()
+
+    def bridge(self, generating: Sequence[Slot]) -> list[Slot]:
+        """The slots to fill, all empty. One with a text is parked once it has cost more than that does."""
+        fillers = []
+        for before, after in pairwise(sorted(slot.id for slot in generating)):
+            between = self._slots[before + 1 : after]
+            if len(between) <= _WIDEST and all(slot.phase is Phase.IDLE for slot in between):
+                for slot in between:
+                    self._clear_the_way(slot)
+                fillers += [] if any(slot.depth for slot in between) else between
+        return fillers
+
+    def _clear_the_way(self, slot: Slot) -> None:
+        self._n_passes_lost[slot.id] += bool(slot.depth)
+        if 0 < slot.depth <= _COPIED_IN_A_PASS * self._n_passes_lost[slot.id]:
+            del self._n_passes_lost[slot.id]
+            if self._shelf.could_hold(slot.n_bytes):
+                slot.park()

@@ -1,0 +1,171 @@
+"""Saving, restoring and erasing slots. Files are read and written beside the rounds, not between them."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from paceline.core.errors import (
+    ComputeError,
+    NotSupportedError,
+    PacelineError,
+    RequestError,
+    UnavailableError,
+)
+from paceline.core.events import Event, Failed, Finished, Report, SlotManaged
+from paceline.core.requests import Generate, ManageSlot, Sampling
+from paceline.core.settings import Settings
+from paceline.engine import slot_file
+from paceline.engine.job import Job
+from paceline.engine.loading import Loaded
+from paceline.engine.prefix import MARGIN, Snapshot
+from paceline.engine.slot import Phase, Slot
+from paceline.engine.slot_file import SavedSlot
+from paceline.models.files import open_model
+
+log = logging.getLogger(__name__)
+
+Task = Callable[[], None]
+_LONGEST_NAME = 255  # bytes
+
+
+@dataclass
+class _Errand:
+    id: int
+    slot: Slot
+    started: float = field(default_factory=time.perf_counter)
+    n_bytes: int = 0
+
+
+class SlotKeeper:
+    """`in_engine` runs a task on the engine's thread, and `aside` on another. Any thread may `reply`."""
+
+    def __init__(
+        self,
+        loaded: Loaded,
+        settings: Settings,
+        in_engine: Callable[[Task], object],
+        aside: Callable[[Task], object],
+        reply: Callable[[int, Event], object],
+    ) -> None:
+        self._loaded, self._folder = loaded, settings.slot_folder
+        self._in_engine, self._aside, self._reply = in_engine, aside, reply
+        self._circumstances = f"{loaded.cost_file.key} {settings.adapters!a}"
+        self._waiting: list[tuple[_Errand, Task]] = []  # for their slots to be idle
+        self._replays: dict[int, _Errand] = {}
+
+    def take(self, request_id: int, request: ManageSlot) -> None:
+        """From any thread."""
+        errand = _Errand(request_id, self._loaded.engine.pool.slots[request.slot])
+        if request.action == "erase":
+            self._when_idle(errand, partial(self._erase, errand))
+        elif request.action == "save":
+            self._when_idle(errand, partial(self._save, errand, self._path(request.file_name)))
+        else:
+            self._aside(partial(self._read, errand, self._path(request.file_name)))
+
+    def conclude(self, report: Report) -> Report:
+        """Call it after each round, and send what it returns."""
+        self._attend()
+        if not self._replays:
+            return report
+        events = []
+        for request_id, event in report.events:
+            if request_id not in self._replays:
+                events.append((request_id, event))
+            elif isinstance(event, Finished):
+                self._done(self._replays.pop(request_id), event.usage.n_prompt)
+            elif isinstance(event, Failed):
+                self._reply(self._replays.pop(request_id).id, event)
+        return replace(report, events=events)
+
+    def _when_idle(self, errand: _Errand, task: Task) -> None:
+        def enlist() -> None:
+            self._waiting.append((errand, task))
+            self._attend()
+
+        self._in_engine(enlist)
+
+    def _attend(self) -> None:
+        for errand, task in [one for one in self._waiting if one[0].slot.phase is Phase.IDLE]:
+            self._waiting.remove((errand, task))
+            with self._failing(errand):
+                task()
+
+    def _erase(self, errand: _Errand) -> None:
+        n_tokens = len(errand.slot.prefix.tokens)
+        errand.slot.cut(0)
+        self._done(errand, n_tokens)
+
+    def _save(self, errand: _Errand, path: Path) -> None:
+        self._aside(partial(self._write, errand, path, errand.slot.snapshot()))
+
+    def _write(self, errand: _Errand, path: Path, snapshot: Snapshot) -> None:
+        with self._failing(errand):
+            slot_file.write(path, SavedSlot(snapshot, self._fingerprint, self._circumstances))
+            errand.n_bytes = path.stat().st_size
+            self._done(errand, len(snapshot.prefix.tokens))
+
+    def _read(self, errand: _Errand, path: Path) -> None:
+        with self._failing(errand):
+            if not path.is_file():
+                raise RequestError(f"there is no saved slot named {path.name}")
+            saved, errand.n_bytes = slot_file.read(path), path.stat().st_size
+            if saved.model != self._fingerprint:
+                raise RequestError(f"{path.name} was saved from another model")
+            if (n_tokens := len(saved.snapshot.prefix.tokens)) >= (room := self._loaded.info.slot_context):
+                raise RequestError(f"{path.name} has {n_tokens} tokens, and a slot's context holds {room}")
+            is_usable = saved.circumstances == self._circumstances or not n_tokens
+            self._when_idle(
+                errand, partial(self._restore if is_usable else self._replay, errand, saved.snapshot)
+            )
+
+    def _restore(self, errand: _Errand, snapshot: Snapshot) -> None:
+        pool = self._loaded.engine.pool
+        if not pool.has_room_for(errand.slot, snapshot.prefix):
+            raise UnavailableError("running requests leave the shared cache no room for the saved slot")
+        pool.restore(errand.slot, snapshot)
+        self._done(errand, len(snapshot.prefix.tokens))
+
+    def _replay(self, errand: _Errand, snapshot: Snapshot) -> None:
+        log.info(
+            "The slot was saved under other settings or by another version, so its tokens are run again."
+        )
+        loaded, prefix = self._loaded, snapshot.prefix
+        request = Generate(tuple(prefix.tokens), Sampling(), max_tokens=0, slot=errand.slot.id)
+        job = Job(errand.id, request, loaded.target.model.vocabulary, loaded.info.slot_context)
+        loaded.engine.submit(
+            job, forks=[prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
+        )
+        self._replays[errand.id] = errand
+
+    def _done(self, errand: _Errand, n_tokens: int) -> None:
+        self._reply(
+            errand.id, SlotManaged(n_tokens, errand.n_bytes, 1000 * (time.perf_counter() - errand.started))
+        )
+
+    def _path(self, name: str) -> Path:
+        if not self._folder:
+            raise NotSupportedError("slots are saved and restored only with --slot-save-path")
+        is_plain = name.isprintable() and not set(name) & set("/\\:") and name.strip(". ")
+        if not is_plain or len(name.encode()) > _LONGEST_NAME:
+            raise RequestError(f"the file name {name!r} is not a plain name of up to {_LONGEST_NAME} bytes")
+        return self._folder / name
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return slot_file.fingerprint(open_model(Path(self._loaded.info.path)))
+
+    @contextmanager
+    def _failing(self, errand: _Errand) -> Iterator[None]:
+        try:
+            yield
+        except PacelineError as error:
+            self._reply(errand.id, Failed(error))
+        except (OSError, SafetensorError, MemoryError) as error:
+            self._reply(errand.id, Failed(ComputeError(f"the slot's file could not be used: {error!r}")))

@@ -1,0 +1,91 @@
+"""What a cache holds, and how much of it another text can use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from paceline.drafting.drafter import DrafterState
+from paceline.engine.job import Job
+
+# A chat template may rewrite the last few tokens of a prompt in the next turn.
+MARGIN = 8
+
+_N_RECENT = 2  # checkpoints that are kept however close they lie
+_BLOCK = 256
+_FEWEST_WORTH_A_COPY = 24  # tokens
+_COPIES_FOR_A_RUN = 32  # running a token costs at least as much as copying this many
+
+
+class Checkpoint(NamedTuple):
+    """State that cannot be cut back, as it was after `length` tokens."""
+
+    length: int
+    is_fork: bool  # texts have been seen to part just after it
+    state: bytearray
+
+
+@dataclass
+class Prefix:
+    forgets: bool  # it has recurrent state or a sliding window, and so goes back only to a checkpoint
+    tokens: list[int] = field(default_factory=list)
+    checkpoints: Sequence[Checkpoint] = ()  # shortest first
+    adapter_scales: tuple[float, ...] = ()
+    n_prompt: int = 0  # how many of the tokens are expected again; an answer may come back rewritten
+
+    def copy(self) -> "Prefix":
+        return replace(self, tokens=list(self.tokens))
+
+    def common_length(self, job: Job) -> int:
+        if job.request.cache_prompt and (job.request.adapter_scales or ()) == self.adapter_scales:
+            return common_length(self.tokens, job.tokens)
+        return 0
+
+    def resumable(self, n_common: int) -> int:
+        """About how many tokens need not be run again."""
+        if not self.forgets or n_common == len(self.tokens):
+            return n_common
+        return checkpoint.length if (checkpoint := self.checkpoint_within(n_common)) else 0
+
+    def checkpoint_within(self, length: int) -> Checkpoint | None:
+        return next((one for one in reversed(self.checkpoints) if one.length <= length), None)
+
+    def outlives(self, n_common: int) -> bool:
+        """Whether it is still worth keeping beside a text that shares this many tokens."""
+        return self.is_worth_a_copy(min(self.n_prompt, len(self.tokens)) - n_common)
+
+    def is_worth_a_copy(self, n_saved: int) -> bool:
+        return n_saved >= max(_FEWEST_WORTH_A_COPY, len(self.tokens) // _COPIES_FOR_A_RUN)
+
+    def add_checkpoint(self, new: Checkpoint, most: int, min_step: int) -> None:
+        """Of older ones it keeps the forks, and one in every `min_step` tokens."""
+        kept: list[Checkpoint] = []
+        for old in (checkpoints := [*self.checkpoints, new])[:-_N_RECENT]:
+            if old.is_fork or old.length - (kept[-1].length if kept else 0) >= min_step:
+                kept.append(old)
+        self.checkpoints = (kept + checkpoints[-_N_RECENT:])[-most:]
+
+    def cut(self, length: int) -> None:
+        del self.tokens[length:]
+        self.checkpoints = [one for one in self.checkpoints if one.length <= length]
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A slot's whole state, in the host's memory. It can go into any slot."""
+
+    prefix: Prefix
+    target: bytearray
+    drafter: DrafterState
+
+    @property
+    def n_bytes(self) -> int:
+        parts = [self.target, self.drafter.cache, *(one.state for one in self.prefix.checkpoints)]
+        return sum(map(len, parts)) + self.drafter.rows.nbytes
+
+
+def common_length(a: list[int], b: list[int]) -> int:
+    """A block at a time, since each request is held against every kept text."""
+    end, start = min(len(a), len(b)), 0
+    while start + _BLOCK <= end and a[start : start + _BLOCK] == b[start : start + _BLOCK]:
+        start += _BLOCK
+    return next((at for at in range(start, end) if a[at] != b[at]), end)

@@ -1,0 +1,98 @@
+"""A saved slot: a safetensors file, whose metadata has the format, the model and a checksum of the rest.
+
+Its tokens suit the same model under any settings and in any later release. The other arrays are
+libllama's own, and suit only the circumstances that they were made in.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from paceline.core.errors import RequestError
+from paceline.core.paths import replacing
+from paceline.drafting.drafter import DrafterState
+from paceline.engine.prefix import Checkpoint, Prefix, Snapshot
+from paceline.models.files import ModelFile
+
+FORMAT = 1
+_KEY = "paceline.slot"
+_SAMPLE_BYTES = 256
+
+
+class SavedSlot(NamedTuple):
+    snapshot: Snapshot
+    model: str  # its `fingerprint`
+    circumstances: str
+
+
+def fingerprint(model: ModelFile) -> str:
+    """From a sample of each tensor, so that it survives a move and tells fine-tunes apart."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.tensors.items()):
+        with tensor.path.open("rb") as file:
+            file.seek(tensor.start + tensor.size_bytes // 2)
+            sample = file.read(min(_SAMPLE_BYTES, tensor.size_bytes // 2))
+        digest.update(json.dumps([name, tensor.ggml_type, tensor.shape]).encode() + sample)
+    return digest.hexdigest()
+
+
+def write(path: Path, saved: SavedSlot) -> None:
+    """Whatever happens, `path` is either as it was or complete."""
+    prefix, drafter = saved.snapshot.prefix, saved.snapshot.drafter
+    blobs = {"target": saved.snapshot.target, "drafter": drafter.cache}
+    blobs |= {f"checkpoint.{one.length}": one.state for one in prefix.checkpoints}
+    arrays: dict[str, NDArray[Any]] = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
+    arrays |= {"tokens": np.array(prefix.tokens, np.int32), "rows": drafter.rows}
+    facts = {
+        "format": FORMAT,
+        "model": saved.model,
+        "circumstances": saved.circumstances,
+        "forgets": prefix.forgets,
+        "checkpoints": [(one.length, one.is_fork) for one in prefix.checkpoints],
+        "adapter_scales": prefix.adapter_scales,
+        "n_prompt": prefix.n_prompt,
+        "drafter_position": drafter.position,
+    }
+    text = json.dumps(facts)
+    with replacing(path) as unfinished:
+        safetensors.numpy.save_file(arrays, unfinished, {_KEY: text, "sha256": _checksum(text, arrays)})
+        with unfinished.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def read(path: Path) -> SavedSlot:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+            metadata = file.metadata() or {}
+            facts = json.loads(text := metadata[_KEY])
+            if facts["format"] > FORMAT:
+                raise RequestError(f"{path.name} is in format {facts['format']}, from a later Paceline")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["sha256"] != _checksum(text, arrays):
+            raise RequestError(f"{path.name} is damaged: its checksum is wrong")
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError):
+        raise RequestError(f"{path.name} is damaged, or is not a slot that Paceline saved") from None
+    checkpoints = [
+        Checkpoint(length, is_fork, bytearray(arrays.pop(f"checkpoint.{length}").data))
+        for length, is_fork in facts["checkpoints"]
+    ]
+    scales = tuple(facts["adapter_scales"])
+    prefix = Prefix(facts["forgets"], arrays["tokens"].tolist(), checkpoints, scales, facts["n_prompt"])
+    drafter = DrafterState(facts["drafter_position"], bytearray(arrays["drafter"].data), arrays["rows"])
+    snapshot = Snapshot(prefix, bytearray(arrays["target"].data), drafter)
+    return SavedSlot(snapshot, facts["model"], facts["circumstances"])
+
+
+def _checksum(text: str, arrays: Mapping[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(array.reshape(-1).data)
+    return digest.hexdigest()

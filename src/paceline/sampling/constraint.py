@@ -1,0 +1,194 @@
+"""Which tokens may come next, given an answer's reasoning, its budget, and a grammar with any triggers."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from copy import copy
+from enum import Enum, auto
+
+import numpy as np
+
+from paceline.core.errors import RequestError
+from paceline.core.requests import Generate, Reasoning
+from paceline.native.vocabulary import Vocabulary
+from paceline.sampling.grammar import Mask, Matcher, compile_grammar, text_opening_with
+
+_LONGEST_CHARACTER = 4  # bytes
+
+
+class Phase(Enum):
+    OPENING = auto()  # the text so far may be the reasoning's start, or the grammar's
+    REASONING = auto()
+    FREE = auto()  # until a trigger, or the reasoning's start
+    BOUND = auto()
+    OVER = auto()  # after an end token, or one that was not allowed
+
+
+class Markers:
+    """Finds where the phases change, in the answer's bytes: tokens may cut them anywhere."""
+
+    def __init__(self, request: Generate) -> None:
+        reasoning = request.reasoning or Reasoning("", "")
+        self._start, self._end = reasoning.start.encode(), reasoning.end.encode()
+        if request.reasoning and not self._end:
+            raise RequestError("the text that ends the reasoning is empty")
+        self._triggers = [_trigger(source) for source in request.grammar.triggers] if request.grammar else []
+        self.outside = Phase.BOUND if request.grammar and not self._triggers else Phase.FREE
+        may_open = self.outside is Phase.BOUND and self._start
+        self.first = Phase.REASONING if reasoning.is_open else Phase.OPENING if may_open else self.outside
+
+    def read(self, phase: Phase, text: bytes) -> tuple[Phase, bytes]:
+        """The phase after `text`, and the end of it that still matters. If bound, that is the grammar's."""
+        if phase is Phase.REASONING:
+            _, ended, rest = text.partition(self._end)
+            if ended:
+                return self.read(self.outside, rest)
+            return phase, text[-max(len(self._end), _LONGEST_CHARACTER) :]
+        if phase is Phase.OPENING:
+            if text.startswith(self._start):
+                return self.read(Phase.REASONING, text.removeprefix(self._start))
+            return (phase if self._start.startswith(text) else Phase.BOUND), text
+        return self._read_free(text) if phase is Phase.FREE else (phase, text)
+
+    def _read_free(self, text: bytes) -> tuple[Phase, bytes]:
+        before, started, rest = text.partition(self._start) if self._start else (text, b"", b"")
+        if matches := [match for trigger in self._triggers if (match := trigger.search(before))]:
+            return Phase.BOUND, text[min(map(_bound_from, matches)) :]
+        if started:
+            return self.read(Phase.REASONING, rest)
+        return Phase.FREE, text if self._triggers else text[-len(self._start) :]
+
+
+def _trigger(source: str) -> re.Pattern[bytes]:
+    try:
+        return re.compile(source.encode())
+    except (re.error, OverflowError, RecursionError) as error:
+        raise RequestError(f"the grammar's trigger {source!r} is not a regular expression: {error}") from None
+
+
+def _bound_from(match: re.Match[bytes]) -> int:
+    return match.start(next((number for number, text in enumerate(match.groups(), 1) if text), 0))
+
+
+class Constraint:
+    """Its state follows from the tokens given to `advance`. While any are `forced`, they come next."""
+
+    def __init__(self, request: Generate, vocabulary: Vocabulary) -> None:
+        self._vocabulary, self._markers = vocabulary, Markers(request)
+        self._matcher = self._opener = self._spare_matcher = None
+        if request.grammar:
+            self._matcher = compile_grammar(
+                request.grammar,
+                vocabulary,
+                vocabulary.whole_tokens(request.preserved_tokens),
+                after_reasoning=request.reasoning is not None,
+            )
+            self._spare_matcher = self._matcher.fork()
+        self._budget, self._closing = None, []
+        if reasoning := request.reasoning:
+            if self._markers.first is Phase.OPENING:
+                self._opener = text_opening_with(reasoning.start, vocabulary)
+            closing = (reasoning.message + reasoning.end).partition(reasoning.end)[0] + reasoning.end
+            self._budget, self._closing = reasoning.budget, vocabulary.tokenize((closing,), add_special=False)
+        self.forced: Sequence[int] = ()
+        self._phase, self._text, self._n_reasoned = Phase.OVER, b"", 0
+        self._scout: Constraint | None = None
+        self._scouted: list[int] = []
+        self._enter(*self._markers.read(self._markers.first, b""))
+
+    @property
+    def binds(self) -> bool:
+        """Otherwise it refuses only the odd token, and has no `mask`."""
+        return self._phase not in (Phase.FREE, Phase.REASONING)
+
+    def allows(self, token: int) -> bool:
+        if self.forced:
+            return token == self.forced[0]
+        if self._phase is Phase.BOUND:
+            return self._grammar.allows(token)
+        if self._phase is Phase.OVER:
+            return False
+        if self._phase is Phase.OPENING:
+            return any(matcher.allows(token) for matcher in self._openings) and self._crosses_well(token)
+        if token in self._vocabulary.ends:
+            return self._markers.outside is Phase.FREE
+        return self._crosses_well(token)
+
+    def mask(self) -> Mask:
+        """No token outside it is allowed."""
+        if self._phase is Phase.BOUND:
+            return self._grammar.mask()
+        masks = [matcher.mask() for matcher in self._openings] if self._phase is Phase.OPENING else []
+        return np.logical_or.reduce(masks) if masks else np.zeros(self._vocabulary.size, np.bool_)
+
+    def advance(self, token: int) -> None:
+        self._scout = None
+        forced, self.forced = self.forced, self.forced[1:]
+        if token in self._vocabulary.ends or (forced and token != forced[0]):
+            self._enter(Phase.OVER, b"")
+        elif self._phase is Phase.BOUND:
+            self._go_on(self._grammar.take([token]))
+        elif not forced:
+            self._n_reasoned += 1
+            self._enter(*self._after(token))
+        elif not self.forced:
+            self._enter(*self._markers.read(self._markers.outside, b""))
+
+    def after(self, draft: Sequence[int]) -> "Constraint":
+        """As it would be then, until the next call. Nothing done to that can change a real pick."""
+        if not draft:
+            return self
+        if not self._scout or list(draft[: len(self._scouted)]) != self._scouted:
+            self._scout, self._scouted = copy(self), []
+            if self._spare_matcher:
+                self._spare_matcher.rejoin(self._grammar)
+                self._scout._matcher = self._spare_matcher
+        for token in draft[len(self._scouted) :]:
+            self._scout.advance(token)
+            self._scouted.append(token)
+        return self._scout
+
+    @property
+    def _grammar(self) -> Matcher:
+        assert self._matcher
+        return self._matcher
+
+    def _after(self, token: int) -> tuple[Phase, bytes]:
+        return self._markers.read(self._phase, self._text + self._vocabulary.piece(token))
+
+    def _crosses_well(self, token: int) -> bool:
+        """If the grammar begins within or before the token, whether it allows that text."""
+        if token in self._vocabulary.ends:
+            return True
+        phase, text = self._after(token)
+        return phase is not Phase.BOUND or self._grammar.fork().take_text(text)
+
+    def _enter(self, phase: Phase, text: bytes) -> None:
+        if phase is not self._phase:
+            self._n_reasoned = 0
+        self._phase, self._text, self.forced = phase, text, ()
+        if phase is Phase.BOUND:
+            self._go_on(self._grammar.take_text(text))
+        elif phase is Phase.OPENING:
+            assert self._opener
+            forks = self._grammar.fork(), self._opener.fork()
+            self._openings = [fork for fork in forks if fork.take_text(text)]
+        elif phase is Phase.REASONING and self._is_spent():
+            self.forced = self._closing
+
+    def _go_on(self, is_allowed: bool) -> None:
+        if not is_allowed:
+            self._enter(Phase.OVER, b"")
+        elif not self.forced:
+            self.forced = self._grammar.forced()
+
+    def _is_spent(self) -> bool:
+        """The budget is, and the text is not in the middle of a character."""
+        if self._budget is None or not 0 <= self._budget <= self._n_reasoned:
+            return False
+        return codecs.utf_8_decode(self._text, "ignore", False)[1] == len(self._text)
+
+
+def constraint_for(request: Generate, vocabulary: Vocabulary) -> Constraint | None:
+    has_budget = request.reasoning and request.reasoning.budget is not None
+    return Constraint(request, vocabulary) if request.grammar or has_budget else None

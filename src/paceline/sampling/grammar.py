@@ -1,0 +1,150 @@
+"""A grammar that follows an answer token by token, on llguidance."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from copy import copy
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits
+from numpy.typing import NDArray
+
+from paceline.core.errors import ComputeError, RequestError
+from paceline.core.requests import Grammar
+from paceline.native.vocabulary import Vocabulary
+from paceline.sampling.gbnf import to_lark
+from paceline.sampling.schemas import rewrite_schemas
+
+Mask = NDArray[np.bool_]
+
+# llguidance would force tokens itself, and spell a control token out as plain text.
+_OPTIONS = '%llguidance {"no_forcing": true}\n'
+# Its defaults suit a mask for every token, which renews the lexer's fuel, and lexemes of many characters.
+_LIMITS = LLParserLimits(
+    step_lexer_fuel=20_000_000, step_max_items=10_000_000, max_items_in_row=50_000, verbose_errors=False
+)
+_NAMED_TOKEN = re.compile(r"<\[(\d+)\]>")
+_FORCED_TOKEN = rb"\xff\[\d+\]"  # how a named token appears among forced bytes
+
+
+class Matcher:
+    """`markers` are tokens that stand for their text, even if they are control tokens."""
+
+    def __init__(self, lark: str, vocabulary: Vocabulary, markers: Collection[int]) -> None:
+        self._vocabulary, self._tokenizer = vocabulary, vocabulary.for_grammars
+        self._inner = LLMatcher(self._tokenizer, lark + "\n" + _OPTIONS, log_level=0, limits=_LIMITS)
+        self._inner.compute_bitmask()
+        if self._inner.is_error():
+            raise RequestError(f"the grammar cannot be used: {self._error()}")
+        markers = {*markers, *map(int, _NAMED_TOKEN.findall(lark))} & {*markers, *vocabulary.hidden}
+        self._banned = vocabulary.hidden - markers - vocabulary.ends
+        self._banned_ids = np.fromiter(self._banned, np.int64)
+        self._markers = {vocabulary.piece(token): token for token in markers - vocabulary.ends}
+        texts = sorted(filter(None, self._markers), key=len, reverse=True)
+        self._marker = re.compile(b"(%b)" % b"|".join([*map(re.escape, texts), _FORCED_TOKEN]))
+        self._marker_starts = {text[:size] for text in texts for size in range(1, len(text))}
+        self._longest_marker = len(texts[0]) if texts else 0
+        self._taken: list[int] = []
+        self._n_followed = 0
+
+    def allows(self, token: int) -> bool:
+        if token in self._vocabulary.ends:
+            return self._inner.is_accepting()
+        return token not in self._banned and self._inner.validate_tokens([token]) == 1
+
+    def mask(self) -> Mask:
+        """`allows`, for every token."""
+        bits = np.frombuffer(self._inner.compute_bitmask(), np.uint8)
+        if self._inner.is_error():
+            raise ComputeError(f"the grammar cannot go on: {self._error()}")
+        mask = np.unpackbits(bits, count=self._vocabulary.size, bitorder="little").view(np.bool_)
+        mask[self._banned_ids] = False
+        return mask
+
+    def take(self, tokens: list[int]) -> bool:
+        """Returns whether the grammar allows them all."""
+        n_taken = self._inner.try_consume_tokens(tokens)
+        self._taken += tokens[:n_taken]
+        return n_taken == len(tokens)
+
+    def take_text(self, text: bytes) -> bool:
+        tokens = self._spell(self._marker.split(text)) if b"\xff" not in text else []
+        if b"".join(map(self._vocabulary.piece, tokens)) != text:  # a tokenizer may add or drop spaces
+            tokens = [token for byte in text for token in self._tokenizer.tokenize_bytes(bytes([byte]))]
+        return self.take(tokens)
+
+    def forced(self) -> list[int]:
+        """The tokens of the only text that can come next, less any that could join with what follows."""
+        if not (text := self._inner.compute_ff_bytes()):
+            return []
+        *parts, last = self._marker.split(text)
+        starts = range(max(len(last) - self._longest_marker, 0), len(last))
+        last = last[: next((at for at in starts if last[at:] in self._marker_starts), len(last))]
+        tokens = self._spell(parts) + self._tokenizer.tokenize_partial(last)[0]
+        return tokens[: self._inner.validate_tokens(tokens)]
+
+    def fork(self) -> "Matcher":
+        """It takes time in proportion to the text so far."""
+        fork = copy(self)
+        fork._inner, fork._taken = self._inner.deep_copy(), list(self._taken)
+        fork._n_followed = len(self._taken)
+        return fork
+
+    def rejoin(self, leader: "Matcher") -> None:
+        """Become as the matcher that this was forked from is now, at the cost of the difference only."""
+        self._inner.rollback(len(self._taken) - self._n_followed)
+        del self._taken[self._n_followed :]
+        if not self.take(leader._taken[self._n_followed :]) or self._inner.is_error():
+            self._inner, self._taken = leader._inner.deep_copy(), list(leader._taken)
+        self._n_followed = len(self._taken)
+
+    def _spell(self, parts: Sequence[bytes]) -> list[int]:
+        """Plain text and markers, by turns."""
+        tokens: list[int] = []
+        for index, part in enumerate(parts):
+            if index % 2 == 0:
+                tokens += self._tokenizer.tokenize_bytes(part)
+            else:
+                tokens.append(self._markers[part] if part in self._markers else int(part[2:-1]))
+        return tokens
+
+    def _error(self) -> str:
+        """Without the lines that quote the grammar, which may not be the one that the client wrote."""
+        reason = re.split(r"\n\s*(?:\d+ \||<non-verbose/>)", self._inner.get_error())[0]
+        return " ".join(reason.replace("NoExtensionBias", "it allows no token").split())[:500]
+
+
+def compile_grammar(
+    grammar: Grammar, vocabulary: Vocabulary, markers: Collection[int], *, after_reasoning: bool
+) -> Matcher:
+    try:
+        lark = _lark(grammar, vocabulary, after_reasoning)
+        try:
+            return Matcher(rewrite_schemas(lark, loosen=False), vocabulary, markers)
+        except RequestError:
+            return Matcher(rewrite_schemas(lark, loosen=True), vocabulary, markers)
+    except RecursionError:
+        raise RequestError("the grammar cannot be used: it is nested too deeply") from None
+    except ValueError as error:
+        raise RequestError(f"the grammar cannot be used: {error}") from None
+
+
+def text_opening_with(start: str, vocabulary: Vocabulary) -> Matcher:
+    lark = f"start: TEXT\nTEXT: {json.dumps(start, ensure_ascii=False)} /(?s:.*)/"
+    return Matcher(lark, vocabulary, vocabulary.hidden.intersection(_tokens(start, vocabulary)))
+
+
+def _tokens(text: str, vocabulary: Vocabulary) -> list[int]:
+    return vocabulary.tokenize((text,), add_special=False)
+
+
+def _lark(grammar: Grammar, vocabulary: Vocabulary, after_reasoning: bool) -> str:
+    if grammar.kind == "json_schema":
+        schema = json.loads(grammar.source)
+        gap = r"/[ \n]{1,4}/?" if after_reasoning else ""
+        return (
+            f"start: {gap} value\nvalue: %json {json.dumps({'type': 'object'} if schema == {} else schema)}"
+        )
+    if grammar.kind == "lark" or grammar.source.startswith("%llguidance"):
+        return grammar.source
+    return to_lark(grammar.source, vocabulary)

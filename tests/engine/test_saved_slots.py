@@ -1,0 +1,153 @@
+"""Slots in files."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from support import tiny
+from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
+
+from paceline.core.errors import NotSupportedError, RequestError
+from paceline.core.events import Failed
+from paceline.core.requests import ManageSlot
+from paceline.engine import slot_file
+from paceline.engine.keeper import SlotKeeper
+from paceline.engine.prefix import MARGIN
+
+FIRST = request(prompt(0, 150), 10)
+NEXT = request(prompt(0, 146) + prompt(1, 20), 40, top_logprobs=tiny.N_VOCAB)
+
+
+def manage(engine, action, name="kept.bin", slot=0):
+    replies = []
+    keeper = SlotKeeper(
+        engine.loaded,
+        engine.settings,
+        lambda task: task(),
+        lambda task: task(),
+        lambda _, e: replies.append(e),
+    )
+    keeper.take(-1, ManageSlot(slot, action, name))
+    while not replies:
+        for request_id, event in keeper.conclude(engine.engine.step()).events:
+            engine.tickets[request_id].record(event)
+    (reply,) = replies
+    if isinstance(reply, Failed):
+        raise reply.error
+    return reply
+
+
+@pytest.fixture
+def serve(tmp_path):
+    return lambda model, **settings: running(model, slot_folder=tmp_path, **{"draft_fixed": True} | settings)
+
+
+@pytest.mark.parametrize("name", ["single", "chained", "shared", "hybrid", "windowed"])
+def test_a_restored_slot_goes_on_as_if_it_had_never_left(models, serve, tmp_path, name):
+    with serve(models[name], slots=2) as engine:
+        engine.answer(replace(FIRST, slot=0))
+        saved = manage(engine, "save")
+        expected = engine.answer(NEXT)
+    with serve(models[name], slots=2) as engine:
+        restored = manage(engine, "restore", slot=1)
+        assert not engine.engine.has_work
+        answer = engine.answer(NEXT)
+    assert (saved.n_tokens, saved.n_bytes) == (restored.n_tokens, restored.n_bytes)
+    assert (saved.n_tokens, saved.n_bytes) == (159, (tmp_path / "kept.bin").stat().st_size)
+    assert (answer.admission.slot, answer.outcome.usage.n_cached >= 150 - MARGIN) == (1, True)
+    assert answer.outcome.usage.accepted_by_position == expected.outcome.usage.accepted_by_position
+    assert_mixed_drafting(answer)
+    np.testing.assert_allclose(distributions(answer), distributions(expected), atol=0.03)
+
+
+@pytest.mark.parametrize("settings", [{}, {"slots": 2}, {"key_type": "f32"}, {"drafters": ()}])
+def test_a_file_opens_after_a_move_and_under_other_settings(models, serve, tmp_path, settings):
+    with serve(models["hybrid"]) as engine:
+        engine.answer(FIRST)
+        manage(engine, "save")
+        expected = engine.answer(NEXT)
+    with serve(shutil.copy(models["hybrid"], tmp_path / "moved.gguf"), **settings) as engine:
+        assert manage(engine, "restore").n_tokens == 159
+        answer = engine.answer(NEXT)
+    assert answer.outcome.usage.n_cached == 150 - MARGIN
+    assert ids(answer)[:10] == ids(expected)[:10]
+
+
+def test_saving_waits_for_the_answer_and_erasing_empties_the_slot(models, serve):
+    with serve(models["hybrid"]) as engine:
+        engine.submit(FIRST)
+        engine.step()
+        assert manage(engine, "save").n_tokens == manage(engine, "erase").n_tokens == 159
+        assert manage(engine, "save").n_tokens == manage(engine, "restore").n_tokens == 0
+        assert engine.answer(FIRST).outcome.usage.n_cached == 0
+
+
+def test_a_damaged_or_foreign_file_is_refused_and_the_slot_unharmed(models, serve, tmp_path):
+    with serve(tiny.dense(tmp_path / "other.gguf", head_gain=0.5)) as engine:
+        engine.answer(FIRST)
+        manage(engine, "save", "foreign.bin")
+    with serve(models["single"], context_size=2048) as engine:
+        engine.answer(request(prompt(0, 1100), 1))
+        manage(engine, "save", "long.bin")
+    with serve(models["single"]) as engine:
+        engine.answer(FIRST)
+        manage(engine, "save")
+        whole, chance = (tmp_path / "kept.bin").read_bytes(), np.random.default_rng(0)
+        places = [*chance.integers(600, size=60), *chance.integers(len(whole), size=20)]
+        flipped = [whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :] for at in places]
+        for content in [b"", whole[:50], whole[:-1], whole + b"\0", b"qsgg" + bytes(99), *flipped]:
+            (tmp_path / "bad.bin").write_bytes(content)
+            with pytest.raises(RequestError, match=r"bad\.bin is (damaged|in format)"):
+                manage(engine, "restore", "bad.bin")
+        for name, why in (("foreign.bin", "another model"), ("long.bin", "1100 tokens"), ("no", "no saved")):
+            with pytest.raises(RequestError, match=why):
+                manage(engine, "restore", name)
+        assert engine.answer(NEXT).outcome.usage.n_cached >= 145
+
+
+def test_a_later_format_is_named(tmp_path):
+    facts = json.dumps({"format": slot_file.FORMAT + 1})
+    safetensors.numpy.save_file({"tokens": np.zeros(1)}, tmp_path / "new", {"paceline.slot": facts})
+    with pytest.raises(RequestError, match="later Paceline"):
+        slot_file.read(tmp_path / "new")
+
+
+def test_a_failed_save_leaves_the_old_file(models, serve, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    with serve(models["single"]) as engine:
+        manage(engine, "save")
+        before = (tmp_path / "kept.bin").read_bytes()
+        engine.answer(FIRST)
+        monkeypatch.setattr("os.fsync", full_disk)
+        with pytest.raises(Exception, match="No space left"):
+            manage(engine, "save")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_a_name_cannot_leave_the_folder(models, serve, tmp_path):
+    with serve(models["single"]) as engine:
+        for name in (
+            "",
+            ".",
+            "..",
+            "../up",
+            str(tmp_path / "x"),
+            "a/b",
+            "a\\b",
+            "C:x",
+            "a\0b",
+            "\ud800",
+            "é" * 200,
+        ):
+            for action in ("save", "restore"):
+                with pytest.raises(RequestError, match="not a plain name"):
+                    manage(engine, action, name)
+        manage(engine, "save", "Zoë's chat (2).bin")
+    assert [path.name for path in tmp_path.iterdir()] == ["Zoë's chat (2).bin"]
+    with running(models["single"]) as engine, pytest.raises(NotSupportedError, match="--slot-save-path"):
+        manage(engine, "save")
