@@ -2,7 +2,7 @@
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint bench bench-kernels docs setup
+.PHONY: run test lint bench bench-kernels parity docs setup
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -21,6 +21,9 @@ bench: $(INSTALLED)
 
 bench-kernels: $(INSTALLED)
 	@OPENBLAS_NUM_THREADS=1 $(BIN)/python -m paceline.bench.kernels $(ARGS)
+
+parity: $(INSTALLED)
+	@$(BIN)/python -m paceline.bench.parity $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m paceline.cli.reference > docs/flags.md

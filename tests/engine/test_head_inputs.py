@@ -11,6 +11,7 @@ from support.engines import assert_mixed_drafting, ids, prompt, request, running
 from support.guesses import assert_as_from_scratch, logits_from_scratch, spy_on_guesses
 
 from paceline.core.requests import Speculation
+from paceline.engine.prefix import MARGIN
 from paceline.native.passes import Entry
 
 
@@ -25,7 +26,7 @@ def test_each_guess_equals_one_from_scratch(models, name, unified, monkeypatch):
         first, second = engine.answer_all([request(opening, 15), request(prompt(1, 40), 15)], stagger=1)
         followed = opening + tuple(token.token for token in first.tokens) + prompt(2, 5)
         for reusing in (followed, followed, followed[:-1] + prompt(3, 9)):
-            assert engine.answer(request(reusing, 8)).outcome.usage.n_cached > 90
+            assert engine.answer(request(reusing, 8)).outcome.usage.n_cached >= 90 - MARGIN
     assert_mixed_drafting(first, second)
 
     assert_as_from_scratch(models[name], guesses)

@@ -2,14 +2,16 @@
 
 import logging
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
 import pytest
 from support import tiny
-from support.engines import assert_mixed_drafting, ids, prompt, request, running
+from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
 
-from paceline.core.errors import ModelError, UsageError
+from paceline.core.errors import ModelError, PacelineError, UsageError
+from paceline.core.settings import Adapter
 from paceline.native.kernels import flat_kernels
 
 
@@ -96,6 +98,7 @@ def test_slots_and_context(models, name, settings, expected):
         {"draft_max": 16, "slots": 3, "micro_batch_size": 8},
         {"threads": 1, "batch_threads": 3},
         {"load_mode": "mmap"},
+        {"full_window_cache": True, "check_tensors": True, "repack": False, "head_batch_size": 1},
         {"key_type": "q5_1", "value_type": "q4_0", "head_key_type": "f32"},
     ],
     ids=str,
@@ -109,7 +112,7 @@ def test_unusual_settings_still_draft(models, name, settings):
 def test_a_model_that_only_just_fits_is_mapped_and_says_so(models, monkeypatch, caplog):
     free = SimpleNamespace(available=1.02 * models["quantised"].stat().st_size)
     monkeypatch.setattr("psutil.virtual_memory", lambda: free)
-    with running(models["quantised"]) as engine:
+    with running(models["quantised"], fit=False) as engine:
         assert engine.info.kernels == "ggml"
     assert "so it is mapped" in caplog.text
 
@@ -123,4 +126,61 @@ def test_no_cache_is_made_beyond_what_the_model_was_trained_on(models, caplog):
 def test_a_bias_flag_for_a_token_that_the_model_lacks_stops_the_load(models):
     biased = running(models["single"], sampling={"logit_bias": ((9999, 1.0),)})
     with pytest.raises(UsageError, match="--logit-bias names token 9999"), biased:
+        pass
+
+
+def first_logprobs(path, n_prompt=60, **settings):
+    with running(path, **settings) as engine:
+        return distributions(engine.answer(request(prompt(0, n_prompt), 1, top_logprobs=tiny.N_VOCAB)))
+
+
+def test_rope_flags_and_metadata_reach_the_model(models):
+    plain = first_logprobs(models["hybrid"])
+    by_flag = first_logprobs(models["hybrid"], rope_freq_base=50.0)
+    assert abs(by_flag - plain).max() > 0.01
+    assert (first_logprobs(models["hybrid"], metadata={"qwen35.rope.freq_base": 50.0}) == by_flag).all()
+
+
+def test_stretched_positions_lift_the_limit_on_the_context(models):
+    with running(models["hybrid"], rope_scaling="yarn", rope_freq_scale=0.5, context_size=4096) as engine:
+        assert_mixed_drafting(engine.answer(request(prompt(0, 3000))))
+
+
+def test_a_cap_holds_for_an_automatic_draft_length(models):
+    with running(models["single"], draft_cap=2) as engine:
+        assert len(engine.answer(request(prompt(0, 20))).outcome.usage.accepted_by_position) == 2
+
+
+def test_gpu_placement_without_a_gpu_is_a_warning(models, caplog):
+    placement = {
+        "devices": ("CUDA0",),
+        "main_gpu": 1,
+        "split_mode": "none",
+        "tensor_overrides": (("exps", "CUDA0"),),
+    }
+    assert_mixed_drafting(answer_of(models["single"], **placement))
+    assert "finds no GPU" in caplog.text
+
+
+def test_each_request_has_its_own_scale_for_an_adapter(models, tmp_path):
+    adapter = Adapter(tiny.adapter(tmp_path / "lora.gguf"), 1.0)
+    asked = [request(prompt(0, 40), adapter_scales=scales) for scales in (None, (0.0,), (1.0,), (0.0,))]
+    with running(models["single"], adapters=(adapter,), slots=2, draft_fixed=True) as engine:
+        default, off, on, off_again = answers = engine.answer_all(asked)
+    with running(models["single"]) as plain:
+        assert ids(default) == ids(on) != ids(off) == ids(off_again) == ids(plain.answer(asked[0]))
+    assert_mixed_drafting(*answers)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"adapters": (Adapter(Path("none.gguf"), 1),)}, "cannot load the adapter none.gguf"),
+        ({"chat_template": "chatmk"}, "needs Jinja source, or one of .*chatml"),
+        ({"jinja": False}, "libllama has no template like this one"),
+        ({"repack": False, "kernels": "avx2"}, "--no-repack forbids"),
+    ],
+)
+def test_settings_that_cannot_work_stop_the_load(models, settings, message):
+    with pytest.raises(PacelineError, match=message), running(models["single"], **settings):
         pass

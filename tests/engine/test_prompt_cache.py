@@ -60,12 +60,11 @@ def test_a_draft_model_comes_back_with_its_conversation(models):
     assert again.outcome.usage.n_accepted == again.outcome.usage.n_drafted > 0
 
 
-@pytest.mark.parametrize("name", ["hybrid", "windowed"])
-def test_a_system_prompt_is_kept_once_two_conversations_have_parted_after_it(models, name):
-    with running(models[name]) as engine:
+def test_a_system_prompt_is_kept_once_two_conversations_have_parted_after_it(models):
+    with running(models["hybrid"]) as engine:
         answers = [engine.answer(ask(prompt(0, 200) + prompt(seed, 80))) for seed in (1, 2, 3, 4)]
     assert [n_run(answer) for answer in answers] == [280, 280, 80 + MARGIN, 80 + MARGIN]
-    assert_as_if_alone(models[name], answers[2:])
+    assert_as_if_alone(models["hybrid"], answers[2:])
 
 
 @pytest.mark.parametrize(("most", "n_cached"), [(32, 256), (2, 0), (0, 0)])

@@ -21,6 +21,15 @@ SETTINGS = {
     "presence": {"presence_penalty": 3, "repeat_last_n": -1},
     "frequency": {"frequency_penalty": 2, "repeat_last_n": 50},
     "bias": LETTERS,
+    "typical": OPEN | {"typical_p": 0.7},
+    "top_n_sigma": OPEN | {"top_n_sigma": 1},
+    "xtc": OPEN | {"xtc_probability": 0.5},
+    "dry": {"dry_multiplier": 5, "dry_allowed_length": 1},
+    "dynatemp": OPEN | {"dynatemp_range": 0.5},
+    "mirostat 1": OPEN | {"mirostat": 1, "mirostat_tau": 2},
+    "mirostat 2": OPEN | {"mirostat": 2, "mirostat_tau": 2},
+    "adaptive": OPEN | {"adaptive_target": 0.5, "samplers": ("adaptive_p",)},
+    "order": {"temperature": 2, "top_p": 0.3, "samplers": ("temperature", "top_p")},
 }
 
 
@@ -33,6 +42,27 @@ def test_a_setting_has_the_same_effect_with_drafting(models, name):
         answer = engine.answer(asked)
     assert_mixed_drafting(answer)
     assert ids(answer) == ids(expected) != ids(greedy)
+
+
+def test_each_setting_gives_its_own_text_and_so_does_each_choice(models):
+    asked = [request(prompt(0, 20), 100, sampling=one) for one in SETTINGS.values()]
+    with running(models["single"]) as engine:
+        answers = engine.answer_all([*asked, request(prompt(0, 20), 100, sampling=OPEN, choice=1)])
+    assert len({tuple(ids(answer)) for answer in answers}) == len(answers)
+
+
+def test_chances_after_sampling_are_those_of_the_draw(models):
+    fields = {"sampling": OPEN | {"top_k": 3, "temperature": 0.5}, "top_logprobs": 5}
+    with running(models["single"]) as engine:
+        before, after = (
+            engine.answer(request(prompt(0, 20), 9, **fields, post_sampling_probs=on)) for on in (False, True)
+        )
+    assert ids(before) == ids(after)
+    for raw, drawn in zip(before.tokens, after.tokens, strict=True):
+        weights = np.exp([2 * rival.value for rival in raw.top_logprobs[:3]])
+        np.testing.assert_allclose(
+            np.exp([p.value for p in drawn.top_logprobs]), weights / weights.sum(), atol=0.02
+        )
 
 
 def test_sampled_frequencies_match_the_targets_distribution(models):

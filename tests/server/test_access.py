@@ -1,4 +1,4 @@
-"""API keys, CORS, a prefix and TLS. No model is needed to be refused, so these routers list none that loads."""
+"""API keys, CORS, a prefix and TLS. No model is needed to be refused, so these routers load none."""
 
 import ssl
 import subprocess

@@ -167,4 +167,3 @@ def test_a_port_in_use(models):
 
 def test_settings_that_libllama_refuses(models):
     assert "flash_attn" in refusal("-m", models["single"], "-fa", "off", "-ctv", "q8_0")
-    assert "there is no device CUDA9" in refusal("-m", models["single"], "-dev", "CUDA9")

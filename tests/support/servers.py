@@ -36,7 +36,8 @@ class Served:
 
     @property
     def worker(self):
-        (worker,) = psutil.Process(self.process.pid).children()
+        children = psutil.Process(self.process.pid).children()
+        (worker,) = (child for child in children if "paceline.engine.worker" in child.cmdline())
         return worker
 
     def wait_until_ready(self):

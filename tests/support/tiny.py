@@ -93,11 +93,15 @@ class Builder:
 
     def finish(self):
         """Returns the first file."""
-        self.out.write_header_to_file()
-        self.out.write_kv_data_to_file()
-        self.out.write_tensors_to_file()
-        self.out.close()
-        return self.out.format_shard_names(self.out.path)[0]
+        return _write(self.out)
+
+
+def _write(out):
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_tensors_to_file()
+    out.close()
+    return out.format_shard_names(out.path)[0]
 
 
 def noise(name, n_out, n_in):
@@ -172,6 +176,16 @@ def hybrid(path, **options):
         model.add(at + "ssm_a", [-0.01, -0.2])
     model.head_input("blk.4.")
     return model.finish()
+
+
+def adapter(path):
+    """A LoRA for `dense`."""
+    out = gguf.GGUFWriter(path, "mimo2")
+    out.add_type("adapter")
+    out.add_string("adapter.type", "lora")
+    for name, shape in (("lora_a", (32, 2 * WIDTH)), ("lora_b", (WIDTH, 32))):
+        out.add_tensor(f"blk.1.ffn_down.weight.{name}", noise(name, *shape).astype(np.float32))
+    return _write(out)
 
 
 def gemma(path):

@@ -1,9 +1,11 @@
+import re
 import shlex
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
+from paceline.bench.peer import pinned_source
 from paceline.cli.main import run
 from paceline.cli.option import Option
 from paceline.cli.options import ALL
@@ -84,3 +86,22 @@ def test_help_lists_every_flag(capsys):
 
 def test_the_flag_reference_is_current():
     assert (Path(__file__).parents[2] / "docs" / "flags.md").read_text() == markdown(), "run: make docs"
+
+
+def test_every_flag_and_variable_of_llama_server_is_accounted_for():
+    flags, variables = set(), set()
+    for entry in (pinned_source() / "common" / "arg.cpp").read_text().split("add_opt(common_arg(")[1:]:
+        settings = entry[entry.index("\n    )") :].partition(";")[0]
+        programs = re.search(r"set_examples\(\{(.*?)\}", settings, re.DOTALL)
+        is_excluded = re.search(r"set_excludes\([^)]*SERVER", settings) or "set_preset_only" in settings
+        if not is_excluded and (not programs or re.search("_SERVER|_COMMON", programs[1])):
+            flags.update(re.findall(r'"(-[^"]+)"', re.match(r"\s*(\{[^}]*\},\s*)+", entry)[0]))
+            variables.update(re.findall(r'set_env\("(\w+)"', settings))
+    assert len(flags) > 350
+    assert flags - {flag for option in ALL for flag in option.flags} == {
+        "-h",
+        "--help",
+        "--usage",
+        "--version",
+    }
+    assert variables <= {name for option in ALL for name in option.variables}

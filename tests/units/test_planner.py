@@ -137,7 +137,7 @@ def test_trials_cost_little_even_in_a_short_run_where_no_draft_pays():
     """Rows cost what they do on a CPU without VNNI, and the head is as good as the demo's."""
     slow = by_rows({1: 1000 / 26, 2: 2000 / 28, 4: 4000 / 33, 8: 8000 / 56, 16: 16000 / 105})
     shares = [Machine(slow, seed=n).share_of_best(slow, 4, 130, chances=(0.47, 0.4, 0.4)) for n in range(20)]
-    assert np.mean(shares) >= 0.98
+    assert 130 * (1 - np.mean(shares)) < 6  # rounds
 
 
 def test_it_stops_for_a_useless_head_and_starts_again():

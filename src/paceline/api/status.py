@@ -5,7 +5,6 @@ from fastapi import APIRouter, Request
 from paceline.api.errors import Json
 from paceline.api.generation.shapes import BUILD, generation_settings
 from paceline.api.serving import holding, instance_of, router_of
-from paceline.chat.turn import describe_template
 from paceline.core.errors import UnavailableError
 from paceline.core.requests import Generate
 from paceline.core.settings import Settings
@@ -66,7 +65,7 @@ async def _model_props(instance: Instance) -> Json:
         "endpoint_props": False,
         "endpoint_metrics": settings.metrics,
         "ui": settings.page,
-        **await describe_template(model, settings),
+        **await supervisor.chats.describe(model),
         "bos_token": model.bos_text,
         "eos_token": model.eos_text,
         "is_sleeping": instance.status in (Status.SLEEPING, Status.WAKING),
@@ -85,5 +84,6 @@ def _how_it_runs(supervisor: Supervisor) -> Json:
         "copies": model.copies,
         "draft_max": model.draft_max,
         "kv_unified": model.unified_cache,
+        "memory": model.memory,
         "costs": supervisor.costs and supervisor.costs._asdict(),
     }

@@ -36,7 +36,7 @@ class Sample:
 
 class Server:
     def __init__(self, name: str, process: subprocess.Popen[bytes], client: httpx.Client) -> None:
-        self.name, self._process, self._client = name, process, client
+        self.name, self._process, self.client = name, process, client
         self.load_s = 0.0  # from its start until it was healthy
 
     def ask(self, path: str, body: object = None) -> Any:
@@ -76,7 +76,7 @@ class Server:
         start = time.perf_counter()
         while self._process.poll() is None and time.perf_counter() < start + PATIENCE_SECONDS:
             with suppress(httpx.TransportError):
-                if self._client.get("/health").is_success:
+                if self.client.get("/health").is_success:
                     self.load_s = time.perf_counter() - start
                     return True
             time.sleep(0.05)
@@ -89,7 +89,7 @@ class Server:
     @contextmanager
     def _request(self, path: str, body: object) -> Iterator[httpx.Response]:
         try:
-            with self._client.stream("GET" if body is None else "POST", path, json=body) as response:
+            with self.client.stream("GET" if body is None else "POST", path, json=body) as response:
                 if response.is_error:
                     raise PacelineError(
                         f"{self.name} refused {path}: {response.read().decode(errors='replace')}"

@@ -1,1 +1,1 @@
-"""Chat templates."""
+"""From a conversation to a prompt, and from the answer's text to its reasoning, content and calls."""

@@ -15,6 +15,13 @@ class Tool:
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
 
+    def as_json(self) -> dict[str, Any]:
+        parameters = self.parameters or {"type": "object", "properties": {}}
+        return {
+            "type": "function",
+            "function": {"name": self.name, "description": self.description, "parameters": parameters},
+        }
+
 
 @dataclass(frozen=True)
 class Conversation:
@@ -36,3 +43,4 @@ class Conversation:
     add_generation_prompt: bool | None = None
     continue_final_message: bool | str = False  # or the field to continue
     echo: bool = False  # the answer starts with the message that it continues
+    is_streamed: bool = False

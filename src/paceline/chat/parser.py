@@ -1,14 +1,107 @@
 """From an answer's text to its reasoning, content and calls, as it streams."""
 
-from paceline.chat.deltas import Content, Delta
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from paceline.chat.conversation import Tool
+from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought
+from paceline.chat.formats import CallFormat, Thinking
+from paceline.chat.parameters import parameters_of
+from paceline.chat.reader import Reader, Reading
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What an answer may hold. With none of it, all is content."""
+
+    thinking: Thinking | None = None
+    is_thinking: bool = False  # the prompt has opened the reasoning
+    is_continued: bool = False  # the prompt holds the start of the answer's own text
+    shows_thinking: bool = False  # it stays in the content, markers and all
+    calls: CallFormat | None = None
+    tools: Sequence[Tool] = ()
+    echo: Sequence[Delta] = ()  # to come first
 
 
 class Parser:
     """For one answer. Joined, its deltas do not depend on how the text was cut."""
 
+    def __init__(self, expected: Expected) -> None:
+        self.expected, self.reader = expected, Reader()
+        self._deltas = list(expected.echo)
+        self._n_calls = 0
+        self._reading = self.read()
+
     def feed(self, text: str) -> list[Delta]:
-        return [Content(text)] if text else []
+        self.reader.text += text
+        next(self._reading, None)
+        deltas, self._deltas = self._deltas, []
+        return deltas
 
     def finish(self) -> list[Delta]:
         """What was held back."""
-        return []
+        self.reader.has_ended = True
+        return self.feed("")
+
+    def read(self) -> Reading[None]:
+        if self.expected.thinking:
+            yield from self._read_thinking(self.expected.thinking)
+        while calls := self.expected.calls:
+            gaps = ("\n\n", "\n", "")
+            openings = [gap + opening for opening in calls.openings for gap in gaps]
+            if not (opening := (yield from self.reader.until(*openings, sink=self.content))):
+                return
+            yield from self._read_calls(calls, opening)
+        yield from self.reader.until(sink=self.content)
+
+    def content(self, text: str) -> None:
+        self._deltas += [Content(text)] if text else []
+
+    def thought(self, text: str) -> None:
+        self._deltas += [Content(text) if self.expected.shows_thinking else Thought(text)] if text else []
+
+    def marker(self, text: str) -> None:
+        """Of the reasoning, or space beside one."""
+        self.content(text if self.expected.shows_thinking else "")
+
+    def start_call(self, name: str) -> None:
+        self._deltas.append(CallStart(self._n_calls, name))
+        self._n_calls += 1
+
+    def arguments(self, text: str) -> None:
+        self._deltas += [Arguments(self._n_calls - 1, text)] if text else []
+
+    def _read_thinking(self, thinking: Thinking) -> Reading[None]:
+        reader, calls = self.reader, self.expected.calls
+        if not self.expected.is_continued:
+            start = thinking.start
+            if not (self.expected.is_thinking or (yield from reader.one_of(start, "\n" + start))):
+                return
+            self.marker(start)
+            yield from reader.space(self.marker)
+        calling = (calls.opening,) if calls and calls.ends_reasoning else ()
+        ends = [gap + end for end in (thinking.end, *calling) for gap in ("\n", "")]
+        end = (yield from reader.until(*ends, sink=self.thought)) or ""
+        if end.endswith(calling):
+            reader.text = end + reader.text
+        else:
+            self.marker(end)
+            yield from reader.space(self.marker)
+
+    def _read_calls(self, calls: CallFormat, opening: str) -> Reading[None]:
+        """What turns out to be no call is content."""
+        tools = {tool.name + calls.after_name: tool for tool in self.expected.tools}
+        ends, before = (calls.closing, *calls.betweens), opening
+        while named := (yield from self.reader.one_of(*tools)):
+            self.start_call((tool := tools[named]).name)
+            yield from calls.arguments.read(self.reader, parameters_of(tool.parameters), self.arguments)
+            if (end := (yield from self.reader.one_of(*ends))) is None:
+                if self.reader.has_ended:  # cut off, in the middle of a marker at most
+                    self.reader.text = ""
+                return
+            self.arguments(calls.arguments.last)
+            if end == calls.closing:
+                yield from self.reader.space()
+                return
+            before = end.removeprefix(calls.closing)
+        self.content(before)

@@ -1,7 +1,8 @@
-"""From messages to a prompt, by the model's own Jinja template."""
+"""Rendering a model's Jinja template."""
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -10,34 +11,41 @@ import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.nodes import Node
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 
+from paceline.chat.conversation import Message, Tool
 from paceline.core.errors import ModelError, RequestError
-from paceline.core.events import ModelInfo
 
 # For a model that brings no template.
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+MOST_CHARACTERS = 2**25
 
 
-def template_source(model: ModelInfo) -> str:
-    return model.chat_template or CHATML
+@dataclass(frozen=True)
+class Template:
+    source: str
+    bos_text: str = ""
+    eos_text: str = ""
 
-
-def render(model: ModelInfo, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
-    """The text to tokenize. The tokenizer's own BOS is left out, so that it does not come twice."""
-    template = _compile(source := template_source(model))
-    if "developer" not in source:  # OpenAI's newer name for the system role
-        messages = [{**m, "role": "system"} if m["role"] == "developer" else m for m in messages]
-    try:
-        text = template.render(
-            {"bos_token": model.bos_text, "eos_token": model.eos_text, **variables, "messages": messages}
-        )
-    except Exception as error:  # a template is a program, and can fail in any way
-        raise RequestError(f"the model's chat template refused these messages: {error}") from None
-    return text.removeprefix(model.bos_text) if model.adds_bos else text
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[Tool] = (), variables: Mapping[str, Any] = {}
+    ) -> str:
+        given = {"bos_token": self.bos_text, "eos_token": self.eos_text, **variables, "messages": messages}
+        compiled = _compile(self.source)
+        try:
+            text = compiled.render(given | ({"tools": [tool.as_json() for tool in tools]} if tools else {}))
+        except MemoryError:
+            raise RequestError("the model's chat template ran out of memory on these messages") from None
+        except Exception as error:  # a template is a program, and can fail in any way
+            raise RequestError(f"the model's chat template refused these messages: {error}") from None
+        if len(text) > MOST_CHARACTERS:
+            raise RequestError(
+                f"the model's chat template made a prompt of over {MOST_CHARACTERS} characters"
+            )
+        return text
 
 
 class _Generation(Extension):
@@ -52,7 +60,7 @@ class _Generation(Extension):
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes HTML and sorts keys, which is not what models were trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
 
 
 def _raise(message: str) -> NoReturn:
@@ -61,16 +69,15 @@ def _raise(message: str) -> NoReturn:
 
 @lru_cache(maxsize=4)
 def _compile(source: str) -> jinja2.Template:
-    """In a sandbox, because templates come from downloaded files."""
-    environment = ImmutableSandboxedEnvironment(
+    environment = SandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
     )
-    environment.filters["tojson"] = _to_json
+    environment.filters |= {"tojson": _to_json, "from_json": json.loads}
     environment.globals |= {
         "raise_exception": _raise,
         "strftime_now": lambda form: datetime.now().strftime(form),
     }
     try:
         return environment.from_string(source)
-    except jinja2.TemplateError as error:
+    except (jinja2.TemplateError, RecursionError) as error:
         raise ModelError(f"the model's chat template is not valid Jinja: {error}") from None

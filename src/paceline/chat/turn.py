@@ -1,42 +1,105 @@
-"""From a conversation to the assistant's next turn in it."""
+"""From a conversation to the assistant's next turn in it. This runs a template: see `Sandbox`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from paceline.chat.conversation import Conversation
-from paceline.chat.parser import Parser
-from paceline.chat.template import render, template_source
-from paceline.core.errors import NotSupportedError
-from paceline.core.events import ModelInfo
+from paceline.chat.abilities import Abilities, abilities_of
+from paceline.chat.conversation import Conversation, Tool
+from paceline.chat.formats import GENERIC, CallFormat, tokens_in
+from paceline.chat.harmony import BODY_BEGINS, HARMONY, HarmonyParser
+from paceline.chat.lark import Lark, either
+from paceline.chat.parser import Expected, Parser
+from paceline.chat.prompt import Prompter
+from paceline.chat.template import Template
+from paceline.core.errors import RequestError
 from paceline.core.requests import Grammar, Reasoning
-from paceline.core.settings import Settings
+from paceline.core.settings import REASONING_FORMATS, Settings
+
+_GAP = r"/[ \n]{1,4}/?"
 
 
 @dataclass(frozen=True)
 class Turn:
-    """The fields are for `Generate`, where `grammar` replaces the request's own and `stop` adds to it."""
+    """The fields are for `Generate`, where `grammar` replaces the request's own."""
 
     prompt: str
-    new_parser: Callable[[], Parser]
+    expected: Expected = Expected()  # noqa: RUF009
+    parser: type[Parser] = Parser
     grammar: Grammar | None = None
     reasoning: Reasoning | None = None
-    stop: tuple[str, ...] = ()
     preserved_tokens: tuple[str, ...] = ()
     format_name: str = "Content-only"
     generation_prompt: str = ""  # the end of `prompt` that belongs to this turn
 
-
-async def prepare(model: ModelInfo, settings: Settings, conversation: Conversation) -> Turn:
-    if conversation.tools:
-        raise NotSupportedError("tools are not supported")
-    opens = conversation.add_generation_prompt is not False
-    if conversation.messages[-1]["role"] == "assistant" and (opens or conversation.continue_final_message):
-        raise NotSupportedError("continuing a last message from the assistant is not supported")
-    variables = {**settings.chat_template_kwargs, **conversation.variables, "add_generation_prompt": opens}
-    return Turn(render(model, conversation.messages, variables), Parser, conversation.grammar)
+    def new_parser(self) -> Parser:
+        return self.parser(self.expected)
 
 
-async def describe_template(model: ModelInfo, settings: Settings) -> dict[str, Any]:
-    """The fields of `/props` that concern the template."""
-    return {"chat_template": template_source(model), "chat_template_caps": {}}
+def plan_turn(template: Template, settings: Settings, conversation: Conversation) -> Turn:
+    abilities = abilities_of(template)
+    calls, tools = abilities.calls or GENERIC, _callable(conversation)
+    prompt, generation_prompt, expected = Prompter(template, abilities, settings, conversation).begin()
+    if (layout := conversation.reasoning_format or settings.reasoning_format) not in REASONING_FORMATS:
+        raise RequestError(f"'reasoning_format' must be one of {', '.join(REASONING_FORMATS)}")
+    shows_thinking = layout == "none" or (layout == "deepseek-legacy" and conversation.is_streamed)
+    expected = replace(expected, shows_thinking=shows_thinking, calls=calls if tools else None, tools=tools)
+    grammar = _grammar(conversation, calls, tools, abilities)
+    if grammar and not grammar.triggers and expected.is_continued and not expected.is_thinking:
+        grammar = replace(grammar, written=conversation.messages[-1]["content"])
+    parses, has_calls = settings.parses_chat, bool(conversation.tools) or calls is HARMONY
+    return Turn(
+        prompt=prompt,
+        expected=expected if parses else Expected(echo=expected.echo),
+        parser=HarmonyParser if parses and calls is HARMONY else Parser,
+        grammar=grammar,
+        reasoning=_reasoning(settings, conversation, expected),
+        preserved_tokens=(*tokens_in(*abilities.thinking or ()), *(calls.tokens if has_calls else ())),
+        format_name=calls.name if has_calls else Turn.format_name,
+        generation_prompt=generation_prompt,
+    )
+
+
+def _callable(conversation: Conversation) -> Sequence[Tool]:
+    choice, tools = conversation.tool_choice, conversation.tools
+    if not all(tool.name for tool in tools):
+        raise RequestError("a tool needs a name")
+    if isinstance(choice, Tool) and not (tools := [tool for tool in tools if tool.name == choice.name]):
+        raise RequestError(f"'tool_choice' names '{choice.name}', which is not among 'tools'")
+    if choice == "required" and not tools:
+        raise RequestError("'tool_choice' requires a call, and there are no 'tools'")
+    return () if choice == "none" else tools
+
+
+def _grammar(
+    conversation: Conversation, calls: CallFormat, tools: Sequence[Tool], abilities: Abilities
+) -> Grammar | None:
+    """With tools and a schema, the answer is either calls or that JSON."""
+    own, body = conversation.grammar, (BODY_BEGINS,) if calls is HARMONY else ()
+    if not tools:
+        return own and replace(own, triggers=body)
+    if own and own.kind != "json_schema":
+        raise RequestError("a grammar cannot be used together with tools")
+    parallel, lark = conversation.parallel_tool_calls, Lark()
+    start = calls.grammar(lark, tools, parallel=abilities.parallel_calls if parallel is None else parallel)
+    if conversation.tool_choice != "auto":
+        return Grammar("lark", lark.source(f"{'' if body else _GAP} {start}"))
+    if not own:
+        return Grammar("lark", lark.source(start), calls.triggers(tools))
+    start = either([start, lark.json(json.loads(own.source))])
+    return Grammar(
+        "lark", lark.source(start if body else f"{_GAP} {start}"), body and (*body, *calls.triggers(tools))
+    )
+
+
+def _reasoning(settings: Settings, conversation: Conversation, expected: Expected) -> Reasoning | None:
+    if not expected.thinking:
+        return None
+    asked, message = conversation.reasoning_budget, conversation.reasoning_budget_message
+    return Reasoning(
+        *expected.thinking,
+        is_open=expected.is_thinking,
+        budget=settings.reasoning_budget if asked is None or asked < 0 else asked,
+        message=settings.reasoning_budget_message if message is None else message,
+        ends_before=expected.calls.opening if expected.calls and expected.calls.ends_reasoning else "",
+    )

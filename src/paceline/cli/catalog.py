@@ -109,7 +109,7 @@ def _printable(text: str) -> str:
 
 
 def _cached_names(presets: Iterable[Settings], cached: Sequence[str]) -> set[str]:
-    """Those that the presets load. One that names no quantisation can only mean its repository's only file."""
+    """Those that the presets load. One that names no quantisation means its repository's only file."""
     names = set()
     for settings in presets:
         repo, _, quant = canonical_name(settings.hf_repo or "").partition(":")

@@ -5,9 +5,8 @@ import re
 from dataclasses import replace
 
 from paceline.cli.values import FILE, ON_OFF, Value, choice, integer, listed, number, text
-from paceline.core.settings import ALL_LAYERS, CACHE_TYPES, Adapter, TensorOverride
+from paceline.core.settings import ALL_LAYERS, CACHE_TYPES, EXPERTS, Adapter, TensorOverride
 
-_EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
 _DENSE = r"\.ffn_(up|down|gate)\."
 _MOST_LAYERS = 1024
 _MOST_METADATA_BYTES = 127  # of a key, and of a text
@@ -79,6 +78,6 @@ ADAPTERS = listed(FILE.then(lambda path: Adapter(path, 1.0)), adds=True)
 SCALED_ADAPTERS = listed(Value("FILE:X", _scaled_adapter), adds=True)
 METADATA = replace(listed(Value("KEY=TYPE:VALUE", _metadata)).then(dict), join=operator.or_)
 TENSOR_OVERRIDES = listed(Value("PATTERN=BUFFER", _tensor_override), adds=True)
-ALL_EXPERTS_ON_CPU = (TensorOverride(_EXPERTS, "CPU"),)
-EXPERTS_ON_CPU = _first_layers_on_cpu(_EXPERTS)
+ALL_EXPERTS_ON_CPU = (TensorOverride(EXPERTS, "CPU"),)
+EXPERTS_ON_CPU = _first_layers_on_cpu(EXPERTS)
 DENSE_ON_CPU = _first_layers_on_cpu(_DENSE)

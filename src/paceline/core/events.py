@@ -8,6 +8,8 @@ from typing import NamedTuple
 from paceline.core.errors import PacelineError
 from paceline.core.requests import Sampling
 
+Footprint = Mapping[str, Mapping[str, int]]  # bytes by device, and then by purpose
+
 
 @dataclass(frozen=True)
 class ModelInfo:
@@ -23,6 +25,7 @@ class ModelInfo:
     width: int
     trained_context: int
     chat_template: str | None
+    has_built_in_template: bool  # `chat_template` is not to be rendered
     bos_text: str
     eos_text: str
     adds_bos: bool
@@ -35,7 +38,8 @@ class ModelInfo:
     draft_max: int
     kernels: str
     inexact_because: str | None  # None in exact mode
-    infill_tokens: Mapping[str, int] = field(default_factory=dict)  # "pre", "suf", "mid", "rep" and "sep"
+    memory: Footprint
+    infill_tokens: Mapping[str, int]  # "pre", "suf", "mid", "rep" and "sep"
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class Pieces:
-    """The answer to `Tokenize` or `Detokenize`."""
+    """The answer to `Tokenize` or `Detokenize`; or, as one piece with no token, to `ApplyTemplate`."""
 
     tokens: Sequence[int]
     pieces: Sequence[bytes]
@@ -190,3 +194,8 @@ class Report:
 
 def per_second(count: int, milliseconds: float) -> float:
     return 1000 * count / milliseconds if milliseconds > 0 else 0.0
+
+
+def describe_bytes(by_purpose: Mapping[str, int]) -> str:
+    parts = ", ".join(f"{purpose} {size / 2**20:.0f}" for purpose, size in by_purpose.items() if size)
+    return f"{sum(by_purpose.values()) / 2**20:.0f} MiB ({parts})"

@@ -49,6 +49,7 @@ class Grammar:
     kind: Literal["gbnf", "json_schema", "lark"]
     source: str
     triggers: tuple[str, ...] = ()  # regular expressions; one with a group binds from its first group
+    written: str = ""  # its start, with which the prompt ends
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Reasoning:
     is_open: bool = False  # the prompt has opened it already
     budget: int | None = None  # tokens, after which `message` and `end` are forced
     message: str = ""
+    ends_before: str = ""  # text that ends it too, and belongs to what follows
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,14 @@ class Detokenize:
 
 
 @dataclass(frozen=True)
+class ApplyTemplate:
+    """With the one of libllama's own that `ModelInfo.chat_template` names or resembles."""
+
+    messages: tuple[tuple[str, str], ...]  # each one's role and content
+    opens: bool  # the assistant's turn
+
+
+@dataclass(frozen=True)
 class ManageSlot:
     """It waits until the slot is idle."""
 
@@ -122,4 +132,4 @@ class ManageSlot:
     file_name: str = ""  # in `Settings.slot_folder`; the worker checks it
 
 
-Request = Generate | Cancel | Tokenize | Detokenize | ManageSlot
+Request = Generate | Cancel | Tokenize | Detokenize | ApplyTemplate | ManageSlot

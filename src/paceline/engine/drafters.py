@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +14,16 @@ from paceline.drafting.drafter import N_CANDIDATES, Drafter
 from paceline.drafting.own_cache import ChainedHeads, SingleHead
 from paceline.drafting.shared_cache import SharedCacheHead
 from paceline.drafting.trimmed import TrimmedHead
-from paceline.engine.sizing import SMALLEST_CONTEXT
-from paceline.engine.weights import load_model
+from paceline.engine.weights import Weights
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
+from paceline.models.locate import Located
 from paceline.models.trimming import common_tokens, embeddings_of, trimmed_head
 from paceline.native.context import Context
+from paceline.native.devices import gpus
 from paceline.native.embeddings import Embeddings
+from paceline.native.model import Model
 from paceline.native.passes import Entry, Floats, Ids
-from paceline.native.shape import ContextShape
+from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 
 log = logging.getLogger(__name__)
 
@@ -31,94 +33,145 @@ _SAMPLE_STRIDE = 97  # of the tokens that are compared between two vocabularies
 
 
 class DrafterLoader:
-    def __init__(self, settings: Settings, target: Context, resources: ExitStack, *, on_gpu: bool) -> None:
-        self._settings, self._target, self._resources, self._on_gpu = settings, target, resources, on_gpu
-        self._placement = replace(settings, gpu_layers=settings.head_gpu_layers)  # for a file of its own
+    def __init__(self, settings: Settings, target: Context, weights: Weights, resources: ExitStack) -> None:
+        self._settings, self._target, self._weights, self._resources = settings, target, weights, resources
+        self.contexts: list[Context] = []  # those that the drafter keeps
+        self._placement = replace(  # for a file of its own
+            settings,
+            gpu_layers=settings.head_gpu_layers,
+            devices=settings.devices if settings.head_devices is None else settings.head_devices,
+            tensor_overrides=settings.head_tensor_overrides,
+            metadata={},
+        )
         self._max_steps = target.shape.max_draft
         self._shape = replace(
             target.shape,
             max_draft=1,
             key_type=settings.head_key_type or settings.key_type,
             value_type=settings.head_value_type or settings.value_type,
+            expert_cache_mib=0,
         )
 
+    def rehearse(self, files: Located) -> None:
+        """Makes the contexts, and runs nothing in them."""
+        if self._max_steps and files.draft_model:
+            self._open_draft_model(files.draft_model)
+        elif self._max_steps and files.head:
+            built_in = files.head is files.target
+            full = self._open_head(files.head, built_in)
+            if (tokens := self._common_tokens(files.head, full)) is not None:
+                with suppress(OSError):
+                    self._open(
+                        self._trimmed_model(files.head, tokens, built_in, self._weights),
+                        full.shape,
+                        self._target,
+                    )
+
     def draft_model(self, file: ModelFile) -> Drafter:
-        model = load_model(file, self._placement, self._resources, with_head=False)
-        ours, theirs = model.vocabulary, self._target.model.vocabulary
+        context = self._open_draft_model(file)
+        ours, theirs = context.model.vocabulary, self._target.model.vocabulary
         for token in range(0, min(ours.size, theirs.size), _SAMPLE_STRIDE):
-            if ours.piece(token) != theirs.piece(token) and not (
-                ours.is_special(token) or theirs.is_special(token)
-            ):
+            if ours.piece(token) != theirs.piece(token) and token not in ours.specials | theirs.specials:
                 raise ModelError(
                     f"the draft model {file.path} has another vocabulary: its token {token} differs"
                 )
-        n_slots, n_cells = self._shape.n_slots, self._target.n_cells
-        if deepest := self._settings.draft_max_depth:
-            n_cells = min(n_cells, n_slots * (deepest + self._max_steps))
-        # Unified, so that slots with unequal backlogs share a pass. An idle slot may be one token ahead.
-        shape = replace(
-            self._shape, n_cells=max(n_cells + n_slots, SMALLEST_CONTEXT), unified=True, max_draft=0
-        )
-        context = self._resources.enter_context(closing(Context(model, shape)))
-        if not (model.is_decoder and context.is_causal):
+        if not (context.model.is_decoder and context.is_causal):
             raise ModelError(f"{file.path} is not a model that generates text token by token")
         self._use_the_device(context)
         return DraftModel(context, self._target, self._max_steps)
 
     def head(self, file: ModelFile, *, built_in: bool) -> Drafter:
-        target, resources = self._target, self._resources
-        model = target.model if built_in else load_model(file, self._placement, resources, with_head=True)
+        target, context = self._target, self._open_head(file, built_in)
+        head: Drafter
         if file.architecture in SHARED_CACHE_HEADS:
-            context = resources.enter_context(closing(Context(model, target.shape, target)))
-            shared = SharedCacheHead(context, target, self._max_steps)
-            self._use_the_device(context)
-            return shared
-        window, shape = self._window(unified=model.n_heads == 1)
-        context = resources.enter_context(closing(Context(model, shape, target)))
-        if model.n_heads > 1:
-            chained = ChainedHeads(context, target, min(self._max_steps, model.n_heads), window)
-            self._use_the_device(context)
-            return chained
-        head: SingleHead
-        if trimmed := self._trim(file, context, self._settings if built_in else self._placement):
-            head = TrimmedHead(context, *trimmed, target, self._max_steps, window)
+            head = SharedCacheHead(context, target, self._max_steps)
+        elif (n_heads := context.model.n_heads) > 1:
+            head = ChainedHeads(context, target, min(self._max_steps, n_heads), self._window)
+        elif trimmed := self._trim(file, context, built_in):
+            head = TrimmedHead(context, *trimmed, target, self._max_steps, self._window)
         else:
-            head = SingleHead(context, target, self._max_steps, window)
-        for one in {context, head.context}:
-            self._use_the_device(one, for_rows=True)
+            head = SingleHead(context, target, self._max_steps, self._window)
+        for one in self.contexts:
+            self._use_the_device(one, for_rows=isinstance(head, SingleHead))
         return head
 
-    def _window(self, *, unified: bool) -> tuple[int, ContextShape]:
+    @property
+    def _window(self) -> int:
+        limits = self._settings.draft_window, self._settings.draft_max_depth, self._target.slot_cells
+        return min(filter(None, limits))
+
+    def _open(self, model: Model, shape: ContextShape, target: Context | None = None) -> Context:
+        self.contexts.append(self._resources.enter_context(closing(Context(model, shape, target))))
+        return self.contexts[-1]
+
+    def _open_draft_model(self, file: ModelFile) -> Context:
+        """Unified, so that slots with unequal backlogs share a pass. An idle slot may be one token ahead."""
+        n_slots, n_cells = self._shape.n_slots, self._target.n_cells
+        if deepest := self._settings.draft_max_depth:
+            n_cells = min(n_cells, n_slots * (deepest + self._max_steps))
+        shape = replace(
+            self._shape,
+            n_cells=max(n_cells + n_slots, SMALLEST_CONTEXT),
+            unified=True,
+            max_draft=0,
+            batch_size=self._batch_size(self._shape.batch_size),
+            rope=(),
+        )
+        return self._open(self._weights.load(file, self._placement, with_head=False, use="drafter"), shape)
+
+    def _open_head(self, file: ModelFile, built_in: bool) -> Context:
         """A unified cache lets slots with unequal backlogs share a pass."""
-        settings, target, n_slots = self._settings, self._target, self._shape.n_slots
-        window = min(n for n in (settings.draft_window, settings.draft_max_depth, target.slot_cells) if n)
-        batch_size = min(target.shape.batch_size, max(_HEAD_BATCH, n_slots, self._max_steps + 2))
+        target, n_slots = self._target, self._shape.n_slots
+        model = (
+            target.model
+            if built_in
+            else self._weights.load(file, self._placement, with_head=True, use="drafter")
+        )
+        if file.architecture in SHARED_CACHE_HEADS:
+            return self._open(model, replace(target.shape, expert_cache_mib=0), target)
+        unified, batch_size = model.n_heads == 1, self._batch_size(_HEAD_BATCH)
         # An idle slot may hold one entry more than the target does.
         most = target.n_cells + n_slots if unified else target.slot_cells * n_slots
-        n_cells = min(most, n_slots * (window + batch_size + self._max_steps))
-        return window, replace(self._shape, n_cells=n_cells, unified=unified, batch_size=batch_size)
+        n_cells = min(most, n_slots * (self._window + batch_size + self._max_steps))
+        return self._open(
+            model, replace(self._shape, n_cells=n_cells, unified=unified, batch_size=batch_size), target
+        )
 
-    def _trim(self, file: ModelFile, full: Context, placement: Settings) -> tuple[Context, Ids] | None:
+    def _batch_size(self, default: int) -> int:
+        wanted = self._settings.head_batch_size or default
+        return min(self._shape.batch_size, max(wanted, self._shape.n_slots, self._max_steps + 2))
+
+    def _common_tokens(self, file: ModelFile, full: Context) -> Ids | None:
         """A fixed draft uses the full head, so that its counters depend on the request alone."""
-        wanted = 0 if self._settings.draft_fixed else self._settings.draft_vocabulary
-        if (tokens := common_tokens(file, self._target.model.vocabulary, wanted)) is None:
+        wanted = (
+            0 if self._settings.draft_fixed or full.model.n_heads > 1 else self._settings.draft_vocabulary
+        )
+        return common_tokens(file, self._target.model.vocabulary, wanted)
+
+    def _trimmed_model(self, file: ModelFile, tokens: Ids, built_in: bool, weights: Weights) -> Model:
+        placement = self._settings if built_in else self._placement
+        return weights.load(trimmed_head(file, tokens), placement, with_head=True, use="drafter")
+
+    def _trim(self, file: ModelFile, full: Context, built_in: bool) -> tuple[Context, Ids] | None:
+        if (tokens := self._common_tokens(file, full)) is None:
             return None
         with ExitStack() as trial:
             try:
-                model = load_model(trimmed_head(file, tokens), placement, trial, with_head=True)
+                model = self._trimmed_model(file, tokens, built_in, Weights(trial))
                 embeddings = trial.enter_context(closing(Embeddings(embeddings_of(file))))
                 trimmed = trial.enter_context(closing(Context(model, full.shape, self._target, embeddings)))
-                _check_trimmed(full, trimmed, tokens, must_be_faster=wanted is None)
+                _check_trimmed(full, trimmed, tokens, must_be_faster=self._settings.draft_vocabulary is None)
             except (OSError, ModelError, ComputeError) as error:
                 log.info("The head keeps its whole vocabulary: %s", error)
                 return None
             self._resources.push(trial.pop_all())
+        self.contexts.append(trimmed)
         return trimmed, tokens
 
     def _use_the_device(self, head: Context, *, for_rows: bool = False) -> None:
         """Where it cannot be done, the host does the same work."""
-        if self._on_gpu:
-            picks = head.keep_best(N_CANDIDATES)
+        if gpus(self._settings.devices):
+            picks = self._settings.head_picks_on_gpu and head.keep_best(N_CANDIDATES)
             rows = for_rows and self._target.share_device_rows(head)
             log.info(
                 "On the device: hidden rows %s, the drafter's top-k %s",

@@ -12,6 +12,7 @@ from paceline.drafting.speculator import NO_DRAFTS, Drafts, Speculator
 from paceline.engine.job import Job
 from paceline.engine.pool import SlotPool
 from paceline.engine.slot import Phase, Slot
+from paceline.native.adapters import Adapters
 from paceline.native.context import Context, Output
 from paceline.native.passes import Entry
 from paceline.planning.costs import Load
@@ -25,9 +26,9 @@ PREFILL_SHARE = 0.25  # of a batch, while answers are streaming and would wait f
 class Engine:
     """Not thread-safe: one thread makes every call."""
 
-    def __init__(self, target: Context, speculator: Speculator, rules: Rules) -> None:
+    def __init__(self, target: Context, speculator: Speculator, rules: Rules, adapters: Adapters) -> None:
         self._target, self._speculator, self._rules = target, speculator, rules
-        self._settings = rules.settings
+        self._settings, self._adapters = rules.settings, adapters
         self.pool = SlotPool(target, speculator.drafter, rules.settings)
         self._events: list[tuple[int, Event]] = []
         self._forks: dict[int, Collection[int]] = {}
@@ -80,6 +81,7 @@ class Engine:
         for slot in self.pool.matches() if self.pool.waiting and may_admit else ():
             job = slot.job
             try:
+                self._adapters.scale(job.request.adapter_scales or ())
                 self.pool.start(slot, self._forks.pop(job.id, ()))
             except ComputeError as error:
                 self._fail([slot], error)

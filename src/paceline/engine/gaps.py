@@ -18,7 +18,7 @@ class Gaps:
 
     def bridge(self, generating: Sequence[Slot]) -> list[Slot]:
         """The slots to fill, all empty. One with a text is parked once it has cost more than that does."""
-        fillers = []
+        fillers: list[Slot] = []
         for before, after in pairwise(sorted(slot.id for slot in generating)):
             between = self._slots[before + 1 : after]
             if len(between) <= _WIDEST and all(slot.phase is Phase.IDLE for slot in between):

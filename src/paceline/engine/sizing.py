@@ -1,94 +1,82 @@
-"""How many slots, how much context, and which kind of cache."""
+"""The context that the flags ask for, before it is fitted to memory."""
 
 import logging
 import os
-from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 
 import psutil
 
-from paceline.core.settings import Settings
-from paceline.native.context import Context
+from paceline.core.settings import ROPE_SCALINGS, Settings
+from paceline.engine.rehearsal import Rehearsal
 from paceline.native.model import Model
-from paceline.native.passes import Entry
-from paceline.native.shape import ContextShape
+from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
+from paceline.planning.limits import Rules
 
 log = logging.getLogger(__name__)
 
 AUTOMATIC_SLOTS = 4
-SMALLEST_CONTEXT = 256  # libllama rounds up to this too, but only after shrinking the batch to fit
-SMALLEST_AUTOMATIC_CONTEXT = 4096
-# Shares of free memory: for the one cache that there must be, and for all when there are more.
-NEEDED_SHARE, COMFORTABLE_SHARE = 0.8, 0.25
-
 SHORTEST_CAP, LONGEST_CAP = 3, 15  # on a draft's length, where no flag sets one
 MOST_LOGIT_ROWS = 128
 SNAPSHOT_SHARE = 0.05  # of the model's size
 
-
-def longest_draft(model: Model, settings: Settings) -> int:
-    """Each token of it costs every slot a row of logits, and a copy of any recurrent state."""
-    if settings.draft_max is not None:
-        return settings.draft_max
-    if settings.draft_fixed:
-        return SHORTEST_CAP
-    n_slots = settings.slots or AUTOMATIC_SLOTS
-    longest = min(LONGEST_CAP, MOST_LOGIT_ROWS // n_slots - 1)
-    if model.has_recurrent_state:
-        state_bytes = _measure_cache(model, _asked_shape(model, settings, 0, on_gpu=False))(0)
-        longest = min(longest, int(SNAPSHOT_SHARE * model.size_bytes / max(1, n_slots * state_bytes)))
-    return max(SHORTEST_CAP, longest)
+# Under libllama's own names.
+_ROPE = (
+    "rope_freq_base", "rope_freq_scale", "yarn_orig_ctx", "yarn_ext_factor", "yarn_attn_factor",
+    "yarn_beta_fast", "yarn_beta_slow",
+)  # fmt: skip
 
 
-def choose_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
+def draft_rules(rehearsal: Rehearsal, settings: Settings) -> Rules | None:
+    """None if drafts could not be rolled back.
+
+    Each token of the longest costs every slot a row of logits, and a copy of any recurrent state.
+    """
+    shape = replace(_shape(rehearsal.model, settings, 1, on_gpu=False), n_cells=SMALLEST_CONTEXT)
+    if (snapshot_bytes := rehearsal.snapshot_bytes(shape)) is None:
+        log.warning("Decoding plainly: libllama cannot roll back this model's recurrent state.")
+        return None
+    affordable = (
+        int(SNAPSHOT_SHARE * rehearsal.model.size_bytes / snapshot_bytes) if snapshot_bytes else LONGEST_CAP
+    )
+    longest = (
+        0 if settings.draft_fixed else min(LONGEST_CAP, MOST_LOGIT_ROWS // shape.n_slots - 1, affordable)
+    )
+    longest = max(SHORTEST_CAP, longest) if settings.draft_max is None else settings.draft_max
+    rules = Rules(settings, longest if settings.draft_cap is None else min(longest, settings.draft_cap))
+    if settings.draft_min > rules.capacity:
+        log.warning(
+            "--spec-draft-n-min is above the longest draft, %d, so nothing is drafted.", rules.capacity
+        )
+    return rules
+
+
+def longest_context(model: Model, settings: Settings) -> int:
+    is_stretched = settings.rope_freq_base or settings.rope_freq_scale or settings.rope_scaling == "yarn"
+    return max(model.trained_context, settings.context_size or 0) if is_stretched else model.trained_context
+
+
+def asked_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
     """As llama-server would, except for automatic slots on a CPU.
 
     There each gets a whole context of its own, so that an answer does not depend on its neighbours.
     """
-    shape = _asked_shape(model, settings, max_draft, on_gpu=on_gpu)
-    n_slots, automatic = shape.n_slots, settings.slots is None
-    usable = max(model.trained_context, SMALLEST_CONTEXT) * (
-        1 if automatic and not shape.unified else n_slots
-    )
+    shape, longest = _shape(model, settings, max_draft, on_gpu=on_gpu), longest_context(model, settings)
+    each_its_own = not (settings.slots or shape.unified)
+    usable = max(longest, SMALLEST_CONTEXT) * (1 if each_its_own else shape.n_slots)
     if shape.n_cells > usable:
-        log.warning("The model was trained on %d tokens, so no slot gets more.", model.trained_context)
-        shape = replace(shape, n_cells=usable)
-    if on_gpu or (settings.context_size and (shape.unified or not automatic)):
-        return shape
-    cache_bytes, free = _measure_cache(model, shape), psutil.virtual_memory().available
-    return fit_to_memory(shape, settings, cache_bytes, free)
+        log.warning("The model was trained on %d tokens, so no slot gets more.", longest)
+    return replace(shape, n_cells=min(shape.n_cells, usable) * (shape.n_slots if each_its_own else 1))
 
 
-def fit_to_memory(
-    shape: ContextShape, settings: Settings, cache_bytes: Callable[[int], int], free_bytes: int
-) -> ContextShape:
-    """Changes only what `settings` left open."""
-    n_cells = shape.n_cells
-    while (
-        not settings.context_size
-        and n_cells > SMALLEST_AUTOMATIC_CONTEXT
-        and cache_bytes(n_cells) > NEEDED_SHARE * free_bytes
-    ):
-        n_cells //= 2
-    if n_cells < shape.n_cells:
-        log.warning(
-            "The model's whole context does not fit in memory. Using %d tokens; -c sets another.", n_cells
-        )
-    if settings.slots or shape.unified:
-        return replace(shape, n_cells=n_cells)
-    n_slots = max(1, min(AUTOMATIC_SLOTS, int(COMFORTABLE_SHARE * free_bytes / cache_bytes(n_cells))))
-    return replace(shape, n_cells=n_slots * n_cells, n_slots=n_slots)
-
-
-def _asked_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
+def _shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
     n_slots = settings.slots or AUTOMATIC_SLOTS
     threads = settings.threads or _physical_cores()
-    automatic = settings.slots is None
+    rope = {name: getattr(settings, name) for name in _ROPE}
+    rope["rope_scaling_type"] = ROPE_SCALINGS.get(settings.rope_scaling or "")
     return ContextShape(
         n_cells=max(settings.context_size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
-        unified=automatic and on_gpu if settings.unified_cache is None else settings.unified_cache,
+        unified=not settings.slots and on_gpu if settings.unified_cache is None else settings.unified_cache,
         # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
         batch_size=max(min(settings.batch_size, settings.micro_batch_size), n_slots, max_draft + 2),
         max_draft=max_draft,
@@ -98,24 +86,12 @@ def _asked_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bo
         value_type=settings.value_type,
         flash_attention=settings.flash_attention,
         cache_on_gpu=settings.cache_on_gpu,
+        full_window_cache=settings.full_window_cache,
+        offloads_wide_passes=settings.offloads_wide_passes,
+        expert_cache_mib=settings.expert_cache_mib,
+        expert_cache_cpu_share=settings.expert_cache_cpu_share,
+        rope=tuple((name, value) for name, value in rope.items() if value is not None),
     )
-
-
-def _measure_cache(model: Model, shape: ContextShape) -> Callable[[int], int]:
-    """The bytes of one slot by its length, from how a tiny context's state grows with a token."""
-    with closing(
-        Context(model, replace(shape, n_cells=SMALLEST_CONTEXT, n_slots=1, batch_size=shape.max_draft + 2))
-    ) as probe:
-        sizes = []
-        for position in range(2 if probe.is_causal else 0):
-            probe.forward([Entry(0, position, [0], n_outputs=0)])
-            sizes.append([probe.state_bytes(0, fleeting=fleeting) for fleeting in (False, True)])
-    (first, first_fleeting), (second, second_fleeting) = sizes or [[1, 0], [1, 0]]
-    per_token = second - first
-    windowed = second_fleeting - first_fleeting if model.sliding_window else 0
-    fixed = (first - per_token) * (1 + shape.max_draft)
-    window = model.sliding_window + shape.batch_size
-    return lambda length: fixed + (per_token - windowed) * length + windowed * min(length, window)
 
 
 def _physical_cores() -> int:

@@ -69,7 +69,7 @@ def write(path: Path, saved: SavedSlot) -> None:
 
 def read(path: Path) -> SavedSlot:
     try:
-        with safetensors.safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             facts = json.loads(text := metadata[_KEY])
             if facts["format"] > FORMAT:

@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
@@ -31,7 +32,22 @@ def fits_when_packed(files: Located) -> bool:
     return needed <= free
 
 
-def load_model(file: ModelFile, settings: Settings, resources: ExitStack, *, with_head: bool) -> Model:
-    if settings.load_mode == "auto" and any(map(flat_kernels().packs, file.tensors.values())):
-        settings = replace(settings, load_mode="none")  # a mapped file would stay resident beside its copy
-    return resources.enter_context(closing(Model(file.path, settings, with_head=with_head)))
+def load_mode(file: ModelFile, settings: Settings) -> str:
+    """A mapped file would stay resident beside its packed copy."""
+    is_packed = any(map(flat_kernels().packs, file.tensors.values()))
+    return "none" if settings.load_mode == "auto" and is_packed else settings.load_mode
+
+
+class Weights:
+    """Loads each file once for each use. All are freed when `resources` closes."""
+
+    def __init__(self, resources: ExitStack, *, is_rehearsal: bool = False) -> None:
+        self._resources, self._is_rehearsal = resources, is_rehearsal
+        self._loaded: dict[tuple[Path, bool, str], Model] = {}
+
+    def load(self, file: ModelFile, settings: Settings, *, with_head: bool, use: str = "target") -> Model:
+        if (key := (file.path, with_head, use)) not in self._loaded:
+            settings = replace(settings, load_mode=load_mode(file, settings))
+            model = Model(file.path, settings, with_head=with_head, is_rehearsal=self._is_rehearsal)
+            self._loaded[key] = self._resources.enter_context(closing(model))
+        return self._loaded[key]

@@ -6,51 +6,23 @@ It reads `Settings`, answers with `ModelInfo` or the error that stopped the load
 
 import gc
 import os
-import pickle
-import socket
 import sys
 import threading
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from paceline.core.errors import PacelineError, RequestError
 from paceline.core.events import Event, Failed, Pieces, Report
-from paceline.core.frames import LENGTH, frame
+from paceline.core.frames import Front
 from paceline.core.logs import start_logging
-from paceline.core.requests import Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
+from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
 from paceline.core.settings import Settings
 from paceline.engine.job import Job
 from paceline.engine.keeper import SlotKeeper, Task
 from paceline.engine.loading import Loaded, load
-
-
-class Front:
-    """The socket. When the front is gone the process ends at once, whatever the engine is doing."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._socket = socket.socket(fileno=descriptor)
-        self._reader = self._socket.makefile("rb")
-        self._sending = threading.Lock()
-
-    def receive(self) -> Any:
-        try:
-            return pickle.loads(self._read(*LENGTH.unpack(self._read(LENGTH.size))))
-        except OSError:
-            os._exit(0)
-
-    def send(self, message: object) -> None:
-        try:
-            with self._sending:
-                self._socket.sendall(frame(message))
-        except OSError:
-            os._exit(0)
-
-    def _read(self, size: int) -> bytes:
-        if len(data := self._reader.read(size)) < size:
-            raise ConnectionResetError
-        return data
+from paceline.native.chat_templates import apply_template
 
 
 class Worker:
@@ -98,6 +70,9 @@ class Worker:
             self._inbox.put(partial(engine.submit, job))
         elif isinstance(request, ManageSlot):
             self._keeper.take(request_id, request)
+        elif isinstance(request, ApplyTemplate):
+            prompt = apply_template(info.chat_template or "chatml", request.messages, opens=request.opens)
+            self._reply(request_id, Pieces((), [(prompt or "").encode()]))
         else:
             self._reply(request_id, self._pieces(request))
 

@@ -10,30 +10,41 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from paceline.core.errors import ModelError
+from paceline.core.settings import Settings
 from paceline.models.files import open_model, part_names
 from paceline.models.heads import likeness
 
 _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
 
 
-def download(repo: str, names: Sequence[str], *, offline: bool) -> list[Path]:
+def download(repo: str, names: Sequence[str], *, offline: bool, token: str | None = None) -> list[Path]:
     with _explained(repo):
-        return [Path(huggingface_hub.hf_hub_download(repo, name, local_files_only=offline)) for name in names]
+        return [
+            Path(huggingface_hub.hf_hub_download(repo, name, local_files_only=offline, token=token))
+            for name in names
+        ]
 
 
-def download_model(
-    reference: str, file: str | None, *, offline: bool, with_head: bool
-) -> tuple[Path, Path | None]:
+def download_model(reference: str, settings: Settings, *, with_head: bool) -> tuple[Path, Path | None]:
     """The model that `repo[:quant]` names, and the repository's separate head if the model needs one."""
     repo, _, quant = reference.partition(":")
-    names = _list_files(repo, offline)
-    name = file or choose_file(repo, names, quant)
-    model = download(repo, part_names(name), offline=offline)[0]
-    heads = [name for name in names if PurePosixPath(name).match("mtp-*.gguf")]
-    if not (with_head and heads) or open_model(model).has_head:
+    names = _list_files(repo, settings)
+    model = _download_parts(repo, name := settings.hf_file or choose_file(repo, names, quant), settings)
+    if not (with_head and _heads(names)) or open_model(model).has_head:
         return model, None
-    head = max(heads, key=lambda head: likeness(head, name))
-    return model, download(repo, part_names(head), offline=offline)[0]
+    return model, _download_parts(repo, max(_heads(names), key=lambda head: likeness(head, name)), settings)
+
+
+def download_drafter(reference: str, settings: Settings) -> Path:
+    """The repository's separate head, or else its model."""
+    repo, _, quant = reference.partition(":")
+    heads = _heads(names := _list_files(repo, settings))
+    name = (
+        max(heads, key=lambda head: quant.lower() in head.lower())
+        if heads
+        else choose_file(repo, names, quant)
+    )
+    return _download_parts(repo, name, settings)
 
 
 def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
@@ -57,12 +68,20 @@ def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
     return models[0]
 
 
-def _list_files(repo: str, offline: bool) -> list[str]:
+def _heads(names: Sequence[str]) -> list[str]:
+    return [name for name in names if PurePosixPath(name).match("mtp-*.gguf")]
+
+
+def _download_parts(repo: str, name: str, settings: Settings) -> Path:
+    return download(repo, part_names(name), offline=settings.offline, token=settings.hf_token)[0]
+
+
+def _list_files(repo: str, settings: Settings) -> list[str]:
     """The repository's files; when the hub is out of reach, those already downloaded."""
     with _explained(repo):
         try:
-            if not offline:
-                return huggingface_hub.list_repo_files(repo)
+            if not settings.offline:
+                return huggingface_hub.list_repo_files(repo, token=settings.hf_token)
         except Exception:
             if not (cached := _cached_files(repo)):
                 raise

@@ -29,21 +29,22 @@ class Located:
 def locate(settings: Settings) -> Located:
     wants_head = "head" in settings.drafters and settings.may_draft
     head_path = settings.head
+    if settings.head_repo and settings.may_draft:
+        from paceline.models.hub import download_drafter
+
+        head_path = download_drafter(settings.head_repo, settings)
     if settings.hf_repo:
         from paceline.models.hub import download_model
 
-        path, hub_head = download_model(
-            settings.hf_repo,
-            settings.hf_file,
-            offline=settings.offline,
-            with_head=wants_head and not head_path,
-        )
+        path, hub_head = download_model(settings.hf_repo, settings, with_head=wants_head and not head_path)
         head_path = head_path or hub_head
     else:
         path = settings.model or _demo(settings.offline)
     target = open_model(path)
     if target.is_only_head:
         raise ModelError(f"{path} is only an MTP head: name its model with -m, and this file with -md")
+    if target.architecture == "clef":
+        raise ModelError(f"{path} is a decision model, and Paceline serves only those that generate text")
     name = settings.alias or settings.hf_repo or target.path.name
     if head_path and settings.may_draft and {"head", "model"} & set(settings.drafters):
         return Located(name, target, *sort_named(head_path, target, settings))

@@ -29,7 +29,7 @@ def common_tokens(head: ModelFile, vocabulary: Vocabulary, count: int | None) ->
         count = int(vocabulary.size * _AUTOMATIC_SHARE) if vocabulary.size >= _SMALLEST_AUTOMATIC else 0
     if not (0 < count < vocabulary.size and head.architecture in _ARCHITECTURES):
         return None
-    rest = (t for t in range(count, vocabulary.size) if t in vocabulary.ends or vocabulary.is_special(t))
+    rest = sorted(token for token in vocabulary.specials if token >= count)
     return np.array([*range(count), *rest], np.int64)
 
 

@@ -1,14 +1,38 @@
 """The devices that this build of libllama can use."""
 
+import os
 from collections.abc import Sequence
-from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 
-from paceline.core.errors import UsageError
+from paceline.core.errors import ModelError, UsageError
+from paceline.core.settings import NUMA_STRATEGIES
 from paceline.native.library import function, start
+
+CPU = "CPU"
 
 _CPU = 0
 _GPU_TYPES = (1, 2)  # discrete and integrated
 _ACCELERATOR = 3
+
+
+def spread_over_numa(strategy: str) -> None:
+    start()
+    function("llama_numa_init", None, c_int)(NUMA_STRATEGIES[strategy])
+
+
+def add_rpc_worker(address: str) -> int:
+    """Its devices then count as GPUs. Returns their registry."""
+    start()
+    # A worker forgets the graphs that it has stored when any buffer is freed, and aborts if asked for one.
+    os.environ["LLAMA_GRAPH_REUSE_DISABLE"] = "1"
+    try:
+        registry: int = function("ggml_backend_rpc_add_server", c_void_p, c_char_p)(address.encode())
+    except AttributeError:
+        raise UsageError("--rpc needs a libllama that was built with -DGGML_RPC=ON") from None
+    if not registry:
+        raise ModelError(f"there is no RPC worker at {address}, or it is of another version")
+    function("ggml_backend_register", None, c_void_p)(registry)
+    return registry
 
 
 def gpus(names: Sequence[str] | None = None) -> list[int]:
@@ -18,6 +42,36 @@ def gpus(names: Sequence[str] | None = None) -> list[int]:
         if name not in found:
             raise UsageError(f"there is no device {name}; this build has {', '.join(found) or 'no GPU'}")
     return [found[name] for name in (found if names is None else names)]
+
+
+def free_bytes(names: Sequence[str] | None) -> dict[str, int]:
+    """On each of those GPUs that says how much it has."""
+    found, free, total = {}, c_size_t(), c_size_t()
+    for handle in gpus(names):
+        function("ggml_backend_dev_memory", None, c_void_p, c_void_p, c_void_p)(
+            handle, byref(free), byref(total)
+        )
+        if total.value:
+            found[_name(handle)] = free.value
+    return found
+
+
+def buffer_type(name: str) -> int:
+    default_of = function("ggml_backend_dev_buffer_type", c_void_p, c_void_p)
+    name_of = function("ggml_backend_buft_name", c_char_p, c_void_p)
+    types: dict[str, int] = {
+        name_of(one).decode(): one for one in map(default_of, _devices([_CPU, *_GPU_TYPES]).values())
+    }
+    if name not in types:
+        raise UsageError(f"there is no buffer type {name}; this build has {', '.join(types)}")
+    return types[name]
+
+
+def device_of(buffers: int) -> str:
+    """Memory that a GPU has pinned is still main memory."""
+    device = function("ggml_backend_buft_get_device", c_void_p, c_void_p)(buffers)
+    is_host = function("ggml_backend_buft_is_host", c_bool, c_void_p)(buffers)
+    return CPU if is_host or device not in gpus() else _name(device)
 
 
 def accelerators() -> list[str]:
@@ -36,7 +90,11 @@ def _devices(types: Sequence[int]) -> dict[str, int]:
     count = function("ggml_backend_dev_count", c_size_t)()
     handles = [function("ggml_backend_dev_get", c_void_p, c_size_t)(i) for i in range(count)]
     return {
-        function("ggml_backend_dev_name", c_char_p, c_void_p)(handle).decode(): handle
+        _name(handle): handle
         for handle in handles
         if function("ggml_backend_dev_type", c_int, c_void_p)(handle) in types
     }
+
+
+def _name(device: int) -> str:
+    return str(function("ggml_backend_dev_name", c_char_p, c_void_p)(device).decode())

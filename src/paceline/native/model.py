@@ -1,29 +1,52 @@
 """Loaded weights."""
 
 import ctypes
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import llama_cpp
 
 from paceline.core.errors import ModelError, UsageError
-from paceline.core.settings import LOAD_MODES, SPLIT_MODES, Settings
-from paceline.native.devices import gpus
+from paceline.core.settings import LAZY_MODES, LOAD_MODES, SPLIT_MODES, Settings
+from paceline.native.devices import buffer_type, gpus
 from paceline.native.library import start, take_error
 from paceline.native.vocabulary import Vocabulary
 
+_VALUE_KINDS = {int: (0, "val_i64"), float: (1, "val_f64"), bool: (2, "val_bool"), str: (3, "val_str")}
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
 
 class Model:
-    """Placed as `settings` says. A built-in head is loaded only `with_head`."""
+    """Placed as `settings` says. A built-in head is loaded only `with_head`.
 
-    def __init__(self, path: Path, settings: Settings, *, with_head: bool) -> None:
+    A rehearsal has no weights, and its contexts no caches: they can only be measured.
+    """
+
+    def __init__(
+        self, path: Path, settings: Settings, *, with_head: bool, is_rehearsal: bool = False
+    ) -> None:
         start()
         params = llama_cpp.llama_model_default_params()
         params.load_mtp = with_head
-        params.load_mode = LOAD_MODES[settings.load_mode]
+        params.no_alloc = is_rehearsal
+        params.load_mode = LOAD_MODES["none" if is_rehearsal else settings.load_mode]
+        params.lazy_mode = LAZY_MODES[settings.lazy_mode]
+        params.check_tensors = settings.check_tensors
+        params.use_extra_bufts, params.no_host = settings.repack, not settings.pins_weights
         params.split_mode = SPLIT_MODES[settings.split_mode]
         params.main_gpu = settings.main_gpu
         params.n_gpu_layers = -1 if settings.gpu_layers is None else settings.gpu_layers
-        # libllama keeps pointers to these two arrays.
+        # libllama keeps pointers to these arrays.
+        self._metadata = params.kv_overrides = _metadata(settings.metadata)
+        self._overrides = (_Override * (len(settings.tensor_overrides) + 1))(
+            *(_Override(pattern.encode(), buffer_type(name)) for pattern, name in settings.tensor_overrides)
+        )
+        if settings.tensor_overrides:
+            params.tensor_buft_overrides = ctypes.addressof(self._overrides)
         n_devices = llama_cpp.llama_max_devices()
         if max(len(settings.tensor_split), len(settings.devices or ())) > n_devices:
             raise UsageError(f"a model can be split over at most {n_devices} devices")
@@ -52,6 +75,15 @@ class Model:
     def close(self) -> None:
         """Close its contexts first."""
         llama_cpp.llama_model_free(self.handle)
+
+
+def _metadata(values: Mapping[str, object]) -> Any:
+    """An empty key ends the array."""
+    array = (llama_cpp.llama_model_kv_override * (len(values) + 1))()
+    for entry, (key, value) in zip(array, values.items(), strict=False):
+        entry.key, (entry.tag, field) = key.encode(), _VALUE_KINDS[type(value)]
+        setattr(entry.value, field, value.encode() if isinstance(value, str) else value)
+    return array
 
 
 def write_as_floats(source: Path, to: Path) -> None:

@@ -8,6 +8,8 @@ import llama_cpp
 from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION
 from paceline.native.model import Model
 
+SMALLEST_CONTEXT = 256  # libllama rounds up to this too, but only after shrinking the batch to fit
+
 
 @dataclass(frozen=True)
 class ContextShape:
@@ -22,6 +24,15 @@ class ContextShape:
     value_type: str
     flash_attention: str
     cache_on_gpu: bool
+    full_window_cache: bool = False
+    offloads_wide_passes: bool = True
+    expert_cache_mib: int = 0
+    expert_cache_cpu_share: float | None = None
+    rope: tuple[tuple[str, float], ...] = ()  # libllama's parameters, by name
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_slots * (self.max_draft + 1)
 
 
 def context_params(model: Model, shape: ContextShape, target: int | None) -> Any:
@@ -29,13 +40,18 @@ def context_params(model: Model, shape: ContextShape, target: int | None) -> Any
     params = llama_cpp.llama_context_default_params()
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
     params.n_batch = params.n_ubatch = shape.batch_size
-    params.n_outputs_max = shape.n_slots * (shape.max_draft + 1)
+    params.n_outputs_max = shape.n_outputs
     params.n_outputs_max_per_seq = shape.max_draft + 1
     params.n_threads, params.n_threads_batch = shape.threads, shape.batch_threads
     params.type_k, params.type_v = CACHE_TYPES[shape.key_type], CACHE_TYPES[shape.value_type]
     params.flash_attn_type = FLASH_ATTENTION[shape.flash_attention]
     params.offload_kqv = shape.cache_on_gpu
-    params.swa_full = False
+    params.swa_full, params.op_offload = shape.full_window_cache, shape.offloads_wide_passes
+    params.moe_cache_size = shape.expert_cache_mib << 20
+    if shape.expert_cache_cpu_share is not None:
+        params.moe_cache_cpu_share = shape.expert_cache_cpu_share
+    for name, value in shape.rope:
+        setattr(params, name, value)
     params.no_perf = True
     if target:
         params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target

@@ -16,6 +16,7 @@ _SPECIAL = (
     | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
     | llama_cpp.LLAMA_TOKEN_ATTR_BYTE
 )
+_INFILL_MARKS = ("pre", "suf", "mid", "rep", "sep")
 _NOT_TEXT = b"\xff"  # how llguidance marks a token that no text in a grammar matches
 
 
@@ -28,7 +29,8 @@ class Vocabulary:
         self.adds_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
         self.bos_text = self._special_text(llama_cpp.llama_vocab_bos(handle))
         self.eos_text = self._special_text(llama_cpp.llama_vocab_eos(handle))
-        self.ends = frozenset(t for t in range(self.size) if llama_cpp.llama_vocab_is_eog(handle, t))
+        marks = {name: getattr(llama_cpp, f"llama_vocab_fim_{name}")(handle) for name in _INFILL_MARKS}
+        self.infill_tokens: dict[str, int] = {name: token for name, token in marks.items() if token >= 0}
         count = ctypes.c_int32()
         suppressed = llama_cpp.llama_vocab_get_suppress_tokens(handle, ctypes.byref(count))
         self.suppressed: tuple[int, ...] = tuple(suppressed[: count.value])  # never to be generated
@@ -53,6 +55,17 @@ class Vocabulary:
         """The tokens of those `texts` that are one token each."""
         spellings = (self._encode(text.encode(), False, True) for text in texts)
         return frozenset(tokens[0] for tokens in spellings if len(tokens) == 1)
+
+    @cached_property
+    def ends(self) -> frozenset[int]:
+        return frozenset(t for t in range(self.size) if llama_cpp.llama_vocab_is_eog(self.handle, t))
+
+    @cached_property
+    def specials(self) -> frozenset[int]:
+        """Control tokens, those that the model's makers added, and single bytes."""
+        return frozenset(
+            t for t in range(self.size) if llama_cpp.llama_vocab_get_attr(self.handle, t) & _SPECIAL
+        )
 
     @cached_property
     def hidden(self) -> frozenset[int]:
@@ -80,10 +93,6 @@ class Vocabulary:
             )
         except ValueError as error:
             raise NotSupportedError(f"grammars do not work with this model's tokenizer: {error}") from None
-
-    def is_special(self, token: int) -> bool:
-        """A control token, one that the model's makers added, or a single byte."""
-        return bool(llama_cpp.llama_vocab_get_attr(self.handle, self._checked(token)) & _SPECIAL)
 
     def _encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
         size = len(text) + 4

@@ -12,8 +12,8 @@ from paceline.planning.costs import CostTable, Load, Prices
 
 _HABIT = 0.125  # the weight of one round in a length's running merit
 _OVERHEAD = 0.004  # the share of plain rounds' time that planning may take
-_TRIAL_SHARE = 0.01  # of the time, that may be lost on finding out whether drafts pay
-_MOST_SAVED, _MOST_OWED = 4, 3  # plain rounds
+_TRIAL_SHARE = 0.02  # of the time, that may be lost on finding out whether drafts pay
+_MOST_SAVED, _MOST_OWED = 12, 1  # plain rounds
 _REST, _MOST_SAT_OUT, _LONGEST_DEBT, _PAYBACK = 3, 7, 64, 16  # rounds
 
 

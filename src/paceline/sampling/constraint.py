@@ -30,6 +30,7 @@ class Markers:
     def __init__(self, request: Generate) -> None:
         reasoning = request.reasoning or Reasoning("", "")
         self._start, self._end = reasoning.start.encode(), reasoning.end.encode()
+        self._ends_before = reasoning.ends_before.encode()
         if request.reasoning and not self._end:
             raise RequestError("the text that ends the reasoning is empty")
         self._triggers = [_trigger(source) for source in request.grammar.triggers] if request.grammar else []
@@ -40,10 +41,12 @@ class Markers:
     def read(self, phase: Phase, text: bytes) -> tuple[Phase, bytes]:
         """The phase after `text`, and the end of it that still matters. If bound, that is the grammar's."""
         if phase is Phase.REASONING:
-            _, ended, rest = text.partition(self._end)
+            thought, ended, rest = text.partition(self._end)
+            if self._ends_before and (at := thought.find(self._ends_before)) >= 0:
+                return self.read(self.outside, text[at:])
             if ended:
                 return self.read(self.outside, rest)
-            return phase, text[-max(len(self._end), _LONGEST_CHARACTER) :]
+            return phase, text[-max(len(self._end), len(self._ends_before), _LONGEST_CHARACTER) :]
         if phase is Phase.OPENING:
             if text.startswith(self._start):
                 return self.read(Phase.REASONING, text.removeprefix(self._start))
@@ -94,7 +97,10 @@ class Constraint:
         self._phase, self._text, self._n_reasoned = Phase.OVER, b"", 0
         self._scout: Constraint | None = None
         self._scouted: list[int] = []
-        self._enter(*self._markers.read(self._markers.first, b""))
+        written = request.grammar.written if request.grammar else ""
+        self._enter(*self._markers.read(self._markers.first, written.encode()))
+        if self._phase is Phase.OVER:
+            raise RequestError("the message that is to be continued does not follow the grammar")
 
     @property
     def binds(self) -> bool:

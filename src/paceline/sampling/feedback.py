@@ -37,7 +37,7 @@ class Mirostat:
         self._most_surprise -= self._sampling.mirostat_eta * (surprise - self._sampling.mirostat_tau)
 
     def _plain_count(self, logits: Floats) -> float:
-        return np.count_nonzero(log_softmax(logits) >= -self._most_surprise * math.log(2))
+        return int(np.count_nonzero(log_softmax(logits) >= -self._most_surprise * math.log(2)))
 
     def _zipf_count(self, logits: Floats) -> float:
         drops = -np.diff(logits[top(logits, _ZIPF_TOKENS)].astype(np.float64))

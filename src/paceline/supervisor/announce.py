@@ -2,12 +2,14 @@
 
 import logging
 
-from paceline.core.events import Finished, ModelInfo, StopReason, per_second
+from paceline.core.events import Finished, ModelInfo, StopReason, describe_bytes, per_second
 
 log = logging.getLogger(__name__)
 
 
 def announce_model(model: ModelInfo) -> None:
+    for device, sizes in model.memory.items():
+        log.info("Memory on %s: %s", device, describe_bytes(sizes))
     cache = "sharing" if model.unified_cache else "each with"
     drafter = "a draft model" if model.drafter_mode == "model" else f"a {model.drafter_mode} MTP head"
     sources = " and ".join([drafter] * bool(model.drafter_mode) + ["copies"] * model.copies)

@@ -4,16 +4,17 @@ import itertools
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from typing import NoReturn
 
 from paceline.core.errors import ComputeError, ModelError, PacelineError, UnavailableError
-from paceline.core.events import Admitted, CostCurve, Failed, Finished, ModelInfo, Report
-from paceline.core.requests import Cancel, Generate, Request
+from paceline.core.events import Admitted, CostCurve, Failed, Finished, ModelInfo, Pieces, Report
+from paceline.core.process import WorkerDied, WorkerProcess, start_worker
+from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, Request, Tokenize
 from paceline.core.settings import Settings
 from paceline.supervisor.announce import announce_answer, announce_model
-from paceline.supervisor.process import WorkerDied, WorkerProcess, start_worker
+from paceline.supervisor.chats import Chats
 from paceline.supervisor.ticket import Ticket
 from paceline.supervisor.totals import Totals
 
@@ -27,7 +28,7 @@ class Supervisor:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.totals = Totals()
+        self.totals, self.chats = Totals(), Chats(settings, self._apply_template)
         self.tickets: dict[int, Ticket] = {}  # those without an outcome
         self.latest_by_slot: dict[int, Ticket] = {}
         self.collapsed = False  # draft acceptance
@@ -50,7 +51,7 @@ class Supervisor:
     async def run(self, on_ready: Callable[[bool], None]) -> NoReturn:
         """Until cancelled, or until the model cannot be loaded. The caller then calls `fail_all`."""
         while True:
-            async with start_worker() as worker:
+            async with start_worker("paceline.engine.worker") as worker, aclosing(self.chats):
                 self._model, self._worker = await self._load(worker), worker
                 announce_model(self.model)
                 on_ready(True)
@@ -76,12 +77,21 @@ class Supervisor:
             if not ticket.outcome:
                 worker.send((ticket.id, Cancel()))
 
+    async def ask(self, question: Tokenize | Detokenize | ApplyTemplate) -> Pieces:
+        with self.submit(question) as ticket:
+            found = await ticket.result()
+        assert isinstance(found, Pieces)
+        return found
+
     def fail_all(self, error: PacelineError) -> None:
         """Gives up on the worker, and on the requests that it has."""
         self._worker, self.collapsed = None, False
         self.latest_by_slot.clear()
         while self.tickets:
             self.tickets.popitem()[1].record(Failed(error))
+
+    async def _apply_template(self, question: ApplyTemplate) -> str:
+        return b"".join((await self.ask(question)).pieces).decode()
 
     def _settled(self, request: Generate) -> Generate:
         """With what it left to the server filled in."""

@@ -43,11 +43,6 @@ class Ticket:
             self.outcome, self.has_slot = event, False
         self.changed.set()
 
-    async def wait_beyond(self, n_tokens: int) -> None:
-        """Until there are more tokens than that, or an outcome."""
-        while len(self.tokens) <= n_tokens and not self.outcome:
-            await self._wait()
-
     async def result(self) -> Finished | Pieces | SlotManaged:
         """Raises the error of a request that failed."""
         while not self.outcome:

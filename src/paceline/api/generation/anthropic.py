@@ -178,10 +178,9 @@ class MessageAnswer(BlockAnswer):
         }
 
     def _stop(self, choice: Choice) -> Json:
-        sequence = choice.finished.stop_string
         return {
             "stop_reason": _STOP_REASONS[self.ending(choice)],
-            "stop_sequence": sequence if sequence and sequence not in self.turn.stop else None,
+            "stop_sequence": choice.finished.stop_string or None,
         }
 
 

@@ -8,7 +8,6 @@ from pydantic import Field, StrictInt
 from paceline.api.bodies import Body, Text, as_prompt
 from paceline.api.errors import Json
 from paceline.api.serving import supervisor_of
-from paceline.core.events import Pieces
 from paceline.core.requests import Detokenize, Prompt, Tokenize
 from paceline.supervisor.supervisor import Supervisor
 
@@ -30,7 +29,7 @@ class DetokenizeBody(Body):
 async def tokenize(request: Request) -> Json:
     body = await TokenizeBody.read(request)
     question = Tokenize(as_prompt(body.content), body.add_special, body.parse_special)
-    found = await _ask(supervisor_of(request), question)
+    found = await supervisor_of(request).ask(question)
     if not body.with_pieces:
         return {"tokens": found.tokens}
     pairs = zip(found.tokens, found.pieces, strict=True)
@@ -40,21 +39,14 @@ async def tokenize(request: Request) -> Json:
 @router.post("/detokenize")
 async def detokenize(request: Request) -> Json:
     body = await DetokenizeBody.read(request)
-    found = await _ask(supervisor_of(request), Detokenize(tuple(body.tokens)))
+    found = await supervisor_of(request).ask(Detokenize(tuple(body.tokens)))
     return {"content": b"".join(found.pieces).decode(errors="replace")}
 
 
 async def tokens_of(
     supervisor: Supervisor, text: Prompt, *, add_special: bool = False, parse_special: bool = True
 ) -> Sequence[int]:
-    return (await _ask(supervisor, Tokenize(text, add_special, parse_special))).tokens
-
-
-async def _ask(supervisor: Supervisor, question: Tokenize | Detokenize) -> Pieces:
-    with supervisor.submit(question) as ticket:
-        found = await ticket.result()
-    assert isinstance(found, Pieces)
-    return found
+    return (await supervisor.ask(Tokenize(text, add_special, parse_special))).tokens
 
 
 def _text_or_bytes(piece: bytes) -> str | list[int]:

@@ -18,7 +18,7 @@ from paceline.api.generation.tokens import tokens_of
 from paceline.chat.conversation import Conversation, Message, Tool
 from paceline.chat.deltas import CallStart, Delta
 from paceline.chat.parser import Parser
-from paceline.chat.turn import Turn, prepare
+from paceline.chat.turn import Turn
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import StopReason, Token
 from paceline.supervisor.supervisor import Supervisor
@@ -103,13 +103,14 @@ class TurnBody(GenerationBody):
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
             echo=self.echo,
+            is_streamed=self.stream,
         )
 
     async def turn(self, supervisor: Supervisor) -> Turn:
         conversation, settings = self.conversation(), supervisor.settings
         if not (conversation.grammar or conversation.tools):  # the flag's grammar would forbid a call
             conversation = replace(conversation, grammar=settings.grammar)
-        return await prepare(supervisor.model, settings, conversation)
+        return await supervisor.chats.turn(supervisor.model, conversation)
 
     async def n_input_tokens(self, supervisor: Supervisor) -> int:
         return len(await tokens_of(supervisor, ((await self.turn(supervisor)).prompt,), add_special=True))
@@ -120,7 +121,6 @@ class TurnAnswer(Answer):
         request = body.to_request((turn.prompt,), supervisor.model, supervisor.settings)
         request = replace(
             request,
-            stop=request.stop + turn.stop,
             grammar=turn.grammar,
             reasoning=turn.reasoning,
             preserved_tokens=turn.preserved_tokens,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from paceline.bench.kernels.passes import flat_instruction_set, some_tokens
 from paceline.core.settings import Settings
-from paceline.engine.sizing import choose_shape
+from paceline.engine.sizing import asked_shape
 from paceline.models.files import open_model
 from paceline.native.context import Context
 from paceline.native.kernels import GGML, flat_kernels
@@ -45,7 +45,7 @@ def _log_probabilities(
     flat_kernels().select(kernels)
     with (
         closing(Model(path, settings, with_head=False)) as model,
-        closing(Context(model, choose_shape(model, settings, WIDTH - 1, on_gpu=False))) as context,
+        closing(Context(model, asked_shape(model, settings, WIDTH - 1, on_gpu=False))) as context,
     ):
         tokens = some_tokens(model, texts, N_TOKENS)
         entries = (Entry(0, at, tokens[at : at + WIDTH], WIDTH) for at in range(0, N_TOKENS, WIDTH))

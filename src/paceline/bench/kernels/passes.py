@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paceline.core.errors import UsageError
 from paceline.core.settings import Settings
-from paceline.engine.sizing import choose_shape
+from paceline.engine.sizing import asked_shape
 from paceline.native.context import Context
 from paceline.native.kernels import GGML, flat_kernels
 from paceline.native.model import Model
@@ -67,7 +67,7 @@ def load_contenders(
         flat_kernels().select(kernels)
         model = resources.enter_context(closing(Model(path, settings, with_head=False)))
         for name, flash in variants.items():
-            shape = choose_shape(model, replace(settings, flash_attention=flash), max_draft, on_gpu=False)
+            shape = asked_shape(model, replace(settings, flash_attention=flash), max_draft, on_gpu=False)
             contenders.append(
                 Contender(name, kernels, resources.enter_context(closing(Context(model, shape))))
             )

@@ -54,7 +54,7 @@ def _outlines(
         start_server(name, [*command, *_flags(setting, model, Path(folder))]) as server,
     ):
         try:
-            return [outline(case.send(server._client)) for case in cases]
+            return [outline(case.send(server.client)) for case in cases]
         except httpx.TransportError as error:
             raise PacelineError(f"{name} stopped answering {error.request.url.path}: {error!r}") from None
 

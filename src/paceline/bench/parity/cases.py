@@ -11,6 +11,8 @@ KEY = "parity"
 MODEL = "model"  # its name under the router
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 
+_Variants = dict[str, dict[str, Any]]  # fields, by what they are about
+
 
 @dataclass(frozen=True)
 class Case:
@@ -55,7 +57,7 @@ _PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACw="
 
 
 def _completions() -> Iterator[Case]:
-    variants: dict[str, dict[str, Any]] = {
+    variants: _Variants = {
         "plain": {},
         "to its end": {"ignore_eos": False, "max_tokens": 30, **_YES},
         "stop string": {"ignore_eos": False, "stop": [" is"], "max_tokens": 30, **_YES},
@@ -74,7 +76,7 @@ def _completions() -> Iterator[Case]:
             yield from _both(route, about, _TEXT | fields)
     lazy = {"grammar_lazy": True, "grammar_triggers": [{"type": 2, "value": "Yes"}], "ignore_eos": False}
     rare = {"typical_p": 0.9, "dry_multiplier": 0.5, "xtc_probability": 0.1, "min_keep": 2, "seed": 1}
-    native = {
+    native: _Variants = {
         "rare samplers": rare | {"temperature": 0.7, "samplers": ["dry", "typ_p", "xtc", "temperature"]},
         "samplers by letter": {"samplers": "kpt"},
         "values out of range": {"top_p": 7, "min_p": -1, "temperature": -1, "top_k": -1, "mirostat": 9},
@@ -116,39 +118,43 @@ def _chats() -> Iterator[Case]:
     made = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Paris"}'}}
     called = {"role": "assistant", "content": None, "tool_calls": [made]}
     begun = {"role": "assistant", "content": "It is"}
-    for about, fields in {
-        "plain": _SHORT,
-        "to its end": _YES | _USAGE,
-        "reasoning": _THINKING | {"max_tokens": 16, "ignore_eos": True},
-        "schema": {"response_format": {"type": "json_schema", "json_schema": {"schema": _SCHEMA}}},
-        "tool call": tools | _ONE_CALL | {"tool_choice": "required"},
-        "prefill": _SHORT | {"messages": [*_QUESTION, begun]},
-        "two choices": _SHORT | {"n": 2},
-        "probabilities": _SHORT | {"logprobs": True, "top_logprobs": 2},
-        "progress and timings": _SHORT | {"return_progress": True, "timings_per_token": True},
-        "verbose": _SHORT | {"verbose": True},
-    }.items():
+    for about, fields in _Variants(
+        {
+            "plain": _SHORT,
+            "to its end": _YES | _USAGE,
+            "reasoning": _THINKING | {"max_tokens": 16, "ignore_eos": True},
+            "schema": {"response_format": {"type": "json_schema", "json_schema": {"schema": _SCHEMA}}},
+            "tool call": tools | _ONE_CALL | {"tool_choice": "required"},
+            "prefill": _SHORT | {"messages": [*_QUESTION, begun]},
+            "two choices": _SHORT | {"n": 2},
+            "probabilities": _SHORT | {"logprobs": True, "top_logprobs": 2},
+            "progress and timings": _SHORT | {"return_progress": True, "timings_per_token": True},
+            "verbose": _SHORT | {"verbose": True},
+        }
+    ).items():
         yield from _both(CHAT, about, ask | fields)
     result = {"role": "tool", "tool_call_id": "1", "content": "Sunny"}
-    for about, fields in {
-        "tool result": tools | {"messages": [*_QUESTION, called, result], "tool_choice": "none"},
-        "developer": {"messages": [{"role": "developer", "content": "Be brief"}, *_QUESTION]},
-        "late system message": {"messages": [*_QUESTION, {"role": "system", "content": "Be brief"}]},
-        "no content": {"messages": [{"role": "user"}]},
-        "messages as text": {"messages": "Hello"},
-        "unknown part": {"messages": [{"role": "user", "content": [{"type": "poem"}]}]},
-        "image": _shown({"type": "image_url", "image_url": {"url": _PIXEL}}),
-        "two prefills": {"messages": [*_QUESTION, begun, begun]},
-        "prefill with a call": {"messages": [*_QUESTION, called]},
-        "grammar with tools": tools | _YES,
-        "grammar with schema": _YES | {"json_schema": _SCHEMA},
-        "unknown tool choice": tools | {"tool_choice": "maybe"},
-        "tool without function": {"tools": [{"type": "function"}]},
-        "unknown format": {"response_format": {"type": "xml"}},
-        "rivals without logprobs": {"top_logprobs": 2},
-        "thinking as text": {"chat_template_kwargs": {"enable_thinking": "no"}},
-        "too long": {"messages": [{"role": "user", "content": "1 " * 5000}]},
-    }.items():
+    for about, fields in _Variants(
+        {
+            "tool result": tools | {"messages": [*_QUESTION, called, result], "tool_choice": "none"},
+            "developer": {"messages": [{"role": "developer", "content": "Be brief"}, *_QUESTION]},
+            "late system message": {"messages": [*_QUESTION, {"role": "system", "content": "Be brief"}]},
+            "no content": {"messages": [{"role": "user"}]},
+            "messages as text": {"messages": "Hello"},
+            "unknown part": {"messages": [{"role": "user", "content": [{"type": "poem"}]}]},
+            "image": _shown({"type": "image_url", "image_url": {"url": _PIXEL}}),
+            "two prefills": {"messages": [*_QUESTION, begun, begun]},
+            "prefill with a call": {"messages": [*_QUESTION, called]},
+            "grammar with tools": tools | _YES,
+            "grammar with schema": _YES | {"json_schema": _SCHEMA},
+            "unknown tool choice": tools | {"tool_choice": "maybe"},
+            "tool without function": {"tools": [{"type": "function"}]},
+            "unknown format": {"response_format": {"type": "xml"}},
+            "rivals without logprobs": {"top_logprobs": 2},
+            "thinking as text": {"chat_template_kwargs": {"enable_thinking": "no"}},
+            "too long": {"messages": [{"role": "user", "content": "1 " * 5000}]},
+        }
+    ).items():
         yield Case(CHAT, about, ask | _SHORT | fields)
     yield Case("/chat/completions", "plain", ask | _SHORT)
     for route in ("/apply-template", f"{CHAT}/input_tokens", "/chat/completions/input_tokens"):
@@ -162,13 +168,15 @@ def _shown(part: Mapping[str, Any], key: str = "messages") -> dict[str, Any]:
 def _messages() -> Iterator[Case]:
     ask = {"system": [{"type": "text", "text": "Be brief"}], "messages": _QUESTION, **_PLAIN}
     tools = {"tools": [{"name": "weather", "description": "Look it up", "input_schema": _SCHEMA}]}
-    for about, fields in {
-        "plain": {"extra_params": _SHORT},
-        "to its end": {"extra_params": _YES},
-        "stop string": {"extra_params": _YES, "stop_sequences": [" is"]},
-        "reasoning": {"extra_params": _THINKING | {"max_tokens": 16, "ignore_eos": True}},
-        "tool call": tools | {"tool_choice": {"type": "any"}, "extra_params": _ONE_CALL},
-    }.items():
+    for about, fields in _Variants(
+        {
+            "plain": {"extra_params": _SHORT},
+            "to its end": {"extra_params": _YES},
+            "stop string": {"extra_params": _YES, "stop_sequences": [" is"]},
+            "reasoning": {"extra_params": _THINKING | {"max_tokens": 16, "ignore_eos": True}},
+            "tool call": tools | {"tool_choice": {"type": "any"}, "extra_params": _ONE_CALL},
+        }
+    ).items():
         yield from _both(MESSAGES, about, ask | fields)
     used = {"type": "tool_use", "id": "1", "name": "weather", "input": {"city": "Paris"}}
     result = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "Sunny"}]}
@@ -181,12 +189,14 @@ def _messages() -> Iterator[Case]:
 def _responses() -> Iterator[Case]:
     ask = {"instructions": "Be brief", "input": _QUESTION, **_PLAIN}
     tools = {"tools": [{"type": "function", **_FUNCTION}, {"type": "web_search"}]}
-    for about, fields in {
-        "cut off": {"max_output_tokens": 8, "ignore_eos": True},
-        "to its end": _YES,
-        "reasoning": _THINKING | {"text": {"format": {"type": "json_schema", "schema": _SCHEMA}}},
-        "tool call": tools | _ONE_CALL | {"tool_choice": "required"},
-    }.items():
+    for about, fields in _Variants(
+        {
+            "cut off": {"max_output_tokens": 8, "ignore_eos": True},
+            "to its end": _YES,
+            "reasoning": _THINKING | {"text": {"format": {"type": "json_schema", "schema": _SCHEMA}}},
+            "tool call": tools | _ONE_CALL | {"tool_choice": "required"},
+        }
+    ).items():
         yield from _both(RESPONSES, about, ask | fields)
     made = {"type": "function_call", "call_id": "1", "name": "weather", "arguments": '{"city": "Paris"}'}
     result = {"type": "function_call_output", "call_id": "1", "output": "Sunny"}

@@ -34,7 +34,7 @@ def outline(response: httpx.Response) -> Facts:
 
 
 def differences(theirs: Facts, ours: Facts) -> list[str]:
-    """With `-` what Paceline lacks, and with `+` what it adds. Replies of unequal status have no more in common."""
+    """With `-` what Paceline lacks, and with `+` what it adds. Unequal statuses are all there is to say."""
     statuses = [next(fact for fact in facts if fact.startswith("status ")) for facts in (theirs, ours)]
     if statuses[0] != statuses[1]:
         return [" -> ".join(statuses).replace("> status", ">")]

@@ -9,6 +9,7 @@ from paceline.cli.option import Option
 from paceline.cli.values import Value, choice, from_file, integer, number, repeated, text, to_float
 from paceline.core.requests import Grammar
 from paceline.core.sampler_names import samplers_by_letter, samplers_by_name
+from paceline.core.settings import REASONING_FORMATS
 
 
 def _bias(text: str) -> tuple[tuple[int, float]]:
@@ -56,7 +57,7 @@ OPTIONS = {
                choice(("on", "off", "auto")).then({"on": True, "off": False}.get),
                "Tell the template whether the model is to reason.", "auto"),
         Option("--reasoning-format $THINK", "reasoning_format",
-               choice(("deepseek", "auto", "deepseek-legacy", "none"), "FORMAT"),
+               choice(REASONING_FORMATS, "FORMAT"),
                "deepseek or auto moves reasoning to reasoning_content; deepseek-legacy and none leave it in "
                "a stream's content, and none in every answer's."),
         Option("--reasoning-effort $REASONING_EFFORT", "reasoning_effort",

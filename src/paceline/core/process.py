@@ -42,12 +42,12 @@ class WorkerProcess:
 
 
 @asynccontextmanager
-async def start_worker() -> AsyncIterator[WorkerProcess]:
+async def start_worker(module: str) -> AsyncIterator[WorkerProcess]:
     """The process is gone when the block ends. If the front is killed, the closed socket ends it."""
     ours, theirs = socket.socketpair()
     with theirs:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "paceline.engine.worker", str(theirs.fileno())),
+            *(sys.executable, "-P", "-m", module, str(theirs.fileno())),
             stdin=asyncio.subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             env=_ENVIRONMENT | dict(os.environ),

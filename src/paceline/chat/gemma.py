@@ -1,0 +1,88 @@
+"""Gemma 4's arguments: JSON with bare keys, and strings between a token of their own, without escapes."""
+
+from paceline.chat.arguments import escaping, to_json
+from paceline.chat.lark import Lark, either, literal
+from paceline.chat.parameters import Parameter
+from paceline.chat.reader import Reader, Reading, Sink
+
+QUOTE = '<|"|>'
+
+_SCALARS = {
+    "integer": r"/-?(0|[1-9][0-9]*)/",
+    "number": r"/-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?/",
+    "boolean": '("true" | "false")',
+    "null": '"null"',
+}
+_KEY = r"/[^\s:,{}\[\]<]+/"
+_DEEPEST = 4  # of a schema's levels that the grammar follows, since a schema may refer to itself
+
+
+class AsGemma:
+    last = ""
+
+    def write(self, key: str, text: str) -> str:
+        return f"{{{key}:{QUOTE}{text}{QUOTE}}}"
+
+    def read(self, reader: Reader, parameters: Parameter, sink: Sink) -> Reading[None]:
+        open_brackets: list[str] = []
+        while True:
+            mark = yield from reader.one_of(QUOTE, *"{}[],")
+            if mark == QUOTE:
+                sink('"')
+                if (yield from reader.until(QUOTE, sink=escaping(sink))):
+                    sink('"')
+            elif mark:
+                sink(", " if mark == "," else mark)
+                open_brackets = open_brackets[:-1] if mark in "}]" else open_brackets + [mark] * (mark != ",")
+            else:
+                if not reader.text[:1].replace("-", "0").isalnum():
+                    return
+                yield from reader.scalar(sink)
+            if not open_brackets:
+                return
+            if mark in ("{", ",") and open_brackets[-1] == "{":
+                key, after = yield from reader.collect(":", "}")
+                if after == ":":
+                    sink(f"{to_json(key.replace(QUOTE, ''))}: ")
+                else:
+                    reader.text = (after or "") + reader.text
+
+    def grammar(self, lark: Lark, parameters: Parameter) -> str:
+        return _object(lark, parameters, _DEEPEST)
+
+
+def _value(lark: Lark, value: Parameter, depth: int) -> str:
+    if choices := value.choices:
+        return either(literal(QUOTE + choice + QUOTE) for choice in choices)
+    if not (depth and value.schema):
+        return _anything(lark)
+    options = [_SCALARS[name] for name in sorted(value.types & _SCALARS.keys())]
+    if "string" in value.types:
+        options.append(_string(lark))
+    if "array" in value.types:
+        options.append(_listed("[", _value(lark, value.part(value.schema.get("items")), depth - 1), "]"))
+    if "object" in value.types:
+        options.append(_object(lark, value, depth - 1))
+    return lark.rule(either(options)) if options else _anything(lark)
+
+
+def _object(lark: Lark, value: Parameter, depth: int) -> str:
+    if value.is_open and not value.members:
+        return _listed("{", f'{_KEY} ":" {_anything(lark)}', "}")
+    spelled: dict[bool, list[str]] = {True: [], False: []}
+    for key, member in value.members.items():
+        spelled[member.is_required].append(lark.rule(f"{literal(key + ':')} {_value(lark, member, depth)}"))
+    return f'"{{" {lark.members(spelled[True], spelled[False], literal(","))} "}}"'
+
+
+def _anything(lark: Lark) -> str:
+    nested = _listed("[", "anything", "]"), _listed("{", f'{_KEY} ":" anything', "}")
+    return lark.named("anything", either([*_SCALARS.values(), _string(lark), *nested]))
+
+
+def _string(lark: Lark) -> str:
+    return f"{literal(QUOTE)} {lark.text_ending(QUOTE)}"
+
+
+def _listed(opening: str, item: str, closing: str) -> str:
+    return f'{literal(opening)} ({item} ("," {item})*)? {literal(closing)}'

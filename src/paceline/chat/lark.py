@@ -1,0 +1,63 @@
+"""Writing a grammar in llguidance's lark."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+ANY_TEXT = "/(?s:.*)/"
+_MOST_TRACKED = 64  # a rule's parameter has this many bits
+
+
+def literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""
+
+
+def either(options: Iterable[str]) -> str:
+    return f"({' | '.join(options)})"
+
+
+class Lark:
+    """Each method returns what stands for its rule in another."""
+
+    def __init__(self) -> None:
+        self._rules: list[str] = []
+        self._names: dict[tuple[str, str], str] = {}
+
+    def source(self, start: str) -> str:
+        return "\n".join([f"start: {start}", *self._rules])
+
+    def rule(self, body: str, attributes: str = "") -> str:
+        if (body, attributes) not in self._names:
+            name = self._names[body, attributes] = f"r{len(self._rules)}"
+            self._rules.append(f"{name}{attributes}: {body}")
+        return self._names[body, attributes]
+
+    def named(self, name: str, body: str) -> str:
+        """For a rule that refers to itself."""
+        if (rule := f"{name}: {body}") not in self._rules:
+            self._rules.append(rule)
+        return name
+
+    def json(self, schema: object) -> str:
+        return self.rule(f"%json {json.dumps(schema)}")
+
+    def text_ending(self, marker: str) -> str:
+        """Any text, up to and with the first `marker`."""
+        return self.rule(f"{ANY_TEXT} {literal(marker)}", "[lazy]")
+
+    def members(self, required: Sequence[str], optional: Sequence[str], comma: str = "") -> str:
+        """Each at most once, in any order. Past 64 they may be left out or repeated."""
+        name, members = f"r{len(self._rules)}", [*required, *optional]
+        n_required = min(len(required), _MOST_TRACKED)
+        options = [f'"" %if is_ones([0:{n_required}])' if required else '""']
+        for bit, member in enumerate(members):
+            state, condition = "_", "true"
+            if bit < _MOST_TRACKED:
+                state, condition = f"set_bit({bit})", f"bit_clear({bit})"
+            if comma:
+                options.append(f"{member} {name}::{state} %if is_zeros(_)")
+                condition = f"and({condition}, not(is_zeros(_)))"
+            options.append(f"{comma} {member} {name}::{state} %if {condition}")
+        if not members:
+            return ""
+        self._rules.append(f"{name}::_ : " + "\n | ".join(options))
+        return f"{name}::0x0"

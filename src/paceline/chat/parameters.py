@@ -1,0 +1,85 @@
+"""What a tool's schema says of each of its parameters."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+Schema = Mapping[str, Any]
+
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_ANY = frozenset({*_TYPES.values(), "null"})
+_DEEPEST = 16  # references within references
+
+
+class Parameter(NamedTuple):
+    schema: Schema  # with its own reference followed
+    root: Schema  # the tool's, which references point into
+    is_required: bool = False
+
+    @property
+    def types(self) -> frozenset[str]:
+        return frozenset(_types(self.schema, self.root, _DEEPEST)) or _ANY
+
+    @property
+    def choices(self) -> list[str]:
+        """The only texts that it may be, if it lists them."""
+        listed = _values(self.schema)
+        return listed if all(isinstance(value, str) for value in listed) else []
+
+    @property
+    def members(self) -> dict[str, "Parameter"]:
+        """Empty if it lists none."""
+        listed, required = self.schema.get("properties"), _as_list(self.schema.get("required"))
+        listed = listed if isinstance(listed, dict) else {}
+        return {name: self.part(schema, name in required) for name, schema in listed.items()}
+
+    @property
+    def is_open(self) -> bool:
+        """Whether an object may have members that it does not list."""
+        return self.schema.get("additionalProperties", "properties" not in self.schema) is not False
+
+    def part(self, schema: object, is_required: bool = False) -> "Parameter":
+        return Parameter(_followed(schema, self.root), self.root, is_required)
+
+    def standalone(self) -> Schema:
+        """Its schema, with what that refers to."""
+        if '"$ref"' not in json.dumps(self.schema):
+            return self.schema
+        whole = json.dumps({**self.schema, "$defs": {"root": self.root}})
+        return dict(json.loads(whole.replace('"$ref": "#', '"$ref": "#/$defs/root')))
+
+
+def parameters_of(schema: Schema) -> Parameter:
+    """A tool that gives no schema takes no arguments."""
+    return Parameter({}, schema).part(
+        {"type": "object", **schema} if schema else {"type": "object", "properties": {}}
+    )
+
+
+def _followed(schema: Any, root: Schema) -> Schema:
+    for _ in range(_DEEPEST):
+        if not (isinstance(schema, dict) and isinstance(reference := schema.get("$ref"), str)):
+            break
+        schema = root
+        for step in reference.split("/")[1:]:
+            schema = schema.get(step) if isinstance(schema, dict) else None
+    return schema if isinstance(schema, dict) else {}
+
+
+def _types(schema: Schema, root: Schema, depth: int) -> Iterator[str]:
+    if values := _values(schema):
+        yield from (_TYPES.get(type(value), "null") for value in values)
+    elif "type" in schema:
+        yield from map(str, _as_list(schema["type"]))
+    elif depth:
+        for key in ("anyOf", "oneOf", "allOf"):
+            for option in _as_list(schema.get(key)):
+                yield from set(_types(_followed(option, root), root, depth // 2)) or _ANY
+
+
+def _values(schema: Schema) -> list[Any]:
+    return [schema["const"]] if "const" in schema else _as_list(schema.get("enum"))
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -1,0 +1,110 @@
+"""The prompt for the assistant's next turn, or for more of its last one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os.path import commonprefix
+from typing import Any
+
+from paceline.chat.abilities import KEEPS_REASONING, MARK, Abilities
+from paceline.chat.conversation import Conversation, Message
+from paceline.chat.deltas import Content, Delta, Thought
+from paceline.chat.history import suited
+from paceline.chat.parser import Expected
+from paceline.chat.template import Template
+from paceline.core.errors import RequestError
+from paceline.core.settings import Settings
+
+
+def continued(settings: Settings, conversation: Conversation) -> Message | None:
+    """The last message, if the answer is to go on from it."""
+    *earlier, last = conversation.messages
+    if conversation.continue_final_message and conversation.add_generation_prompt:
+        raise RequestError("'continue_final_message' and 'add_generation_prompt' cannot both be true")
+    by_default = settings.prefill_assistant and conversation.add_generation_prompt is not False
+    if last["role"] != "assistant" or not (conversation.continue_final_message or by_default):
+        return None
+    if not conversation.continue_final_message and earlier and earlier[-1]["role"] == "assistant":
+        raise RequestError("the last two messages are both the assistant's, so neither can be continued")
+    if last.get("tool_calls"):
+        raise RequestError("a last message from the assistant cannot be continued if it has tool calls")
+    return last
+
+
+class Prompter:
+    def __init__(
+        self, template: Template, abilities: Abilities, settings: Settings, conversation: Conversation
+    ) -> None:
+        self._template, self._abilities = template, abilities
+        self._settings, self._conversation = settings, conversation
+        self._variables = _variables(settings, conversation, abilities)
+
+    def begin(self) -> tuple[str, str, Expected]:
+        """The prompt, its end that belongs to this turn, and how the answer starts."""
+        conversation, thinking = self._conversation, self._abilities.thinking
+        last = continued(self._settings, conversation)
+        if last and (last["content"] or last.get("reasoning_content")):
+            return self._go_on(last)
+        opens = bool(last) or conversation.add_generation_prompt is not False
+        messages = conversation.messages[: -1 if last else None] or conversation.messages
+        prompt, opening = self._render(messages, opens=opens), self._opening() if opens else ""
+        if not thinking or prompt.rstrip().endswith(thinking.end):
+            return prompt, opening, Expected()
+        is_thinking = prompt.rstrip().endswith(thinking.start)
+        if is_thinking and not self._variables["enable_thinking"]:  # the template has no switch for it
+            return prompt + thinking.end + "\n\n", opening + thinking.end + "\n\n", Expected()
+        return prompt, opening, Expected(thinking, is_thinking)
+
+    def _go_on(self, last: Message) -> tuple[str, str, Expected]:
+        earlier, thinking = self._conversation.messages[:-1], self._abilities.thinking
+        content, reasoning = last["content"], str(last.get("reasoning_content") or "")
+        wanted = self._conversation.continue_final_message
+        is_thinking = bool(thinking) and (
+            wanted == "reasoning_content" or (wanted != "content" and not content)
+        )
+        echo: list[Delta] = [Thought(reasoning)] * bool(reasoning) + [Content(content)] * (not is_thinking)
+        expected = Expected(thinking if is_thinking else None, is_thinking, is_continued=True)
+        if thinking and is_thinking:
+            prompt = self._render(earlier, opens=True, enable_thinking=True)
+            own = ("" if prompt.rstrip().endswith(thinking.start) else thinking.start) + reasoning
+            prompt += own
+        else:
+            prompt, found, _ = self._render([*earlier, {**last, "content": content + MARK}]).rpartition(MARK)
+            if not found:
+                raise RequestError(
+                    "the model's chat template does not show the message that is to be continued"
+                )
+            own = content
+        return prompt, self._opening() + own, replace(expected, echo=echo if self._conversation.echo else ())
+
+    def _opening(self) -> str:
+        closed, opened = (
+            self._render([{"role": "user", "content": MARK}], opens=one) for one in (False, True)
+        )
+        return opened[len(commonprefix([closed, opened])) :]  # noqa: RUF071
+
+    def _render(self, messages: Sequence[Message], *, opens: bool = False, **variables: Any) -> str:
+        abilities, tools = self._abilities, self._conversation.tools
+        shown = tools if abilities.tools and abilities.calls else ()
+        variables = self._variables | variables | {"add_generation_prompt": opens}
+        return self._template.render(suited(messages, tools, abilities), shown, variables)
+
+
+def _variables(settings: Settings, conversation: Conversation, abilities: Abilities) -> dict[str, Any]:
+    variables: dict[str, Any] = {
+        **{name: keeps == settings.reasoning_preserve for name, keeps in KEEPS_REASONING.items()},
+        "enable_thinking": settings.reasoning is not False,
+        **_effort(settings.reasoning_effort, abilities),
+        **settings.chat_template_kwargs,
+        **_effort(conversation.reasoning_effort, abilities),
+        **conversation.variables,
+    }
+    if not isinstance(variables["enable_thinking"], bool):
+        raise RequestError("'enable_thinking' must be true or false, without quotation marks")
+    return variables
+
+
+def _effort(level: str | None, abilities: Abilities) -> dict[str, Any]:
+    if level == "none" and level not in abilities.efforts:
+        return {"enable_thinking": False}
+    named = {"reasoning_effort": level, "reasoning_strength": level} if level else {}
+    return named | ({"enable_thinking": False} if level == "none" else {})

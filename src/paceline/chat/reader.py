@@ -1,0 +1,112 @@
+"""Text that arrives in pieces, for parsers that are written as if it were all there.
+
+A parser is a generator, which yields when it needs more. No step decides on text that has yet to
+come, so the result cannot depend on where the pieces were cut.
+"""
+
+import re
+from collections.abc import Callable, Generator
+from functools import lru_cache
+from typing import TypeVar
+
+T = TypeVar("T")
+Reading = Generator[None, None, T]
+Sink = Callable[[str], object]
+
+_IN_JSON = re.compile(r'["{}\[\]]')
+_IN_STRING = re.compile(r'(?:[^"\\]|\\.)*+', re.DOTALL)
+_IN_SCALAR = re.compile(r"[\w.+-]*")
+_SPACE = re.compile(r"\s*")
+
+
+class Reader:
+    """Where a marker is returned, None means that there is none."""
+
+    def __init__(self) -> None:
+        self.text = ""  # not yet read
+        self.has_ended = False
+
+    def until(self, *markers: str, sink: Sink) -> Reading[str | None]:
+        """Passes on all text before the first marker, and reads that too."""
+        pattern, beginnings = _prepared(markers)
+        longest = max(map(len, markers), default=0)
+        while True:
+            size, match = len(self.text), pattern.search(self.text)
+            places = () if self.has_ended else range(max(size - longest, 0), size)
+            doubt = next((at for at in places if self.text[at:] in beginnings), size)
+            if match and match.start() < doubt:
+                sink(self._take(match.start()))
+                return self._take(len(match[0]))
+            sink(self._take(doubt))
+            if self.has_ended:
+                return None
+            yield
+
+    def collect(self, *markers: str) -> Reading[tuple[str, str | None]]:
+        pieces: list[str] = []
+        marker = yield from self.until(*markers, sink=pieces.append)
+        return "".join(pieces), marker
+
+    def one_of(self, *markers: str) -> Reading[str | None]:
+        """Reads the longest that comes next."""
+        pattern, beginnings = _prepared(markers)
+        while self.text in beginnings and not self.has_ended:
+            yield
+        return self._take(match.end()) if (match := pattern.match(self.text)) else None
+
+    def space(self, sink: Sink = len) -> Reading[None]:
+        yield from self._run_of(_SPACE, sink)
+
+    def scalar(self, sink: Sink) -> Reading[None]:
+        """A number, or a word such as `true`."""
+        yield from self._run_of(_IN_SCALAR, sink)
+
+    def json_value(self, sink: Sink) -> Reading[None]:
+        """It is passed on as it is written, and is not checked."""
+        yield from self.space()
+        if not self.text.startswith(('"', "{", "[")):
+            return (yield from self.scalar(sink))
+        depth = 0
+        while mark := (yield from self._structure(sink)):
+            if mark == '"':
+                yield from self._rest_of_string(sink)
+            depth += (mark in "{[") - (mark in "}]")
+            if depth <= 0:
+                break
+        return None
+
+    def _structure(self, sink: Sink) -> Reading[str | None]:
+        while not (match := _IN_JSON.search(self.text)):
+            sink(self._take(len(self.text)))
+            if self.has_ended:
+                return None
+            yield
+        sink(self._take(match.end()))
+        return match[0]
+
+    def _rest_of_string(self, sink: Sink) -> Reading[None]:
+        sink(self._take_match(_IN_STRING))
+        while not (self.text.startswith('"') or self.has_ended):
+            yield
+            sink(self._take_match(_IN_STRING))
+        sink(self._take(1))
+
+    def _run_of(self, pattern: re.Pattern[str], sink: Sink) -> Reading[None]:
+        sink(self._take_match(pattern))
+        while not (self.text or self.has_ended):
+            yield
+            sink(self._take_match(pattern))
+
+    def _take_match(self, pattern: re.Pattern[str]) -> str:
+        return self._take(match.end()) if (match := pattern.match(self.text)) else ""
+
+    def _take(self, count: int) -> str:
+        taken, self.text = self.text[:count], self.text[count:]
+        return taken
+
+
+@lru_cache(maxsize=64)
+def _prepared(markers: tuple[str, ...]) -> tuple[re.Pattern[str], frozenset[str]]:
+    """A pattern that prefers the longest, and every text that could still grow into one."""
+    pattern = "|".join(map(re.escape, sorted(markers, key=len, reverse=True))) if markers else "(?!)"
+    return re.compile(pattern), frozenset(marker[:size] for marker in markers for size in range(len(marker)))

@@ -1,0 +1,72 @@
+"""Templates come from downloaded files, so they run in a process that is bounded in time and memory.
+
+Jinja's own sandbox keeps them from Python, but not from looping for ever or filling the memory.
+"""
+
+import asyncio
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from typing import TypeVar
+
+from paceline.core.errors import PacelineError, RequestError
+from paceline.core.frames import Front
+from paceline.core.process import WorkerDied, WorkerProcess, start_worker
+
+T = TypeVar("T")
+
+MOST_SECONDS, MOST_BYTES = 10, 2**30
+
+
+class Sandbox:
+    """Its process starts when it is first needed, and again after a template has brought it down."""
+
+    def __init__(self) -> None:
+        self._process: WorkerProcess | None = None
+        self._resources, self._turn = AsyncExitStack(), asyncio.Lock()
+
+    async def run(self, task: Callable[[], T]) -> T:
+        """The task and its result must be picklable."""
+        async with self._turn:
+            try:
+                self._process = self._process or await self._resources.enter_async_context(
+                    start_worker(__name__)
+                )
+                self._process.send((task, MOST_SECONDS))
+                result: T | PacelineError = await self._process.receive()
+            except BaseException as error:
+                await self.aclose()
+                if isinstance(error, WorkerDied):
+                    limits = f"{MOST_SECONDS} seconds and {MOST_BYTES >> 20} MiB"
+                    raise RequestError(f"the model's chat template did not finish within {limits}") from None
+                raise
+        if isinstance(result, PacelineError):
+            raise result
+        return result
+
+    async def aclose(self) -> None:
+        self._process, resources, self._resources = None, self._resources, AsyncExitStack()
+        await resources.aclose()
+
+
+def main() -> None:
+    front = Front(int(sys.argv[1]))
+    with suppress(ValueError):  # a lower limit is in force, or the system has none
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    while True:
+        task, seconds = front.receive()
+        signal.alarm(seconds)  # with no handler, it ends the process
+        try:
+            result = task()
+        except PacelineError as error:
+            result = error
+        except RecursionError:
+            result = RequestError("the request is nested too deeply")
+        signal.alarm(0)
+        front.send(result)
+
+
+if __name__ == "__main__":
+    main()

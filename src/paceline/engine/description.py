@@ -1,0 +1,77 @@
+"""What the front is told of a loaded model."""
+
+from paceline.core.errors import UsageError
+from paceline.core.events import Footprint, ModelInfo
+from paceline.core.requests import Sampling
+from paceline.core.settings import Settings
+from paceline.drafting.speculator import Speculator
+from paceline.engine.sizing import longest_context
+from paceline.models.locate import Located
+from paceline.native.chat_templates import apply_template, template_names
+from paceline.native.context import Context
+
+# Sampling defaults that a GGUF file may carry, under `general.sampling`.
+_FILE_SAMPLING = {
+    "temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p",
+    "penalty_last_n": "repeat_last_n", "penalty_repeat": "repeat_penalty",
+}  # fmt: skip
+
+
+def describe(
+    files: Located,
+    settings: Settings,
+    target: Context,
+    speculator: Speculator,
+    kernels: str,
+    inexact_because: str | None,
+    memory: Footprint,
+) -> ModelInfo:
+    model, values = target.model, {**files.target.values, **settings.metadata}
+    for token, _ in settings.sampling.get("logit_bias", ()):
+        if token >= model.vocabulary.size:
+            raise UsageError(
+                f"--logit-bias names token {token}, and the model's last is {model.vocabulary.size - 1}"
+            )
+    template = settings.chat_template or values.get("tokenizer.chat_template")
+    from_file = {
+        name: round(values[key], 6)
+        for suffix, name in _FILE_SAMPLING.items()
+        if isinstance(values.get(key := f"general.sampling.{suffix}"), int | float)
+    }
+    return ModelInfo(
+        name=files.name,
+        path=str(files.target.path),
+        file_type=model.file_type,
+        size_bytes=model.size_bytes,
+        n_parameters=model.n_parameters,
+        n_vocab=model.vocabulary.size,
+        vocab_type=model.vocabulary.kind,
+        width=model.width,
+        trained_context=model.trained_context,
+        chat_template=template,
+        has_built_in_template=_is_built_in(template, settings),
+        bos_text=model.vocabulary.bos_text,
+        eos_text=model.vocabulary.eos_text,
+        adds_bos=model.vocabulary.adds_bos,
+        sampling=Sampling(**{**from_file, **settings.sampling}),
+        n_slots=target.shape.n_slots,
+        slot_context=min(target.slot_cells, longest_context(model, settings)),
+        unified_cache=target.shape.unified,
+        drafter_mode=speculator.drafter.mode,
+        copies=speculator.copies,
+        draft_max=target.shape.max_draft if speculator.copies else speculator.drafter.max_steps,
+        kernels=kernels,
+        inexact_because=inexact_because,
+        memory=memory,
+        infill_tokens=model.vocabulary.infill_tokens,
+    )
+
+
+def _is_built_in(template: str | None, settings: Settings) -> bool:
+    if template in template_names():
+        return True
+    if settings.chat_template and "{" not in settings.chat_template:
+        raise UsageError(f"--chat-template needs Jinja source, or one of {', '.join(template_names())}")
+    if not settings.jinja and apply_template(template or "chatml", [("user", "")], opens=True) is None:
+        raise UsageError("--no-jinja cannot be used: libllama has no template like this one")
+    return not settings.jinja

@@ -1,0 +1,26 @@
+"""libllama's own chat templates, which need no Jinja."""
+
+import ctypes
+from collections.abc import Sequence
+
+import llama_cpp
+
+from paceline.core.errors import RequestError
+
+
+def template_names() -> list[str]:
+    names = (ctypes.c_char_p * llama_cpp.llama_chat_builtin_templates(None, 0))()
+    llama_cpp.llama_chat_builtin_templates(names, len(names))
+    return [name.decode() for name in names]
+
+
+def apply_template(template: str, messages: Sequence[tuple[str, str]], *, opens: bool) -> str | None:
+    """`template` is a name, or Jinja source that resembles one. None if libllama knows neither."""
+    if any("\0" in text for message in messages for text in message):
+        raise RequestError("libllama's templates cannot take a message that holds a NUL character")
+    chat = (llama_cpp.llama_chat_message * len(messages))(*((r.encode(), c.encode()) for r, c in messages))
+    arguments = template.encode(), chat, len(chat), opens
+    if (size := llama_cpp.llama_chat_apply_template(*arguments, None, 0)) < 0:
+        return None
+    llama_cpp.llama_chat_apply_template(*arguments, text := ctypes.create_string_buffer(size), size)
+    return text.raw.decode()

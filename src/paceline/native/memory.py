@@ -1,0 +1,39 @@
+"""libllama's account of what a context takes, by device."""
+
+import ctypes
+from collections import defaultdict
+from ctypes import c_size_t, c_void_p
+from typing import NamedTuple
+
+from paceline.native.context import Context
+from paceline.native.devices import CPU, device_of
+from paceline.native.library import LIBLLAMA
+from paceline.native.top import LIBRARY
+
+_TAKE = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_size_t, c_size_t)
+_report = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, _TAKE)(("paceline_memory", ctypes.CDLL(str(LIBRARY))))
+
+
+class Use(NamedTuple):
+    """In bytes."""
+
+    weights: int = 0
+    cache: int = 0
+    buffers: int = 0
+
+    def plus(self, other: "Use") -> "Use":
+        return Use(*map(int.__add__, self, other))
+
+
+def memory_of(context: Context) -> dict[str, Use]:
+    """For a rehearsal's context, what it would take."""
+    n_logits = context.shape.n_outputs * context.model.vocabulary.size  # which libllama leaves out
+    uses: dict[str, Use] = defaultdict(Use, {CPU: Use(buffers=4 * n_logits)})
+
+    def take(buffer_type: int, *sizes: int) -> None:
+        device = device_of(buffer_type)
+        uses[device] = uses[device].plus(Use(*sizes))
+
+    breakdown = LIBLLAMA["_Z26llama_get_memory_breakdownPK13llama_context"]
+    _report(ctypes.cast(breakdown, c_void_p), context.handle, _TAKE(take))
+    return uses

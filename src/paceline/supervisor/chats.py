@@ -1,0 +1,75 @@
+"""One model's template, wherever it has to run."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from paceline.chat.abilities import caps_of
+from paceline.chat.conversation import Conversation
+from paceline.chat.deltas import Content
+from paceline.chat.parser import Expected
+from paceline.chat.prompt import continued
+from paceline.chat.sandbox import Sandbox
+from paceline.chat.template import CHATML, Template
+from paceline.chat.turn import Turn, plan_turn
+from paceline.core.errors import PacelineError, RequestError
+from paceline.core.events import ModelInfo
+from paceline.core.requests import ApplyTemplate
+from paceline.core.settings import Settings
+
+
+class Chats:
+    """`apply` has the worker use one of libllama's own templates."""
+
+    def __init__(self, settings: Settings, apply: Callable[[ApplyTemplate], Awaitable[str]]) -> None:
+        self._settings, self._apply = settings, apply
+        self._sandbox = Sandbox()
+        self._caps: dict[Template, dict[str, Any]] = {}
+
+    async def turn(self, model: ModelInfo, conversation: Conversation) -> Turn:
+        """The tokenizer's own BOS is left out of the prompt, so that it does not come twice."""
+        if model.has_built_in_template:
+            return await self._plain_turn(conversation)
+        turn = await self._sandbox.run(partial(plan_turn, _template(model), self._settings, conversation))
+        return replace(turn, prompt=turn.prompt.removeprefix(model.bos_text)) if model.adds_bos else turn
+
+    async def describe(self, model: ModelInfo) -> dict[str, Any]:
+        """For `/props`, which leaves no process behind."""
+        template = Template(CHATML) if model.has_built_in_template else _template(model)
+        if template not in self._caps:
+            async with aclosing(Sandbox()) as sandbox:
+                try:
+                    self._caps[template] = await sandbox.run(partial(caps_of, template))
+                except PacelineError:  # a chat is told why
+                    self._caps[template] = {}
+        return {"chat_template": _template(model).source, "chat_template_caps": self._caps[template]}
+
+    async def aclose(self) -> None:
+        await self._sandbox.aclose()
+
+    async def _plain_turn(self, conversation: Conversation) -> Turn:
+        if conversation.tools:
+            raise RequestError(
+                "tools need a Jinja template, and this server was started with one of libllama's"
+            )
+        last = continued(self._settings, conversation)
+        messages = tuple(
+            ("system" if message["role"] == "developer" else message["role"], message["content"])
+            for message in conversation.messages[: -1 if last else None]
+        )
+        written = last["content"] if last else ""
+        prompt = await self._apply(
+            ApplyTemplate(messages, bool(last) or conversation.add_generation_prompt is not False)
+        )
+        grammar = conversation.grammar and replace(conversation.grammar, written=written)
+        return Turn(
+            prompt + written,
+            Expected(echo=[Content(written)] * bool(written and conversation.echo)),
+            grammar=grammar,
+        )
+
+
+def _template(model: ModelInfo) -> Template:
+    return Template(model.chat_template or CHATML, model.bos_text, model.eos_text)

@@ -1,0 +1,65 @@
+import asyncio
+from contextlib import aclosing
+from functools import partial
+
+import pytest
+
+from paceline.chat import sandbox
+from paceline.chat.template import CHATML, Template
+from paceline.core.errors import ModelError, RequestError
+
+MESSAGES = [{"role": "user", "content": "<é>"}]
+
+
+def rendered(source, **variables):
+    return Template(source, "<s>", "</s>").render(MESSAGES, (), variables)
+
+
+def test_a_model_without_a_template_gets_chatml():
+    expected = "<|im_start|>user\n<é><|im_end|>\n<|im_start|>assistant\n"
+    assert rendered(CHATML, add_generation_prompt=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{{ messages[0] | tojson }}", '{"role": "user", "content": "<é>"}'),
+        ("  {% for m in messages %}\n{{ m.role }}{% break %}{% endfor %}", "user"),
+        ("{% generation %}{{ eos_token }}{% endgeneration %}", "</s>"),
+        ("{{ strftime_now('%Y') | length }}", "4"),
+    ],
+)
+def test_what_real_templates_use(template, expected):
+    assert rendered(template) == expected
+
+
+def test_failures_name_their_cause():
+    with pytest.raises(RequestError, match="roles must alternate"):
+        rendered("{{ raise_exception('roles must alternate') }}")
+    with pytest.raises(RequestError, match="unsafe"):
+        rendered("{{ messages.__class__.__mro__ }}")
+    with pytest.raises(ModelError, match="not valid Jinja"):
+        rendered("{% if %}")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (
+            "{% set r = range(99999) %}" + "{% for _ in r %}" * 3 + "{% endfor %}" * 3,
+            "did not finish within 2 s",
+        ),
+        ("{{ 'x' * 2**31 }}", "ran out of memory"),
+        ("{{ messages[0].role * 2**24 }}", "a prompt of over"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+    ],
+)
+def test_a_template_without_an_end_costs_only_its_own_request(source, message, monkeypatch):
+    async def both():
+        async with aclosing(sandbox.Sandbox()) as box:
+            with pytest.raises(RequestError, match=message):
+                await box.run(partial(Template(source).render, MESSAGES))
+            return await box.run(partial(Template("{{ messages[0].role }}").render, MESSAGES))
+
+    monkeypatch.setattr(sandbox, "MOST_SECONDS", 2)
+    assert asyncio.run(both()) == "user"

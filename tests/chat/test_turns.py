@@ -1,0 +1,133 @@
+"""Reasoning, system messages and prefill."""
+
+import pytest
+from support.templates import (
+    GEMMA,
+    GPT_OSS,
+    QUESTION,
+    QWEN_JSON,
+    QWEN_XML,
+    parsed,
+    parsed_however_cut,
+    turn_of,
+)
+
+from paceline.core.errors import RequestError
+from paceline.core.requests import Grammar
+from paceline.core.settings import Settings
+
+
+def said(role, content, **fields):
+    return {"role": role, "content": content, **fields}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (QWEN_XML, "a < b\n</think>\n\nSo </think> it is"),
+        (QWEN_JSON, "<think>\na < b\n</think>\n\nSo </think> it is"),
+        (GEMMA, "<|channel>thought\na < b<channel|>So </think> it is"),
+        (
+            GPT_OSS,
+            "<|channel|>analysis<|message|>a < b<|end|>"
+            "<|start|>assistant<|channel|>final<|message|>So </think> it is",
+        ),
+    ],
+)
+def test_reasoning_is_split_out_however_the_text_is_cut(name, text):
+    assert parsed_however_cut(turn_of(name), text) == ("a < b", "So </think> it is", ())
+    assert parsed(turn_of(name, settings=Settings(parses_chat=False)), [text]).content == text
+
+
+@pytest.mark.parametrize(
+    ("layout", "is_streamed", "stays"),
+    [("none", False, True), ("deepseek-legacy", True, True), ("deepseek-legacy", False, False)],
+)
+def test_reasoning_may_stay_in_the_content(layout, is_streamed, stays):
+    text = "<think>\nHmm\n</think>\n\nYes"
+    reply = parsed_however_cut(turn_of(QWEN_JSON, reasoning_format=layout, is_streamed=is_streamed), text)
+    assert reply == (("", text, ()) if stays else ("Hmm", "Yes", ()))
+
+
+@pytest.mark.parametrize("name", [QWEN_XML, QWEN_JSON, GEMMA, "GLM-4.7-Flash", "Qwen-QwQ-32B"])
+@pytest.mark.parametrize(
+    "off",
+    [
+        {"settings": Settings(reasoning=False)},
+        {"reasoning_effort": "none"},
+        {"variables": {"enable_thinking": False}},
+    ],
+)
+def test_each_way_to_switch_reasoning_off(name, off):
+    assert turn_of(name).reasoning
+    turn = turn_of(name, **off)
+    assert (turn.reasoning, parsed(turn, ["Yes"]).content) == (None, "Yes")
+
+
+def test_a_request_overrides_the_flags():
+    flags = Settings(
+        reasoning=False, reasoning_budget=9, reasoning_budget_message="Enough", reasoning_effort="low"
+    )
+    on = {"variables": {"enable_thinking": True}, "settings": flags}
+    assert (turn_of(QWEN_XML, **on).reasoning.budget, turn_of(QWEN_XML, **on).reasoning.message) == (
+        9,
+        "Enough",
+    )
+    assert turn_of(QWEN_XML, reasoning_budget=0, **on).reasoning.budget == 0
+    assert "Reasoning: low" in turn_of(GPT_OSS, settings=flags).prompt
+    assert "Reasoning: high" in turn_of(GPT_OSS, settings=flags, reasoning_effort="high").prompt
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_earlier_reasoning_is_kept_if_the_template_can(keeps):
+    messages = [QUESTION, said("assistant", "Yes", reasoning_content="Earlier"), QUESTION]
+    assert (
+        "Earlier" in turn_of("GLM-4.7-Flash", messages, Settings(reasoning_preserve=keeps)).prompt
+    ) == keeps
+
+
+def test_system_messages_that_a_template_would_refuse_leave_the_prompts_start_alone():
+    start = [said("system", "One"), said("developer", "Two"), QUESTION]
+    later = turn_of(QWEN_XML, [*start, said("assistant", "Yes"), said("system", "Late"), QUESTION]).prompt
+    assert later.startswith(turn_of(QWEN_XML, start, add_generation_prompt=False).prompt)
+    assert later.startswith("<|im_start|>system\nOne\n\nTwo<|im_end|>")
+    assert "<|im_start|>user\nLate\n\nPlease<|im_end|>" in later
+
+
+@pytest.mark.parametrize("name", [QWEN_XML, QWEN_JSON, GEMMA, GPT_OSS, "google-gemma-2-2b-it"])
+def test_a_last_message_from_the_assistant_is_continued(name):
+    messages = [QUESTION, said("assistant", "It is ")]
+    turn = turn_of(name, messages)
+    assert turn.prompt.endswith("It is ")
+    assert parsed_however_cut(turn, " so") == ("", " so", ())
+    assert parsed(turn_of(name, messages, echo=True), ["so"]).content == "It is so"
+    assert not turn_of(name, messages, Settings(prefill_assistant=False)).prompt.endswith("It is ")
+
+
+@pytest.mark.parametrize("name", [QWEN_XML, QWEN_JSON])
+def test_reasoning_is_continued(name):
+    turn = turn_of(name, [QUESTION, said("assistant", "", reasoning_content="First")])
+    assert turn.prompt.replace("\n", "").endswith("assistant<think>First")
+    assert parsed_however_cut(turn, " this</think>Yes") == (" this", "Yes", ())
+
+
+def test_a_grammar_goes_on_from_the_continued_text(permits):
+    pair = Grammar("gbnf", 'root ::= "[" [0-9] "," [0-9] "]"')
+    turn = turn_of(QWEN_XML, [QUESTION, said("assistant", "[1")], grammar=pair)
+    assert (permits(turn, ",2]"), permits(turn, "[1,2]")) == (True, False)
+    with pytest.raises(RequestError, match="does not follow the grammar"):
+        permits(turn_of(QWEN_XML, [QUESTION, said("assistant", "[x")], grammar=pair), "")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"messages": [QUESTION, *[said("assistant", "a")] * 2]}, "both the assistant's"),
+        ({"continue_final_message": True, "add_generation_prompt": True}, "cannot both be true"),
+        ({"variables": {"enable_thinking": "false"}}, "without quotation marks"),
+        ({"reasoning_format": "poem"}, "must be one of deepseek"),
+    ],
+)
+def test_what_cannot_be_done_is_named(fields, message):
+    with pytest.raises(RequestError, match=message):
+        turn_of(QWEN_XML, **fields)
