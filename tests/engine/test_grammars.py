@@ -117,9 +117,14 @@ def test_a_bad_grammar_is_refused_before_it_runs(engines, grammar, message):
         engines[0].submit(replace(request((1,), sampling={"ignore_eos": False}), grammar=grammar))
 
 
-def test_what_the_engine_cannot_enforce_is_dropped_from_a_schema(answer):
-    schema = {"type": "string", "pattern": "^(?!a)", "maxLength": 5}
-    assert len(json.loads(text(answer(Grammar("json_schema", json.dumps(schema)))))) <= 5
+def test_what_cannot_be_enforced_is_refused_for_an_answer_and_logged_for_a_tool(answer, caplog):
+    schema = json.dumps({"type": "string", "pattern": "^(?!a)", "maxLength": 5})
+    with pytest.raises(RequestError, match="look-around"):
+        answer(Grammar("json_schema", schema))
+    assert len(json.loads(text(answer(Grammar("lark", f"start: %json {schema}"))))) <= 5
+    answer(Grammar("json_schema", '{"type": "array", "maxItems": 0, "uniqueItems": true}'))
+    assert "look-around" in caplog.text
+    assert "uniqueItems" in caplog.text
 
 
 def test_a_line_with_too_little_indentation_ends_the_answer(answer):

@@ -85,7 +85,7 @@ def test_n_min_and_p_min(models, by_request):
 
     assert {1, 2} & set(free := drafted())
     assert min(set(drafted(n_min=3)) - {0}) == 3
-    assert 0 < np.mean(drafted(p_min=0.7)) < np.mean(free) / 2
+    assert 0 < np.mean(drafted(p_min=0.4)) < np.mean(free) / 2
 
 
 @pytest.mark.parametrize("tail", [0, 1, 5])

@@ -85,7 +85,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
         (CHAT, {"messages": HELLO, "top_logprobs": 2}, 400, "needs 'logprobs'"),
         ("/detokenize", {"tokens": [99999]}, 400, "not in the vocabulary"),
         ("/nowhere", {}, 404, "POST /nowhere"),
-        ("/health", {}, 405, "POST /health"),
+        ("/health", {}, 404, "POST /health"),
     ],
     ids=lambda value: str(value)[:40],
 )

@@ -102,7 +102,7 @@ def test_several_prompts_and_choices(server):
     )
     assert [choice["index"] for choice in reply["choices"]] == [0, 1, 2, 3]
     assert len({choice["text"] for choice in reply["choices"]}) == 4
-    assert (reply["usage"]["completion_tokens"], reply["usage"]["prompt_tokens"]) == (80, 5)
+    assert (reply["usage"]["completion_tokens"], reply["usage"]["prompt_tokens"]) == (80, 6)
 
 
 def test_progress_and_timings_in_a_stream(server):

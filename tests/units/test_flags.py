@@ -91,11 +91,11 @@ def test_the_flag_reference_is_current():
 def test_every_flag_and_variable_of_llama_server_is_accounted_for():
     flags, variables = set(), set()
     for entry in (pinned_source() / "common" / "arg.cpp").read_text().split("add_opt(common_arg(")[1:]:
-        settings = entry[entry.index("\n    )") :].partition(";")[0]
+        settings = "".join(re.findall(r"\.set_\w+\([^)]*\)", entry))
         programs = re.search(r"set_examples\(\{(.*?)\}", settings, re.DOTALL)
         is_excluded = re.search(r"set_excludes\([^)]*SERVER", settings) or "set_preset_only" in settings
         if not is_excluded and (not programs or re.search("_SERVER|_COMMON", programs[1])):
-            flags.update(re.findall(r'"(-[^"]+)"', re.match(r"\s*(\{[^}]*\},\s*)+", entry)[0]))
+            flags.update(re.findall(r'"(-[^"]+)"', re.search(r"(\{[^}]*\},\s*)+", entry)[0]))
             variables.update(re.findall(r'set_env\("(\w+)"', settings))
     assert len(flags) > 350
     assert flags - {flag for option in ALL for flag in option.flags} == {

@@ -1,6 +1,5 @@
 """Errors in llama-server's shape."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from fastapi import Request
@@ -28,10 +27,10 @@ _KINDS = (
 _REFUSALS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
 
 
-def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+def refusal(status: int, message: str) -> JSONResponse:
     """For what is HTTP's own affair: a route, a key or an origin."""
     kind = _REFUSALS.get(status, "invalid_request_error")
-    return JSONResponse({"error": {"code": status, "message": message, "type": kind}}, status, headers)
+    return JSONResponse({"error": {"code": status, "message": message, "type": kind}}, status)
 
 
 def error_body(error: PacelineError) -> Json:
@@ -42,7 +41,7 @@ def error_body(error: PacelineError) -> Json:
 async def error_response(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         message = f"{error.detail}: {request.method} {request.url.path}"
-        return refusal(error.status_code, message, error.headers)
+        return refusal(404, message)  # for a wrong method too, as in llama-server
     if not isinstance(error, PacelineError):
         error = PacelineError(f"an internal error, which the server's log describes: {type(error).__name__}")
     body = error_body(error)

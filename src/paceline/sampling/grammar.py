@@ -1,6 +1,7 @@
 """A grammar that follows an answer token by token, on llguidance."""
 
 import json
+import logging
 import re
 from collections.abc import Collection, Sequence
 from copy import copy
@@ -14,6 +15,8 @@ from paceline.core.requests import Grammar
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.gbnf import to_lark
 from paceline.sampling.schemas import rewrite_schemas
+
+log = logging.getLogger(__name__)
 
 Mask = NDArray[np.bool_]
 
@@ -36,6 +39,8 @@ class Matcher:
         self._inner.compute_bitmask()
         if self._inner.is_error():
             raise RequestError(f"the grammar cannot be used: {self._error()}")
+        for warning in self._inner.get_grammar_warnings():
+            log.warning("Part of a schema is not enforced: %s", warning)
         markers = {*markers, *map(int, _NAMED_TOKEN.findall(lark))} & {*markers, *vocabulary.hidden}
         self._banned = vocabulary.hidden - markers - vocabulary.ends
         self._banned_ids = np.fromiter(self._banned, np.int64)
@@ -121,7 +126,10 @@ def compile_grammar(
         lark = _lark(grammar, vocabulary, after_reasoning)
         try:
             return Matcher(rewrite_schemas(lark, loosen=False), vocabulary, markers)
-        except RequestError:
+        except RequestError as error:
+            if grammar.kind != "lark":
+                raise
+            log.warning("Parts of a tool's schema are not enforced: %s", error)
             return Matcher(rewrite_schemas(lark, loosen=True), vocabulary, markers)
     except RecursionError:
         raise RequestError("the grammar cannot be used: it is nested too deeply") from None

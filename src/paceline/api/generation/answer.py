@@ -16,7 +16,7 @@ from paceline.api.generation.fields import GenerationBody
 from paceline.api.generation.shapes import timings
 from paceline.core.errors import PacelineError
 from paceline.core.events import Failed, Token
-from paceline.core.requests import Generate
+from paceline.core.requests import Detokenize, Generate
 from paceline.supervisor.supervisor import Supervisor
 
 _STREAM_HEADERS = [
@@ -90,6 +90,8 @@ class Answer(Response, ABC):
 
     async def _send_stream(self, send: Send) -> None:
         """One write for each round, and a ping after a silence."""
+        if len(self.choices) > 1:  # a worker reads in order, so after this it has refused any that it will
+            await self._supervisor.ask(Detokenize(()))
         interval, written_at, has_status = self.asked.ping_seconds(self.settings), time.monotonic(), False
         while True:
             await self._wait(interval and written_at + interval - time.monotonic())

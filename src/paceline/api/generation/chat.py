@@ -92,6 +92,7 @@ async def apply_template(request: Request) -> Json:
 
 class ChatAnswer(TurnAnswer, OpenAIAnswer):
     whole_object, chunk_object = "chat.completion", "chat.completion.chunk"
+    omits_null_logprobs = True
     asked: ChatBody
 
     def finish_reason(self, choice: Choice) -> str:
@@ -122,7 +123,11 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
     def closing_chunks(self, choice: Choice) -> list[Json]:
         held = self.deltas(choice, [], last=True)
         chunks = [self.chunk(choice, {"delta": _merged(held)})] if held else []
-        return chunks + self.last_chunks(choice, {"delta": {}})
+        chunks.append(self.last_chunk(choice, {"delta": {}}))
+        if self.asked.stream_options.include_usage and all(other.is_closed for other in self.choices):
+            chunks.append(self.envelope | {"choices": [], "usage": self.usage()})
+        chunks[-1] |= self.figures(choice)
+        return chunks
 
     def figures(self, choice: Choice) -> Json:
         figures, usage = super().figures(choice), choice.finished.usage

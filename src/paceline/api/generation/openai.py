@@ -31,6 +31,7 @@ class OpenAIAnswer(Answer):
     end_of_stream = b"data: [DONE]\n\n"
     whole_object: str
     chunk_object: str
+    omits_null_logprobs = False
 
     @abstractmethod
     def whole_content(self, choice: Choice) -> Json:
@@ -41,23 +42,19 @@ class OpenAIAnswer(Answer):
 
     def whole(self) -> Json:
         choices = [
-            _entry(choice, self.whole_content(choice), choice.ticket.tokens)
+            self._entry(choice, self.whole_content(choice), choice.ticket.tokens)
             | {"finish_reason": self.finish_reason(choice)}
             for choice in self.choices
         ]
-        return self._envelope | {"choices": choices, "usage": self.usage()} | self.figures(self.choices[0])
+        return self.envelope | {"choices": choices, "usage": self.usage()} | self.figures(self.choices[0])
 
     def chunk(self, choice: Choice, content: Json, tokens: Sequence[Token] = ()) -> Json:
-        return self._envelope | {"choices": [_entry(choice, content, tokens)]}
+        return self.envelope | {"choices": [self._entry(choice, content, tokens)]}
 
-    def last_chunks(self, choice: Choice, content: Json) -> list[Json]:
-        """The usage comes once, after the last choice."""
-        chunks = [self.chunk(choice, content)]
-        chunks[0]["choices"][0]["finish_reason"] = self.finish_reason(choice)
-        if self.asked.stream_options.include_usage and all(other.is_closed for other in self.choices):
-            chunks.append(self._envelope | {"choices": [], "usage": self.usage()})
-        chunks[-1] |= self.figures(choice)
-        return chunks
+    def last_chunk(self, choice: Choice, content: Json) -> Json:
+        chunk = self.chunk(choice, content)
+        chunk["choices"][0]["finish_reason"] = self.finish_reason(choice)
+        return chunk
 
     def usage(self) -> Json:
         """Of the choices that have finished. A prompt counts once, however many choices it has."""
@@ -78,8 +75,14 @@ class OpenAIAnswer(Answer):
         details = {"__verbose": summary(self, choice)} if verbose else {}
         return {"timings": timings(choice.finished.usage), **details}
 
+    def _entry(self, choice: Choice, content: Json, tokens: Sequence[Token]) -> Json:
+        entry = {"index": choice.index, **content, "finish_reason": None}
+        if entries := probabilities(tokens, choice.request):
+            return entry | {"logprobs": {"content": entries}}
+        return entry if self.omits_null_logprobs else entry | {"logprobs": None}
+
     @cached_property
-    def _envelope(self) -> Json:
+    def envelope(self) -> Json:
         return {
             "id": new_id("chatcmpl-"),
             "object": self.chunk_object if self.asked.stream else self.whole_object,
@@ -106,12 +109,5 @@ class TextAnswer(OpenAIAnswer):
         return [self.chunk(choice, {"text": token.text}, [token])]
 
     def closing_chunks(self, choice: Choice) -> list[Json]:
-        """llama-server gives this route's usage without being asked."""
-        *others, last = self.last_chunks(choice, {"text": ""})
-        return [*others, last | {"usage": self.usage()}]
-
-
-def _entry(choice: Choice, content: Json, tokens: Sequence[Token]) -> Json:
-    entries = probabilities(tokens, choice.request)
-    logprobs = {"content": entries} if entries else None
-    return {"index": choice.index, **content, "logprobs": logprobs, "finish_reason": None}
+        """llama-server gives this route's usage in the last chunk, asked or not."""
+        return [self.last_chunk(choice, {"text": ""}) | {"usage": self.usage()} | self.figures(choice)]

@@ -13,4 +13,32 @@ class Deliberate(NamedTuple):
         return bool(re.search(self.case, case) and re.fullmatch(self.difference, difference))
 
 
-DELIBERATE: tuple[Deliberate, ...] = ()
+_SETTINGS = r".*\.(generation_settings|params)\."
+
+# fmt: off
+DELIBERATE = (
+    Deliberate("", r"status (500 -> 400|[45]00 -> 501)", "A client's mistake gets 400, and an image 501"),
+    Deliberate("unknown (sampler|slot|adapter)|slots/7|suffix", r"status 200 -> (400|501)",
+               "An unknown sampler, slot or adapter, and `suffix`, are refused and not ignored"),
+    Deliberate("more choices than slots|whole-context|late system", r"status (400|500) -> 200",
+               "More choices than slots, a `repeat_last_n` of -1 and a late system message work"),
+    Deliberate("", rf"[-+] {_SETTINGS}(logit_bias|preserved_tokens|dry_sequence_breakers|stop)\b.*",
+               "Echoed settings have every list, as it was asked for: `ignore_eos` adds no bias"),
+    Deliberate("props|slots|metrics", r"\+ .*(\.paceline|\.plan|paceline:).*",
+               "`/props`, `/slots` and `/metrics` have Paceline's own entries"),
+    Deliberate("metrics", r"[-+] TYPE llamacpp:n_tokens_max .*", "`n_tokens_max` is declared a gauge"),
+    Deliberate("streamed",
+               r"- (token|progress) \$(\.timings.*|\.__verbose.*|\.tokens\[].*|: null|.*logprobs: null)",
+               "A stream has no null event or filler token, `__verbose` only at its end, and `timings` only "
+               "there or with `timings_per_token`"),
+    Deliberate("/v1/(messages|responses).*streamed",
+               r"[-+] order: .*(content_block|output_item|_text|arguments).*|\+ \S+ \$.*",
+               "Anthropic's and Responses' streams close each block before the next, and have the fields and "
+               "events that the official clients expect"),
+    Deliberate("cut off", r"[-+] .*(status = .*complete.*|incomplete_details.*)",
+               "A response that was cut off says `incomplete`"),
+    Deliberate("of a router", r"- \$\.data\[]\.context_length.*",
+               "A router lists a model's `context_length` only once it is loaded"),
+    Deliberate("", r"- header x-accel-buffering", "Only streams have the header `X-Accel-Buffering`"),
+)
+# fmt: on

@@ -23,7 +23,7 @@ _EVENT = re.compile(r"(?:event: (?P<name>\S+)\n)?data: (?P<data>.+)")
 def outline(response: httpx.Response) -> Facts:
     media_type = response.headers.get("content-type", "nothing").partition(";")[0]
     facts = {f"status {response.status_code}", f"content-type {media_type}"}
-    facts |= {f"header {name}" for name in _HEADERS if name in response.headers}
+    facts |= {f"header {name}" for name in _HEADERS if response.headers.get(name)}
     if media_type == "application/json":
         facts.update(_json_facts("$", response.text))
     elif media_type == "text/event-stream":
