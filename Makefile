@@ -2,7 +2,7 @@
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint bench bench-kernels parity docs setup
+.PHONY: run test lint bench bench-kernels parity soak docs setup
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -24,6 +24,9 @@ bench-kernels: $(INSTALLED)
 
 parity: $(INSTALLED)
 	@$(BIN)/python -m paceline.bench.parity $(ARGS)
+
+soak: $(INSTALLED)
+	@$(BIN)/python -m paceline.bench.soak $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m paceline.cli.reference > docs/flags.md

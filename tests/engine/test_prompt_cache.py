@@ -1,12 +1,15 @@
 """What an agent's next turn has to run again, and that what it skips was right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
+from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running, text
 from support.guesses import assert_as_from_scratch, spy_on_guesses
 from support.tiny import N_VOCAB
 
 from paceline.core.events import Progress, StopReason
+from paceline.core.requests import SoFar
 from paceline.engine.prefix import MARGIN, Checkpoint, Prefix, common_length
 
 EVERY_KIND = ["single", "chained", "shared", "hybrid", "windowed"]
@@ -163,3 +166,13 @@ def test_progress_runs_from_the_cached_tokens_to_the_whole_prompt(models):
         engine.submit(request(prompt(0, 200), 5, reports_progress=True))
         events = [event for _ in range(8) for _, event in engine.step().events]
     assert [event.n_processed for event in events if isinstance(event, Progress)] == [50, 114, 178, 200]
+
+
+@pytest.mark.parametrize("n_sent", [1, 55, 56, 57, 200])
+def test_an_answer_resumes_on_either_side_of_a_shift(models, n_sent):
+    asked = request(prompt(0, 200), 250, sampling={"temperature": 1, "dry_multiplier": 1}, n_keep=50)
+    with running(models["quantised"], context_size=256, context_shift=True) as engine:
+        whole = engine.answer(asked)
+        rest = engine.answer(replace(asked, so_far=SoFar(tuple(ids(whole)[:n_sent]), None, 0, 1, 1)))
+    assert (ids(rest), text(rest)) == (ids(whole)[n_sent:], "".join(t.text for t in whole.tokens[n_sent:]))
+    assert (rest.outcome.usage.n_generated, rest.outcome.truncated) == (250, True)

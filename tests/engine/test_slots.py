@@ -6,7 +6,7 @@ from support.engines import assert_mixed_drafting, distributions, ids, prompt, r
 from support.tiny import N_VOCAB
 
 from paceline.core.errors import ContextExceededError
-from paceline.core.events import Failed, Requeued, StopReason
+from paceline.core.events import Failed, Requeued, StopReason, Token
 
 EVERY_KIND = ["single", "chained", "shared", "hybrid", "windowed"]
 
@@ -80,6 +80,10 @@ def test_answers_survive_a_full_shared_cache(models, name):
         while engine.engine.has_work:
             events += [event for _, event in engine.step().events]
     assert Requeued() in events
+    waited_at = events.index(Requeued())
+    assert (
+        3 * 40 + sum(isinstance(event, Token) for event in events[:waited_at]) > 256
+    )  # drafts gave way first
     assert list(map(ids, answers)) == expected
     assert_mixed_drafting(*answers)
 

@@ -18,7 +18,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
         ("/completion", b"", 400, "not valid JSON"),
         ("/completion", b'{"prompt": "\xff"}', 400, "not valid JSON"),
         ("/completion", b'{"prompt": "\\ud800"}', 400, "not valid JSON"),
-        ("/completion", b"[" * 100_000, 400, "not valid JSON"),
+        ("/completion", b"[" * 100_000, 400, "limit of 200 levels"),
         ("/completion", b"[]", 400, "must be a JSON object"),
         (
             "/completion",
@@ -115,7 +115,7 @@ def test_harmless_differences_in_a_body_change_nothing(server):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"top_k": 10**30, "n_probs": 10**30, "repeat_last_n": 10**30, "seed": -(10**30)},
+        {"top_k": 10**30, "n_probs": 1000, "repeat_last_n": 10**30, "seed": -(10**30)},
         {"temperature": 1e308, "top_k": -5, "top_p": 0, "min_p": 7},
         {"temperature": 1e-308, "top_k": 0, "top_p": 1e308, "min_p": -1},
         {"repeat_penalty": 1e-308, "presence_penalty": -1e308, "logit_bias": [[5, 1e308], [5, 1e308]]},

@@ -1,16 +1,15 @@
-"""Workers that die, clients that leave, and fronts that are stopped."""
+"""Clients that leave, and fronts that are stopped."""
 
 import json
 import os
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
 import pytest
-from support import tiny
-from support.servers import eventually, serving
+from support.routers import endless_model
+from support.servers import eventually, metric, serving
 
 ENDLESS = {"prompt": "Hello", "ignore_eos": True}
 
@@ -18,17 +17,7 @@ ENDLESS = {"prompt": "Hello", "ignore_eos": True}
 @pytest.fixture(scope="module")
 def flags(tmp_path_factory):
     """One slot, with a context that takes minutes to fill."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiny, "CONTEXT", 2**18)
-        return (
-            "-m",
-            tiny.hybrid(tmp_path_factory.mktemp("long") / "tiny.gguf"),
-            "-np",
-            1,
-            "-t",
-            1,
-            "--metrics",
-        )
+    return "-m", endless_model(tmp_path_factory.mktemp("long") / "tiny.gguf"), "-np", 1, "--metrics"
 
 
 def is_gone(process):
@@ -38,25 +27,7 @@ def is_gone(process):
 
 
 def n_waiting(server):
-    return float(server.client.get("/metrics").text.partition("\nllamacpp:requests_deferred ")[2].split()[0])
-
-
-def test_a_dead_worker_fails_its_requests_and_is_replaced(flags):
-    with (
-        serving(*flags, "--spec-draft-fixed") as server,
-        server.stream("/completion", **ENDLESS) as events,
-        ThreadPoolExecutor() as pool,
-    ):
-        next(events)
-        queued = pool.submit(server.client.post, "/completion", json=ENDLESS)
-        eventually(lambda: n_waiting(server) == 1)
-        server.worker.send_signal(signal.SIGABRT)
-        *_, last = events
-        for error in (last["error"], queued.result().json()["error"]):
-            assert (error["code"], error["type"]) == (500, "server_error")
-            assert "worker died of signal 6" in error["message"]
-        server.wait_until_ready()
-        assert server.post("/completion", **ENDLESS, n_predict=30)["timings"]["draft_n_accepted"] > 0
+    return metric(server, "llamacpp:requests_deferred")
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -81,7 +52,7 @@ def test_a_client_that_leaves_frees_its_slot(flags, stream):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_tells_clients_and_leaves_no_process(flags, how):
-    with serving(*flags) as server, server.stream("/completion", **ENDLESS) as events:
+    with serving(*flags, "--drain-seconds", 0.2) as server, server.stream("/completion", **ENDLESS) as events:
         next(events)
         worker = server.worker
         server.process.send_signal(how)
@@ -89,6 +60,22 @@ def test_a_signal_tells_clients_and_leaves_no_process(flags, how):
         assert last["error"]["message"] == "the server is stopping"
         assert server.process.wait(30) == 0
         assert is_gone(worker)
+
+
+def test_sigterm_lets_an_answer_end_and_takes_no_other(flags):
+    with (
+        serving(*flags, "--drain-seconds", 60) as server,
+        server.stream("/completion", **ENDLESS, n_predict=2000) as events,
+    ):
+        next(events)
+        server.process.terminate()
+        eventually(lambda: server.client.get("/health").status_code == 503)
+        assert (
+            server.client.post("/completion", json=ENDLESS).json()["error"]["message"]
+            == "the server is stopping"
+        )
+        assert list(events)[-1]["tokens_predicted"] == 2000
+        assert server.process.wait(30) == 0
 
 
 def test_a_killed_front_leaves_no_process(flags):

@@ -9,11 +9,11 @@ import pytest
 from support import tiny
 
 
-def endless_model(path):
+def endless_model(path, **options):
     """Its context takes minutes to fill."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiny, "CONTEXT", 2**18)
-        return tiny.hybrid(path)
+        return tiny.hybrid(path, **options)
 
 
 def workers(server):

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -24,6 +24,10 @@ def eventually(condition, seconds=60):
     return result
 
 
+def metric(server, name):
+    return float(server.client.get("/metrics").text.partition(f"\n{name} ")[2].split()[0])
+
+
 class Served:
     def __init__(self, process, log_path):
         self.process, self._log_path = process, log_path
@@ -35,9 +39,14 @@ class Served:
         return self._log_path.read_text()
 
     @property
+    def workers(self):
+        with suppress(psutil.Error):
+            children = psutil.Process(self.process.pid).children()
+            return [child for child in children if "paceline.engine.worker" in child.cmdline()]
+
+    @property
     def worker(self):
-        children = psutil.Process(self.process.pid).children()
-        (worker,) = (child for child in children if "paceline.engine.worker" in child.cmdline())
+        (worker,) = self.workers
         return worker
 
     def wait_until_ready(self):

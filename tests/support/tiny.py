@@ -17,6 +17,7 @@ TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}]{{ m.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{% endif %}"
 )
+Q8_0 = gguf.GGMLQuantizationType.Q8_0
 GAIN = 0.25  # of a block's output, beside an embedding of size 1
 
 

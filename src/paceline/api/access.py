@@ -1,4 +1,4 @@
-"""Who may call: API keys, and the origins of pages in a browser."""
+"""Who may call, and with how much: API keys, the origins of pages in a browser, and a body's size."""
 
 import ipaddress
 import logging
@@ -10,6 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from paceline.api import page, status
 from paceline.api.errors import refusal
+from paceline.core import limits
+from paceline.core.errors import TooLargeError
 from paceline.core.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,9 @@ class Guard:
                 MutableHeaders(scope=message).update(self._origin_headers(headers.get("origin", "")))
             await send(message)
 
-        await (self._intercept(scope, headers) or self._app)(scope, receive, send_with_origin)
+        await (self._intercept(scope, headers) or self._app)(
+            scope, _limited(receive, headers), send_with_origin
+        )
 
     def _intercept(self, scope: Scope, headers: Headers) -> Response | None:
         if scope["method"] == "OPTIONS":  # a browser's question before the request, which carries no key
@@ -82,6 +86,20 @@ class Guard:
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         on_loopback = scope.get("server") and _is_local(scope["server"][0])
         return not on_loopback or _is_local(name) or host in map(_host_of, self._origins)
+
+
+def _limited(receive: Receive, headers: Headers) -> Receive:
+    n_declared, n_bytes = int(headers.get("content-length", 0)), 0
+
+    async def receive_within_limit() -> Message:
+        nonlocal n_bytes
+        if n_declared <= limits.BODY_BYTES:
+            n_bytes += len((message := await receive()).get("body", b""))
+            if n_bytes <= limits.BODY_BYTES:
+                return message
+        raise TooLargeError(f"the body passes the limit of {limits.BODY_BYTES} bytes")
+
+    return receive_within_limit
 
 
 def _host_of(origin: str) -> str:

@@ -5,7 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from paceline.api import adapters, metrics, models, page, slots, status, unsupported
+from paceline.api import adapters, metrics, models, openapi, page, slots, status, unsupported
 from paceline.api.access import Guard
 from paceline.api.errors import error_response
 from paceline.api.generation.routes import ROUTERS
@@ -17,7 +17,7 @@ from paceline.supervisor.router import Router
 def create_app(router: Router) -> ASGIApp:
     settings = router.settings
     prefix = f"/{settings.api_prefix.strip('/')}".removesuffix("/")
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, generate_unique_id_function=openapi.operation_id)
     app.state.router = router
     for routes in ROUTERS:
         app.include_router(routes, prefix=prefix, dependencies=WORKS)
@@ -27,7 +27,8 @@ def create_app(router: Router) -> ASGIApp:
     if not router.only:
         app.include_router(models.management, prefix=prefix)
     if settings.page:
-        app.include_router(page.router, prefix=prefix)
+        app.include_router(page.router, prefix=prefix, include_in_schema=False)
+    app.get(f"{prefix}/openapi.json", include_in_schema=False)(lambda: openapi.document(app))
     for kind in (PacelineError, HTTPException, Exception):
         app.add_exception_handler(kind, error_response)
     app.add_exception_handler(ClientDisconnect, _no_one_to_tell)

@@ -52,7 +52,11 @@ def as_prompt(text: Text) -> Prompt:
 
 def _explain(error: ValidationError) -> str:
     # For a field of several types, the type that got furthest has the most telling complaint.
-    problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
+    problem = max(
+        error.errors(), key=lambda problem: (len(problem["loc"]), not problem["type"].endswith("_type"))
+    )
+    if problem["type"] == "json_invalid" and "recursion limit" in problem["msg"]:
+        return "the body is nested beyond the limit of 200 levels"  # the parser's own
     if problem["type"] == "json_invalid":
         return f"the body is not valid JSON: {problem['ctx']['error']}"
     if not problem["loc"]:
@@ -62,5 +66,5 @@ def _explain(error: ValidationError) -> str:
 
 
 def _names_a_type(step: str) -> bool:
-    scalars = ("str", "int", "float", "bool", "constrained-int", "constrained-float")
+    scalars = ("str", "int", "float", "bool", "constrained-int", "constrained-float", "constrained-str")
     return "[" in step or step[:1].isupper() or step in scalars

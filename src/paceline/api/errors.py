@@ -11,6 +11,7 @@ from paceline.core.errors import (
     NotSupportedError,
     PacelineError,
     RequestError,
+    TooLargeError,
     UnavailableError,
 )
 
@@ -19,6 +20,7 @@ Json = dict[str, Any]
 # The first match counts.
 _KINDS = (
     (ContextExceededError, 400, "exceed_context_size_error"),
+    (TooLargeError, 413, "invalid_request_error"),
     (RequestError, 400, "invalid_request_error"),
     (NotSupportedError, 501, "not_supported_error"),
     (UnavailableError, 503, "unavailable_error"),

@@ -42,9 +42,13 @@ class _Collector:
         for position, count in sorted(self._totals.accepted_by_position.items()):
             by_position.add_metric([str(position)], count)
         yield by_position
-        yield CounterMetricFamily(
-            "paceline:draft_collapses", "Times that acceptance collapsed", self._totals.n_collapses
-        )
+        for name, meaning, value in (
+            ("draft_collapses", "Times that acceptance collapsed", self._totals.n_collapses),
+            ("stalls", "Workers that were found hanging", self._totals.n_stalls),
+            ("restarts", "Workers that were replaced", self._totals.n_restarts),
+            ("resumed_requests", "Requests that went on in another worker", self._totals.n_resumed),
+        ):
+            yield CounterMetricFamily(f"paceline:{name}", meaning, value)
         yield GaugeMetricFamily(
             "paceline:draft_collapsed", "1 while the drafter is paused for it", self._collapsed
         )

@@ -59,7 +59,7 @@ async def unload_model(request: Request) -> Json:
     return _SUCCESS
 
 
-@management.api_route("/models", methods=["POST", "DELETE"])
+@management.api_route("/models", methods=["POST", "DELETE"], include_in_schema=False)
 async def change_cache() -> None:
     raise NotSupportedError(
         "downloading and deleting are not supported: name the model in a preset with 'hf'"

@@ -29,7 +29,7 @@ def serve(settings: Settings, catalog: Catalog | None) -> None:
 
 async def _run(router: Router, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
     supervising = asyncio.create_task(router.run())
-    await _Server(await asyncio.to_thread(_import_app, router), tls, supervising).serve(listeners)
+    await _Server(await asyncio.to_thread(_import_app, router), tls, router, supervising).serve(listeners)
     with suppress(asyncio.CancelledError):
         supervising.result()
 
@@ -44,22 +44,33 @@ def _import_app(router: Router) -> ASGIApp:
 class _Server(uvicorn.Server):
     """Runs for as long as the router does, in place of uvicorn's loop that polls for a signal."""
 
-    def __init__(self, app: ASGIApp, tls: ssl.SSLContext | None, supervising: asyncio.Task[NoReturn]) -> None:
+    def __init__(
+        self, app: ASGIApp, tls: ssl.SSLContext | None, router: Router, supervising: asyncio.Task[NoReturn]
+    ) -> None:
         config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
         config.load()
         config.ssl = tls
         super().__init__(config)
-        self._supervising = supervising
+        self._router, self._supervising = router, supervising
+        self._draining: asyncio.Task[None] | None = None
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._stop)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._drain)
         yield
 
     async def main_loop(self) -> None:
         await asyncio.wait([self._supervising])
         asyncio.get_running_loop().call_later(FAREWELL_SECONDS, self._hang_up)
+
+    def _drain(self) -> None:
+        """A second signal does not wait."""
+        if self._draining:
+            self._draining.cancel()
+        else:
+            self._draining = asyncio.create_task(self._router.drain())
+            self._draining.add_done_callback(lambda _: self._stop())
 
     def _stop(self) -> None:
         if not self._supervising.cancelling():

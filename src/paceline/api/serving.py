@@ -9,9 +9,9 @@ from fastapi import Depends, Request
 from starlette.requests import ClientDisconnect
 
 from paceline.api.bodies import Body
-from paceline.core.errors import RequestError
+from paceline.core.errors import RequestError, UnavailableError
 from paceline.supervisor.instance import Instance, Status
-from paceline.supervisor.router import Router
+from paceline.supervisor.router import STOPPING, Router
 from paceline.supervisor.supervisor import Supervisor
 
 T = TypeVar("T")
@@ -52,6 +52,8 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
 async def holding(request: Request, *, works: bool) -> AsyncIterator[None]:
     """Keeps the request's model loaded. Only a request that `works` wakes it, and keeps it awake."""
     router = router_of(request)
+    if works and router.is_draining:
+        raise UnavailableError(STOPPING)
     await request.body()  # first, so that a slow upload holds no model
     request.state.instance = instance = router.only or await _named(request)
     with instance.held(works=works):

@@ -9,6 +9,7 @@ from paceline.core.errors import UnavailableError
 from paceline.core.requests import Generate
 from paceline.core.settings import Settings
 from paceline.supervisor.instance import Instance, Status
+from paceline.supervisor.router import STOPPING
 from paceline.supervisor.supervisor import Supervisor
 
 router = APIRouter()
@@ -18,14 +19,20 @@ _SERVER = {"build_info": BUILD, "ui_settings": {}, "cors_proxy_enabled": False}
 
 
 async def health(request: Request) -> Json:
-    """A router is healthy whatever its models are doing."""
-    if (only := router_of(request).only) and not only.is_described:
+    """A router is healthy while its models load, but not while one is in trouble."""
+    models = router_of(request)
+    if models.is_draining:
+        raise UnavailableError(STOPPING)
+    if models.only and not models.only.is_described:
         raise UnavailableError("Loading model")
+    if trouble := next(filter(None, (one.supervisor.trouble for one in models.instances.values())), None):
+        raise UnavailableError(trouble)
     return {"status": "ok"}
 
 
 for path in HEALTH_PATHS:
-    router.add_api_route(path, health, methods=["GET", "HEAD"])
+    router.get(path)(health)
+    router.head(path, include_in_schema=False)(health)
 
 
 @router.get("/props")
@@ -84,6 +91,7 @@ def _how_it_runs(supervisor: Supervisor) -> Json:
         "copies": model.copies,
         "draft_max": model.draft_max,
         "kv_unified": model.unified_cache,
+        "stepped_down": " ".join(supervisor.recovery.flags),
         "memory": model.memory,
         "costs": supervisor.costs and supervisor.costs._asdict(),
     }

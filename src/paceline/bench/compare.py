@@ -1,7 +1,6 @@
 """Paceline against llama-server's settings on one model, taking turns."""
 
 import shlex
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -12,10 +11,9 @@ from rich.console import Console
 from rich.progress import track
 
 from paceline.bench.figures import Rate, acceptance, generation_rate, overall_rate, ratio
-from paceline.bench.server import Sample, start_server
+from paceline.bench.server import PACELINE, Sample, start_server
 from paceline.bench.workload import Workload
 
-_PACELINE = (sys.executable, "-m", "paceline", "serve")
 _MTP = "--spec-type draft-mtp --spec-draft-n-max"
 
 # Flags for further servers. Those with draft-mtp are left out for a model that has no head.
@@ -36,7 +34,7 @@ def compare(
     model: Path | None, peer: Path | None, workload: Workload, beside: Sequence[str], against: Sequence[str]
 ) -> tuple[str, list[Result]]:
     """The model's name and each setting's result, Paceline's defaults first. No model means the demo."""
-    ours = [*_PACELINE, *workload.flags, *(("-m", str(model)) if model else ())]
+    ours = [*PACELINE, *workload.flags, *(("-m", str(model)) if model else ())]
     # Not measured: it may have to assemble the demo and to calibrate, and it fills the page cache.
     with start_server("Paceline", ours) as scout:
         props = scout.ask("/props")

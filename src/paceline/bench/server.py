@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ import psutil
 
 from paceline.core.errors import PacelineError
 
+PACELINE = (sys.executable, "-m", "paceline", "serve")
 PATIENCE_SECONDS = 900  # for a load, which may include a download, or for the next token
 
 
@@ -35,8 +37,8 @@ class Sample:
 
 
 class Server:
-    def __init__(self, name: str, process: subprocess.Popen[bytes], client: httpx.Client) -> None:
-        self.name, self._process, self.client = name, process, client
+    def __init__(self, name: str, process: psutil.Popen, client: httpx.Client) -> None:
+        self.name, self.process, self.client = name, process, client
         self.load_s = 0.0  # from its start until it was healthy
 
     def ask(self, path: str, body: object = None) -> Any:
@@ -63,10 +65,7 @@ class Server:
 
     def peak_bytes(self) -> int | None:
         """Peak resident memory, summed over its processes. Only Linux keeps that figure."""
-        family = [
-            psutil.Process(self._process.pid),
-            *psutil.Process(self._process.pid).children(recursive=True),
-        ]
+        family = [self.process, *self.process.children(recursive=True)]
         with suppress(OSError):
             statuses = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in family)
             return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
@@ -74,7 +73,7 @@ class Server:
 
     def wait_until_healthy(self) -> bool:
         start = time.perf_counter()
-        while self._process.poll() is None and time.perf_counter() < start + PATIENCE_SECONDS:
+        while self.process.poll() is None and time.perf_counter() < start + PATIENCE_SECONDS:
             with suppress(httpx.TransportError):
                 if self.client.get("/health").is_success:
                     self.load_s = time.perf_counter() - start
@@ -122,7 +121,7 @@ def start_server(name: str, command: Sequence[str]) -> Iterator[Server]:
     with client, tempfile.TemporaryFile() as log:
         try:
             command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         except OSError as error:
             raise PacelineError(f"cannot run {command[0]}: {error.strerror}") from None
         try:
@@ -133,5 +132,8 @@ def start_server(name: str, command: Sequence[str]) -> Iterator[Server]:
                 raise PacelineError(f"{name} did not start. Its log ends:\n{ending}")
             yield server
         finally:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                for member in (process, *process.children(recursive=True)):  # a frozen one would outlive it
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
             process.wait()

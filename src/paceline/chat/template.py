@@ -45,7 +45,7 @@ class Template:
             raise RequestError(
                 f"the model's chat template made a prompt of over {MOST_CHARACTERS} characters"
             )
-        return text
+        return text.encode(errors="replace").decode()  # JSON within JSON can hold half a character
 
 
 class _Generation(Extension):

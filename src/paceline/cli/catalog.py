@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _SERVERS_OWN = {
     "host", "port", "api_prefix", "api_keys", "ssl_key", "ssl_certificate", "page",
     "cors_origins", "cors_methods", "cors_headers", "cors_credentials",
-    "models_folder", "models_preset", "models_max", "models_autoload",
+    "models_folder", "models_preset", "models_max", "models_autoload", "drain_seconds",
 }  # fmt: skip
 
 

@@ -29,6 +29,10 @@ class ContextExceededError(RequestError):
     """The prompt leaves no room for an answer."""
 
 
+class TooLargeError(RequestError):
+    """The body is."""
+
+
 class NotSupportedError(PacelineError):
     """The request is valid for llama-server, and asks for something that this server lacks."""
 

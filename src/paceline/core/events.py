@@ -121,6 +121,7 @@ class Token:
     top_logprobs: tuple[Logprob, ...] = ()
     origin: Origin = Origin.TARGET
     usage: Usage | None = None  # so far, if the request asked
+    steering: float | None = None  # the state of a sampler that the tokens alone do not give
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 
 from paceline.core.frames import LENGTH, frame
 
+_DYING_SECONDS = 30
 _ENVIRONMENT = {
     "GGML_NO_BACKTRACE": "1",  # else an abort first attaches a debugger, which can hang
     "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would spin on the compute cores
@@ -27,6 +28,7 @@ class WorkerProcess:
         self, process: asyncio.subprocess.Process, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self._process, self._reader, self._writer = process, reader, writer
+        self.pid = process.pid
 
     def send(self, message: object) -> None:
         """Never fails: the worker's death is for `receive` to report."""
@@ -42,14 +44,15 @@ class WorkerProcess:
 
 
 @asynccontextmanager
-async def start_worker(module: str) -> AsyncIterator[WorkerProcess]:
+async def start_worker(module: str, *descriptors: int) -> AsyncIterator[WorkerProcess]:
     """The process is gone when the block ends. If the front is killed, the closed socket ends it."""
     ours, theirs = socket.socketpair()
     with theirs:
+        passed = theirs.fileno(), *descriptors
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", module, str(theirs.fileno())),
+            *(sys.executable, "-P", "-m", module, *map(str, passed)),
             stdin=asyncio.subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
+            pass_fds=passed,
             env=_ENVIRONMENT | dict(os.environ),
             start_new_session=True,  # Ctrl-C is for the front alone
         )
@@ -57,10 +60,11 @@ async def start_worker(module: str) -> AsyncIterator[WorkerProcess]:
     try:
         yield WorkerProcess(process, reader, writer)
     finally:
-        writer.close()
+        writer.transport.abort()
         with suppress(ProcessLookupError):
             process.kill()
-        await process.wait()
+        with suppress(TimeoutError):  # a driver can hold on to a process that has been killed
+            await asyncio.wait_for(process.wait(), _DYING_SECONDS)
 
 
 def _describe_exit(status: int) -> str:

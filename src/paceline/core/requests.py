@@ -74,6 +74,17 @@ class Speculation:
 
 
 @dataclass(frozen=True)
+class SoFar:
+    """The part of an answer that an earlier worker gave."""
+
+    tokens: tuple[int, ...]
+    steering: float | None  # the last token's
+    n_cached: int
+    prompt_s: float
+    generation_s: float
+
+
+@dataclass(frozen=True)
 class Generate:
     prompt: Prompt
     sampling: Sampling
@@ -96,6 +107,7 @@ class Generate:
     adapter_scales: tuple[float, ...] | None = None  # one for each of `Settings.adapters`; None: its own
     reports_progress: bool = False
     reports_usage: bool = False  # with each token
+    so_far: SoFar | None = None
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,12 @@ class Settings:
     ping_seconds: float | None = 30  # None: no pings
     sleep_seconds: float | None = None  # None: never
 
+    drain_seconds: float = 8
+    watchdog_seconds: float = 10  # 0: only the deadlines that follow
+    watchdog_load_ms: int | None = None
+    watchdog_prefill_ms: int | None = None
+    watchdog_draft_ms: int | None = None
+    watchdog_verify_ms: int | None = None
     models_folder: Path | None = None
     models_preset: Path | None = None
     models_max: int = 4  # 0: no limit

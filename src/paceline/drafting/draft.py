@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from paceline.core.errors import ComputeError
 from paceline.core.events import Origin
 from paceline.drafting.copies import Copier, Copy
 from paceline.drafting.drafter import Candidates, Chain
@@ -81,7 +82,10 @@ class Draft:
 
     def extend(self, candidates: Candidates) -> None:
         """By the drafter's token or the copy's, whichever has done better in such a case."""
-        guess, confidence = self._source.sampler.guess(*candidates, self.chain.tokens, self.chain.guesses)
+        try:
+            guess, confidence = self._source.sampler.guess(*candidates, self.chain.tokens, self.chain.guesses)
+        except ComputeError:  # of this request's grammar: its own pick will fail, and no other's
+            guess, confidence = 0, 0.0
         self._steps.append(step := Step(guess, confidence, self._claims(guess, confidence)))
         if confidence < self._limits.min_confidence:
             self.stop_stepping()
@@ -140,8 +144,11 @@ class Draft:
         history, guesses = self.chain.tokens, self.chain.guesses
         if not (room := self._limits.longest - len(guesses)):
             return Copy()
-        if forced := self._source.sampler.forced(history, guesses):
-            return Copy(0, forced[:room], is_forced=True)
+        try:
+            if forced := self._source.sampler.forced(history, guesses):
+                return Copy(0, forced[:room], is_forced=True)
+        except ComputeError:
+            return Copy()
         return self._source.copier.find(history, guesses, room) if self._copies else Copy()
 
     def _copy_chances(self) -> list[float]:

@@ -14,6 +14,14 @@ WARM_UP_SECONDS = 0.7  # for one pass of as many widths as fit; each is then tim
 _N_STEPS = 5
 
 
+def warm_up(target: Context) -> float:
+    """Returns the seconds of a first pass, which may include reading the weights."""
+    started = time.perf_counter()
+    target.forward([Entry(0, 0, [0], n_outputs=1)])
+    target.truncate(0, 0)
+    return time.perf_counter() - started
+
+
 def calibrate(target: Context, drafter: Drafter) -> CostTable:
     """It leaves the first slot empty."""
     deadline, widths = time.perf_counter() + WARM_UP_SECONDS, np.arange(1, target.shape.max_draft + 2)

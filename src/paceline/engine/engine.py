@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from paceline.core.errors import ComputeError
 from paceline.core.events import Admitted, Event, Failed, Plan, Progress, Report, Requeued
+from paceline.core.pulse import Stage
 from paceline.drafting.draft import Order
 from paceline.drafting.speculator import NO_DRAFTS, Drafts, Speculator
 from paceline.engine.job import Job
+from paceline.engine.pace import Pace, work_of
 from paceline.engine.pool import SlotPool
 from paceline.engine.slot import Phase, Slot
 from paceline.native.adapters import Adapters
@@ -20,15 +22,19 @@ from paceline.planning.limits import Rules
 
 log = logging.getLogger(__name__)
 
+_COPIED_FOR_A_ROW = 16  # tokens of cache that can be moved in the time of one, at least
+_DRAFTING_ROWS = 32  # a round's drafting costs less than this many of the target's, unless it catches up
 PREFILL_SHARE = 0.25  # of a batch, while answers are streaming and would wait for it
 
 
 class Engine:
     """Not thread-safe: one thread makes every call."""
 
-    def __init__(self, target: Context, speculator: Speculator, rules: Rules, adapters: Adapters) -> None:
+    def __init__(
+        self, target: Context, speculator: Speculator, rules: Rules, adapters: Adapters, pace: Pace
+    ) -> None:
         self._target, self._speculator, self._rules = target, speculator, rules
-        self._settings, self._adapters = rules.settings, adapters
+        self._settings, self._adapters, self._pace = rules.settings, adapters, pace
         self.pool = SlotPool(target, speculator.drafter, rules.settings)
         self._events: list[tuple[int, Event]] = []
         self._forks: dict[int, Collection[int]] = {}
@@ -61,7 +67,7 @@ class Engine:
         drafts = self._draft(generating, fillers)
         plans = self._changed_plans(drafts)
         entries = [
-            slot.verify_entry(drafts.tokens.get(slot.id, ()), drafts.length)
+            slot.verify_entry(drafts.tokens.get(slot.id, ()), min(drafts.length, self.pool.draft_room))
             for slot in generating
             if slot.phase is Phase.GENERATE
         ]
@@ -70,6 +76,7 @@ class Engine:
         batches = self._target.rules.divide([*entries, *self._prefill_entries()])
         verify_ms = self._run(batches, drafts)
         collapsed = self._speculator.learn(verify_ms if is_even else None)
+        self._pace.rest()
         events, self._events = self._events, []
         n_slots_passed = sum(map(len, batches)) - len(fillers)
         return Report(
@@ -80,6 +87,7 @@ class Engine:
         may_admit = self._settings.continuous_batching or not self.pool.in_phase(Phase.GENERATE)
         for slot in self.pool.matches() if self.pool.waiting and may_admit else ():
             job = slot.job
+            self._pace.begin(Stage.PREFILL, len(job.tokens) // _COPIED_FOR_A_ROW)
             try:
                 self._adapters.scale(job.request.adapter_scales or ())
                 self.pool.start(slot, self._forks.pop(job.id, ()))
@@ -97,6 +105,9 @@ class Engine:
             load = Load.at(len(ids), self._target.rules.count_runs(ids), depth)
             if self._speculator.sits_out(load):
                 return NO_DRAFTS
+            self._pace.begin(
+                Stage.DRAFT, self._target.rules.max_tokens if self._speculator.is_resting else _DRAFTING_ROWS
+            )
             try:
                 return self._speculator.draft([self._order(slot.id, slot.job) for slot in slots], load)
             except ComputeError as error:
@@ -106,7 +117,11 @@ class Engine:
     def _order(self, slot: int, job: Job) -> Order:
         """A round gives one token more than its draft, and must not overshoot the answer's limit."""
         return Order(
-            slot, job.source, self._rules.limits(job.request.speculation, len(job.tokens), job.room - 1)
+            slot,
+            job.source,
+            self._rules.limits(
+                job.request.speculation, len(job.tokens), min(job.room - 1, self.pool.draft_room)
+            ),
         )
 
     def _changed_plans(self, drafts: Drafts) -> dict[int, Plan]:
@@ -133,10 +148,12 @@ class Engine:
         verify_ms, is_apart = 0.0, True
         for batch in batches:
             slots = [self.pool.slots[entry.slot] for entry in batch]
-            phases, started = {slot.phase for slot in slots}, time.perf_counter()
+            phases, work, started = {slot.phase for slot in slots}, work_of(batch), time.perf_counter()
+            self._pace.begin(Stage.PREFILL if Phase.PREFILL in phases else Stage.VERIFY, work)
             self._pass(slots, batch, drafts)
+            self._pace.record(work, seconds := time.perf_counter() - started)
             if Phase.GENERATE in phases:
-                verify_ms += 1000 * (time.perf_counter() - started)
+                verify_ms += 1000 * seconds
                 is_apart &= Phase.PREFILL not in phases
         return verify_ms if is_apart else None
 

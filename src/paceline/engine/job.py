@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from paceline.core.errors import ContextExceededError, RequestError
 from paceline.core.events import Finished, Logprob, Origin, Plan, StopReason, Token, Usage
-from paceline.core.requests import Generate
+from paceline.core.requests import Generate, SoFar
 from paceline.drafting.draft import Source
 from paceline.engine.text import Indentation, TextStream
 from paceline.native.passes import Floats
@@ -62,6 +62,8 @@ class Job:
         self._accepted: list[int] = []
         self._started: float | None = None
         self._first_token: float | None = None
+        if request.so_far:
+            self._replay(request.so_far)
 
     @property
     def room(self) -> int:
@@ -101,7 +103,17 @@ class Job:
                 self._accepted[position] += 1
             origin, text = origins[position] if token == drafted else Origin.TARGET, self._append(token)
             usage = self._usage() if self.request.reports_usage else None
-            events.append(Token(token, text, logprobs[0] if logprobs else None, logprobs[1:], origin, usage))
+            events.append(
+                Token(
+                    token,
+                    text,
+                    logprobs[0] if logprobs else None,
+                    logprobs[1:],
+                    origin,
+                    usage,
+                    self.sampler.steering,
+                )
+            )
             if token != drafted or self.stop:
                 break
         return events
@@ -112,6 +124,14 @@ class Job:
         return Finished(
             self.stop or StopReason.CANCELLED, self._text.stop_string or "", truncated, self._usage()
         )
+
+    def _replay(self, so_far: SoFar) -> None:
+        """Their text has been sent, but for any that `_text` now holds back again."""
+        for token in so_far.tokens:
+            self._append(token)
+            self.shift()
+        self._first_token = time.perf_counter() - so_far.generation_s
+        self._started, self.n_cached = self._first_token - so_far.prompt_s, so_far.n_cached
 
     def _usage(self) -> Usage:
         now = time.perf_counter()

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from paceline.core.errors import ModelError, UsageError
 from paceline.core.events import ModelInfo
+from paceline.core.pulse import Pulse
 from paceline.core.settings import DRAFTERS, Settings
 from paceline.drafting.drafter import Drafter, NoDrafter
 from paceline.drafting.speculator import Speculator
-from paceline.engine.calibration import calibrate
+from paceline.engine.calibration import calibrate, warm_up
 from paceline.engine.cost_file import CostFile
 from paceline.engine.description import describe
 from paceline.engine.drafters import DrafterLoader
@@ -17,6 +18,7 @@ from paceline.engine.engine import Engine
 from paceline.engine.exactness import why_inexact
 from paceline.engine.footprint import footprint
 from paceline.engine.layout import PLACEMENT, settle, without_missing_gpus
+from paceline.engine.pace import Pace
 from paceline.engine.weights import Weights, fits_when_packed
 from paceline.models.locate import Located, locate
 from paceline.native.adapters import Adapters
@@ -52,7 +54,7 @@ class Loaded:
             self.cost_file.keep_current(planner.costs)
 
 
-def load(settings: Settings, resources: ExitStack) -> Loaded:
+def load(settings: Settings, resources: ExitStack, pulse: Pulse | None = None) -> Loaded:
     """What it allocates is freed when `resources` closes."""
     files = locate(settings)
     if settings.numa:
@@ -68,6 +70,7 @@ def load(settings: Settings, resources: ExitStack) -> Loaded:
     model = weights.load(files.target, settings, with_head=files.head is files.target)
     target = resources.enter_context(closing(Context(model, shape)))
     adapters = Adapters(target, [adapter.path for adapter in settings.adapters])
+    one_row_s = warm_up(target)
     inexact_because = why_inexact(files.target, target, kernels, on_gpu=on_gpu)
     loader = DrafterLoader(settings, target, weights, resources)
     drafter = _load_drafter(files, settings, target, loader)
@@ -75,7 +78,13 @@ def load(settings: Settings, resources: ExitStack) -> Loaded:
     speculator = _make_speculator(settings, target, drafter, cost_file)
     memory = footprint(target, loader.contexts, snapshot_share)
     info = describe(files, settings, target, speculator, kernels, inexact_because, memory)
-    return Loaded(Engine(target, speculator, rules, adapters), target, speculator, cost_file, info)
+    return Loaded(
+        Engine(target, speculator, rules, adapters, Pace(pulse or Pulse(), one_row_s)),
+        target,
+        speculator,
+        cost_file,
+        info,
+    )
 
 
 def _choose_kernels(files: Located, settings: Settings, *, on_gpu: bool) -> str:

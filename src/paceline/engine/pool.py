@@ -20,7 +20,7 @@ class SlotPool:
         self._idle = list(self.slots)  # least recently used first
         self._shelf = Shelf(settings.cache_ram_mib)
         self._min_shared = settings.slot_similarity
-        self._headroom = target.shape.max_draft
+        self._headroom = self.draft_room = target.shape.max_draft
         self._wants_neighbours = target.rules.consecutive_slots
         self._gaps = Gaps(self.slots, self._shelf)
         shares_cells = target.shape.unified and not target.model.only_recurrent
@@ -80,16 +80,20 @@ class SlotPool:
         self._idle.append(slot)
 
     def make_room(self) -> Iterator[Job]:
-        """Free cells for the next round: idle caches first, then the newest jobs, which are yielded."""
-        while self._n_shared_cells and not self._fits(self._busy_cells() + sum(s.depth for s in self._idle)):
-            if self._drop_idle():
-                continue
-            if len(self.busy) == 1:
-                return
+        """Free cells for a round: idle caches, then drafts, then the newest jobs, which are yielded."""
+        if not (self._n_shared_cells and self.busy):
+            return
+        while (
+            not self._fits(self._busy_cells() + sum(slot.depth for slot in self._idle)) and self._drop_idle()
+        ):
+            pass
+        while (n_spare := self._n_shared_cells - self._n_held()) < 0 and len(self.busy) > 1:
             job = self.busy[-1].job
             self.release(self.busy[-1])
             self.waiting.insert(0, job)
+            self._drop_idle()
             yield job
+        self.draft_room = min(self._headroom, max(n_spare, 0) // len(self.busy))
 
     def fillers(self, generating: Sequence[Slot]) -> list[Slot]:
         return self._gaps.bridge(generating) if self._wants_neighbours and len(generating) > 1 else []
@@ -123,6 +127,9 @@ class SlotPool:
 
     def _cells(self, job: Job) -> int:
         return len(job.tokens) + self._headroom
+
+    def _n_held(self) -> int:
+        return sum(len(slot.job.tokens) for slot in self.busy) + sum(slot.depth for slot in self._idle)
 
     def _busy_cells(self) -> int:
         return sum(self._cells(slot.job) for slot in self.busy)

@@ -1,4 +1,4 @@
-"""The worker process: `python -m paceline.engine.worker FD`, where FD is its socket to the front.
+"""The worker process: `python -m paceline.engine.worker SOCKET PULSE`, with two file descriptors.
 
 It reads `Settings`, answers with `ModelInfo` or the error that stopped the load, and then takes
 `(id, Request)` pairs and gives `Report`s. The engine has the main thread; a second one reads.
@@ -17,12 +17,18 @@ from paceline.core.errors import PacelineError, RequestError
 from paceline.core.events import Event, Failed, Pieces, Report
 from paceline.core.frames import Front
 from paceline.core.logs import start_logging
+from paceline.core.pulse import Pulse, Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
 from paceline.core.settings import Settings
 from paceline.engine.job import Job
 from paceline.engine.keeper import SlotKeeper, Task
 from paceline.engine.loading import Loaded, load
+from paceline.native import library
 from paceline.native.chat_templates import apply_template
+
+_SWITCH_SECONDS = (
+    1e-4  # how long the engine waits for the GIL, after each native call, while a request is read
+)
 
 
 class Worker:
@@ -98,7 +104,9 @@ def _die_with_thread(failure: threading.ExceptHookArgs) -> None:
 
 
 def main() -> None:
-    front = Front(int(sys.argv[1]))
+    front, pulse = Front(int(sys.argv[1])), Pulse(int(sys.argv[2]))
+    library.listeners.append(pulse.note)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     settings = front.receive()
     start_logging(settings.verbosity, settings.log_file)
     worker = Worker(front, settings)
@@ -106,10 +114,11 @@ def main() -> None:
     _start_thread(worker.listen)
     with ExitStack() as resources:
         try:
-            loaded = load(settings, resources)
+            loaded = load(settings, resources, pulse)
         except PacelineError as error:
             front.send(error)
         else:
+            pulse.beat(Stage.IDLE)
             worker.serve(loaded)
 
 

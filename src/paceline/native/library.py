@@ -3,6 +3,7 @@
 import ctypes
 import logging
 from collections import deque
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 LIBLLAMA: ctypes.CDLL = llama_cpp.llama_cpp._lib
 
 _DEBUG, _ERROR = 1, 4
+listeners: list[Callable[[str], None]] = []  # for every message but those for debugging
 _errors: deque[str] = deque(maxlen=16)
 
 
@@ -29,11 +31,14 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
 def _record(level: int, message: bytes, _: object) -> None:
     if text := message.decode(errors="replace").strip(" .\n"):
         log.log(logging.DEBUG if level == _DEBUG else TRACE, "%s", text)
+        for listener in listeners if level != _DEBUG else ():
+            listener(text)
         if level == _ERROR:
             _errors.append(text)
 
 
 _log_callback = llama_cpp.llama_log_callback(_record)
+_abort_callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(lambda message: _record(_ERROR, message, None))
 
 
 @cache
@@ -43,6 +48,7 @@ def start() -> None:
             f"Paceline needs llama-cpp-python {BINDINGS_VERSION}, and {llama_cpp.__version__} is installed"
         )
     llama_cpp.llama_log_set(_log_callback, None)
+    function("ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p)(_abort_callback)
     llama_cpp.llama_backend_init()
 
 

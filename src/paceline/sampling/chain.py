@@ -83,6 +83,7 @@ class Chain:
     ) -> None:
         self._xtc_chance = sampling.xtc_probability
         self._steps = [(name, _step(name, sampling, vocabulary, context_size)) for name in names]
+        self.feedback = last if isinstance(last := self._steps[-1][1], Mirostat | AdaptiveP) else None
 
     def tell(self, tokens: Sequence[int]) -> None:
         """The history has grown by these."""
@@ -101,11 +102,6 @@ class Chain:
                 if len(tokens) and (name != "xtc" or noise.toss(index, self._xtc_chance)):
                     tokens, logits = _finite(*step(tokens, logits))
         return tokens, logits
-
-    def learn(self, token: int) -> None:
-        """It was picked from what `narrow` last left."""
-        if isinstance(last := self._steps[-1][1], Mirostat | AdaptiveP):
-            last.learn(token)
 
 
 def _step(name: str, sampling: Sampling, vocabulary: Vocabulary, context_size: int) -> Step:

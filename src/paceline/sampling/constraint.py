@@ -1,19 +1,21 @@
 """Which tokens may come next, given an answer's reasoning, its budget, and a grammar with any triggers."""
 
 import codecs
-import re
 from collections.abc import Sequence
 from copy import copy
 from enum import Enum, auto
 
 import numpy as np
+import regex
 
-from paceline.core.errors import RequestError
+from paceline.core.errors import ComputeError, RequestError
 from paceline.core.requests import Generate, Reasoning
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.grammar import Mask, Matcher, compile_grammar, text_opening_with
 
 _LONGEST_CHARACTER = 4  # bytes
+_LONGEST_TRIGGERING = 1024  # bytes that a trigger sees, unless it is anchored to the start
+_TRIGGER_SECONDS = 0.25
 
 
 class Phase(Enum):
@@ -34,6 +36,7 @@ class Markers:
         if request.reasoning and not self._end:
             raise RequestError("the text that ends the reasoning is empty")
         self._triggers = [_trigger(source) for source in request.grammar.triggers] if request.grammar else []
+        self._needs_all_text = any(regex.search(rb"(?<![\[\\])\^|\\A", one.pattern) for one in self._triggers)
         self.outside = Phase.BOUND if request.grammar and not self._triggers else Phase.FREE
         may_open = self.outside is Phase.BOUND and self._start
         self.first = Phase.REASONING if reasoning.is_open else Phase.OPENING if may_open else self.outside
@@ -55,21 +58,25 @@ class Markers:
 
     def _read_free(self, text: bytes) -> tuple[Phase, bytes]:
         before, started, rest = text.partition(self._start) if self._start else (text, b"", b"")
-        if matches := [match for trigger in self._triggers if (match := trigger.search(before))]:
+        try:
+            found = [trigger.search(before, timeout=_TRIGGER_SECONDS) for trigger in self._triggers]
+        except TimeoutError:
+            raise ComputeError("a trigger of the grammar takes too long to match") from None
+        if matches := [match for match in found if match]:
             return Phase.BOUND, text[min(map(_bound_from, matches)) :]
         if started:
             return self.read(Phase.REASONING, rest)
-        return Phase.FREE, text if self._triggers else text[-len(self._start) :]
+        return Phase.FREE, text if self._needs_all_text else text[-_LONGEST_TRIGGERING:]
 
 
-def _trigger(source: str) -> re.Pattern[bytes]:
+def _trigger(source: str) -> regex.Pattern[bytes]:
     try:
-        return re.compile(source.encode())
-    except (re.error, OverflowError, RecursionError) as error:
+        return regex.compile(source.encode())
+    except (regex.error, OverflowError, RecursionError) as error:
         raise RequestError(f"the grammar's trigger {source!r} is not a regular expression: {error}") from None
 
 
-def _bound_from(match: re.Match[bytes]) -> int:
+def _bound_from(match: regex.Match[bytes]) -> int:
     return match.start(next((number for number, text in enumerate(match.groups(), 1) if text), 0))
 
 

@@ -23,7 +23,7 @@ class Mirostat:
 
     def __init__(self, sampling: Sampling, n_vocab: int) -> None:
         self._sampling, self._n_vocab = sampling, n_vocab
-        self._most_surprise = 2 * sampling.mirostat_tau
+        self.steering = 2 * sampling.mirostat_tau  # the most surprise
 
     def __call__(self, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
         count = self._zipf_count(logits) if self._sampling.mirostat == 1 else self._plain_count(logits)
@@ -34,34 +34,34 @@ class Mirostat:
     def learn(self, token: int) -> None:
         """It was picked from what the last call left."""
         surprise = -_log_chance(token, *self._last) / math.log(2)
-        self._most_surprise -= self._sampling.mirostat_eta * (surprise - self._sampling.mirostat_tau)
+        self.steering -= self._sampling.mirostat_eta * (surprise - self._sampling.mirostat_tau)
 
     def _plain_count(self, logits: Floats) -> float:
-        return int(np.count_nonzero(log_softmax(logits) >= -self._most_surprise * math.log(2)))
+        return int(np.count_nonzero(log_softmax(logits) >= -self.steering * math.log(2)))
 
     def _zipf_count(self, logits: Floats) -> float:
         drops = -np.diff(logits[top(logits, _ZIPF_TOKENS)].astype(np.float64))
         steps = np.diff(np.log(np.arange(1, len(drops) + 2)))
         excess = (exponent := steps @ drops / (steps @ steps)) - 1
-        return float((excess * np.exp2(self._most_surprise) / (1 - self._n_vocab**-excess)) ** (1 / exponent))
+        return float((excess * np.exp2(self.steering) / (1 - self._n_vocab**-excess)) ** (1 / exponent))
 
 
 class AdaptiveP:
     """Favours tokens whose chance is near an aim, which is set so that the picks average the target."""
 
     def __init__(self, sampling: Sampling) -> None:
-        self._target = self._average = min(sampling.adaptive_target, 1)
+        self._target = self.steering = min(sampling.adaptive_target, 1)  # the second is the average
         self._decay = min(max(sampling.adaptive_decay, 0), 0.99)
 
     def __call__(self, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
         self._last = tokens, logits
-        aim = min(max(2 * self._target - self._average, 0), 1)
+        aim = min(max(2 * self._target - self.steering, 0), 1)
         distances = np.abs(np.exp(log_softmax(logits)) - aim) / _PEAK_WIDTH
         return tokens, (-_PEAK_SHARPNESS * distances**2 / (1 + distances)).astype(np.float32)
 
     def learn(self, token: int) -> None:
         """It was picked from what the last call left."""
-        self._average += (1 - self._decay) * (math.exp(_log_chance(token, *self._last)) - self._average)
+        self.steering += (1 - self._decay) * (math.exp(_log_chance(token, *self._last)) - self.steering)
 
 
 def _log_chance(token: int, tokens: Ids, logits: Floats) -> float:

@@ -49,6 +49,7 @@ class Sampler:
         constraint: Constraint | None = None,
     ) -> None:
         self._sampling, self._chain, self._constraint = sampling, chain, constraint
+        self._feedback = chain.feedback if chain else None
         self._start = self._n_followed = n_prompt  # places in the history
         self._noise, self._temperature = Noise(sampling.seed, choice), min(sampling.temperature, LARGEST)
         self._adjustments = Adjustments(sampling, biases) if biases or penalises(sampling) else None
@@ -64,6 +65,8 @@ class Sampler:
             raise RequestError("a grammar needs an end token, and ignore_eos or logit_bias bans them all")
         if chain := Chain(steps, request.sampling, vocabulary, n_ctx) if steps else None:
             chain.tell(prompt)
+            if chain.feedback and request.so_far and request.so_far.steering is not None:
+                chain.feedback.steering = request.so_far.steering
         constraint = constraint_for(request, vocabulary)
         return cls(own, biases, len(prompt), choice=request.choice, chain=chain, constraint=constraint)
 
@@ -71,6 +74,10 @@ class Sampler:
     def keeps_to_likely_tokens(self) -> bool:
         """Otherwise a sound drafter's few candidates may miss the pick, however sure it is among them."""
         return self._is_narrow and not (self._constraint and self._constraint.binds)
+
+    @property
+    def steering(self) -> float | None:
+        return self._feedback.steering if self._feedback else None
 
     def pick(self, logits: Floats, history: Sequence[int]) -> int:
         return self._pick(logits, history).token
@@ -142,8 +149,8 @@ class Sampler:
         finally:
             if before:
                 Adjustments.undo(logits, before)
-        if self._chain:
-            self._chain.learn(draw.token)
+        if self._feedback:
+            self._feedback.learn(draw.token)
         return draw
 
     def _draw(self, logits: Floats, index: int) -> Draw:

@@ -3,6 +3,7 @@
 import logging
 
 from paceline.core.events import Finished, ModelInfo, StopReason, describe_bytes, per_second
+from paceline.supervisor.recovery import Fault
 
 log = logging.getLogger(__name__)
 
@@ -37,3 +38,9 @@ def announce_answer(request_id: int, finished: Finished) -> None:
         )
         shares = ", ".join(f"{count / usage.n_drafts:.3f}" for count in usage.accepted_by_position)
         log.info("Request %d:      acc per pos = (%s)", request_id, shares)
+
+
+def announce_fault(fault: Fault) -> None:
+    log.error("The worker %s (stage: %s). Starting another.", fault.how, fault.stage.name.lower())
+    for note in fault.notes:
+        log.error("Among its last messages: %s", note)

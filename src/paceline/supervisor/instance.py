@@ -51,6 +51,10 @@ class Instance:
     def is_idle(self) -> bool:
         return self.status in (Status.LOADED, Status.SLEEPING) and not self._n_holds
 
+    @property
+    def is_working(self) -> bool:
+        return self._n_working > 0
+
     @contextmanager
     def held(self, *, works: bool) -> Iterator[None]:
         """No hold is evicted. Only one that `works` counts as a use, and puts off sleep."""
@@ -78,12 +82,12 @@ class Instance:
         """Requests in flight fail with `why`."""
         if self.status is not Status.UNLOADED:
             self.failure = None
-            self.supervisor.reset_adapters()
+            self.supervisor.reset()
             self._stop(Status.UNLOADED, why)
 
     async def _run(self) -> None:
         try:
-            await self.supervisor.run(lambda ready: self._set(Status.LOADED if ready else Status.LOADING))
+            await self.supervisor.run(lambda: self._set(Status.LOADED))
         except Exception as error:  # whatever it is, it costs this model only
             if not isinstance(error, PacelineError):
                 log.exception("The supervisor of %s failed", self.listing.name)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple, NoReturn
 
 from paceline.core.errors import ModelError, RequestError, UnavailableError
@@ -36,7 +36,7 @@ class Router:
         self._queue: list[Instance] = []  # once for each request that waits for room
         self._watchers: list[Watcher] = []
         self._changed = asyncio.Event()
-        self._is_stopping = False
+        self.is_draining = self._is_stopping = False
         self._list(catalog() if catalog else [Listing(_name_of(settings), settings, loads_at_start=True)])
 
     @property
@@ -64,6 +64,13 @@ class Router:
             for watcher in self._watchers:
                 watcher.put_nowait("stopped")
             await self._until(lambda: not any(instance.has_worker for instance in self._all()))
+
+    async def drain(self) -> None:
+        """Takes no more work, and returns when what it has is done or the time for that is up."""
+        self.is_draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.settings.drain_seconds):
+                await self._until(lambda: not any(instance.is_working for instance in self._all()))
 
     async def prepare(self, instance: Instance, *, loads: bool, wakes: bool) -> None:
         """Returns once the instance, which the caller holds, is described; if it `wakes`, once it can work.

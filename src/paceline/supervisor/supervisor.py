@@ -1,5 +1,6 @@
-"""Keeps a worker running, and carries requests to it and its reports back."""
+"""Keeps a worker running, carries requests to it and its reports back, and resumes them after a fault."""
 
+import asyncio
 import itertools
 import logging
 import secrets
@@ -8,15 +9,30 @@ from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from typing import NoReturn
 
+from paceline.core import limits
 from paceline.core.errors import ComputeError, ModelError, PacelineError, UnavailableError
-from paceline.core.events import Admitted, CostCurve, Failed, Finished, ModelInfo, Pieces, Report
-from paceline.core.process import WorkerDied, WorkerProcess, start_worker
-from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, Request, Tokenize
+from paceline.core.events import (
+    Admitted,
+    CostCurve,
+    Event,
+    Failed,
+    Finished,
+    ModelInfo,
+    Pieces,
+    Report,
+    StopReason,
+)
+from paceline.core.process import WorkerProcess
+from paceline.core.pulse import Stage
+from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
 from paceline.core.settings import Settings
-from paceline.supervisor.announce import announce_answer, announce_model
+from paceline.supervisor.announce import announce_answer, announce_fault, announce_model
 from paceline.supervisor.chats import Chats
+from paceline.supervisor.life import live
+from paceline.supervisor.recovery import Fault, Recovery
 from paceline.supervisor.ticket import Ticket
 from paceline.supervisor.totals import Totals
+from paceline.supervisor.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +40,10 @@ RANDOM_SEEDS = (-1, 0xFFFFFFFF)  # both of llama-server's spellings
 
 
 class Supervisor:
-    """It outlives its workers, so the totals and the adapters' scales last through a crash or a sleep."""
+    """It outlives its workers, so the totals and the adapters' scales last through a fault or a sleep."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = settings  # as they were requested
         self.totals, self.chats = Totals(), Chats(settings, self._apply_template)
         self.tickets: dict[int, Ticket] = {}  # those without an outcome
         self.latest_by_slot: dict[int, Ticket] = {}
@@ -35,8 +51,10 @@ class Supervisor:
         self.costs: CostCurve | None = None  # the latest
         self._model: ModelInfo | None = None
         self._worker: WorkerProcess | None = None  # only while it can serve
-        self._ids = itertools.count()
-        self.reset_adapters()
+        self._is_recovering = False
+        self._refusal: str | None = "Loading model"  # for new requests
+        self._watchdog, self._ids = Watchdog(settings), itertools.count()
+        self.reset()
 
     @property
     def model(self) -> ModelInfo:
@@ -45,37 +63,62 @@ class Supervisor:
             raise UnavailableError("Loading model")
         return self._model
 
-    def reset_adapters(self) -> None:
-        self.adapter_scales = tuple(adapter.scale for adapter in self.settings.adapters)
+    @property
+    def trouble(self) -> str | None:
+        if self._is_recovering:
+            return self._refusal or "The model's worker failed, and another is starting"
+        return "The model's worker has stalled" if self._watchdog.is_worried else None
 
-    async def run(self, on_ready: Callable[[bool], None]) -> NoReturn:
+    def reset(self) -> None:
+        """Forgets what has changed since the start."""
+        self.adapter_scales = tuple(adapter.scale for adapter in self.settings.adapters)
+        self.recovery = Recovery(self.settings)
+
+    async def run(self, on_ready: Callable[[], None]) -> NoReturn:
         """Until cancelled, or until the model cannot be loaded. The caller then calls `fail_all`."""
-        while True:
-            async with start_worker("paceline.engine.worker") as worker, aclosing(self.chats):
-                self._model, self._worker = await self._load(worker), worker
-                announce_model(self.model)
-                on_ready(True)
-                try:
-                    while True:
-                        self._record(await worker.receive())
-                except WorkerDied as death:
-                    log.error("The worker %s. Starting another.", death)
-                    self.fail_all(ComputeError(f"the model's worker {death}; another is starting"))
-                    on_ready(False)
+        has_served = False
+
+        async def serve(worker: WorkerProcess) -> Fault:
+            nonlocal has_served
+            worker.send(self.recovery.settings)
+            if isinstance(reply := await worker.receive(), PacelineError):
+                if not has_served:
+                    raise reply
+                return Fault(f"could not load the model again ({reply})", Stage.LOAD)
+            self._begin(worker, reply)
+            if not has_served:
+                has_served = True
+                on_ready()
+            while True:
+                self._record(await worker.receive())
+
+        async with aclosing(self.chats):
+            while True:
+                self._watchdog.is_needed.set()
+                fault = await live(serve, self._watchdog, self.totals)
+                self._lose_worker()
+                pause_s = self._recover(fault) if self._model else None
+                if pause_s is None or (pause_s and not has_served):
+                    last = fault.notes[-1] if fault.notes else "no message"
+                    raise ModelError(f"the worker {fault.how} while loading the model, after: {last}")
+                await asyncio.sleep(pause_s)
+                self._refusal = None
 
     @contextmanager
     def submit(self, request: Request) -> Iterator[Ticket]:
         """A request that has not ended when the block does is cancelled."""
-        if not (worker := self._worker):
-            raise UnavailableError("Loading model")
+        if self._refusal:
+            raise UnavailableError(self._refusal)
+        if len(self.tickets) >= limits.QUEUE:
+            raise UnavailableError(f"the queue is full: its limit is {limits.QUEUE} requests")
         ticket = Ticket(next(self._ids), self._settled(request) if isinstance(request, Generate) else request)
         self.tickets[ticket.id] = ticket
-        worker.send((ticket.id, ticket.request))
+        self._send(ticket)
         try:
             yield ticket
         finally:
             if not ticket.outcome:
-                worker.send((ticket.id, Cancel()))
+                self._cancel(ticket)
 
     async def ask(self, question: Tokenize | Detokenize | ApplyTemplate) -> Pieces:
         with self.submit(question) as ticket:
@@ -84,11 +127,66 @@ class Supervisor:
         return found
 
     def fail_all(self, error: PacelineError) -> None:
-        """Gives up on the worker, and on the requests that it has."""
+        """Gives up on the worker, and on all requests."""
+        self._lose_worker()
+        self._refusal, self._is_recovering = str(error), False
+        for ticket in list(self.tickets.values()):
+            self._deliver(ticket, Failed(error))
+
+    def _begin(self, worker: WorkerProcess, model: ModelInfo) -> None:
+        self._model, self._worker, self._refusal, self._is_recovering = model, worker, None, False
+        announce_model(model)
+        self._send_waiting()
+
+    def _lose_worker(self) -> None:
         self._worker, self.collapsed = None, False
         self.latest_by_slot.clear()
-        while self.tickets:
-            self.tickets.popitem()[1].record(Failed(error))
+
+    def _recover(self, fault: Fault) -> float:
+        """Returns how long to wait before the next worker."""
+        announce_fault(fault)
+        present = [ticket for ticket in self.tickets.values() if ticket.is_sent]
+        culprit, pause_s = self.recovery.decide(fault, self.model, present)
+        self.totals.n_restarts += 1
+        for ticket in present:
+            ticket.is_sent = ticket.has_slot = False
+            if ticket is culprit:
+                log.error("Request %d keeps bringing the worker down, and is given up.", ticket.id)
+                why = f"this request keeps bringing the model's worker down: it {fault.how}"
+                self._deliver(ticket, Failed(ComputeError(why)))
+            elif ticket.is_cancelled or isinstance(ticket.request, ManageSlot):  # its slot is empty now
+                self._deliver(ticket, Failed(UnavailableError(f"the model's worker {fault.how}")))
+        if pause_s:
+            log.error("No safer setting helps. The next worker starts in %d s.", pause_s)
+            self.fail_all(
+                UnavailableError(f"the model's worker keeps failing under every setting: it {fault.how}")
+            )
+        self._is_recovering = True
+        return pause_s
+
+    def _send_waiting(self) -> None:
+        for ticket in self.recovery.due([ticket for ticket in self.tickets.values() if not ticket.is_sent]):
+            self.totals.n_resumed += bool(ticket.admission)
+            self._send(ticket)
+        self._mind_watchdog()
+
+    def _send(self, ticket: Ticket) -> None:
+        if self._worker:
+            self._worker.send((ticket.id, ticket.rest_of_request()))
+            ticket.is_sent = True
+            self._watchdog.is_needed.set()
+
+    def _cancel(self, ticket: Ticket) -> None:
+        """A worker answers with the request's last event."""
+        if not (self._worker and ticket.is_sent):
+            self._deliver(ticket, Failed(UnavailableError("the request was cancelled")))
+        elif not ticket.is_cancelled:
+            self._worker.send((ticket.id, Cancel()))
+            ticket.is_cancelled = True
+
+    def _mind_watchdog(self) -> None:
+        if self._worker and not self.tickets:
+            self._watchdog.is_needed.clear()
 
     async def _apply_template(self, question: ApplyTemplate) -> str:
         return b"".join((await self.ask(question)).pieces).decode()
@@ -101,18 +199,6 @@ class Supervisor:
             request = replace(request, adapter_scales=self.adapter_scales)
         return request
 
-    async def _load(self, worker: WorkerProcess) -> ModelInfo:
-        worker.send(self.settings)
-        try:
-            reply: ModelInfo | PacelineError = await worker.receive()
-        except WorkerDied as death:
-            raise ModelError(
-                f"the worker {death} while loading the model; -lv 4 shows how far it got"
-            ) from None
-        if isinstance(reply, PacelineError):
-            raise reply
-        return reply
-
     def _record(self, report: Report) -> None:
         self.totals.n_passes += report.n_passes
         self.totals.n_slots_passed += report.n_slots_passed
@@ -123,11 +209,23 @@ class Supervisor:
         for request_id, plan in report.plans.items():
             self.tickets[request_id].plan = plan
         for request_id, event in report.events:
-            (ticket := self.tickets[request_id]).record(event)
-            if ticket.outcome:
-                del self.tickets[request_id]
-            if isinstance(event, Admitted):
-                self.latest_by_slot[event.slot] = ticket
-            elif isinstance(event, Finished):
-                self.totals.add(event.usage)
-                announce_answer(request_id, event)
+            self._deliver(self.tickets[request_id], event)
+
+    def _deliver(self, ticket: Ticket, event: Event) -> None:
+        has_completed = False
+        if isinstance(event, Admitted):
+            self.latest_by_slot[event.slot] = ticket
+        elif isinstance(event, Finished):
+            self.totals.add(event.usage)
+            announce_answer(ticket.id, event)
+            if not (has_completed := event.reason is not StopReason.CANCELLED):
+                why = f"the answer passed the limit of {limits.UNREAD} unread tokens and rivals"
+                event = Failed(UnavailableError(why)) if ticket.is_overflowing else event
+        ticket.record(event)
+        if ticket.outcome:
+            del self.tickets[ticket.id]
+            self._mind_watchdog()
+        elif ticket.is_overflowing:
+            self._cancel(ticket)
+        if self.recovery.note_progress(ticket, has_completed=has_completed) and self._worker:
+            self._send_waiting()

@@ -22,6 +22,9 @@ class Totals:
     n_drafts: int = 0
     n_drafted: int = 0
     n_collapses: int = 0
+    n_stalls: int = 0
+    n_restarts: int = 0
+    n_resumed: int = 0
     accepted_by_position: Counter[int] = field(default_factory=Counter)
 
     def add(self, usage: Usage) -> None:

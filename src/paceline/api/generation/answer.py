@@ -14,7 +14,8 @@ from paceline.api.errors import Json, error_body
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
 from paceline.api.generation.shapes import timings
-from paceline.core.errors import PacelineError
+from paceline.core import limits
+from paceline.core.errors import PacelineError, RequestError
 from paceline.core.events import Failed, Token
 from paceline.core.requests import Detokenize, Generate
 from paceline.supervisor.supervisor import Supervisor
@@ -40,6 +41,10 @@ class Answer(Response, ABC):
 
     def __init__(self, supervisor: Supervisor, body: GenerationBody, requests: Sequence[Generate]) -> None:
         super().__init__()
+        if (grammar := requests[0].grammar) and len(grammar.source) > limits.GRAMMAR_CHARACTERS:
+            raise RequestError(
+                f"the grammar, schema or tools pass the limit of {limits.GRAMMAR_CHARACTERS} characters"
+            )
         self._supervisor, self._requests = supervisor, requests
         self.model, self.settings, self.asked = supervisor.model, supervisor.settings, body
         self.choices: list[Choice] = []
@@ -122,8 +127,8 @@ class Answer(Response, ABC):
         if not choice.is_open and (ticket.tokens or choice.has_finished):
             choice.is_open = True
             yield from self.opening_chunks(choice)
-        for token in ticket.tokens[choice.n_sent :]:
-            choice.n_sent += 1
+        for token in ticket.tokens[choice.ticket.n_taken :]:
+            choice.ticket.n_taken += 1
             chunks = self.token_chunks(choice, token)
             yield from _with_last(chunks, timings=timings(token.usage)) if token.usage else chunks
         if choice.has_finished and not choice.is_closed:

@@ -14,6 +14,7 @@ from paceline.api.bodies import Body, aliased
 from paceline.api.errors import Json
 from paceline.api.generation.blocks import Block, BlockAnswer
 from paceline.api.generation.choice import Choice
+from paceline.api.generation.fields import Stops
 from paceline.api.generation.grammar_fields import ResponseFormat
 from paceline.api.generation.shapes import new_id
 from paceline.api.generation.turns import Part, ToolChoice, TurnBody, call, flat
@@ -95,7 +96,7 @@ class MessagesBody(TurnBody):
     tool_choice: AnthropicToolChoice = AnthropicToolChoice()
     thinking: Thinking = Thinking()
     max_tokens: int = aliased(4096, "n_predict", "max_tokens")  # llama-server's default
-    stop: str | list[str] = aliased([], "stop", "stop_sequences")
+    stop: Stops = aliased([], "stop", "stop_sequences")
     reasoning_effort: str | None = aliased(None, "reasoning_effort", ("output_config", "effort"))
     response_format: ResponseFormat = aliased(
         ResponseFormat(), "response_format", ("output_config", "format"), "output_format"

@@ -9,6 +9,7 @@ from pydantic import Field
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation.choice import Choice
+from paceline.api.generation.fields import Rivals
 from paceline.api.generation.openai import OpenAIAnswer
 from paceline.api.generation.shapes import new_id
 from paceline.api.generation.turns import Part, TurnAnswer, TurnBody, call, flat
@@ -53,7 +54,7 @@ class ChatBody(TurnBody):
     tools: Sequence[ChatTool] = ()
     tool_choice: Literal["auto", "none", "required"] | ChatTool = "auto"
     logprobs: bool = False
-    top_logprobs: Annotated[int, Field(ge=0)] | None = None
+    top_logprobs: Rivals | None = None
     return_origins: bool = False
 
     def n_top_logprobs(self) -> int | None:

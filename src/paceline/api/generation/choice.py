@@ -11,7 +11,6 @@ class Choice:
 
     def __init__(self, index: int, ticket: Ticket) -> None:
         self.index, self.ticket = index, ticket
-        self.n_sent = 0  # tokens
         self.is_open = self.is_closed = False
         self._progress: Progress | None = None
 

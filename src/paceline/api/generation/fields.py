@@ -9,12 +9,15 @@ from pydantic import Field
 from paceline.api.bodies import Body, aliased
 from paceline.api.generation.grammar_fields import GrammarFields
 from paceline.api.generation.sampling_fields import Count, SamplingFields
+from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import ModelInfo
 from paceline.core.requests import Generate, Prompt, Speculation
 from paceline.core.settings import Settings
 
-MAX_CHOICES = 128  # OpenAI's limit
+Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
+Stops = Stop | Annotated[list[Stop], Field(max_length=limits.STOP_STRINGS)]
+Rivals = Annotated[int, Field(ge=0, le=limits.RIVALS)]
 
 
 class StreamOptions(Body):
@@ -43,12 +46,12 @@ class GenerationBody(SamplingFields, GrammarFields):
     verbose: bool = False
     echo: bool = False
 
-    n_choices: int = aliased(1, "n_cmpl", "n", ge=1, le=MAX_CHOICES)
+    n_choices: int = aliased(1, "n_cmpl", "n", ge=1, le=limits.CHOICES)
     max_tokens: int = aliased(-1, "n_predict", "max_completion_tokens", "max_tokens")
     t_max_predict_ms: Annotated[float, Field(ge=-1)] = -1
     n_indent: Count = 0
-    stop: str | list[str] = []  # noqa: RUF012
-    n_probs: Annotated[int, Field(ge=0)] = 0
+    stop: Stops = []  # noqa: RUF012
+    n_probs: Rivals = 0
     post_sampling_probs: bool = False
 
     cache_prompt: bool | None = None

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from paceline.api.bodies import Body, Text, aliased, as_prompt
-from paceline.api.generation.fields import GenerationBody
+from paceline.api.generation.fields import GenerationBody, Rivals
 from paceline.api.generation.grammar_fields import Trigger, TriggerKind
+from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.requests import Generate, Grammar, Prompt, Reasoning
 from paceline.supervisor.supervisor import Supervisor
@@ -23,9 +24,9 @@ class PromptBody(GenerationBody):
     lacks = {"suffix": ("",), "best_of": (1,), "tools": ([],), "image_data": ([],)}  # noqa: RUF012
 
     prompt: Text | PromptObject | list[Text | PromptObject]
-    logprobs: bool | Annotated[int, Field(ge=0)] = False  # how many rivals to list
+    logprobs: bool | Rivals = False  # how many rivals to list
     grammar_lazy: bool = False
-    grammar_triggers: Sequence[Trigger] = ()
+    grammar_triggers: Annotated[Sequence[Trigger], Field(max_length=limits.TRIGGERS)] = ()
     preserved_tokens: Sequence[str] = ()
     reasoning_start: str = aliased("", "reasoning_budget_start_tag")
     reasoning_end: str = aliased("", ("reasoning_budget_end_tags", 0), "reasoning_budget_end_tag")
@@ -42,6 +43,8 @@ class PromptBody(GenerationBody):
     def to_requests(self, prompts: Sequence[Prompt], supervisor: Supervisor) -> list[Generate]:
         if self.echo and self.n_top_logprobs() is not None:
             raise NotSupportedError("'echo' with log-probabilities is not supported: a prompt's are not kept")
+        if len(prompts) * self.n_choices > limits.ANSWERS:
+            raise RequestError(f"the prompts times 'n' pass the limit of {limits.ANSWERS} answers")
         common = self.to_request((), supervisor.model, supervisor.settings)
         tokens = (trigger.value for trigger in self.grammar_triggers if trigger.type is TriggerKind.TOKEN)
         common = replace(

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, StrictInt
 
 from paceline.api.bodies import Body
+from paceline.core import limits
 from paceline.core.requests import Sampling
 from paceline.core.sampler_names import samplers_by_letter, samplers_by_name
 
@@ -22,6 +23,8 @@ def _clamped(low: float, high: float = math.inf) -> AfterValidator:
 
 
 def _biases(given: Biases) -> tuple[tuple[str | int, float], ...]:
+    if len(given) > limits.BIASES:
+        raise ValueError(f"it passes the limit of {limits.BIASES} entries")
     if isinstance(given, dict):  # JSON keys are strings, so digits mean a token id
         given = [(int(key) if re.fullmatch(r"-?\d{1,19}", key) else key, v) for key, v in given.items()]
     return tuple((what, -math.inf if bias is False else bias) for what, bias in given)

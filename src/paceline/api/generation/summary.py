@@ -13,7 +13,7 @@ _NO_GRAMMAR = Grammar("gbnf", "")
 def summary(answer: Answer, choice: Choice, *, with_tokens: bool = False) -> Json:
     """What a stream has sent already is left out."""
     request, finished, usage = choice.request, choice.finished, choice.finished.usage
-    unsent = choice.ticket.tokens[choice.n_sent :]
+    unsent = choice.ticket.tokens[choice.ticket.n_taken :]
     grammar = request.grammar or _NO_GRAMMAR
     entries = probabilities(unsent, request)
     return {

@@ -15,10 +15,9 @@ from paceline.bench.parity.deliberate import DELIBERATE
 from paceline.bench.parity.outline import Facts, differences, outline
 from paceline.bench.parity.verdict import Verdict
 from paceline.bench.peer import build_llama_server, pinned_source
-from paceline.bench.server import start_server
+from paceline.bench.server import PACELINE, start_server
 from paceline.core.errors import PacelineError
 
-_PACELINE = (sys.executable, "-m", "paceline", "serve")
 _COMMON = "-c 4096 -np 2 --temp 0 --offline --spec-type draft-mtp --spec-draft-n-max 2"
 _TEMPLATE = "models/templates/Qwen3.5-4B.jinja"  # it has reasoning and tools
 
@@ -60,7 +59,7 @@ def _outlines(
 
 
 def _demo() -> Path:
-    with start_server("Paceline", [*_PACELINE, "--spec-type", "none"]) as scout:
+    with start_server("Paceline", [*PACELINE, "--spec-type", "none"]) as scout:
         return Path(scout.ask("/props")["model_path"])
 
 
@@ -74,7 +73,7 @@ def main() -> None:
         print(f"Sending {len(cases)} requests to each {setting} server", file=sys.stderr)
         theirs = _outlines("llama-server", [str(peer)], setting, model, cases)
         # With a fixed length Paceline drafts whenever llama-server does, so `timings` has the same keys.
-        ours = _outlines("Paceline", [*_PACELINE, "--spec-draft-fixed"], setting, model, cases)
+        ours = _outlines("Paceline", [*PACELINE, "--spec-draft-fixed"], setting, model, cases)
         for case, *outlines in zip(cases, theirs, ours, strict=True):
             verdict.add(case.name, differences(*outlines))
     if not verdict.n_cases:

@@ -1,0 +1,55 @@
+"""An OpenAPI document of the routes and the bodies that they take."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from paceline.api import models, slots
+from paceline.api.bodies import Body
+from paceline.api.errors import Json
+from paceline.api.generation import anthropic, chat, completion, infill, openai, responses, tokens
+from paceline.api.generation.prompts import PromptBody
+from paceline.api.serving import ModelBody
+from paceline.core.versions import VERSION
+
+# By the start of an operation's id, which is its function's name.
+_BODIES: dict[type[Body], tuple[Callable[..., Any], ...]] = {
+    completion.CompletionBody: (completion.complete,),
+    PromptBody: (openai.complete_text,),
+    infill.InfillBody: (infill.infill,),
+    chat.ChatBody: (chat.complete_chat, chat.count_chat_tokens, chat.apply_template),
+    anthropic.MessagesBody: (anthropic.create_message, anthropic.count_message_tokens),
+    responses.ResponsesBody: (responses.create_response, responses.count_response_tokens),
+    tokens.TokenizeBody: (tokens.tokenize,),
+    tokens.DetokenizeBody: (tokens.detokenize,),
+    slots.FileBody: (slots.manage_slot,),
+    ModelBody: (models.load_model, models.unload_model),
+}
+_ERRORS = {
+    "4XX": "The request is wrong, is past a limit or lacks a key",
+    "501": "It asks for what this server lacks, or has switched off",
+    "503": "The same request may work later",
+}
+
+
+def operation_id(route: Any) -> str:
+    return f"{route.name}{route.path}".replace("/", "-").replace("{", "").replace("}", "")
+
+
+def document(app: FastAPI) -> Json:
+    references, definitions = models_json_schema(
+        [(body, "validation") for body in _BODIES], ref_template="#/components/schemas/{model}"
+    )
+    schemas = {
+        route.__name__: references[body, "validation"] for body, routes in _BODIES.items() for route in routes
+    }
+    paths = app.openapi()["paths"]
+    for operation in (operation for methods in paths.values() for operation in methods.values()):
+        meanings = {"200": "JSON, or server-sent events if the request streams"} | _ERRORS
+        operation["responses"] = {status: {"description": text} for status, text in meanings.items()}
+        if schema := schemas.get(operation["operationId"].partition("-")[0]):
+            operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+    info = {"title": "Paceline", "version": VERSION}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": definitions["$defs"]}}

@@ -1,0 +1,12 @@
+"""The most that a client may bring. docs/recovery.md lists them."""
+
+BODY_BYTES = 32 * 2**20
+CHOICES = 128  # OpenAI's limit on `n`
+ANSWERS = 256  # in one request: prompts times choices
+STOP_STRINGS, STOP_CHARACTERS = 64, 256
+GRAMMAR_CHARACTERS = 2**20  # with any schemas in it
+TRIGGERS = 64
+RIVALS = 1024  # listed beside each token
+BIASES = 2**18
+QUEUE = 1024  # requests of one model, running or waiting
+UNREAD = 2**20  # tokens of one answer that its client has yet to take, each with its rivals

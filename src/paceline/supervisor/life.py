@@ -1,0 +1,37 @@
+"""One worker, from its start to its fault."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from typing import Any
+
+from paceline.core.process import WorkerDied, WorkerProcess, start_worker
+from paceline.core.pulse import SIZE, Pulse
+from paceline.supervisor.recovery import Fault
+from paceline.supervisor.totals import Totals
+from paceline.supervisor.watchdog import Watchdog
+
+Serve = Callable[[WorkerProcess], Coroutine[Any, Any, Fault]]
+
+
+async def live(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault:
+    """The worker is gone when this returns."""
+    with tempfile.TemporaryFile() as shared:
+        shared.truncate(SIZE)
+        with closing(Pulse(shared.fileno())) as pulse:
+            async with start_worker("paceline.engine.worker", shared.fileno()) as worker:
+                serving = asyncio.create_task(serve(worker))
+                watching = asyncio.create_task(watchdog.watch(worker.pid, pulse))
+                try:
+                    await asyncio.wait([serving, watching], return_when=asyncio.FIRST_COMPLETED)
+                    totals.n_stalls += not serving.done()
+                    fault = (
+                        serving.result() if serving.done() else Fault(watching.result(), pulse.latest().stage)
+                    )
+                except WorkerDied as death:
+                    fault = Fault(str(death), pulse.latest().stage)
+                finally:
+                    serving.cancel()
+                    watching.cancel()
+                return fault._replace(notes=tuple(pulse.notes()))

@@ -1,0 +1,92 @@
+"""Telling a worker that hangs from one that is slow."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from paceline.core.pulse import Beat, Pulse, Stage
+from paceline.core.settings import Settings
+
+MARGIN = 20  # a pass may take this many times as long as the slowest like it
+PATIENCE = 6  # times the floor, for a worker that may be waiting for a disk or a network
+_LONGEST_TICK = 0.5  # seconds
+
+
+class Signs(NamedTuple):
+    """Of life, as the system sees them."""
+
+    is_stopped: bool
+    effort: float  # grows with any computing or reading
+
+
+class Verdicts:
+    """Time is what the caller says has passed, and not the clock's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._floor_s = settings.watchdog_seconds
+        given = {stage: getattr(settings, f"watchdog_{stage.name.lower()}_ms", None) for stage in Stage}
+        self._given_s = {stage: ms / 1000 for stage, ms in given.items() if ms}
+        self.tick_s = min([_LONGEST_TICK, *(s / 4 for s in (self._floor_s, *self._given_s.values()) if s)])
+        self.reset()
+
+    def reset(self) -> None:
+        self._last: tuple[int, float] | None = None
+        self._silent_s = self._still_s = self._stopped_s = 0.0
+        self.overdue = 0.0  # the share of a deadline that has passed
+
+    def judge(self, beat: Beat, signs: Signs, passed_s: float) -> str | None:
+        """What is wrong, once a deadline has passed."""
+        is_silent = self._last is not None and beat.number == self._last[0]
+        is_still = is_silent and self._last == (beat.number, signs.effort)
+        self._last = beat.number, signs.effort
+        self._silent_s = (self._silent_s + passed_s) * is_silent
+        self._still_s = (self._still_s + passed_s) * is_still
+        self._stopped_s = (self._stopped_s + passed_s) * (is_still and signs.is_stopped)
+
+        is_pass = beat.stage not in (Stage.LOAD, Stage.IDLE)
+        measured_s = self._floor_s and max(self._floor_s, MARGIN * beat.expected_s) if is_pass else 0
+        clocks = [
+            (self._stopped_s, self._floor_s, "was frozen"),
+            (self._still_s, 0 if is_pass else PATIENCE * self._floor_s, "did nothing"),
+            (self._silent_s, self._given_s.get(beat.stage, measured_s), "made no progress"),
+        ]
+        late = [(spent / allowed, f"{what} for {spent:.1f} s") for spent, allowed, what in clocks if allowed]
+        self.overdue, why = max(late, default=(0.0, ""))
+        return why if self.overdue >= 1 else None
+
+
+class Watchdog:
+    """It looks only while `is_needed` is set, and counts its own ticks: a suspended machine has none."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.is_needed, self._verdicts = asyncio.Event(), Verdicts(settings)
+
+    @property
+    def is_worried(self) -> bool:
+        return self.is_needed.is_set() and self._verdicts.overdue > 0.5
+
+    async def watch(self, pid: int, pulse: Pulse) -> str:
+        """Returns what is wrong."""
+        try:
+            while True:
+                if not self.is_needed.is_set():
+                    self._verdicts.reset()
+                    await self.is_needed.wait()
+                await asyncio.sleep(tick_s := self._verdicts.tick_s)
+                if self.is_needed.is_set() and (
+                    why := self._verdicts.judge(pulse.latest(), _signs(pid), tick_s)
+                ):
+                    return why
+        finally:
+            self._verdicts.reset()
+
+
+def _signs(pid: int) -> Signs:
+    is_stopped, effort = False, 0.0
+    with suppress(psutil.Error, AttributeError, OSError):  # not every system counts reads
+        process = psutil.Process(pid)
+        is_stopped, effort = process.status() == psutil.STATUS_STOPPED, sum(process.cpu_times()[:2])
+        effort += process.io_counters().read_bytes
+    return Signs(is_stopped, effort)

@@ -1,0 +1,81 @@
+"""Verdicts and steps down, with no process and no clock."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from paceline.cli.parser import parse
+from paceline.core.pulse import Beat, Pulse, Stage
+from paceline.core.settings import Settings
+from paceline.engine.pace import Pace
+from paceline.supervisor.safer import next_step
+from paceline.supervisor.watchdog import Signs, Verdicts
+
+
+@pytest.mark.parametrize(
+    ("settings", "stage", "expected_s", "state", "seconds"),
+    [
+        (Settings(), Stage.VERIFY, 0.01, "computing", 10),
+        (Settings(), Stage.VERIFY, 0.01, "waiting", 10),
+        (Settings(), Stage.PREFILL, 30, "computing", 600),
+        (Settings(), Stage.PREFILL, 30, "waiting", 600),
+        (Settings(), Stage.PREFILL, 30, "stopped", 10),
+        (Settings(), Stage.LOAD, 0, "computing", None),
+        (Settings(), Stage.LOAD, 0, "waiting", 60),
+        (Settings(), Stage.IDLE, 0, "stopped", 10),
+        (Settings(watchdog_draft_ms=500), Stage.DRAFT, 9, "computing", 0.5),
+        (Settings(watchdog_load_ms=90_000), Stage.LOAD, 0, "computing", 90),
+        (Settings(watchdog_seconds=0), Stage.VERIFY, 1, "stopped", None),
+    ],
+)
+def test_how_long_a_silent_worker_has(settings, stage, expected_s, state, seconds):
+    verdicts = Verdicts(settings)
+    signs = (Signs(state == "stopped", tick * (state == "computing")) for tick in range(2000))
+    ticks = (
+        tick
+        for tick, one in enumerate(signs)
+        if verdicts.judge(Beat(1, stage, expected_s), one, verdicts.tick_s)
+    )
+    assert next((tick * verdicts.tick_s for tick in ticks), None) == seconds
+
+
+def test_any_beat_starts_the_clock_again():
+    verdicts = Verdicts(Settings())
+    assert not any(
+        verdicts.judge(Beat(tick // 15, Stage.VERIFY, 0), Signs(False, 0), 0.5) for tick in range(999)
+    )
+
+
+def test_unseen_work_is_expected_to_take_in_proportion():
+    pace = Pace(pulse := Pulse(), one_row_s=0.5)
+
+    def expected(work):
+        pace.begin(Stage.PREFILL, work)
+        return pulse.latest().expected_s
+
+    assert expected(512) == 256
+    for seconds in (9, 1):
+        pace.record(512, seconds)
+    assert (expected(1), expected(600), expected(2048)) == pytest.approx((0.5, 9, 36), rel=0.02)
+
+
+SHORTER, SMALLER = "--spec-draft-n-max 2 --spec-draft-p-min 0.9", "--batch-size 128"
+ALONE, PLAIN, LAST = "--no-cont-batching", "--spec-type none", ["-ctv q8_0", "--kernels ggml"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "expected"),
+    [
+        (Stage.VERIFY, [SHORTER, SMALLER, ALONE, PLAIN, *LAST]),
+        (Stage.DRAFT, [SHORTER, PLAIN, SMALLER, ALONE, *LAST]),
+        (Stage.PREFILL, [SMALLER, ALONE, PLAIN, *LAST]),
+        (Stage.LOAD, [PLAIN, SMALLER, *LAST]),
+    ],
+)
+def test_the_stage_that_failed_chooses_the_steps(stage, expected):
+    settings, taken = Settings(value_type="q4_0"), []
+    while step := next_step(settings, SimpleNamespace(draft_max=15, n_slots=4, kernels="avx2"), stage):
+        settings = step.settings
+        taken.append(step.flags)
+    assert taken == expected
+    assert parse(["-ctv", "q4_0", *" ".join(taken).split()]) == settings
