@@ -3,21 +3,37 @@
 #include <cstdint>
 #include <limits>
 
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WIDEST_VECTORS
+#endif
+
+namespace {
+
+constexpr int64_t RUN = 64;
+
+// The start of the first run from `start` on that has a value above `floor`, or that is not whole.
+WIDEST_VECTORS int64_t next_run(const float * values, int64_t start, int64_t size, float floor) {
+    for (; start + RUN <= size; start += RUN) {
+        int n_above = 0;
+        _Pragma("GCC unroll 1")  // or it is unrolled before it can be vectorised
+        for (int64_t i = 0; i < RUN; i++) n_above += values[start + i] > floor;
+        if (n_above) break;
+    }
+    return start;
+}
+
+}  // namespace
+
 // Writes the ids of up to `count` values to `ids`, best first, and returns how many. Ties go to the
 // lower id. Minus infinity and NaN are left out.
 extern "C" __attribute__((visibility("default"))) int64_t paceline_top(const float * values, int64_t size, int64_t count,
                                                                        int64_t * ids) {
-    constexpr int64_t RUN = 32;
     const auto better = [values](int64_t a, int64_t b) { return values[a] > values[b] || (values[a] == values[b] && a < b); };
     float floor = -std::numeric_limits<float>::infinity();
     int64_t n_kept = 0;  // a heap in `ids`, with the worst on top
-    for (int64_t start = 0; start < size && count > 0; start += RUN) {
-        int n_above = start + RUN > size;
-        if (!n_above) {
-            _Pragma("GCC unroll 1")  // or it is unrolled before it can be vectorised
-            for (int64_t i = 0; i < RUN; i++) n_above += values[start + i] > floor;
-        }
-        if (!n_above) continue;
+    for (int64_t start = 0; count > 0 && (start = next_run(values, start, size, floor)) < size; start += RUN) {
         for (int64_t id = start; id < std::min(size, start + RUN); id++) {
             if (!(values[id] > floor)) continue;
             if (n_kept == count) std::pop_heap(ids, ids + n_kept--, better);

@@ -1,5 +1,7 @@
 """What the front is told of a loaded model."""
 
+import logging
+
 from paceline.core.errors import UsageError
 from paceline.core.events import Footprint, ModelInfo
 from paceline.core.requests import Sampling
@@ -9,6 +11,8 @@ from paceline.engine.sizing import longest_context
 from paceline.models.locate import Located
 from paceline.native.chat_templates import apply_template, template_names
 from paceline.native.context import Context
+
+log = logging.getLogger(__name__)
 
 # Sampling defaults that a GGUF file may carry, under `general.sampling`.
 _FILE_SAMPLING = {
@@ -32,6 +36,8 @@ def describe(
             raise UsageError(
                 f"--logit-bias names token {token}, and the model's last is {model.vocabulary.size - 1}"
             )
+    if not model.vocabulary.ends:
+        log.warning("The model has no token that ends an answer.")
     template = settings.chat_template or values.get("tokenizer.chat_template")
     from_file = {
         name: round(values[key], 6)

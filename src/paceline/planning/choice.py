@@ -1,9 +1,13 @@
 """The planner's objective."""
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from paceline.core.settings import MAX_DRAFT
 from paceline.planning.costs import Numbers, Prices
@@ -11,7 +15,6 @@ from paceline.planning.costs import Numbers, Prices
 LOOKAHEAD = 8  # steps of the drafter to plan for; the plan is made again after each
 
 _STEPS = np.arange(MAX_DRAFT + 1.0)[:, None]
-_DRAWN_BY = np.tri(MAX_DRAFT)  # [s, i]: whether s + 1 more steps give an (i + 1)th more token
 
 
 class Prospect(NamedTuple):
@@ -34,20 +37,31 @@ def expected_tokens(prospects: Sequence[Prospect], max_length: int) -> Numbers:
     A slot gives one token, and each drafted one whose whole prefix is accepted:
     1 + the sum over j <= k of the product over i <= j of chance i.
     """
-    shortest = [prospect.shortest for prospect in prospects]
-    n_steps = min(max(LOOKAHEAD, *shortest), max(len(prospect.hoped) for prospect in prospects))
-    chances = np.zeros((n_steps + 1, len(prospects), max_length + 1))
-    for slot, (drawn, copied, hoped, _) in enumerate(prospects):
-        start, at_hand = 1 + len(drawn), [1, *drawn, *copied]
-        chances[:, slot, : len(at_hand)] = at_hand
-        if hoped and not (copied and copied[0] >= hoped[0]):
-            hoped = hoped[:n_steps]
-            chances[1:, slot, start:] = 0
-            chances[1:, slot, start : start + len(hoped)] = _DRAWN_BY[:n_steps, : len(hoped)] * hoped
-    tokens = chances.cumprod(axis=2).cumsum(axis=2)
-    if any(shortest):
-        tokens[(chances > 0).cumsum(axis=2) <= np.array(shortest)[:, None]] = 1
-    return np.asarray(tokens.sum(axis=1))
+    n_hoped = max([len(prospect.hoped) for prospect in prospects])
+    n_steps = min(max(LOOKAHEAD, *[prospect.shortest for prospect in prospects]), n_hoped)
+    tables = []
+    for drawn, copied, hoped, shortest in prospects:
+        gains = _gains([*drawn, *copied], shortest, max_length)
+        if steps_on := bool(hoped) and not (copied and copied[0] >= hoped[0]):
+            gains += _gains([*drawn, *hoped], shortest, max_length)
+        tables.append(np.array(gains)[_places(len(drawn) if steps_on else None, n_steps, max_length)])
+    return sum(tables[1:], tables[0])
+
+
+def _gains(chances: Sequence[float], shortest: int, max_length: int) -> list[float]:
+    """One slot's tokens, by the length that is verified."""
+    gains = list(accumulate(accumulate(chances, mul, initial=1.0)))
+    gains[:shortest] = [1.0] * min(shortest, len(gains))
+    return gains + gains[-1:] * (max_length + 1 - len(gains))
+
+
+@cache
+def _places(n_drawn: int | None, n_steps: int, max_length: int) -> NDArray[np.int64]:
+    """[s, k]: where to look in a slot's gains as it stands, followed by its gains if it steps on."""
+    steps, lengths = np.indices((n_steps + 1, max_length + 1))
+    if n_drawn is None:
+        return np.asarray(lengths)
+    return np.where(steps, max_length + 1 + np.minimum(lengths, n_drawn + steps), lengths)
 
 
 def round_ms(prices: Prices, tokens: Numbers) -> Numbers:
