@@ -7,6 +7,7 @@
 #include "arena.h"
 #include "formats/rows.h"
 #include "matmul/tile.h"
+#include "walk.h"
 
 namespace paceline::ISA {
 
@@ -21,9 +22,10 @@ template <class F> struct FloatTile {
         const uint8_t * columns[COLUMNS];
         UNROLL for (int c = 0; c < COLUMNS; c++) columns[c] = column_of(tile, std::min(c, tile.n_columns - 1));
         Floats sums[N][COLUMNS] = {};
+        const Walk walk = best_walk();
         for (int block = 0; block < tile.n_blocks; block++, inputs += stride, ahead += step) {
             for (int line = 0; line < step; line += 64) {
-                UNROLL for (int c = 0; c < COLUMNS; c++) __builtin_prefetch(ahead + c * tile.n_blocks * F::BYTES + line);
+                UNROLL for (int c = 0; c < COLUMNS; c++) walk.prefetch(ahead + c * tile.n_blocks * F::BYTES + line);
             }
             UNROLL for (int i = 0; i < BLOCK; i += LANES) {
                 Floats weights[COLUMNS];

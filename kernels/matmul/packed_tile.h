@@ -154,7 +154,7 @@ template <class F> struct PackedTile {
         }
     }
 
-    static constexpr TileKernel KERNEL = {WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F), TURNS, sizeof(Activations), pack, quantise, interleave<Activations>, multiply};
+    static constexpr TileKernel KERNEL = {WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F), MOST_TURNS, sizeof(Activations), pack, quantise, interleave<Activations>, multiply};
 };
 
 }  // namespace paceline::ISA

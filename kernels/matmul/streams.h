@@ -1,28 +1,28 @@
 // Where a packed matrix keeps its units: dealt in turn to several streams, each contiguous.
-//
-// A core's prefetchers keep only so many reads in flight for one stream, so walking eight side by
-// side draws about a third more from memory. Each stream runs on from one tile to the next.
+// Each stream runs on from one tile to the next.
 #pragma once
+
+#include <bit>
 
 #include "matmul/tile.h"
 #include "vector.h"
+#include "walk.h"
 
 namespace paceline::ISA {
 
 constexpr int WAYS = REGISTERS / 16;  // vectors of columns that share each load of an input
-constexpr int TURNS = 8 / WAYS;       // a way's units go to this many streams
-constexpr int PREFETCH_BYTES = 256;   // in each stream, beyond the unit in use
+constexpr int MOST_TURNS = MOST_STREAMS / WAYS;  // streams that one way's units go to
 
 template <class F> class Streams {
 public:
     explicit Streams(const Tile & tile)
         : base(tile.matrix),
-          stream_bytes(tile.matrix_bytes / (TURNS * WAYS)),
+          stream_bytes((tile.matrix_bytes >> turn_bits) / WAYS),
           first_unit(tile.first_column / (WAYS * LANES) * tile.n_blocks / N_BLOCKS) {}
 
     INLINE F & at(unsigned unit, int way) const {
         const size_t index = first_unit + unit;
-        return reinterpret_cast<F *>(stream(index, way))[index / TURNS];
+        return reinterpret_cast<F *>(stream(index, way))[index >> turn_bits];
     }
 
     // A block's worth of bytes. The streams take turns by block, however long a unit is.
@@ -30,18 +30,20 @@ public:
         constexpr int BYTES = sizeof(F) / N_BLOCKS;
         const size_t index = (first_unit + unit) * N_BLOCKS + block;
         UNROLL for (int way = 0; way < WAYS; way++) {
-            const uint8_t * ahead = stream(index, way) + index / TURNS * BYTES + sizeof(F) + PREFETCH_BYTES;
+            const uint8_t * ahead = stream(index, way) + (index >> turn_bits) * BYTES + sizeof(F) + walk.ahead_bytes;
             asm("" : "+r"(ahead));  // or GCC works out each line's address afresh
-            UNROLL for (int line = 0; line < BYTES; line += 64) __builtin_prefetch(ahead + line);
+            UNROLL for (int line = 0; line < BYTES; line += 64) walk.prefetch(ahead + line);
         }
     }
 
 private:
     static constexpr int N_BLOCKS = F::WEIGHTS / BLOCK;
+    const Walk walk = best_walk();
+    const int turn_bits = std::countr_zero(unsigned(walk.n_streams / WAYS));
     uint8_t * const base;
     const size_t stream_bytes, first_unit;
 
-    INLINE uint8_t * stream(size_t index, int way) const { return base + (index % TURNS * WAYS + way) * stream_bytes; }
+    INLINE uint8_t * stream(size_t index, int way) const { return base + ((index & ((1 << turn_bits) - 1)) * WAYS + way) * stream_bytes; }
 };
 
 }  // namespace paceline::ISA

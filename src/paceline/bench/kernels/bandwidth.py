@@ -1,6 +1,6 @@
 """How fast this machine reads memory, and how much of it a pass must read."""
 
-import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,10 +16,12 @@ class Memory:
         self._parts = np.array_split(np.ones(_BYTES, np.uint8), n_threads)
 
     def bytes_per_second(self) -> float:
+        """The best of a few reads, since it is a ceiling."""
         with ThreadPoolExecutor(len(self._parts)) as pool:
-            start = time.perf_counter()
-            list(pool.map(flat_kernels().read_through, self._parts))
-            return _BYTES / (time.perf_counter() - start)
+            seconds = timeit.repeat(
+                lambda: list(pool.map(flat_kernels().read_through, self._parts)), number=1
+            )
+        return _BYTES / min(seconds)
 
 
 def weight_bytes_per_token(file: ModelFile) -> float:
