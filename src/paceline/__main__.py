@@ -1,3 +1,3 @@
-from paceline.cli.main import main
+from paceline.commands import main
 
 main()

@@ -49,9 +49,9 @@ def test_everyone_is_timed_at_every_width_and_depth(models, name):
 
 
 def test_a_row_gives_the_best_variants_medians_and_the_share_of_bandwidth():
-    variants = {"ggml": {1: [90, 100, 500], 8: [400]}, "ggml, -fa off": {1: [110], 8: [300]}}
+    variants = {"ggml": {1: [90, 100, 130], 8: [400]}, "ggml, -fa off": {1: [110], 8: [300]}}
     timings = Timings(16, 1e9, [19e9, 20e9, 30e9], variants)
-    assert list(rows("m", timings)) == ["| m | 16 | ggml | 100.0 | 300.0 | 50% of 20.0 GB/s |"]
+    assert list(rows("m", timings)) == ["| m | 16 | ggml | 100.0 | 300.0 | 20% | 50% of 20.0 GB/s |"]
 
 
 def test_only_weights_that_a_token_meets_are_counted(tmp_path):

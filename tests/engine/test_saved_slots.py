@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,6 +71,17 @@ def test_a_file_opens_after_a_move_and_under_other_settings(models, serve, tmp_p
         manage(engine, "save")
         expected = engine.answer(NEXT)
     with serve(shutil.copy(models["hybrid"], tmp_path / "moved.gguf"), **settings) as engine:
+        assert manage(engine, "restore").n_tokens == 159
+        answer = engine.answer(NEXT)
+    assert answer.outcome.usage.n_cached == 150 - MARGIN
+    assert ids(answer)[:10] == ids(expected)[:10]
+
+
+def test_a_file_of_format_1_opens_whole(models, serve, tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "samples" / "slot-1.safetensors", tmp_path / "kept.bin")
+    with serve(models["hybrid"]) as engine:
+        expected = engine.answer(NEXT)
+    with serve(models["hybrid"]) as engine:
         assert manage(engine, "restore").n_tokens == 159
         answer = engine.answer(NEXT)
     assert answer.outcome.usage.n_cached == 150 - MARGIN

@@ -3,9 +3,10 @@
 import pytest
 from support.servers import COMMAND
 
-from paceline.bench.compare import BESIDE, Result, compare, report
+from paceline.bench.compare import BESIDE, Result, compare
 from paceline.bench.prompts import BUILT_IN, evenly_spaced, read_prompts
 from paceline.bench.server import Sample, start_server
+from paceline.bench.table import figures_of, report
 from paceline.bench.workload import Workload
 from paceline.core.errors import PacelineError, UsageError
 
@@ -55,12 +56,13 @@ def test_the_ratio_is_against_the_peers_best_setting():
         result("llama-server, plain", 1, 4),
         result("llama-server, MTP 1", 3, 3),
     ]
-    lines = [" ".join(line.split()) for line in report(results)]
+    lines = [" ".join(line.split()) for line in report(figures_of(results, "aab"))]
+    assert "| llama-server, plain | 25.0 | 25.0 |" in lines
     assert "| Paceline | 100.0 | | 50.5 | 1000 | 40.0% | 500 | 2.0 |" in lines
-    assert "| llama-server, plain | 25.0 | 4.00x (4.00 to 4.00) | 20.2 | 1000 | 40.0% | 500 | 2.0 |" in lines
+    assert "| llama-server, plain | 25.0 | 4.00x | 20.2 | 1000 | 40.0% | 500 | 2.0 |" in lines
     assert lines[-2:] == [
-        "Generation: 3.00x (3.00 to 3.00) against llama-server, MTP 1",
-        "With prompt: 2.50x (2.50 to 2.50) against llama-server, plain",
+        "Generation: 3.00x against llama-server, MTP 1",
+        "With prompt: 2.50x against llama-server, plain",
     ]
 
 

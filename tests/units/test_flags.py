@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from paceline.bench.peer import pinned_source
-from paceline.cli.main import run
 from paceline.cli.option import Option
 from paceline.cli.options import ALL
 from paceline.cli.parser import parse
 from paceline.cli.reference import markdown
+from paceline.commands import run
 from paceline.core.errors import UsageError
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from paceline.bench.arguments import count, fields, file, flags, run
-from paceline.bench.compare import AGAINST, BESIDE, compare, report
+from paceline.bench.compare import AGAINST, BESIDE, compare
 from paceline.bench.peer import build_llama_server
-from paceline.bench.prompts import BUILT_IN, read_prompts
+from paceline.bench.prompts import BUILT_IN, evenly_spaced, read_categories
+from paceline.bench.saving import save
+from paceline.bench.table import figures_of, report
 from paceline.bench.workload import Workload
 from paceline.core.settings import CACHE_TYPES
 
@@ -30,13 +32,15 @@ def _arguments() -> argparse.Namespace:
     add("--against", **again, help="a llama-server; repeat it for more (default: ten likely settings)")
     add("--alone", action="store_true", help="run no llama-server")
     add("--llama-server", type=file, help="an executable to use in place of building one")
+    add("--save", type=Path, metavar="FILE", help="the figures, as JSON")
     return parser.parse_args()
 
 
 def main() -> None:
     given = _arguments()
+    prompts = read_categories(given.prompts)
     workload = Workload(
-        texts=read_prompts(given.prompts),
+        texts=[text for text, _ in prompts],
         limit=given.limit,
         n_tokens=given.tokens,
         n_streams=given.streams,
@@ -48,9 +52,14 @@ def main() -> None:
     )
     peer = None if given.alone else (given.llama_server or build_llama_server()).absolute()
     against = () if given.alone else given.against or AGAINST
+    categories = [category for _, category in evenly_spaced(prompts, given.limit)]
+    saved = []
     for model in given.models or [None]:
         name, results = compare(model, peer, workload, given.beside or BESIDE, against)
-        print("", f"{name}: {workload}", "", *report(results), sep="\n", flush=True)
+        settings = figures_of(results, categories if all(categories) and given.streams == 1 else ())
+        print("", f"{name}: {workload}", "", *report(settings), sep="\n", flush=True)
+        saved.append({"model": name.removesuffix(".gguf"), "streams": given.streams, "settings": settings})
+        save(given.save, "bench", saved)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,14 @@
 """Paceline against llama-server's settings on one model, taking turns."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 
 from rich.console import Console
 from rich.progress import track
 
-from paceline.bench.figures import Rate, acceptance, generation_rate, overall_rate, ratio
 from paceline.bench.server import PACELINE, Sample, start_server
 from paceline.bench.workload import Workload
 
@@ -63,34 +61,3 @@ def compare(
         for server, result in players:
             result.peak_bytes = server.peak_bytes()
     return props["model_alias"], [result for _, result in players]
-
-
-def report(results: Sequence[Result]) -> Iterator[str]:
-    """Lines of Markdown. A ratio is the first result's over another's, with its 95% interval."""
-    yield "| Setting | Generation t/s | Ratio | With prompt t/s | First ms | Acceptance | Peak MB | Load s |"
-    yield "| --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |"
-    for result in results:
-        cells = (
-            result.name,
-            f"{generation_rate(result.samples):.1f}",
-            "" if result is results[0] else _ratio(generation_rate, results[0], result),
-            f"{overall_rate(result.samples):.1f}",
-            f"{1000 * fmean(sample.started_s for sample in result.samples):.0f}",
-            "" if (accepted := acceptance(result.samples)) is None else f"{accepted:.1%}",
-            f"{result.peak_bytes / 1e6:.0f}" if result.peak_bytes else "",
-            f"{result.load_s:.1f}",
-        )
-        yield f"| {' | '.join(cell.replace('|', '&#124;') for cell in cells)} |"
-    if theirs := [result for result in results if result.name.startswith("llama-server")]:
-        yield ""
-        for title, rate in (("Generation", generation_rate), ("With prompt", overall_rate)):
-            best = max(theirs, key=lambda result: rate(result.samples))
-            if figures := _ratio(rate, results[0], best):
-                yield f"{title}: {figures} against {best.name}"
-
-
-def _ratio(rate: Rate, ours: Result, theirs: Result) -> str:
-    if not (figures := ratio(rate, ours.samples, theirs.samples)):
-        return ""
-    middle, low, high = figures
-    return f"{middle:.2f}x" + (f" ({low:.2f} to {high:.2f})" if len(theirs.samples) > 1 else "")

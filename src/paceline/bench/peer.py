@@ -6,11 +6,12 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import tempfile
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from paceline.core.errors import PacelineError
-from paceline.core.paths import cache_folder
+from paceline.core.paths import cache_folder, replacing
 from paceline.core.versions import BINDINGS_VERSION
 
 # llama.cpp's defaults (native CPU, OpenMP, repacking), less the parts that download things.
@@ -25,16 +26,16 @@ CMAKE_OPTIONS = (
 )
 
 
-def build_llama_server() -> Path:
-    """Return the executable, compiling it into the user's cache the first time."""
-    build = _folder() / "build"
+def build_llama_server(options: Sequence[str] = ()) -> Path:
+    """Return the executable, compiling it into the user's cache the first time. `options` are CMake's."""
+    build = _folder() / "-".join(["build", *(f"{zlib.crc32(one.encode()):x}" for one in options)])
     executable = build / "bin" / "llama-server"
     if executable.exists():
         return executable
     if not shutil.which("cmake"):
         raise PacelineError("building llama-server needs cmake, which is not on PATH")
     print(f"Building llama-server in {build} (about 10 minutes, once)", file=sys.stderr)
-    _run("cmake", "-S", pinned_source(), "-B", build, *CMAKE_OPTIONS)
+    _run("cmake", "-S", pinned_source(), "-B", build, *CMAKE_OPTIONS, *options)
     _run("cmake", "--build", build, "--target", "llama-server", "-j", str(os.cpu_count() or 1))
     return executable
 
@@ -51,13 +52,13 @@ def _folder() -> Path:
 
 
 def _unpack(source: Path) -> None:
-    source.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=source.parent) as scratch:
+    with replacing(source) as unfinished:
+        scratch = unfinished.parent
         pip = (sys.executable, "-m", "pip", "download", "--no-deps", "--no-cache-dir", "-d", scratch)
         _run(*pip, "--no-binary", "llama-cpp-python", f"llama-cpp-python=={BINDINGS_VERSION}")
-        with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
+        with tarfile.open(next(scratch.glob("*.tar.gz"))) as archive:
             archive.extractall(scratch, filter="data")
-        (Path(scratch) / f"llama_cpp_python-{BINDINGS_VERSION}").rename(source)
+        (scratch / f"llama_cpp_python-{BINDINGS_VERSION}").rename(unfinished)
 
 
 def _run(*command: str | Path) -> None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import httpx
 import psutil
@@ -22,6 +22,10 @@ from paceline.core.errors import PacelineError
 
 PACELINE = (sys.executable, "-m", "paceline", "serve")
 PATIENCE_SECONDS = 900  # for a load, which may include a download, or for the next token
+
+
+class NeverReadyError(PacelineError):
+    """It runs, and has not become healthy."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,8 @@ class Sample:
 
 
 class Server:
-    def __init__(self, name: str, process: psutil.Popen, client: httpx.Client) -> None:
-        self.name, self.process, self.client = name, process, client
+    def __init__(self, name: str, process: psutil.Popen, client: httpx.Client, log: IO[bytes]) -> None:
+        self.name, self.process, self.client, self._log = name, process, client, log
         self.load_s = 0.0  # from its start until it was healthy
 
     def ask(self, path: str, body: object = None) -> Any:
@@ -65,21 +69,26 @@ class Server:
 
     def peak_bytes(self) -> int | None:
         """Peak resident memory, summed over its processes. Only Linux keeps that figure."""
-        family = [self.process, *self.process.children(recursive=True)]
-        with suppress(OSError):
+        with suppress(OSError, psutil.Error):
+            family = [self.process, *self.process.children(recursive=True)]
             statuses = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in family)
             return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
         return None
 
-    def wait_until_healthy(self) -> bool:
+    def last_words(self) -> str:
+        self._log.seek(0)
+        return b"".join(self._log.readlines()[-5:]).decode(errors="replace").rstrip()
+
+    def wait_until_healthy(self, patience_s: float) -> None:
         start = time.perf_counter()
-        while self.process.poll() is None and time.perf_counter() < start + PATIENCE_SECONDS:
+        while self.process.poll() is None and time.perf_counter() < start + patience_s:
             with suppress(httpx.TransportError):
-                if self.client.get("/health").is_success:
+                if self.client.get("/health", timeout=patience_s).is_success:
                     self.load_s = time.perf_counter() - start
-                    return True
+                    return
             time.sleep(0.05)
-        return False
+        kind = NeverReadyError if self.process.poll() is None else PacelineError
+        raise kind(f"{self.name} did not start. Its log ends:\n{self.last_words()}")
 
     def _stream(self, start: float, body: Mapping[str, object]) -> list[tuple[float, bytes]]:
         with self._request("/completion", {**body, "stream": True}) as response:
@@ -107,7 +116,7 @@ def _events(arrivals: Sequence[tuple[float, bytes]]) -> Iterator[tuple[float, An
 
 
 @contextmanager
-def start_server(name: str, command: Sequence[str]) -> Iterator[Server]:
+def start_server(name: str, command: Sequence[str], patience_s: float = PATIENCE_SECONDS) -> Iterator[Server]:
     """On a free loopback port, and healthy. It is killed when the block ends."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -118,18 +127,15 @@ def start_server(name: str, command: Sequence[str]) -> Iterator[Server]:
         trust_env=False,
         headers={"Connection": "close"},
     )
-    with client, tempfile.TemporaryFile() as log:
+    with client, tempfile.TemporaryFile("a+b") as log:
         try:
             command = [*command, "--host", "127.0.0.1", "--port", str(port)]
             process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         except OSError as error:
             raise PacelineError(f"cannot run {command[0]}: {error.strerror}") from None
         try:
-            server = Server(name, process, client)
-            if not server.wait_until_healthy():
-                log.seek(0)
-                ending = b"".join(log.readlines()[-5:]).decode(errors="replace").rstrip()
-                raise PacelineError(f"{name} did not start. Its log ends:\n{ending}")
+            server = Server(name, process, client, log)
+            server.wait_until_healthy(patience_s)
             yield server
         finally:
             with suppress(psutil.NoSuchProcess):

@@ -44,13 +44,22 @@ def read_environment(environment: Mapping[str, str]) -> list[Given]:
 
 def read_key(key: str, text: str, *, other_keys: Sequence[str] = ()) -> Given:
     """A preset's `key = text`. `other_keys` are the caller's own, to suggest in place of an unknown one."""
-    if not (spelling := _BY_KEY.get(key) or _BY_KEY.get(key.replace("_", "-"))):
+    if key.startswith("-") or not (named := option_named(key)):
         (nearest,) = get_close_matches(key, [*_BY_KEY, *other_keys], n=1, cutoff=0)
         raise UnknownKeyError(f"there is no key '{key}'; the nearest is '{nearest}'")
-    option = _BY_FLAG.get(spelling) or _BY_VARIABLE[spelling]
+    option, is_negative = named
     if option.n_values:
         return _given(option, key, text)
-    return _given(option, key, text, is_on=_read(ON_OFF, key, text) != (spelling in option.negatives))
+    return _given(option, key, text, is_on=_read(ON_OFF, key, text) != is_negative)
+
+
+def option_named(name: str) -> tuple[Option | Unsupported, bool] | None:
+    """By a flag, a preset's key or a variable; with whether that spelling switches it off."""
+    key = name.lstrip("-")
+    if not (spelling := _BY_KEY.get(key) or _BY_KEY.get(key.replace("_", "-"))):
+        return None
+    option = _BY_FLAG.get(spelling) or _BY_VARIABLE[spelling]
+    return option, spelling in option.negatives
 
 
 def _read_words(words: Iterator[str]) -> Iterator[Given]:

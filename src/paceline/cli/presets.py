@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from paceline.cli.layers import Given
 from paceline.cli.parser import UnknownKeyError, read_key
@@ -21,6 +22,14 @@ FOR_ALL = "*"
 LOAD_AT_START, HIDE_CACHED = "load-on-startup", "dedup-cache-models"
 _SWITCHES = (LOAD_AT_START, HIDE_CACHED)
 _UNUSED = ("version", "stop-timeout")  # a worker has nothing to finish, so it is stopped at once
+OWN_KEYS = (*_SWITCHES, *_UNUSED)
+
+
+class Entry(NamedTuple):
+    place: str
+    section: str
+    key: str = ""  # a section's heading has none
+    text: str = ""
 
 
 @dataclass
@@ -31,20 +40,27 @@ class Section:
 
 
 def read_presets(path: Path) -> dict[str, Section]:
-    """Keys above the first section belong to one named `default`."""
     sections: dict[str, Section] = {}
+    for place, name, key, text in entries(path):
+        if not key:
+            if name in sections:
+                log.warning("%s: this [%s] replaces the one above", place, name)
+            sections[name] = Section()
+        elif key not in _UNUSED:
+            _add(sections.setdefault(name, Section()), key, text, place)
+    return sections
+
+
+def entries(path: Path) -> Iterator[Entry]:
+    """Keys above the first section belong to one named `default`."""
     name = "default"
     for place, line in _lines(path):
         if header := re.fullmatch(r"\[\s*([^]]*[^]\s])\s*]\s*(?:[;#].*)?", line):
-            if (name := canonical_name(header[1])) in sections:
-                log.warning("%s: this [%s] replaces the one above", place, name)
-            sections[name] = Section()
+            yield Entry(place, name := canonical_name(header[1]))
         elif pair := re.match(r"([\w.-]+)\s*=([^;#]*)", line):
-            if pair[1] not in _UNUSED:
-                _add(sections.setdefault(name, Section()), pair[1], pair[2].strip(), place)
+            yield Entry(place, name, pair[1], pair[2].strip())
         else:  # the line is not quoted, since it may hold a key
             raise UsageError(f"{place}: expected [name], or key = value")
-    return sections
 
 
 def canonical_name(name: str) -> str:
@@ -71,7 +87,7 @@ def _add(section: Section, key: str, text: str, place: str) -> None:
         if key in _SWITCHES:
             section.switches[key] = ON_OFF.read(text)
         else:
-            section.options[key] = read_key(key, text, other_keys=(*_SWITCHES, *_UNUSED))
+            section.options[key] = read_key(key, text, other_keys=OWN_KEYS)
     except UnknownKeyError as error:
         raise UsageError(f"{place}: {error}") from None
     except UsageError as error:

@@ -12,6 +12,9 @@ from paceline.cli.values import Value
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings
 
+_COMMANDS = """usage: paceline serve [FLAGS]
+       paceline sweep KIND ...   measure what drafting does on any llama-server
+       paceline doctor ...       say what will go wrong with a server's flags"""
 _INTRODUCTION = """\
 Flags and environment variables are spelled as llama-server's are, and a flag wins over its variable.
 A repeated flag takes its last value, unless it adds up. A switch's variable is true or false (or on, off,
@@ -22,7 +25,7 @@ _DEFAULTS = asdict(Settings()) | asdict(Sampling())
 
 
 def help_text() -> str:
-    lines = ["usage: paceline serve [FLAGS]", "", _INTRODUCTION]
+    lines = [_COMMANDS, "", _INTRODUCTION]
     for title, options in OPTIONS.items():
         lines += ["", f"{title}:"]
         for option in options:

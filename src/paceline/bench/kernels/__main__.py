@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from paceline.bench.arguments import count, counts, file, run
 from paceline.bench.kernels import accuracy, rounds
 from paceline.bench.kernels.table import Plan, heading, measure, rows
 from paceline.bench.prompts import BUILT_IN, read_prompts
+from paceline.bench.saving import save
 from paceline.core.settings import CACHE_TYPES, Settings
 from paceline.models.locate import locate
 
@@ -38,30 +40,38 @@ def _arguments() -> argparse.Namespace:
     add("--prompts", type=Path, default=BUILT_IN, help="the text to run, as for make bench")
     add("--accuracy", action="store_true", help="give KL divergence from float32, in place of times")
     add("--host", action="store_true", help="time the rest of a round: the host's work and the head's")
+    add("--save", type=Path, metavar="FILE", help="the table, as JSON")
     return parser.parse_args()
 
 
 def main() -> None:
-    given = _arguments()
+    given, lines = _arguments(), []
+    for line in _lines(given):
+        print(line, flush=True)
+        lines.append(line)
+    save(given.save, "bench-kernels", lines)
+
+
+def _lines(given: argparse.Namespace) -> Iterator[str]:
     settings = Settings(
         threads=given.threads, kernels=given.kernels, key_type=given.cache_type, value_type=given.cache_type
     )
     texts, models = read_prompts(given.prompts), given.models or [locate(Settings()).target.path]
     if given.accuracy:
-        print(*accuracy.HEADING, sep="\n")
+        yield from accuracy.HEADING
         for model in models:
             ours, theirs = accuracy.divergences(model, settings, texts)
-            print(f"| {model.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |", flush=True)
+            yield f"| {model.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |"
     elif given.host:
-        print(*rounds.HEADING, sep="\n")
+        yield from rounds.HEADING
         for model in models:
-            print(*rounds.rows(replace(settings, model=model), texts, given.depths), sep="\n", flush=True)
+            yield from rounds.rows(replace(settings, model=model), texts, given.depths)
     else:
         plan = Plan(settings, texts, sorted({1, *given.rows}), given.depths, given.rounds, given.llama_bench)
-        print(*heading(plan.widths), sep="\n")
+        yield from heading(plan.widths)
         for model in models:
             for timings in measure(model, plan):
-                print(*rows(model.stem, timings), sep="\n", flush=True)
+                yield from rows(model.stem, timings)
 
 
 if __name__ == "__main__":

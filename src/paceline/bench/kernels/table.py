@@ -1,6 +1,5 @@
 """One model's passes, measured in turns and set out as a table."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -77,19 +76,21 @@ def _take_turns(
 
 def heading(widths: Sequence[int]) -> Iterator[str]:
     """Lines of Markdown, as are those of `rows`."""
-    yield f"| Model | Depth | Kernels | {' | '.join(map(str, widths))} | Bandwidth at 1 row |"
-    yield f"| --- | ---: | --- |{' ---: |' * (len(widths) + 1)}"
+    yield f"| Model | Depth | Kernels | {' | '.join(map(str, widths))} | Spread | Bandwidth at 1 row |"
+    yield f"| --- | ---: | --- |{' ---: |' * (len(widths) + 2)}"
 
 
 def rows(model: str, timings: Timings) -> Iterator[str]:
-    """Medians. Of ggml's variants, each cell has the faster."""
-    best: dict[str, dict[int, float]] = defaultdict(dict)
+    """Medians. Of ggml's variants, each cell has the faster. The spread is a usual cell's range."""
+    best: dict[str, dict[int, list[float]]] = defaultdict(dict)
     for variant, samples_by_width in timings.pass_ms.items():
         row = best[variant.partition(",")[0]]
         for width, samples in samples_by_width.items():
-            row[width] = min(median(samples), row.get(width, math.inf))
+            row[width] = min(samples, row.get(width, samples), key=median)
     bandwidth = median(timings.bandwidths)
     for name, by_width in best.items():
-        cells = " | ".join(f"{ms:.1f}" for ms in by_width.values())
-        share = timings.bytes_per_token / (by_width[1] / 1000) / bandwidth
-        yield f"| {model} | {timings.depth} | {name} | {cells} | {share:.0%} of {bandwidth / 1e9:.1f} GB/s |"
+        cells = " | ".join(f"{median(samples):.1f}" for samples in by_width.values())
+        spread = median((max(samples) - min(samples)) / median(samples) for samples in by_width.values())
+        share = timings.bytes_per_token / (median(by_width[1]) / 1000) / bandwidth
+        of_bandwidth = f"{share:.0%} of {bandwidth / 1e9:.1f} GB/s"
+        yield f"| {model} | {timings.depth} | {name} | {cells} | {spread:.0%} | {of_bandwidth} |"

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from typing import NoReturn
 
 from paceline.cli.catalog import list_models
@@ -18,6 +19,7 @@ from paceline.core.versions import VERSION
 log = logging.getLogger(__name__)
 
 _HELP = {"-h", "--help", "--usage"}
+_TOOLS = {"sweep": "paceline.bench.sweep.main", "doctor": "paceline.doctor.main"}  # imported when run
 
 
 def main() -> NoReturn:
@@ -32,7 +34,9 @@ def server_main() -> NoReturn:
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
     try:
-        if not arguments or _HELP.intersection(arguments):
+        if arguments and arguments[0] in _TOOLS:
+            getattr(import_module(_TOOLS[arguments[0]]), arguments[0])(arguments[1:])
+        elif not arguments or _HELP.intersection(arguments):
             print(help_text())
         elif "--version" in arguments:
             print(f"paceline {VERSION}")
@@ -40,7 +44,8 @@ def run(arguments: Sequence[str]) -> int:
             _serve(arguments[1:])
         else:
             raise UsageError(
-                f"there is no command '{arguments[0]}'; to start a server: paceline serve [FLAGS]"
+                f"there is no command '{arguments[0]}', only serve, sweep and doctor; "
+                "to start a server: paceline serve [FLAGS]"
             )
     except PacelineError as error:
         print(f"paceline: {error}", file=sys.stderr)

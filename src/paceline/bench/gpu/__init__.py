@@ -1,0 +1,1 @@
+"""`make bench-gpu`: both servers on one back end, checked and swept, in one report."""

@@ -1,0 +1,1 @@
+"""`paceline doctor`: what will go wrong with a server, and what to try."""

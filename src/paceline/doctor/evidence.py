@@ -1,0 +1,164 @@
+"""What a server has shown of itself, in its log or over HTTP."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import httpx
+
+from paceline.bench.urls import without_secrets
+from paceline.core.errors import UsageError
+from paceline.doctor.finding import Finding
+from paceline.doctor.flags import THRESHOLDS, of_flags
+from paceline.doctor.setup import Setup
+
+_COUNTS = re.compile(r"draft acceptance.*?(\d+) accepted\s*/\s*(\d+) generated")
+_FATAL = re.compile(
+    r"GGML_ASSERT|CUDA error|out of memory|DeviceLost|Segmentation fault|The worker .*Starting another", re.I
+)
+_COLLAPSED, _FEWEST_DRAFTED = 0.1, 30
+
+
+def of_log(path: Path, back_end: str | None) -> Iterator[Finding]:
+    try:
+        text = re.sub(r"\x1b\[[\d;]*m", "", path.read_text(encoding="utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    counts = [(int(accepted), int(drafted)) for accepted, drafted in _COUNTS.findall(text)]
+    fatal = list(dict.fromkeys(line.strip()[:300] for line in text.splitlines() if _FATAL.search(line)))
+    if not (counts or fatal or re.search(r"llama|slot|Listening on", text)):
+        raise UsageError(f"{path} is not a log of llama-server or Paceline in UTF-8")
+    for line in fatal[:3]:
+        yield Finding(
+            "fault",
+            "error",
+            f"The server failed: {line}",
+            "Try q8_0 caches, and a shorter draft.",
+            "measured",
+            "paceline sweep flags",
+        )
+    if counts or re.search(r"eval time|answer \d+ tokens", text):
+        yield from _of_acceptance(counts)
+    else:
+        yield Finding(
+            "acceptance", "note", "The log has no finished request.", "", "measured", "paceline sweep width"
+        )
+    slots = re.findall(r"n_slots = (\d+)|(\d+) slot\(s\)", text)
+    lengths = re.findall(r"n_max\s*=\s*(\d+)|drafts of up to (\d+)", text)
+    if counts and slots and lengths:
+        named = re.search(r"\b(cuda|rocm|vulkan|metal)\d", text.lower())
+        setup = _setup(
+            " slot(s)" in text, "".join(slots[-1]), "".join(lengths[-1]), back_end or (named and named[1])
+        )
+        yield from (finding for finding in of_flags(setup) if finding.topic == "width")
+
+
+def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -> Iterator[Finding]:
+    """It only looks: no request is made of the model."""
+    headers, query = (
+        {"Authorization": f"Bearer {key}"} if key else {},
+        {"model": model, "autoload": "false"} if model else {},
+    )
+    try:
+        with httpx.Client(base_url=url, headers=headers, params=query, timeout=20, trust_env=False) as client:
+            reply, metrics = client.get("/props"), client.get("/metrics")
+        if reply.is_error:
+            raise UsageError(
+                f"{without_secrets(url)} answered {reply.status_code} for /props: {reply.text[:200]}"
+            )
+        if (props := reply.json()).get("role") == "router":
+            raise UsageError("that is a router: name one of its models with --model")
+        n_slots = props["total_slots"]
+    except (httpx.HTTPError, ValueError, LookupError, AttributeError) as error:
+        raise UsageError(f"{without_secrets(url)} does not answer as llama-server does: {error!r}") from None
+    totals = {
+        name: float(value) for name, value in re.findall(r"^\w+:(\w+)_total ([\d.e+]+)$", metrics.text, re.M)
+    }
+    if metrics.is_error:
+        message = "The server has no /metrics, so its acceptance is unknown."
+        yield Finding(
+            "acceptance",
+            "note",
+            message,
+            "Start it with --metrics.",
+            "measured",
+            "paceline sweep width --url URL",
+        )
+    elif totals.get("tokens_predicted"):
+        yield from _of_acceptance(
+            [
+                (
+                    int(totals.get("spec_decode_num_accepted_tokens", 0)),
+                    int(totals.get("spec_decode_num_draft_tokens", 0)),
+                )
+            ]
+        )
+    else:
+        yield Finding(
+            "acceptance",
+            "note",
+            "The server has answered nothing yet.",
+            "",
+            "measured",
+            "paceline sweep width --url URL",
+        )
+    if n_restarts := int(totals.get("restarts", 0)):
+        advice = (
+            f"It now runs with {steps}"
+            if (steps := props.get("paceline", {}).get("stepped_down"))
+            else "See its log."
+        )
+        yield Finding(
+            "fault",
+            "warning",
+            f"Its worker was replaced {n_restarts} times.",
+            advice,
+            "measured",
+            "paceline sweep flags",
+        )
+    length = props.get("paceline", {}).get("draft_max") or metrics.text.count("_per_pos_total{")
+    if length:
+        setup = _setup("paceline" in props, str(n_slots), str(length), back_end)
+        setup.texts["context_size"] = str(props.get("default_generation_settings", {}).get("n_ctx"))
+        yield from of_flags(setup)
+
+
+def _setup(is_paceline: bool, n_slots: str, length: str, back_end: str | None) -> Setup:
+    texts = {"drafters": "draft-mtp", "slots": n_slots, "draft_max": length}
+    return Setup(is_paceline, texts, back_end=back_end if back_end in THRESHOLDS else None)
+
+
+def _of_acceptance(counts: Sequence[tuple[int, int]]) -> Iterator[Finding]:
+    """Each pair is accepted and drafted."""
+    if not (n_drafted := sum(drafted for _, drafted in counts)):
+        advice = "Check that the model has a head, and that --spec-type draft-mtp is given."
+        yield Finding(
+            "head",
+            "warning",
+            "The server has answered and never drafted.",
+            advice,
+            "measured",
+            "paceline sweep width --streams 1",
+        )
+        return
+    share = sum(accepted for accepted, _ in counts) / n_drafted
+    yield Finding(
+        "acceptance",
+        "note",
+        f"{share:.1%} of {n_drafted} drafted tokens were accepted.",
+        "",
+        "measured",
+        "paceline sweep width",
+        round(share, 4),
+    )
+    if low := [pair for pair in counts if pair[1] >= _FEWEST_DRAFTED and pair[0] < _COLLAPSED * pair[1]]:
+        where = f"in {len(low)} of {len(counts)} requests" if len(counts) > 1 else "overall"
+        advice = "Check that the head was made for this model. Try f16 caches, and another context size."
+        yield Finding(
+            "acceptance",
+            "error",
+            f"Acceptance collapsed, to under {_COLLAPSED:.0%}, {where}.",
+            advice,
+            "measured",
+            "paceline sweep ctx --bisect",
+        )

@@ -1,0 +1,125 @@
+"""What a model's files add: whether there is a head, and the memory."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from paceline.core.errors import ModelError, PacelineError
+from paceline.core.events import describe_bytes
+from paceline.core.settings import CACHE_TYPES, Settings
+from paceline.doctor.finding import Finding
+from paceline.doctor.setup import Setup
+from paceline.engine.rehearsal import Rehearsal
+from paceline.engine.sizing import asked_shape
+from paceline.models.files import ModelFile, open_model
+from paceline.models.heads import find_head, sort_named
+from paceline.models.locate import Located
+
+_SWEEP = "paceline sweep width --streams 1"
+
+
+def of_files(setup: Setup) -> Iterator[Finding]:
+    if "head" in setup.texts and not setup.drafters:
+        message = "-md names a drafter and --spec-type names none, so it may be loaded and unused."
+        yield Finding("head", "warning", message, "Add --spec-type draft-mtp for a head.", "reported", _SWEEP)
+    try:
+        if "model" not in setup.texts:
+            raise ModelError("no -m names one")
+        target = open_model(Path(setup.texts["model"]).expanduser())
+    except ModelError as error:
+        yield from _without_file(setup, str(error))
+        return
+    try:
+        named = setup.texts.get("head")
+        head, draft_model = (
+            sort_named(Path(named).expanduser(), target, Settings()) if named else (find_head(target), None)
+        )
+        yield from _of_head(setup, target, head)
+        drafters = (head if setup.wants_head else None), (draft_model if setup.drafters else None)
+        yield _memory(setup, Located("", target, *drafters))
+    except PacelineError as error:
+        yield Finding(
+            "model", "error", f"{error}.", "The server is likely to refuse it too.", "measured", _SWEEP
+        )
+
+
+def _without_file(setup: Setup, why: str) -> Iterator[Finding]:
+    message = f"The model's file was not read ({why}), so its head and its memory are unknown."
+    yield Finding("model", "note", message, "Run this where the file is, with -m.", "measured", _SWEEP)
+    if setup.wants_head:
+        message = "For scale, MTP has cost 0.96 GB of VRAM on a 35B MoE and 1.55 GB on a dense 27B."
+        yield Finding("memory", "note", message, "", "reported", "paceline sweep depth")
+    elif not (setup.drafters or "head" in setup.texts):
+        message = "Drafting is off, so any head that the model has is unused."
+        yield Finding("head", "note", message, "Add --spec-type draft-mtp to use it.", "derived", _SWEEP)
+
+
+def _of_head(setup: Setup, target: ModelFile, head: ModelFile | None) -> Iterator[Finding]:
+    is_only_beside = head and head is not target and "head" not in setup.texts and not setup.is_paceline
+    if setup.wants_head and not head and setup.drafters != {"auto"}:
+        lack = (
+            "declares a head and lacks its weights"
+            if target.parameter("nextn_predict_layers")
+            else "has no head"
+        )
+        message = f"The MTP head is missing: {target.path.name} {lack}."
+        yield Finding(
+            "head",
+            "error",
+            message,
+            "Use a file that was converted with it, or name one with -md.",
+            "measured",
+            _SWEEP,
+        )
+    elif head and not setup.wants_head:
+        advice = "Add --spec-type draft-mtp" + (f" -md {head.path}" if is_only_beside else "")
+        yield Finding(
+            "head", "warning", f"The MTP head in {head.path.name} is unused.", advice, "measured", _SWEEP
+        )
+    elif head and is_only_beside:
+        message = f"The MTP head is in {head.path.name}, which nothing names."
+        yield Finding("head", "warning", message, f"Add -md {head.path}", "derived", _SWEEP)
+
+
+def _memory(setup: Setup, files: Located) -> Finding:
+    """By libllama's own account, with nothing allocated."""
+
+    def kind(name: str, default: str = "f16") -> str:
+        return given if (given := setup.texts.get(name, default).lower()) in CACHE_TYPES else "q8_0"
+
+    window = setup.number("draft_window")
+    settings = Settings(
+        context_size=setup.number("context_size") or None,
+        slots=min(setup.number("slots") or 0, 256) or None,
+        unified_cache={"on": True, "off": False}.get(setup.texts.get("unified_cache", "")),
+        micro_batch_size=setup.number("micro_batch_size") or Settings.micro_batch_size,
+        key_type=kind("key_type"),
+        value_type=kind("value_type"),
+        draft_window=Settings.draft_window * setup.is_paceline if window is None else window,
+        draft_vocabulary=0,
+        devices=(),
+    )
+    defaults = (settings.key_type, settings.value_type) if setup.is_paceline else ("f16", "f16")
+    settings = replace(
+        settings,
+        head_key_type=kind("head_key_type", defaults[0]),
+        head_value_type=kind("head_value_type", defaults[1]),
+    )
+    with ExitStack() as resources:
+        rehearsal = Rehearsal(files, settings, resources)
+        length = min(setup.length, 64) if setup.drafters else 0
+        sizes = rehearsal.footprint(
+            asked_shape(rehearsal.model, settings, length, on_gpu=not setup.is_paceline)
+        )["CPU"]
+    message = f"The estimated memory, over all devices, is {describe_bytes(sizes)}."
+    advice = "A GPU's buffers will differ. -c and the cache types move it most."
+    return Finding(
+        "memory",
+        "note",
+        message,
+        advice,
+        "derived",
+        "paceline sweep depth",
+        round(sum(sizes.values()) / 2**20),
+    )

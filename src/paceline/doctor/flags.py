@@ -1,0 +1,179 @@
+"""What a server's flags alone say."""
+
+import re
+from collections.abc import Iterator
+
+from paceline.core.settings import CACHE_TYPES
+from paceline.doctor.finding import Finding
+from paceline.doctor.setup import Setup
+
+# The most rows in a pass before each back end changes to other kernels, and what they are.
+THRESHOLDS = {
+    "vulkan": (8, "mat-vec kernels take up to 8 rows, or 4 with coopmat2"),
+    "cuda": (8, "mat-vec kernels take up to 8 rows; Ampere and later have a few-row kernel up to 24"),
+    "rocm": (8, "mat-vec kernels take up to 8 rows"),
+    "metal": (16, "few-row kernels take up to 16 rows, and in some formats only 8"),
+    "cpu": (
+        1,
+        "each row beyond the first adds much of a pass's cost, in groups of four where weights are repacked",
+    ),
+}
+_CACHE_FLAGS = {
+    "key_type": "-ctk",
+    "value_type": "-ctv",
+    "head_key_type": "-ctkd",
+    "head_value_type": "-ctvd",
+}
+_DEEP = 32768  # tokens
+
+
+def of_flags(setup: Setup) -> Iterator[Finding]:
+    for name in setup.unknown:
+        message = f"{name} is not a flag of the llama-server that Paceline follows."
+        yield Finding(
+            "flag",
+            "warning",
+            message,
+            "Check its spelling, unless it is a fork's.",
+            "derived",
+            "paceline sweep flags",
+        )
+    yield from _of_caches(setup)
+    if setup.drafters and setup.length:
+        yield from _of_width(setup)
+    if setup.wants_head:
+        yield from _of_depth(setup)
+
+
+def _of_width(setup: Setup) -> Iterator[Finding]:
+    n_slots, length = setup.n_slots, setup.length
+    width = n_slots * (1 + length)
+    streams, lengths = (",".join(map(str, sorted({1, most}))) for most in (n_slots, length))
+    sweep = f"paceline sweep width --streams {streams} --n-max {lengths}"
+    message = f"The verify width is {width}: {n_slots} streams x (1 + {length})."
+    if setup.is_paceline and setup.texts.get("draft_fixed") != "on":
+        yield Finding(
+            "width",
+            "note",
+            message,
+            "That is only a cap: the planner measures what each width costs.",
+            "derived",
+            sweep,
+            width,
+        )
+        return
+    named = re.search("|".join(THRESHOLDS), setup.texts.get("devices", "").lower())
+    is_cpu = setup.texts.get("gpu_layers") == "0" or setup.texts.get("devices") == "none"
+    back_end = setup.back_end or ("cpu" if is_cpu else named[0] if named else None)
+    most, why = THRESHOLDS[back_end or "vulkan"]
+    where = (
+        f"On {back_end}, {why}"
+        if back_end
+        else "Vulkan, CUDA and ROCm change kernels after 8 rows (--back-end names yours)"
+    )
+    fitting = most // n_slots - 1
+    advice = (
+        f"Try --spec-draft-n-max {fitting}, or fewer slots."
+        if fitting > 0
+        else "Try it without drafting too."
+    )
+    if width <= most:
+        yield Finding(
+            "width", "note", f"{message} {where}, so it is within the threshold.", "", "derived", sweep, width
+        )
+    else:
+        yield Finding(
+            "width",
+            "warning",
+            f"{message} {where}, so it is past the threshold of {most}.",
+            advice,
+            "derived",
+            sweep,
+            width,
+        )
+        if back_end in (None, "vulkan"):
+            message = "On Vulkan, 9 rows have given 0.66 (dense) and 0.36 (MoE) of the throughput of 8."
+            yield Finding("width", "note", message, "", "reported", sweep)
+
+
+def _of_caches(setup: Setup) -> Iterator[Finding]:
+    types = {name: setup.texts.get(name, "f16").lower() for name in _CACHE_FLAGS}
+    for name, kind in types.items():
+        if kind not in CACHE_TYPES:
+            message = f"{_CACHE_FLAGS[name]} {kind} is an unknown cache type: llama.cpp refuses it."
+            yield Finding(
+                "cache", "error", message, "Use q8_0.", "derived", "paceline sweep ctx --cache-types f16,q8_0"
+            )
+    if any(kind.startswith("turbo") for kind in types.values()) and setup.wants_head:
+        message = "In a fork that has them, the turbo cache types have hung at 0 t/s with MTP."
+        yield Finding(
+            "cache",
+            "warning",
+            message,
+            "Use q8_0 for the target and the draft.",
+            "reported",
+            "paceline sweep flags",
+        )
+    if "q" in types["value_type"] and setup.texts.get("flash_attention", "").lower() in (
+        "off",
+        "false",
+        "0",
+        "disabled",
+    ):
+        message = "A quantised value cache needs flash attention, so the server will not start."
+        yield Finding(
+            "cache",
+            "error",
+            message,
+            "Use -fa on.",
+            "derived",
+            "paceline sweep flags '--flags=-fa on,-fa off'",
+        )
+    if types["key_type"] != types["value_type"]:
+        message = (
+            f"Keys are {types['key_type']} and values {types['value_type']}: "
+            "a CUDA build has attention kernels only for the pairs that it was built with."
+        )
+        yield Finding(
+            "cache",
+            "note",
+            message,
+            "Use one type for both if prompts are slow.",
+            "derived",
+            "paceline sweep ctx --cache-types f16,q8_0",
+        )
+    yield from _of_draft_cache(setup, types)
+
+
+def _of_draft_cache(setup: Setup, types: dict[str, str]) -> Iterator[Finding]:
+    inherited = {
+        name: types[name.removeprefix("head_")]
+        for name in types
+        if setup.is_paceline and name not in setup.texts
+    }
+    target, draft = (
+        [(types | inherited)[prefix + part] for part in ("key_type", "value_type")]
+        for prefix in ("", "head_")
+    )
+    if setup.wants_head and target != draft:
+        message = (
+            f"The caches are mismatched: the target's {'/'.join(target)}, the draft's {'/'.join(draft)}."
+        )
+        usable = [kind if kind in CACHE_TYPES else "q8_0" for kind in target]
+        advice = f"The draft's is f16 unless it is set. To match: -ctkd {usable[0]} -ctvd {usable[1]}"
+        yield Finding("cache", "note", message, advice, "derived", "paceline sweep flags")
+
+
+def _of_depth(setup: Setup) -> Iterator[Finding]:
+    window, size = setup.number("draft_window"), setup.number("context_size")
+    if (window == 0 or (window is None and not setup.is_paceline)) and not setup.number("draft_max_depth"):
+        extent = f"{size} tokens" if size else "the model's whole context"
+        yield Finding(
+            "depth",
+            "note" if size and size < _DEEP else "warning",
+            f"The draft context grows with depth, up to {extent}, and so do its memory and each draft step.",
+            "Use --spec-draft-window 4096 where the server has it. Paceline does that by default.",
+            "derived",
+            "paceline sweep depth",
+            size,
+        )

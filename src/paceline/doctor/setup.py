@@ -1,0 +1,97 @@
+"""A server's flags, read without acting on any: no file that they name is opened or made."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from paceline.cli.option import Option
+from paceline.cli.parser import option_named
+from paceline.cli.presets import FOR_ALL, OWN_KEYS, entries
+from paceline.cli.values import ON_OFF
+
+_AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
+
+
+@dataclass
+class Setup:
+    is_paceline: bool = False
+    texts: dict[str, str] = field(default_factory=dict)  # by field of `Settings`; a switch's is "on" or "off"
+    unknown: list[str] = field(default_factory=list)
+    back_end: str | None = None
+
+    def number(self, name: str) -> int | None:
+        text = self.texts.get(name, "")
+        return int(text) if text.isdecimal() and len(text) < 12 else None
+
+    @property
+    def n_slots(self) -> int:
+        return self.number("slots") or _AUTOMATIC_SLOTS
+
+    @property
+    def length(self) -> int:
+        return _USUAL_LENGTH if (given := self.number("draft_max")) is None else given
+
+    @property
+    def drafters(self) -> set[str]:
+        default = "auto" if self.is_paceline else "none"
+        return set(self.texts.get("drafters", default).replace(" ", "").split(",")) - {"none"}
+
+    @property
+    def wants_head(self) -> bool:
+        return bool(self.length) and not self.drafters.isdisjoint(("draft-mtp", "mtp", "auto"))
+
+    def take(self, key: str, text: str | None) -> None:
+        """`text` is None for a switch on a command line."""
+        if not (named := option_named(key)):
+            self.unknown.append(key)
+        elif isinstance(option := named[0], Option) and option.n_values:
+            adds = option.field == "drafters" and option.field in self.texts
+            self.texts[option.field] = f"{self.texts[option.field]},{text}" if adds else text or ""
+        elif isinstance(option, Option):
+            with suppress(ValueError):
+                self.texts[option.field] = "on" if ON_OFF.read(text or "on") != named[1] else "off"
+
+
+def from_command(words: Sequence[str], environment: Mapping[str, str]) -> Setup:
+    """Whatever comes before the server's own name, such as `docker run`, is passed over."""
+    names = [
+        at
+        for at, word in enumerate(words)
+        if any(name in word.split("/")[-1] for name in ("llama-server", "paceline"))
+    ]
+    start = names[0] if names else 0
+    setup = Setup(is_paceline="paceline" in words[start])
+    for name, text in environment.items():
+        if name.startswith("LLAMA_ARG_") and text:
+            setup.take(name, text)
+    for flag, value in _pairs(words[start:]):
+        setup.take(flag, value)
+    return setup
+
+
+def _pairs(words: Iterable[str]) -> Iterator[tuple[str, str | None]]:
+    rest = iter(words)
+    for word in rest:
+        if word.startswith("-") and not word[1:2].isdigit():
+            flag, is_joined, text = word.partition("=")
+            takes_value = (named := option_named(flag)) and named[0].n_values
+            yield flag, text if is_joined else next(rest, "") if takes_value else None
+
+
+def from_preset(path: Path, command: Sequence[str]) -> dict[str, Setup]:
+    """By model. The router's own command line wins over the file."""
+    sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for entry in entries(path):
+        sections[entry.section] += (
+            [(entry.key, entry.text)] if entry.key and entry.key not in OWN_KEYS else []
+        )
+    common, setups = sections.pop(FOR_ALL, []), {}
+    over = from_command(command or ["llama-server"], {})
+    for name, pairs in sections.items():
+        setups[name] = setup = Setup(over.is_paceline, unknown=list(over.unknown))
+        for key, text in dict(common + pairs).items():
+            setup.take(key, text)
+        setup.texts |= over.texts
+    return {name: setup for name, setup in setups.items() if sections[name] or name != "default"}
