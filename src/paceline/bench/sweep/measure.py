@@ -51,12 +51,12 @@ class Visit:
     def _isolation(self, setting: Setting, first_prompt: int) -> Trial:
         """Slot 1 answers and then goes on: once alone, and once with slot 0 running far in between."""
         opening, seen = _user(self._prompt(first_prompt)), []
+        long = _user(self._filler(setting) + self._prompt(first_prompt + 1))  # its probes may take any slot
         for is_disturbed in (False, True):
             (first,) = self._client.ask(
                 [self._body(setting, opening) | {"id_slot": 1, "cache_prompt": False}]
             )
             if is_disturbed:
-                long = _user(self._filler(setting) + self._prompt(first_prompt + 1))
                 self._client.ask([self._body(setting, long) | {"id_slot": 0, "cache_prompt": False}])
             messages = [*opening, {"role": "assistant", "content": first.text}, *_user("Go on.")]
             (then,) = self._client.ask([self._body(setting, messages) | {"id_slot": 1}])
