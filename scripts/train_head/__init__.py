@@ -1,0 +1,1 @@
+"""Training the demo's head. It needs the `train` extra."""
