@@ -3,6 +3,7 @@
 import pytest
 from support.servers import COMMAND
 
+import benchmarks_page
 from paceline.bench.compare import BESIDE, Result, compare
 from paceline.bench.prompts import BUILT_IN, evenly_spaced, read_prompts
 from paceline.bench.server import Sample, start_server
@@ -96,3 +97,7 @@ def test_bad_prompt_files(tmp_path, content, message):
 def test_a_limit_takes_prompts_from_the_whole_file():
     assert evenly_spaced("abcdefghi", 3) == ["a", "d", "g"]
     assert evenly_spaced(prompts := read_prompts(BUILT_IN), 100) == prompts
+
+
+def test_the_benchmarks_page_has_the_saved_figures():
+    assert benchmarks_page.PAGE.read_text() == benchmarks_page.page(), "run: make docs"

@@ -61,6 +61,7 @@ def test_the_verify_width(doctor, line, severity, width):
         ("-ctv q8_0 -fa off", "cache", "will not start"),
         ("-c 262144", "depth", "grows with depth, up to 262144"),
         ("--ctx-sise 1", "flag", "--ctx-sise is not a flag"),
+        ("-c 32k", "flag", "not a whole number"),
         ("", "memory", "0.96 GB"),
     ],
 )

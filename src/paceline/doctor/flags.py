@@ -38,6 +38,9 @@ def of_flags(setup: Setup) -> Iterator[Finding]:
             "derived",
             "paceline sweep flags",
         )
+    for text in setup.unreadable:
+        message = f"The value {text!r} is not a whole number, so these findings assume the default."
+        yield Finding("flag", "error", message, "Write only its digits.", "derived", "paceline sweep flags")
     yield from _of_caches(setup)
     if setup.drafters and setup.length:
         yield from _of_width(setup)

@@ -1,5 +1,6 @@
 """A server's flags, read without acting on any: no file that they name is opened or made."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from paceline.cli.presets import FOR_ALL, OWN_KEYS, entries
 from paceline.cli.values import ON_OFF
 
 _AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
+_NUMBERS = ("slots", "context_size", "micro_batch_size", "draft_max", "draft_window", "draft_max_depth")
 
 
 @dataclass
@@ -24,6 +26,13 @@ class Setup:
     def number(self, name: str) -> int | None:
         text = self.texts.get(name, "")
         return int(text) if text.isdecimal() and len(text) < 12 else None
+
+    @property
+    def unreadable(self) -> list[str]:
+        """The values that should be whole numbers, and are not."""
+        return [
+            text for name in _NUMBERS if not re.fullmatch(r"-?\d{1,11}", text := self.texts.get(name, "0"))
+        ]
 
     @property
     def n_slots(self) -> int:

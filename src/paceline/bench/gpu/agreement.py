@@ -15,7 +15,7 @@ _REFERENCE, _THEIR_DRAFTS, _OUR_DRAFTS = (
     f"llama-server {_MTP}",
     f"Paceline {_MTP} --spec-draft-fixed",
 )
-_SETTINGS = (_REFERENCE, _THEIR_DRAFTS, "Paceline --spec-type none", _OUR_DRAFTS, "Paceline")
+SETTINGS = (_REFERENCE, _THEIR_DRAFTS, "Paceline --spec-type none", _OUR_DRAFTS, "Paceline")
 _NEAR_TIE = 0.5  # in log-probability; other kernels or another width can round that differently
 _LEAST_ACCEPTANCE = 0.8  # of llama-server's, on texts that may have parted
 
@@ -46,7 +46,7 @@ class Run:
 def run_all(commands: dict[str, list[str]], prompts: Sequence[str], n_tokens: int) -> dict[str, Run]:
     """One server at a time, since a GPU may hold only one."""
     runs = {}
-    for setting in _SETTINGS:
+    for setting in SETTINGS:
         name, *flags = shlex.split(setting)
         fields = {"n_predict": n_tokens, "temperature": 0, "return_tokens": True, "cache_prompt": False}
         fields |= {"n_probs": 10} if setting == _REFERENCE else {}
