@@ -1,3 +1,6 @@
+import os
+import signal
+
 import gguf
 import pytest
 
@@ -8,6 +11,17 @@ from support import tiny  # noqa: E402
 from paceline.core.paths import cache_folder  # noqa: E402
 from paceline.models.demo import assemble_demo  # noqa: E402
 from paceline.models.locate import DEMO_NAME  # noqa: E402
+
+os.environ["OMP_WAIT_POLICY"] = "passive"  # threads that spin would starve the other process's tests
+signal.signal(signal.SIGINT, signal.default_int_handler)  # children of a background job would ignore it
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server, a build or the demo stay in one process."""
+    for item in items:
+        group = "kernels" if item.path.parent.name == "kernels" else "-".join(item.path.parts[-2:])
+        item.add_marker(pytest.mark.xdist_group("demo" if "demo" in item.fixturenames else group))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -33,7 +33,7 @@ class Workers:
             await pause(3)
             if name in self.broken:
                 raise ModelError("no memory")
-            on_ready(True)
+            on_ready()
             await asyncio.Event().wait()
         finally:
             await pause(3)

@@ -1,5 +1,6 @@
 """Build llama-server from the source package that Paceline's own libllama comes from."""
 
+import fcntl
 import os
 import platform
 import shutil
@@ -42,8 +43,11 @@ def build_llama_server(options: Sequence[str] = ()) -> Path:
 
 def pinned_source() -> Path:
     """The folder of llama.cpp's source, downloaded the first time."""
-    if not (source := _folder() / "source").exists():
-        _unpack(source)
+    _folder().mkdir(parents=True, exist_ok=True)
+    with (_folder() / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (source := _folder() / "source").exists():
+            _unpack(source)
     return source / "vendor" / "llama.cpp"
 
 

@@ -48,8 +48,9 @@ def sweep(arguments: Sequence[str]) -> None:
     }
     folder = given.out or Path(f"sweep-{given.kind}-{_digest(what)}")
     header = {"sweep": what, "hardware": hardware(), "started": date.today().isoformat(), "paceline": VERSION}
-    for number in (signal.SIGTERM, signal.SIGHUP):  # as Ctrl-C, which stops the server too
-        signal.signal(number, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # like Ctrl-C, they stop the server too
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     with recording(folder, header) as records:
         try:
             _run(given, method, records)
