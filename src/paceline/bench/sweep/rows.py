@@ -173,4 +173,9 @@ def _comparison(row: Row, baseline: Row) -> Iterator[tuple[Status, str]]:
         status = (
             Status.NOISE if abs(fmean(logs)) <= noise else Status.OK if fmean(logs) > 0 else Status.SLOWER
         )
-        yield status, f"{row.speedup.median:.2f}x the baseline, with noise of {math.expm1(min(noise, 9)):.0%}"
+        basis = (
+            f"with noise of {math.expm1(min(noise, 9)):.0%}"
+            if len(logs) > 1
+            else "from one repeat, so of unknown noise"
+        )
+        yield status, f"{row.speedup.median:.2f}x the baseline, {basis}"
