@@ -15,6 +15,7 @@ namespace paceline {
     namespace isa {                                  \
     extern const MatMulKernel matmul;                \
     extern const AttentionKernel attention;          \
+    extern const SigmoidKernel sigmoid;              \
     }
 
 DECLARE_KERNELS(avx2)
@@ -23,7 +24,7 @@ DECLARE_KERNELS(avx512)
 DECLARE_KERNELS(avx512vnni)
 DECLARE_KERNELS(neon)
 
-#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention}
+#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid}
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
 
 // Every CPU with AVX2 and FMA also has F16C. Older compilers cannot ask about it, nor about AVX-VNNI.

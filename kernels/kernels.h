@@ -68,6 +68,11 @@ struct Attention {
     float soft_cap;  // scores become soft_cap * tanh(score / soft_cap); 0 for none
 };
 
+// output = 1 / (1 + e^-input), in floats. The two may be the same memory.
+struct Sigmoid {
+    View input, output;
+};
+
 // Every thread of a team calls `run` with the same operands and the same `scratch_bytes` of memory.
 // A row's result does not depend on the other rows or on the size of the team.
 struct MatMulKernel {
@@ -84,10 +89,16 @@ struct AttentionKernel {
     void (*run)(const Attention &, const Team &, void * scratch);
 };
 
+struct SigmoidKernel {
+    size_t (*scratch_bytes)(const Sigmoid &, int n_threads);
+    void (*run)(const Sigmoid &, const Team &, void * scratch);
+};
+
 struct Kernels {
     const char * isa;
     const MatMulKernel * matmul;
     const AttentionKernel * attention;
+    const SigmoidKernel * sigmoid;
 };
 
 // The kernels that this CPU can run, fastest first; null past the last.

@@ -80,9 +80,16 @@ std::optional<Attention> as_attention(const Tensor * op) {
     return kernels->attention->accepts(attention) ? std::optional(attention) : std::nullopt;
 }
 
+std::optional<Sigmoid> as_sigmoid(const Tensor * op) {
+    if (op->op != ggml::UNARY || op->op_params[0].integer != ggml::SIGMOID) return std::nullopt;
+    if (!has_float_rows(op) || !has_float_rows(op->src[0])) return std::nullopt;
+    return Sigmoid{view_of(op->src[0]), view_of(op)};
+}
+
 const MatMulKernel * matmul_kernel() { return kernels->matmul; }
 const MatMulKernel * row_by_row_kernel() { return &row_by_row::KERNEL; }
 const AttentionKernel * attention_kernel() { return kernels->attention; }
+const SigmoidKernel * sigmoid_kernel() { return kernels->sigmoid; }
 
 // Runs one kind of op, which `describe` must recognise.
 template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
@@ -105,6 +112,7 @@ struct Hook : ggml::ExtraBufferType {
     Traits<as_product, matmul_kernel> matmul;
     Traits<as_product, row_by_row_kernel> rare_matmul;
     Traits<as_attention, attention_kernel> attention;
+    Traits<as_sigmoid, sigmoid_kernel> sigmoid;
 
     bool supports_op(void *, const Tensor * op) override { return kernels && is_flat_product(op) && is_packed(op->src[0]); }
 
@@ -113,6 +121,7 @@ struct Hook : ggml::ExtraBufferType {
         if (is_flat_product(op)) return &matmul;
         if (is_plain_product(op)) return &rare_matmul;
         if (as_attention(op)) return &attention;
+        if (as_sigmoid(op)) return &sigmoid;
         const bool is_ours = op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
         if (is_ours && !is_rotation(op)) n_declined++;
         return nullptr;

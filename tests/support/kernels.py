@@ -68,6 +68,13 @@ class ThroughGgml:
                 )
             return graph.compute(result, n_threads).reshape(_attention_shape(queries, values))
 
+    def sigmoid(self, values, n_threads=2):
+        flat_kernels().select(self._isa)
+        with Graph() as graph:
+            return graph.compute(graph.operation("sigmoid", graph.tensor(values)), n_threads).reshape(
+                values.shape
+            )
+
 
 class ThroughRunner:
     def __init__(self, *command):
@@ -82,6 +89,9 @@ class ThroughRunner:
         return self._run(
             arguments, [queries, keys, values, mask, cells, sinks], _attention_shape(queries, values)
         )
+
+    def sigmoid(self, values, n_threads=2):
+        return self._run((n_threads, "sigmoid"), [values], values.shape)
 
     def _run(self, arguments, operands, shape):
         data = b"".join(map(_serialise, [*operands, np.full(shape, np.nan, np.float32)]))
