@@ -12,11 +12,12 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from paceline.bench.table import Figures, best_peer, markdown, shown
+from paceline.bench.table import Figures, best_peer, markdown, report, shown
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 FIGURES = PAGE.with_name("figures")
 PLAIN, GGML = "Paceline --spec-type none", "Paceline --kernels ggml"
+TITLES = dict.fromkeys(("Spec-Bench", "Spec-Bench-hybrid"), "Spec-Bench")
 STREAMS = ("1-stream", "2-streams", "4-streams", "8-streams")
 
 
@@ -30,7 +31,7 @@ def runs(names: Sequence[str]) -> Iterator[tuple[list[str], dict[str, Figures], 
         for run in saved(name)["results"]:
             settings = {one["name"]: one for one in run["settings"]}
             yield (
-                [name.replace("-", " ").capitalize(), f"`{run['model']}`"],
+                [TITLES.get(name) or name.replace("-", " ").capitalize(), f"`{run['model']}`"],
                 settings,
                 best_peer(run["settings"]) or {},
             )
@@ -60,14 +61,16 @@ def against_peer(names: Sequence[str]) -> Iterable[str]:
 
 def by_category(names: Sequence[str]) -> Iterable[str]:
     """Against llama-server's best setting for each."""
-    columns = {}
+    columns: dict[str, dict[str, str]] = {}
     for (_, model), settings, _ in runs(names):
         theirs = [one["tps_by_category"] for name, one in settings.items() if name.startswith("llama-server")]
-        ours = settings["Paceline"]["tps_by_category"]
-        columns[model] = [
-            f"{tps:.1f} t/s, {tps / max(one[name] for one in theirs):.2f}x" for name, tps in ours.items()
-        ]
-    return markdown(["Category", *columns], zip(ours, *columns.values(), strict=True))
+        columns[model] = {
+            name: f"{tps:.1f} t/s, {tps / max(one[name] for one in theirs):.2f}x"
+            for name, tps in settings["Paceline"]["tps_by_category"].items()
+        }
+    categories = dict.fromkeys(name for column in columns.values() for name in column)
+    lines = ([name, *(column.get(name, "") for column in columns.values())] for name in categories)
+    return markdown(["Category", *columns], lines)
 
 
 def costs(names: Sequence[str]) -> Iterable[str]:
@@ -91,6 +94,10 @@ def against_itself(names: Sequence[str]) -> Iterable[str]:
     return markdown(["Workload", "Model", "Over no drafts", "Over the best fixed length"], lines)
 
 
+def every_setting(names: Sequence[str]) -> Iterable[str]:
+    return report([one for _, settings, _ in runs(names) for one in settings.values()])
+
+
 def as_printed(names: Sequence[str]) -> Iterable[str]:
     lines = [line for at, name in enumerate(names) for line in saved(name)["results"][2 * bool(at) :]]
     return (
@@ -111,7 +118,7 @@ def commands(_: Sequence[str]) -> Iterable[str]:
 
 TABLES: dict[str, Callable[[Sequence[str]], Iterable[str]]] = {
     table.__name__: table
-    for table in (against_peer, by_category, costs, against_itself, as_printed, commands)
+    for table in (against_peer, by_category, costs, against_itself, every_setting, as_printed, commands)
 }
 
 
