@@ -15,10 +15,11 @@ from paceline.core.errors import PacelineError
 from paceline.core.paths import cache_folder, replacing
 from paceline.core.versions import BINDINGS_VERSION
 
-# llama.cpp's defaults (native CPU, OpenMP, repacking), less the parts that download things.
+# llama.cpp's defaults (native CPU, OpenMP, repacking), less the parts that download things, and its warnings.
 CMAKE_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",
+    "-DCMAKE_CXX_FLAGS=-w",
     "-DLLAMA_BUILD_TESTS=OFF",
     "-DLLAMA_BUILD_EXAMPLES=OFF",
     "-DLLAMA_BUILD_APP=OFF",
