@@ -15,7 +15,8 @@ namespace paceline {
     namespace isa {                                  \
     extern const MatMulKernel matmul;                \
     extern const AttentionKernel attention;          \
-    extern const SigmoidKernel sigmoid;              \
+    extern const Kernel<Sigmoid> sigmoid;            \
+    extern const Kernel<DeltaNet> delta_net;         \
     }
 
 DECLARE_KERNELS(avx2)
@@ -24,7 +25,7 @@ DECLARE_KERNELS(avx512)
 DECLARE_KERNELS(avx512vnni)
 DECLARE_KERNELS(neon)
 
-#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid}
+#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid, &isa::delta_net}
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
 
 // Every CPU with AVX2 and FMA also has F16C. Older compilers cannot ask about it, nor about AVX-VNNI.

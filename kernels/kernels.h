@@ -73,6 +73,16 @@ struct Sigmoid {
     View input, output;
 };
 
+// For each token in turn, and each head's square state:
+//     state *= e^log_decay;  state += rate * (value - state . key) key^T;  output = state . query / sqrt(size)
+struct DeltaNet {
+    View queries, keys;      // float [size, key heads, tokens, sequences]; head h uses h modulo their number
+    View values;             // float [size, heads, tokens, sequences], with a size that divides by 32
+    View log_decays, rates;  // float [1, heads, tokens, sequences]
+    View states;             // float [size, size, heads, sequences], contiguous
+    View output;             // contiguous: one like `values`, then as many of the last states as fit, newest first
+};
+
 // Every thread of a team calls `run` with the same operands and the same `scratch_bytes` of memory.
 // A row's result does not depend on the other rows or on the size of the team.
 struct MatMulKernel {
@@ -89,16 +99,19 @@ struct AttentionKernel {
     void (*run)(const Attention &, const Team &, void * scratch);
 };
 
-struct SigmoidKernel {
-    size_t (*scratch_bytes)(const Sigmoid &, int n_threads);
-    void (*run)(const Sigmoid &, const Team &, void * scratch);
+template <class Op> struct Kernel {
+    size_t (*scratch_bytes)(const Op &, int n_threads);
+    void (*run)(const Op &, const Team &, void * scratch);
 };
+
+template <class Op> size_t no_scratch(const Op &, int) { return 0; }
 
 struct Kernels {
     const char * isa;
     const MatMulKernel * matmul;
     const AttentionKernel * attention;
-    const SigmoidKernel * sigmoid;
+    const Kernel<Sigmoid> * sigmoid;
+    const Kernel<DeltaNet> * delta_net;
 };
 
 // The kernels that this CPU can run, fastest first; null past the last.

@@ -12,8 +12,6 @@ INLINE Floats logistic(Floats x) {
     return (x < 0.f ? decay : splat(1.f)) / (1.f + decay);
 }
 
-size_t scratch_bytes(const Sigmoid &, int) { return 0; }
-
 void run(const Sigmoid & op, const Team & team, void *) {
     for (int64_t row = team.rank; row < op.input.n_rows(); row += team.size) {
         const float * from = op.input.nth_row<float>(row);
@@ -29,6 +27,6 @@ void run(const Sigmoid & op, const Team & team, void *) {
 
 }  // namespace
 
-extern const SigmoidKernel sigmoid = {scratch_bytes, run};
+extern const Kernel<Sigmoid> sigmoid = {no_scratch, run};
 
 }  // namespace paceline::ISA

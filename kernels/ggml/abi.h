@@ -8,7 +8,7 @@
 namespace paceline::ggml {
 
 enum Type : int32_t { F32 = 0, F16 = 1 };
-enum Op : int32_t { NONE = 0, MUL_MAT = 28, MUL_MAT_ID = 29, FLASH_ATTN_EXT = 71, UNARY = 89 };
+enum Op : int32_t { NONE = 0, MUL_MAT = 28, MUL_MAT_ID = 29, CPY = 33, GET_ROWS = 39, FLASH_ATTN_EXT = 71, GATED_DELTA_NET = 83, UNARY = 89 };
 enum UnaryOp : int32_t { SIGMOID = 7 };
 
 struct Buffer;

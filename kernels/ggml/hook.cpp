@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "ggml/imports.h"
+#include "ggml/long_rows.h"
 #include "ggml/row_by_row.h"
 #include "kernels.h"
 
@@ -86,10 +87,29 @@ std::optional<Sigmoid> as_sigmoid(const Tensor * op) {
     return Sigmoid{view_of(op->src[0]), view_of(op)};
 }
 
+std::optional<DeltaNet> as_delta_net(const Tensor * op) {
+    if (op->op != ggml::GATED_DELTA_NET) return std::nullopt;
+    const Tensor * const * from = op->src;
+    const DeltaNet net = {view_of(from[0]), view_of(from[1]), view_of(from[2]), view_of(from[3]), view_of(from[4]), view_of(from[5]), view_of(op)};
+    const auto is_like_values = [&](const View & view) { return view.shape[0] == net.values.shape[0] && view.shape[3] == net.values.shape[3]; };
+    const bool fits = net.values.shape[0] % 32 == 0 && net.log_decays.shape[0] == 1 && is_like_values(net.queries) && is_like_values(net.keys);
+    return fits ? std::optional(net) : std::nullopt;
+}
+
+std::optional<long_rows::Copy> as_long_copy(const Tensor * op) {
+    if ((op->op != ggml::CPY && op->op != ggml::GET_ROWS) || op->ne[0] < 2 * long_rows::PIECE) return std::nullopt;
+    const Tensor * input = op->src[0], * picks = op->op == ggml::GET_ROWS ? op->src[1] : nullptr;
+    if (!has_float_rows(op) || !has_float_rows(input) || input->ne[0] != op->ne[0]) return std::nullopt;
+    if (picks && (view_of(picks).n_rows() != 1 || picks->nb[0] != sizeof(int32_t))) return std::nullopt;
+    return long_rows::Copy{view_of(input), view_of(op), view_of(picks)};
+}
+
 const MatMulKernel * matmul_kernel() { return kernels->matmul; }
 const MatMulKernel * row_by_row_kernel() { return &row_by_row::KERNEL; }
 const AttentionKernel * attention_kernel() { return kernels->attention; }
-const SigmoidKernel * sigmoid_kernel() { return kernels->sigmoid; }
+const Kernel<Sigmoid> * sigmoid_kernel() { return kernels->sigmoid; }
+const Kernel<DeltaNet> * delta_net_kernel() { return kernels->delta_net; }
+const Kernel<long_rows::Copy> * long_copy_kernel() { return &long_rows::KERNEL; }
 
 // Runs one kind of op, which `describe` must recognise.
 template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
@@ -113,6 +133,8 @@ struct Hook : ggml::ExtraBufferType {
     Traits<as_product, row_by_row_kernel> rare_matmul;
     Traits<as_attention, attention_kernel> attention;
     Traits<as_sigmoid, sigmoid_kernel> sigmoid;
+    Traits<as_delta_net, delta_net_kernel> delta_net;
+    Traits<as_long_copy, long_copy_kernel> long_copy;
 
     bool supports_op(void *, const Tensor * op) override { return kernels && is_flat_product(op) && is_packed(op->src[0]); }
 
@@ -122,6 +144,8 @@ struct Hook : ggml::ExtraBufferType {
         if (is_plain_product(op)) return &rare_matmul;
         if (as_attention(op)) return &attention;
         if (as_sigmoid(op)) return &sigmoid;
+        if (as_delta_net(op)) return &delta_net;
+        if (as_long_copy(op)) return &long_copy;
         const bool is_ours = op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
         if (is_ours && !is_rotation(op)) n_declined++;
         return nullptr;

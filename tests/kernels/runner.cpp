@@ -2,6 +2,7 @@
 //
 //     runner ISA THREADS matmul FORMAT < weights input experts output > output
 //     runner ISA THREADS sigmoid < input output > output
+//     runner ISA THREADS delta_net < queries keys values log_decays rates states output > output
 //     runner ISA THREADS attention KEY_FORMAT VALUE_FORMAT SCALE SOFT_CAP < queries keys values mask cells sinks output > output
 //
 // An operand is four sizes, the bytes in a row, and the rows; all zeros if it is absent. Each gets
@@ -63,6 +64,9 @@ int main(int, char ** argv) {
         run(*kernels->matmul, op, atoi(argv[2]));
     } else if (argv[3] == std::string("sigmoid")) {
         run(*kernels->sigmoid, Sigmoid{read_operand(), read_operand()}, atoi(argv[2]));
+    } else if (argv[3] == std::string("delta_net")) {
+        const auto next = read_operand;
+        run(*kernels->delta_net, DeltaNet{next(), next(), next(), next(), next(), next(), next()}, atoi(argv[2]));
     } else {
         Attention op = {Format(atoi(argv[4])), Format(atoi(argv[5])), read_operand(), read_operand(), read_operand(), read_operand(),
                         read_operand(), {}, read_operand().row<float>(0), float(atof(argv[6])), float(atof(argv[7]))};

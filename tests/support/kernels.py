@@ -75,6 +75,13 @@ class ThroughGgml:
                 values.shape
             )
 
+    def recur(self, queries, keys, values, log_decays, rates, states, n_snapshots, n_threads=2):
+        flat_kernels().select(self._isa)
+        with Graph() as graph:
+            operands = map(graph.tensor, (queries, keys, values, log_decays, rates, states))
+            result = graph.operation("gated_delta_net", *operands, n_snapshots)
+            return _outputs_and_states(graph.compute(result, n_threads), values, states)
+
 
 class ThroughRunner:
     def __init__(self, *command):
@@ -92,6 +99,13 @@ class ThroughRunner:
 
     def sigmoid(self, values, n_threads=2):
         return self._run((n_threads, "sigmoid"), [values], values.shape)
+
+    def recur(self, queries, keys, values, log_decays, rates, states, n_snapshots, n_threads=2):
+        operands, size = (
+            [queries, keys, values, log_decays, rates, states],
+            values.size + n_snapshots * states.size,
+        )
+        return _outputs_and_states(self._run((n_threads, "delta_net"), operands, size), values, states)
 
     def _run(self, arguments, operands, shape):
         data = b"".join(map(_serialise, [*operands, np.full(shape, np.nan, np.float32)]))
@@ -119,6 +133,12 @@ def _product_shape(weights, rows, experts):
 def _attention_shape(queries, values):
     n_sequences, n_heads, n_rows, _ = queries.shape
     return n_sequences, n_rows, n_heads, values.shape[-1]
+
+
+def _outputs_and_states(result, values, states):
+    """States beyond one for each token were never written."""
+    snapshots = result[values.size :].reshape(-1, *states.shape)
+    return result[: values.size].reshape(values.shape), snapshots[: values.shape[1]]
 
 
 def _serialise(operand):

@@ -52,7 +52,8 @@ class Graph(ExitStack):
 
     def compute(self, result: int, n_threads: int) -> Floats:
         """The values of `result`, flat."""
-        self._allocate(result, None)
+        if not _call("ggml_get_data", result):  # a copy has its destination's
+            self._allocate(result, None)
         graph, backend = _call("ggml_new_graph", self._context), _call("ggml_backend_cpu_init")
         self.callback(_call, "ggml_backend_free", backend)
         _call("ggml_build_forward_expand", graph, result)
