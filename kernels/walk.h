@@ -17,10 +17,10 @@ struct Walk {
 constexpr int MOST_STREAMS = 8;
 
 // Intel's prefetchers keep only so many reads in flight for one stream, so eight draw about a third
-// more than one. Zen 5 does best with few streams, fetched from far ahead: by half again.
+// more than one. Zen 4 and 5 do best with few streams, fetched from far ahead: by half again.
 inline Walk best_walk() {
 #if defined(__x86_64__)
-    if (__builtin_cpu_is("amd")) return {2, 2048, true};
+    if (__builtin_cpu_is("amd")) return {2, 3072, true};
 #endif
     return {MOST_STREAMS, 256, false};
 }
