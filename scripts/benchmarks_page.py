@@ -1,24 +1,25 @@
 """Write the tables and plots of docs/benchmarks.md from the figures that benchmarks have saved.
 
-A table stands between `<!-- KIND NAME... -->` and `<!-- end -->`. Each name is a file in docs/figures.
+A table stands between `<!-- KIND NAME... -->` and `<!-- end -->`. Each name is a path in docs/figures.
 """
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from paceline.bench.table import Figures, best_peer, markdown, report, shown
+from paceline.bench.table import Figures, best_peer, markdown, shown
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 FIGURES = PAGE.with_name("figures")
 PLAIN, GGML = "Paceline --spec-type none", "Paceline --kernels ggml"
-TITLES = dict.fromkeys(("Spec-Bench", "Spec-Bench-hybrid"), "Spec-Bench")
-STREAMS = ("1-stream", "2-streams", "4-streams", "8-streams")
+STREAMS = ("zen4/1-stream", "zen4/2-streams", "zen4/4-streams", "zen4/8-streams")
 
 
 def saved(name: str) -> Any:
@@ -28,10 +29,11 @@ def saved(name: str) -> Any:
 def runs(names: Sequence[str]) -> Iterator[tuple[list[str], dict[str, Figures], Figures]]:
     """For each model of each file: a row's first cells, the settings by name, and llama-server's best."""
     for name in names:
+        title = Path(name).name.replace("-", " ").capitalize()
         for run in saved(name)["results"]:
             settings = {one["name"]: one for one in run["settings"]}
             yield (
-                [TITLES.get(name) or name.replace("-", " ").capitalize(), f"`{run['model']}`"],
+                [re.sub("Spec bench.*", "Spec-Bench", title), f"`{run['model']}`"],
                 settings,
                 best_peer(run["settings"]) or {},
             )
@@ -94,10 +96,6 @@ def against_itself(names: Sequence[str]) -> Iterable[str]:
     return markdown(["Workload", "Model", "Over no drafts", "Over the best fixed length"], lines)
 
 
-def every_setting(names: Sequence[str]) -> Iterable[str]:
-    return report([one for _, settings, _ in runs(names) for one in settings.values()])
-
-
 def as_printed(names: Sequence[str]) -> Iterable[str]:
     lines = [line for at, name in enumerate(names) for line in saved(name)["results"][2 * bool(at) :]]
     return (
@@ -105,20 +103,18 @@ def as_printed(names: Sequence[str]) -> Iterable[str]:
     )
 
 
-def commands(_: Sequence[str]) -> Iterable[str]:
-    files = [saved(path.stem) for path in sorted(FIGURES.glob("*.json"))]
-    for hardware in dict.fromkeys(file["hardware"] for file in files):
-        yield from (
-            "```sh",
-            f"# {hardware}",
-            *(file["command"] for file in files if file["hardware"] == hardware),
-            "```",
-        )
+def commands(cpus: Sequence[str]) -> Iterable[str]:
+    files = [json.loads(path.read_bytes()) for cpu in cpus for path in sorted((FIGURES / cpu).glob("*.json"))]
+    yield "```sh"
+    for hardware, its in groupby(files, itemgetter("hardware")):
+        yield f"# {hardware}"
+        yield from (re.sub(r" --save [^ \"]+", "", file["command"]) for file in its)
+    yield "```"
 
 
 TABLES: dict[str, Callable[[Sequence[str]], Iterable[str]]] = {
     table.__name__: table
-    for table in (against_peer, by_category, costs, against_itself, every_setting, as_printed, commands)
+    for table in (against_peer, by_category, costs, against_itself, as_printed, commands)
 }
 
 
@@ -145,7 +141,7 @@ def plot_streams(figure: Figure) -> None:
 
 
 def plot_rows(figure: Figure) -> None:
-    heading, _, *lines = (line.strip("| ").split(" | ") for line in as_printed(["rows"]))
+    heading, _, *lines = (line.strip("| ").split(" | ") for line in as_printed(["ice-lake/rows"]))
     widths = list(map(int, heading[3:-2]))
     for axes, model in zip(figure.subplots(1, 2, sharey=True), ("large-Q8_0", "large-Q4_K_M"), strict=True):
         for line in (line for line in lines if line[0] == model):

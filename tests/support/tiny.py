@@ -24,9 +24,12 @@ GAIN = 0.25  # of a block's output, beside an embedding of size 1
 class Builder:
     """A tensor's values depend on its name alone, so a head is the same in any file."""
 
-    def __init__(self, path, architecture, n_blocks, *, width=WIDTH, quant=None, tensors_per_part=0):
+    def __init__(
+        self, path, architecture, n_blocks, *, width=WIDTH, n_vocab=N_VOCAB, quant=None, tensors_per_part=0
+    ):
+        tokens = [*TOKENS, *(f"w{index}" for index in range(N_VOCAB, n_vocab))]
         self.out = out = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_part)
-        self.width, self._quant = width, quant
+        self.width, self._n_vocab, self._quant = width, n_vocab, quant
         out.add_block_count(n_blocks)
         out.add_context_length(CONTEXT)
         out.add_embedding_length(width)
@@ -38,9 +41,9 @@ class Builder:
         out.add_layer_norm_rms_eps(1e-6)
         out.add_tokenizer_model("gpt2")
         out.add_tokenizer_pre("gpt-2")
-        out.add_token_list(TOKENS)
+        out.add_token_list(tokens)
         out.add_token_types(
-            [gguf.TokenType.CONTROL if t in SPECIALS else gguf.TokenType.NORMAL for t in TOKENS]
+            [gguf.TokenType.CONTROL if t in SPECIALS else gguf.TokenType.NORMAL for t in tokens]
         )
         out.add_token_merges(MERGES)
         out.add_bos_token_id(BOS)
@@ -64,8 +67,8 @@ class Builder:
             self.add(prefix + name, np.full(size or self.width, gain))
 
     def ends(self):
-        self.random("token_embd", N_VOCAB, self.width, np.sqrt(self.width))
-        self.random("output", N_VOCAB, self.width, 3)
+        self.random("token_embd", self._n_vocab, self.width, np.sqrt(self.width))
+        self.random("output", self._n_vocab, self.width, 3)
         self.norms("", "output_norm")
 
     def attention(self, at, *, query_factor=1, keys=True, fused=False):
