@@ -5,7 +5,10 @@
 namespace paceline::ISA {
 
 // Stops the compiler from regrouping a chain of additions into a tree, which spills every term.
-INLINE void pin(Ints & v) { asm("" : "+v"(v)); }
+INLINE Ints pinned(Ints v) {
+    asm("" : "+v"(v));
+    return v;
+}
 
 template <class Codes> struct Dot;
 
@@ -16,23 +19,24 @@ template <> struct Dot<SignedCodes> {
 
     INLINE void start(int32_t initial) { sum = initial - Ints{}; }
     INLINE void add(Ints weights, Ints activations) {
-        pin(sum += add_pairs(multiply_bytes(magnitudes(weights), with_signs(activations, weights))));
+        sum = pinned(sum + add_pairs(multiply_bytes(magnitudes(weights), with_signs(activations, weights))));
     }
     INLINE Ints total() const { return sum; }
 };
 
+// Products add up in 16 bits for as long as they must fit.
 template <int MAX, int CODE_ZERO> struct Dot<UnsignedCodes<MAX, CODE_ZERO>> {
-    static constexpr int ZERO = CODE_ZERO;
-    static constexpr bool NARROW = 16 * MAX * 127 <= INT16_MAX;  // a whole block adds up in 16 bits
-    Ints sum;
-    int32_t offset;
+    static constexpr int ZERO = CODE_ZERO, RUN = INT16_MAX / (2 * MAX * 127);
+    Ints sum, halves;
+    int count;  // known to the compiler, since every caller's loop is unrolled
 
-    INLINE void start(int32_t initial) { sum = Ints{}, offset = initial; }
+    INLINE void start(int32_t initial) { sum = initial - Ints{}, count = 0; }
     INLINE void add(Ints weights, Ints activations) {
         const Ints products = multiply_bytes(weights, activations);
-        pin(sum = NARROW ? add_halves(sum, products) : sum + add_pairs(products));
+        halves = count % RUN ? pinned(add_halves(halves, products)) : products;
+        if (++count % RUN == 0) sum = pinned(sum + add_pairs(halves));
     }
-    INLINE Ints total() const { return (NARROW ? add_pairs(sum) : sum) + offset; }
+    INLINE Ints total() const { return count % RUN ? sum + add_pairs(halves) : sum; }
 };
 
 }  // namespace paceline::ISA
