@@ -92,7 +92,7 @@ def test_an_interrupted_sweep_leaves_no_server_and_goes_on_where_it_was(tmp_path
     (child,) = eventually(
         lambda: [
             one
-            for one in psutil.process_iter(["cmdline"])
+            for one in psutil.process_iter(["cmdline"], ad_value=())
             if {"hang", str(tmp_path)} <= {*one.info["cmdline"]}
         ]
     )

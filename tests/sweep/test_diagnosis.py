@@ -104,3 +104,34 @@ def test_a_setting_compared_with_itself_is_within_noise(noise, n_repeats):
 @pytest.mark.parametrize(("gain", "status"), [(1.2, Status.OK), (0.8, Status.SLOWER)])
 def test_a_real_difference_is_not(gain, status):
     assert list(statuses(gain, 0.03, 5)).count(status) >= 290
+
+
+def two_repeats(*ratios):
+    return rows_of(
+        trial(Setting(n_max=n_max), 40 * ratio**n_max, repeat=repeat)
+        for n_max in (0, 1)
+        for repeat, ratio in enumerate(ratios)
+    )
+
+
+def test_two_repeats_can_show_a_large_loss():
+    assert findings(two_repeats(0.62, 0.72), [], []) == ["Drafting loses in 1 of 1 settings, at 0.67x."]
+
+
+@pytest.mark.parametrize(
+    ("ratios", "why"),
+    [
+        ((1.5, 1.7), "1.60x"),
+        ((1.1, 1.34), "1.22x, which more --repeats would settle"),
+        ((0.95, 1.5), "no draft clearly pays"),
+        ((1.01, 1.09), "no draft clearly pays"),
+    ],
+)
+def test_a_recommendation_says_how_sure_it_is(ratios, why):
+    ((_, said),) = recommendations(two_repeats(*ratios), lambda setting: "FLAGS")
+    assert said.endswith(f"FLAGS ({why})")
+
+
+def test_a_speed_up_below_one_is_called_a_loss():
+    said = findings(rows_by("depth", [(500, 33, 19, 35), (2000, 16, 12, 35)]), [], [])
+    assert "the loss shrinks (0.58x, then 0.75x)" in said[-1]

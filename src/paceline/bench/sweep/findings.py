@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from paceline.bench.sweep.rows import Row, Status
+from paceline.bench.sweep.rows import Row, Spread, Status
 from paceline.bench.sweep.trial import Setting, Trial
 
 _PERIOD = 2048  # which has been blamed for collapses
 _CLIFF = 0.85  # of the narrower width's speed
 _LEVEL_ACCEPTANCE, _LEVEL_GAIN = 0.1, 0.05
+_LIKELY_GAIN = 1.1
 
 
 def cliffs(curve: Sequence[Row]) -> list[int]:
@@ -57,7 +58,7 @@ def _of_widths(drafted: Sequence[Row], curve: Sequence[Row]) -> Iterator[str]:
     if len(curve) > 1 and not cliffs(curve):
         yield f"Without drafting there is no cliff up to {curve[-1].setting.streams} rows."
     if slower := [row.speedup.median for row in drafted if row.speedup and row.has(Status.SLOWER)]:
-        span = f"{min(slower):.2f} to {max(slower):.2f}x"
+        span = " to ".join(dict.fromkeys(f"{end(slower):.2f}x" for end in (min, max)))
         yield f"Drafting loses in {len(slower)} of {len(drafted)} settings, at {span}."
 
 
@@ -70,11 +71,13 @@ def _of_depths(drafted: Sequence[Row]) -> Iterator[str]:
             is_apart = abs(last.median - first.median) > _LEVEL_GAIN and (
                 last.low > first.high or last.high < first.low
             )
-            trend = "shows no trend" if not is_apart else "grows" if last.median > first.median else "shrinks"
+            is_loss = max(first.median, last.median) < 1
+            trend = "grows" if (last.median > first.median) != is_loss else "shrinks"
+            trend = f"the {'loss' if is_loss else 'gain'} {trend if is_apart else 'shows no trend'}"
             level = "is level" if max(shares) - min(shares) <= _LEVEL_ACCEPTANCE else "varies"
             yield (
                 f"{_named(like)}: with depth, acceptance {level} ({min(shares):.0%} to {max(shares):.0%}) "
-                f"and the gain {trend} ({first.median:.2f}x, then {last.median:.2f}x)."
+                f"and {trend} ({first.median:.2f}x, then {last.median:.2f}x)."
             )
 
 
@@ -95,20 +98,28 @@ def _of_outputs(drafted: Sequence[Row]) -> Iterator[str]:
 
 
 def recommendations(rows: Sequence[Row], flags_of: Callable[[Setting], str]) -> Iterator[tuple[Setting, str]]:
-    """For each baseline, the fastest setting that clearly beats it, or else the baseline itself."""
-    doubtful = [status for status in Status if status not in (Status.OK, Status.CHANGED, Status.UNSTABLE)]
+    """For each baseline, the fastest setting that beats it, or else the baseline itself."""
     for baseline in (row for row in rows if row.setting == row.setting.baseline and row.tps):
         gains = {
-            row.setting: row.speedup.median
+            row.setting: (row.speedup.median, row.has(Status.NOISE))
             for row in rows
-            if row.setting.baseline == baseline.setting and row.speedup and not row.has(*doubtful)
+            if row.setting.baseline == baseline.setting and row.speedup and _pays(row, row.speedup)
         }
-        best = max(gains, key=gains.__getitem__, default=baseline.setting)
-        why = f"{gains[best]:.2f}x" if best.n_max else "no draft clearly pays"
+        best, why = max(gains, key=gains.__getitem__, default=baseline.setting), "no draft clearly pays"
+        if best.n_max:
+            gain, is_unproven = gains[best]
+            why = f"{gain:.2f}x" + ", which more --repeats would settle" * is_unproven
         yield (
             best,
             f"With {_named(replace(baseline.setting, n_max=None), 'streams')}: {flags_of(best)} ({why})",
         )
+
+
+def _pays(row: Row, speedup: Spread) -> bool:
+    """A gain that varies with the prompt may be within noise, and yet large and there in every repeat."""
+    if row.reasons.keys() - {Status.OK, Status.NOISE, Status.CHANGED, Status.UNSTABLE}:
+        return False
+    return not row.has(Status.NOISE) or (speedup.low > 1 and speedup.median > _LIKELY_GAIN)
 
 
 def _lines(rows: Sequence[Row], name: str) -> dict[Setting, dict[int, Row]]:

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from statistics import fmean, median, stdev
+from statistics import fmean, median, variance
 from typing import NamedTuple
 
 from paceline.bench.sweep.trial import Setting, Trial
 
-_STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # 95%, for 2 to 10 pairs
+_STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # 95%, for 1 to 9 degrees of freedom
 _LEAST_NOISE, _UNKNOWN_NOISE = 0.03, 0.1  # the second is for a single pair
+_WIDE_SCATTER, _WIDE_PAIRS = 0.1, 3  # a busy machine's deviation, and how many pairs that is worth
 _UNSTABLE = 0.25  # of a baseline's median
 _FEWEST_DRAFTED = 30  # to call a collapse
 _FEWEST_PER_DRAFT = 0.1  # accepted tokens
@@ -167,9 +168,7 @@ def _comparison(row: Row, baseline: Row) -> Iterator[tuple[Status, str]]:
                 f"the greedy text differs from the baseline's in {n_changed} of {len(pairs)} repeats",
             )
         logs = [math.log(ours.tps / theirs.tps) for ours, theirs in pairs]
-        noise = _UNKNOWN_NOISE
-        if len(logs) > 1:
-            noise = max(_LEAST_NOISE, _STUDENT[min(len(logs), 10) - 2] * stdev(logs) / math.sqrt(len(logs)))
+        noise = _noise(logs) if len(logs) > 1 else _UNKNOWN_NOISE
         status = (
             Status.NOISE if abs(fmean(logs)) <= noise else Status.OK if fmean(logs) > 0 else Status.SLOWER
         )
@@ -179,3 +178,19 @@ def _comparison(row: Row, baseline: Row) -> Iterator[tuple[Status, str]]:
             else "from one repeat, so of unknown noise"
         )
         yield status, f"{row.speedup.median:.2f}x the baseline, {basis}"
+
+
+def _noise(logs: Sequence[float]) -> float:
+    """How far from 0 chance could put their mean.
+
+    Two or three pairs say so little of their own scatter that a halved speed would pass for noise.
+    So the margin is never wider than with some pairs from a busy machine beside them.
+    """
+    own = len(logs) - 1
+
+    def margin(borrowed: int) -> float:
+        freedom = own + borrowed
+        pooled = (own * variance(logs) + borrowed * _WIDE_SCATTER**2) / freedom
+        return _STUDENT[min(freedom, len(_STUDENT)) - 1] * math.sqrt(pooled / len(logs))
+
+    return max(_LEAST_NOISE, min(margin(0), margin(_WIDE_PAIRS)))
