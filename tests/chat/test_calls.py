@@ -232,3 +232,57 @@ def test_every_template_for_chat_can_take_an_agents_conversation():
 def test_what_cannot_be_done_is_named(fields, message):
     with pytest.raises(RequestError, match=message):
         turn_of(QWEN_XML, **fields)
+
+
+def one_tool(parameters, name):
+    return turn_of(name, tools=[Tool("edit", "", parameters)], tool_choice="required")
+
+
+@pytest.mark.parametrize("name", [QWEN_XML, GEMMA, "GLM-4.7-Flash", "deepseek-ai-DeepSeek-V4"])
+@pytest.mark.parametrize(
+    ("member", "good", "bad"),
+    [
+        ({"anyOf": [{"type": "string", "enum": ["add", "cut"]}, {"type": "null"}]}, "cut", "x"),
+        ({"enum": ["add", None]}, "add", "x"),
+        ({"type": "integer", "enum": [404, 418]}, 418, 1),
+        ({"type": "integer", "minimum": 700, "maximum": 709}, 705, 1000),
+    ],
+)
+def test_listed_values_and_ranges_hold_in_every_spelling(name, member, good, bad, permits):
+    whole = {"allOf": [{"properties": {"mode": member}, "required": ["mode"]}, {"type": "object"}]}
+    turn = one_tool(whole, name)
+    good_text, *bad_texts = (
+        thought(turn) + written(name, [("edit", arguments)])
+        for arguments in ({"mode": good}, {"mode": bad}, {"other": good})
+    )
+    assert permits(turn, good_text)
+    assert calls_in(parsed(turn, [good_text])) == [("edit", {"mode": good})]
+    assert not any(permits(turn, text) for text in bad_texts)
+
+
+def test_null_is_read_back_as_its_template_writes_it():
+    turn = one_tool({"properties": {"mode": {"type": ["string", "null"]}}}, QWEN_XML)
+    calls = [("edit", {"mode": None})]
+    assert calls_in(parsed(turn, [thought(turn) + written(QWEN_XML, calls)])) == calls
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_model_has_its_turn_after_a_call_that_came_with_text(name):
+    question, calling, result = history(CALLS[1:2])
+    turn = turn_of(name, [question, calling | {"content": "Let me see."}, result], tools=TOOLS)
+    silent = turn_of(name, [question, calling, result], tools=TOOLS)
+    ending = "<|turn>model\n" if name == GEMMA else silent.prompt.rpartition("Done")[2]
+    assert turn.prompt.endswith(ending)
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+@pytest.mark.parametrize("name", [QWEN_XML, QWEN_JSON, GEMMA])
+def test_a_call_goes_on_from_a_continued_message(name, choice, permits):
+    text = written(name, CALLS[1:2])
+    for at in (0, text.index("edit_all") + 8):
+        last = {"role": "assistant", "content": "Now." + text[:at]}
+        turn = turn_of(name, [QUESTION, last], tools=TOOLS, tool_choice=choice, echo=True)
+        reply = parsed_however_cut(turn, text[at:])
+        assert (reply.content, calls_in(reply)) == ("Now.", CALLS[1:2])
+        assert permits(turn, text[at:])
+        assert not permits(turn, text[at:].replace("text", "other"))

@@ -13,8 +13,9 @@ from support.templates import (
 )
 
 from paceline.core.errors import RequestError
-from paceline.core.requests import Grammar
+from paceline.core.requests import Generate, Grammar, Sampling
 from paceline.core.settings import Settings
+from paceline.sampling.constraint import Markers, Phase
 
 
 def said(role, content, **fields):
@@ -131,3 +132,25 @@ def test_a_grammar_goes_on_from_the_continued_text(permits):
 def test_what_cannot_be_done_is_named(fields, message):
     with pytest.raises(RequestError, match=message):
         turn_of(QWEN_XML, **fields)
+
+
+def test_reasoning_is_a_part_where_the_template_wants_that():
+    messages = [QUESTION, said("assistant", "Yes", reasoning_content="Hmm"), QUESTION]
+    assert "[THINK]Hmm[/THINK]Yes" in turn_of("mistralai-Ministral-3-14B-Reasoning-2512", messages).prompt
+
+
+@pytest.mark.parametrize(
+    ("text", "phase"),
+    [
+        ("<think>a", Phase.REASONING),
+        ("\n<think>a", Phase.REASONING),
+        ("The <think> tag", Phase.FREE),
+        ("<think>a</think>The <think> tag", Phase.FREE),
+    ],
+)
+def test_a_budget_applies_only_to_reasoning_that_opens_the_answer(text, phase):
+    markers = Markers(Generate((), Sampling(), reasoning=turn_of(QWEN_JSON, reasoning_budget=5).reasoning))
+    now, held = markers.first, b""
+    for character in text:
+        now, held = markers.read(now, held + character.encode())
+    assert now is phase

@@ -176,3 +176,15 @@ def test_an_answer_resumes_on_either_side_of_a_shift(models, n_sent):
         rest = engine.answer(replace(asked, so_far=SoFar(tuple(ids(whole)[:n_sent]), None, 0, 1, 1)))
     assert (ids(rest), text(rest)) == (ids(whole)[n_sent:], "".join(t.text for t in whole.tokens[n_sent:]))
     assert (rest.outcome.usage.n_generated, rest.outcome.truncated) == (250, True)
+
+
+def test_a_loop_of_tool_calls_that_the_template_rewrites_is_all_that_runs_again(models):
+    history = prompt(0, 150)
+    with running(models["hybrid"]) as engine:
+        for task in range(3):
+            asked = engine.answer(ask(history + OPENING, ends_with_user=True))
+            assert n_run(asked) <= (40 + len(OPENING) + MARGIN if task else 154)
+            for n_calls in range(1, 5):
+                engine.answer(ask(history + OPENING + prompt(task + 1, 200)[: 30 * n_calls]))
+            history += prompt(task + 10, 40)
+    assert_as_if_alone(models["hybrid"], [asked])

@@ -28,7 +28,7 @@ def read_categories(path: Path) -> list[tuple[str, str]]:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise UsageError(f"{path} has no prompts")
-    if path.suffix.lower() == ".jsonl":
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         return [_from_json(line, f"{path}, line {number}") for number, line in lines]
     return [(line, "") for _, line in lines]
 

@@ -41,6 +41,7 @@ class Abilities:
     parallel_calls: bool
     object_arguments: bool
     thinking: Thinking | None
+    thinking_parts: bool  # it takes reasoning as a part of the content
     keeps_reasoning: bool  # of earlier turns
     efforts: tuple[str, ...]  # those that it takes, if it heeds any
 
@@ -114,6 +115,8 @@ def abilities_of(template: Template) -> Abilities:
     calls, arguments = _find_calls(probe)
     both = probe.calling(arguments, _FIRST, _SECOND) if calls and calls.between else ""
     reasoned = _ANSWER | {"reasoning_content": MARK, "thinking": MARK}
+    thought = _ANSWER | {"content": [{"type": "thinking", "thinking": MARK}]}
+    shows_part = typed_content and MARK in probe(_QUESTION, thought, _QUESTION)
     by_effort = {one: probe(_QUESTION, reasoning_effort=one, enable_thinking=True) for one in _EFFORTS}
     heeds_effort = len(set(by_effort.values())) > 1
     return Abilities(
@@ -129,6 +132,7 @@ def abilities_of(template: Template) -> Abilities:
         thinking=ANALYSIS
         if calls is HARMONY
         else next((one for one in THINKINGS if one.end in source or one.start in source), None),
+        thinking_parts=shows_part and MARK not in probe(_QUESTION, reasoned, _QUESTION, **KEEPS_REASONING),
         keeps_reasoning=MARK in probe(_QUESTION, reasoned, _QUESTION, **KEEPS_REASONING),
         efforts=tuple(one for one, text in by_effort.items() if text and heeds_effort),
     )

@@ -9,6 +9,8 @@ from paceline.chat.lark import Lark, either, literal
 from paceline.chat.parameters import Parameter
 from paceline.chat.reader import Reader, Reading, Sink
 
+_AS_PYTHON = {"None": "null", "True": "true", "False": "false"}  # as some templates write them
+
 
 def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
@@ -101,7 +103,7 @@ class Tagged:
     def _value(self, lark: Lark, member: Parameter, before: str) -> str:
         closing, options = self.padding + self.closing, []
         if choices := member.choices:
-            return either(literal(before + self.middle + choice + closing) for choice in choices)
+            return either(literal(before + self._spelled(choice) + closing) for choice in choices)
         if "string" in member.types:
             options.append(f"{literal(before + self.middle)} {lark.text_ending(self.closing)}")
         if not options or (self.json_middle and len(member.types) > 1):
@@ -109,12 +111,20 @@ class Tagged:
             options.append(f"{middle} {lark.json(member.standalone())} {literal(closing)}")
         return either(options)
 
+    def _spelled(self, value: object) -> str:
+        return (
+            self.middle + value
+            if isinstance(value, str)
+            else (self.json_middle or self.middle) + to_json(value)
+        )
+
 
 def _either_way(text: str, types: frozenset[str]) -> str:
     """As JSON if it is that, of a type that is allowed; else as a string."""
     kinds = {"object": dict, "array": list, "boolean": bool, "integer": int, "null": type(None)}
     allowed = {kinds.get(name) for name in types} | ({int, float} if "number" in types else set())
+    as_json = _AS_PYTHON.get(text, text)
     with suppress(ValueError, RecursionError):
-        if type(json.loads(text, parse_constant=int)) in allowed:
-            return text.strip()
+        if type(json.loads(as_json, parse_constant=int)) in allowed:
+            return as_json.strip()
     return to_json(text)

@@ -53,7 +53,11 @@ class AsGemma:
 
 def _value(lark: Lark, value: Parameter, depth: int) -> str:
     if choices := value.choices:
-        return either(literal(QUOTE + choice + QUOTE) for choice in choices)
+        return either(
+            literal(QUOTE + one + QUOTE if isinstance(one, str) else to_json(one)) for one in choices
+        )
+    if value.types <= _SCALARS.keys():
+        return lark.json(value.standalone())
     if not (depth and value.schema):
         return _anything(lark)
     options = [_SCALARS[name] for name in sorted(value.types & _SCALARS.keys())]

@@ -26,8 +26,11 @@ def suited(messages: Sequence[Message], tools: Sequence[Tool], abilities: Abilit
             message["thinking"] = reasoning
             if message.get("tool_calls"):  # the template takes one or the other
                 message["content"] = ""
-        if not abilities.string_content:
-            message["content"] = [{"type": "text", "text": message["content"]}]
+        text = {"type": "text", "text": message["content"]}
+        if abilities.thinking_parts and (reasoning := message.get("reasoning_content")):
+            message["content"] = [{"type": "thinking", "thinking": reasoning}, text]
+        elif not abilities.string_content:
+            message["content"] = [text]
     return suiting
 
 
@@ -60,7 +63,7 @@ def _read_call(call: Any) -> Editable:
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError) as error:
         raise RequestError(f"the arguments of an earlier call of '{name}' are not JSON: {error}") from None
-    if not isinstance(arguments, dict):
+    if not isinstance(arguments := {} if arguments is None else arguments, dict):
         raise RequestError(f"the arguments of an earlier call of '{name}' are not a JSON object")
     return {"type": "function", **call, "function": {"name": name, "arguments": arguments}}
 

@@ -21,16 +21,19 @@ class Parameter(NamedTuple):
         return frozenset(_types(self.schema, self.root, _DEEPEST)) or _ANY
 
     @property
-    def choices(self) -> list[str]:
-        """The only texts that it may be, if it lists them."""
-        listed = _values(self.schema)
-        return listed if all(isinstance(value, str) for value in listed) else []
+    def choices(self) -> list[object]:
+        """The only values that it may have, if it lists them and none is a list or an object."""
+        listed = _choices(self.schema, self.root, _DEEPEST)
+        return [] if any(isinstance(value, list | dict) for value in listed) else listed
 
     @property
     def members(self) -> dict[str, "Parameter"]:
         """Empty if it lists none."""
-        listed, required = self.schema.get("properties"), _as_list(self.schema.get("required"))
-        listed = listed if isinstance(listed, dict) else {}
+        parts = [self.schema, *(_followed(part, self.root) for part in _as_list(self.schema.get("allOf")))]
+        required = [name for part in parts for name in _as_list(part.get("required"))]
+        listed = dict[str, object]()
+        for part in parts:
+            listed |= part["properties"] if isinstance(part.get("properties"), dict) else {}
         return {name: self.part(schema, name in required) for name, schema in listed.items()}
 
     @property
@@ -75,6 +78,17 @@ def _types(schema: Schema, root: Schema, depth: int) -> Iterator[str]:
         for key in ("anyOf", "oneOf", "allOf"):
             for option in _as_list(schema.get(key)):
                 yield from set(_types(_followed(option, root), root, depth // 2)) or _ANY
+
+
+def _choices(schema: Schema, root: Schema, depth: int) -> list[Any]:
+    if values := _values(schema):
+        return values
+    if schema.get("type") == "null":
+        return [None]
+    alone = only if len(only := _as_list(schema.get("allOf"))) == 1 else None
+    options = _as_list(schema.get("anyOf") or schema.get("oneOf") or alone) if depth else []
+    each = [_choices(_followed(option, root), root, depth // 2) for option in options]
+    return [value for values in each for value in values] if all(each) else []
 
 
 def _values(schema: Schema) -> list[Any]:

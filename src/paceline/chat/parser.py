@@ -21,6 +21,7 @@ class Expected:
     calls: CallFormat | None = None
     tools: Sequence[Tool] = ()
     echo: Sequence[Delta] = ()  # to come first
+    begun: str = ""  # a call, with which the prompt ends
 
 
 class Parser:
@@ -28,6 +29,7 @@ class Parser:
 
     def __init__(self, expected: Expected) -> None:
         self.expected, self.reader = expected, Reader()
+        self.reader.text = expected.begun
         self._deltas = list(expected.echo)
         self._n_calls = 0
         self._reading = self.read()

@@ -47,6 +47,8 @@ class Prompter:
         opens = bool(last) or conversation.add_generation_prompt is not False
         messages = conversation.messages[: -1 if last else None] or conversation.messages
         prompt, opening = self._render(messages, opens=opens), self._opening() if opens else ""
+        if opens and messages[-1]["role"] == "tool" and self._is_closed(prompt):
+            prompt += opening
         if not thinking or prompt.rstrip().endswith(thinking.end):
             return prompt, opening, Expected()
         is_thinking = prompt.rstrip().endswith(thinking.start)
@@ -81,6 +83,11 @@ class Prompter:
             self._render([{"role": "user", "content": MARK}], opens=one) for one in (False, True)
         )
         return opened[len(commonprefix([closed, opened])) :]  # noqa: RUF071
+
+    def _is_closed(self, prompt: str) -> bool:
+        """Gemma 4's template ends the model's turn after a tool's result, if text came with the call."""
+        ending = self._render([{"role": "user", "content": MARK}]).partition(MARK)[2]
+        return bool(ending.strip()) and prompt.endswith(ending)
 
     def _render(self, messages: Sequence[Message], *, opens: bool = False, **variables: Any) -> str:
         abilities, tools = self._abilities, self._conversation.tools

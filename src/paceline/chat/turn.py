@@ -1,13 +1,15 @@
 """From a conversation to the assistant's next turn in it. This runs a template: see `Sandbox`."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from paceline.chat.abilities import Abilities, abilities_of
 from paceline.chat.conversation import Conversation, Tool
+from paceline.chat.deltas import Content
 from paceline.chat.formats import GENERIC, CallFormat, tokens_in
-from paceline.chat.harmony import BODY_BEGINS, HARMONY, HarmonyParser
+from paceline.chat.harmony import ANALYSIS, BODY_BEGINS, HARMONY, HarmonyParser
 from paceline.chat.lark import Lark, either
 from paceline.chat.parser import Expected, Parser
 from paceline.chat.prompt import Prompter
@@ -31,6 +33,7 @@ class Turn:
     preserved_tokens: tuple[str, ...] = ()
     format_name: str = "Content-only"
     generation_prompt: str = ""  # the end of `prompt` that belongs to this turn
+    ends_with_user: bool = False
 
     def new_parser(self) -> Parser:
         return self.parser(self.expected)
@@ -45,8 +48,8 @@ def plan_turn(template: Template, settings: Settings, conversation: Conversation
     shows_thinking = layout == "none" or (layout == "deepseek-legacy" and conversation.is_streamed)
     expected = replace(expected, shows_thinking=shows_thinking, calls=calls if tools else None, tools=tools)
     grammar = _grammar(conversation, calls, tools, abilities)
-    if grammar and not grammar.triggers and expected.is_continued and not expected.is_thinking:
-        grammar = replace(grammar, written=conversation.messages[-1]["content"])
+    if grammar and expected.is_continued and not expected.is_thinking:
+        grammar, expected = _going_on(conversation, grammar, expected)
     parses, has_calls = settings.parses_chat, bool(conversation.tools) or calls is HARMONY
     return Turn(
         prompt=prompt,
@@ -57,6 +60,7 @@ def plan_turn(template: Template, settings: Settings, conversation: Conversation
         preserved_tokens=(*tokens_in(*abilities.thinking or ()), *(calls.tokens if has_calls else ())),
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
+        ends_with_user=conversation.messages[-1]["role"] == "user",
     )
 
 
@@ -92,6 +96,20 @@ def _grammar(
     )
 
 
+def _going_on(conversation: Conversation, grammar: Grammar, expected: Expected) -> tuple[Grammar, Expected]:
+    """From the last message's text. A call that begins in it is a part of the answer."""
+    content = conversation.messages[-1]["content"]
+    if not expected.calls:
+        return grammar if grammar.triggers else replace(grammar, written=content), expected
+    begins = re.search("|".join(expected.calls.triggers(expected.tools)), content)
+    if not begins or expected.calls is HARMONY:
+        is_json = conversation.grammar and conversation.tool_choice == "auto" and not grammar.triggers
+        return replace(grammar, written=content) if is_json else grammar, expected
+    before, begun = content[: begins.start()], content[begins.start() :]
+    echo = [Content(before) if isinstance(delta, Content) else delta for delta in expected.echo]
+    return replace(grammar, written=begun), replace(expected, echo=echo, begun=begun)
+
+
 def _reasoning(settings: Settings, conversation: Conversation, expected: Expected) -> Reasoning | None:
     if not expected.thinking:
         return None
@@ -102,4 +120,5 @@ def _reasoning(settings: Settings, conversation: Conversation, expected: Expecte
         budget=settings.reasoning_budget if asked is None or asked < 0 else asked,
         message=settings.reasoning_budget_message if message is None else message,
         ends_before=expected.calls.opening if expected.calls and expected.calls.ends_reasoning else "",
+        recurs=expected.thinking is ANALYSIS,
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from paceline.core.errors import UsageError
 
-_COMPANION = re.compile(r"^(\.|mtp-|dflash-|dspark-|eagle3-)|mmproj|imatrix")
+_COMPANION = re.compile(r"^(\.|mtp-|dflash-|dspark-|eagle3-|imatrix)|mmproj|imatrix\.gguf$")
 _PART = re.compile(r"-(\d{5})-of-\d{5}$")
 
 

@@ -62,6 +62,7 @@ class Reasoning:
     budget: int | None = None  # tokens, after which `message` and `end` are forced
     message: str = ""
     ends_before: str = ""  # text that ends it too, and belongs to what follows
+    recurs: bool = True  # otherwise `start` counts only as the answer's first text
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class Generate:
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None  # None: no logprobs at all
     cache_prompt: bool = True
+    ends_with_user: bool = False  # a template may later rewrite all that follows, a loop of tool calls too
     slot: int | None = None
     speculation: Speculation = Speculation()
     choice: int = 0  # which of several answers to one prompt this is; each has its own noise

@@ -31,6 +31,7 @@ class Prefix:
     checkpoints: Sequence[Checkpoint] = ()  # shortest first
     adapter_scales: tuple[float, ...] = ()
     n_prompt: int = 0  # how many of the tokens are expected again; an answer may come back rewritten
+    n_asked: int = 0  # the length of the latest prompt that ended with the user's message
 
     def copy(self) -> "Prefix":
         return replace(self, tokens=list(self.tokens))
@@ -57,10 +58,11 @@ class Prefix:
         return n_saved >= max(_FEWEST_WORTH_A_COPY, len(self.tokens) // _COPIES_FOR_A_RUN)
 
     def add_checkpoint(self, new: Checkpoint, most: int, min_step: int) -> None:
-        """Of older ones it keeps the forks, and one in every `min_step` tokens."""
+        """Of older ones it keeps the forks, the user's last message, and one in every `min_step` tokens."""
         kept: list[Checkpoint] = []
+        asked = self.checkpoint_within(self.n_asked)
         for old in (checkpoints := [*self.checkpoints, new])[:-_N_RECENT]:
-            if old.is_fork or old.length - (kept[-1].length if kept else 0) >= min_step:
+            if old.is_fork or old is asked or old.length - (kept[-1].length if kept else 0) >= min_step:
                 kept.append(old)
         self.checkpoints = (kept + checkpoints[-_N_RECENT:])[-most:]
 

@@ -73,6 +73,8 @@ class Slot:
         job.start(length)
         self.prefix.adapter_scales = job.request.adapter_scales or ()
         self.prefix.n_prompt = job.n_prompt if job.request.cache_prompt else 0
+        if job.request.ends_with_user:
+            self.prefix.n_asked = job.n_prompt
         self._pauses = self._plan_checkpoints(forks)
 
     def release(self) -> None:

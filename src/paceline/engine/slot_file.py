@@ -58,6 +58,7 @@ def write(path: Path, saved: SavedSlot) -> None:
         "checkpoints": [(one.length, one.is_fork) for one in prefix.checkpoints],
         "adapter_scales": prefix.adapter_scales,
         "n_prompt": prefix.n_prompt,
+        "n_asked": prefix.n_asked,
         "drafter_position": drafter.position,
     }
     text = json.dumps(facts)
@@ -85,6 +86,7 @@ def read(path: Path) -> SavedSlot:
     ]
     scales = tuple(facts["adapter_scales"])
     prefix = Prefix(facts["forgets"], arrays["tokens"].tolist(), checkpoints, scales, facts["n_prompt"])
+    prefix.n_asked = facts.get("n_asked", 0)
     drafter = DrafterState(facts["drafter_position"], bytearray(arrays["drafter"].data), arrays["rows"])
     snapshot = Snapshot(prefix, bytearray(arrays["target"].data), drafter)
     return SavedSlot(snapshot, facts["model"], facts["circumstances"])

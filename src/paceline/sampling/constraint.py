@@ -20,6 +20,7 @@ _TRIGGER_SECONDS = 0.25
 
 class Phase(Enum):
     OPENING = auto()  # the text so far may be the reasoning's start, or the grammar's
+    STARTING = auto()  # free, and the text so far may be the start of reasoning that does not recur
     REASONING = auto()
     FREE = auto()  # until a trigger, or the reasoning's start
     BOUND = auto()
@@ -38,8 +39,13 @@ class Markers:
         self._triggers = [_trigger(source) for source in request.grammar.triggers] if request.grammar else []
         self._needs_all_text = any(regex.search(rb"(?<![\[\\])\^|\\A", one.pattern) for one in self._triggers)
         self.outside = Phase.BOUND if request.grammar and not self._triggers else Phase.FREE
-        may_open = self.outside is Phase.BOUND and self._start
-        self.first = Phase.REASONING if reasoning.is_open else Phase.OPENING if may_open else self.outside
+        self._recurs, self.first = reasoning.recurs, self.outside
+        if reasoning.is_open:
+            self.first = Phase.REASONING
+        elif self._start and self.outside is Phase.BOUND:
+            self.first = Phase.OPENING
+        elif self._start and not self._recurs:
+            self.first = Phase.STARTING
 
     def read(self, phase: Phase, text: bytes) -> tuple[Phase, bytes]:
         """The phase after `text`, and the end of it that still matters. If bound, that is the grammar's."""
@@ -54,10 +60,16 @@ class Markers:
             if text.startswith(self._start):
                 return self.read(Phase.REASONING, text.removeprefix(self._start))
             return (phase if self._start.startswith(text) else Phase.BOUND), text
+        if phase is Phase.STARTING:
+            if (bare := text.removeprefix(b"\n")).startswith(self._start):
+                return self.read(Phase.REASONING, bare.removeprefix(self._start))
+            return (phase, text) if self._start.startswith(bare) else self._read_free(text)
         return self._read_free(text) if phase is Phase.FREE else (phase, text)
 
     def _read_free(self, text: bytes) -> tuple[Phase, bytes]:
-        before, started, rest = text.partition(self._start) if self._start else (text, b"", b"")
+        before, started, rest = (
+            text.partition(self._start) if self._start and self._recurs else (text, b"", b"")
+        )
         try:
             found = [trigger.search(before, timeout=_TRIGGER_SECONDS) for trigger in self._triggers]
         except TimeoutError:
@@ -112,7 +124,7 @@ class Constraint:
     @property
     def binds(self) -> bool:
         """Otherwise it refuses only the odd token, and has no `mask`."""
-        return self._phase not in (Phase.FREE, Phase.REASONING)
+        return self._phase not in (Phase.FREE, Phase.STARTING, Phase.REASONING)
 
     def allows(self, token: int) -> bool:
         if self.forced:

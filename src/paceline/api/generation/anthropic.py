@@ -24,6 +24,7 @@ from paceline.chat.conversation import Conversation, Tool
 router = APIRouter()
 log = logging.getLogger(__name__)
 
+_DEFAULT_TOKENS = 4096  # as in llama-server
 _STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "stop": "end_turn"}
 _DELTAS = {
     "thought": ("thinking_delta", "thinking"),
@@ -37,7 +38,17 @@ class InputBlock(Part):
     id: str = ""
     input: Json = Field(default_factory=dict)
     tool_use_id: str = ""
-    content: str | Sequence[Part] = ""
+    content: str | Sequence[Part] | Part = ""
+    source: str | Json = ""
+
+    @property
+    def own_text(self) -> str:
+        match self.type, self.source:
+            case "document", {"type": "text", "data": str(text)}:
+                return text
+            case (("tool_result" | "search_result"), _):
+                return flat([self.content] if isinstance(self.content, Part) else self.content)
+        return self.as_text()
 
 
 class Message(Body):
@@ -49,19 +60,21 @@ class Message(Body):
         if isinstance(self.content, str):
             yield {"role": self.role, "content": self.content}
             return
-        texts, message = list[Part](), Json()
+        texts, message = list[str](), Json()
         for block in self.content:
             match block.type:
                 case "tool_result":
-                    yield {"role": "tool", "tool_call_id": block.tool_use_id, "content": flat(block.content)}
+                    yield {"role": "tool", "tool_call_id": block.tool_use_id, "content": block.own_text}
                 case "tool_use":
                     message.setdefault("tool_calls", []).append(call(block.id, block.name or "", block.input))
                 case "thinking" | "redacted_thinking":
                     message["reasoning_content"] = message.get("reasoning_content", "") + block.thinking
+                case kind if kind == "server_tool_use" or kind.endswith("_tool_result"):
+                    pass  # left out, like the tool that Anthropic ran
                 case _:
-                    texts.append(block)
+                    texts.append(block.own_text)
         if texts or message:
-            yield {"role": self.role, "content": flat(texts), **message}
+            yield {"role": self.role, "content": "\n".join(texts), **message}
 
 
 class AnthropicTool(Body):
@@ -95,7 +108,7 @@ class MessagesBody(TurnBody):
     tools: Sequence[AnthropicTool] = ()
     tool_choice: AnthropicToolChoice = AnthropicToolChoice()
     thinking: Thinking = Thinking()
-    max_tokens: int = aliased(4096, "n_predict", "max_tokens")  # llama-server's default
+    max_tokens: int = aliased(_DEFAULT_TOKENS, "n_predict", "max_completion_tokens", "max_tokens")
     stop: Stops = aliased([], "stop", "stop_sequences")
     reasoning_effort: str | None = aliased(None, "reasoning_effort", ("output_config", "effort"))
     response_format: ResponseFormat = aliased(

@@ -59,7 +59,7 @@ class ResponsesBody(TurnBody):
     previous_response_id: str = ""
     tools: Sequence[ResponsesTool] = ()
     tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
-    max_tokens: int = aliased(-1, "n_predict", "max_output_tokens", "max_tokens")
+    max_tokens: int = aliased(-1, "n_predict", "max_output_tokens", "max_completion_tokens", "max_tokens")
     reasoning_effort: str | None = aliased(None, ("reasoning", "effort"), "reasoning_effort")
     response_format: ResponseFormat = aliased(ResponseFormat(), ("text", "format"), "response_format")
 

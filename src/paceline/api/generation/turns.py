@@ -95,7 +95,7 @@ class TurnBody(GenerationBody):
             tool_choice,
             parallel_tool_calls=self.parallel_tool_calls,
             grammar=self.own_grammar(),
-            variables=self.chat_template_kwargs,
+            variables={name: value for name, value in self.chat_template_kwargs.items() if value is not None},
             reasoning_format=self.reasoning_format,
             reasoning_effort=self.reasoning_effort or None,
             reasoning_budget=self.reasoning_budget,
@@ -108,7 +108,8 @@ class TurnBody(GenerationBody):
 
     async def turn(self, supervisor: Supervisor) -> Turn:
         conversation, settings = self.conversation(), supervisor.settings
-        if not (conversation.grammar or conversation.tools):  # the flag's grammar would forbid a call
+        may_call = conversation.tools and conversation.tool_choice != "none"
+        if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
             conversation = replace(conversation, grammar=settings.grammar)
         return await supervisor.chats.turn(supervisor.model, conversation)
 
@@ -124,6 +125,7 @@ class TurnAnswer(Answer):
             grammar=turn.grammar,
             reasoning=turn.reasoning,
             preserved_tokens=turn.preserved_tokens,
+            ends_with_user=turn.ends_with_user,
         )
         super().__init__(supervisor, body, body.choices_of(request))
         self.turn = turn

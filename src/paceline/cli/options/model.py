@@ -152,7 +152,7 @@ OPTIONS = {
                "rollback snapshots fit. What a flag sets is never changed.", "on"),
         Option("-fitt --fit-target $FIT_TARGET", "fit_margins_mib", listed(integer(0), ",/"),
                "MiB to leave free on each GPU; one number serves for all.", "1024"),
-        Option("-fitc --fit-ctx $FIT_CTX", "fit_context", integer(1),
+        Option("-fitc --fit-ctx $FIT_CTX", "fit_context", integer(0),
                "The shortest context to fall back to."),
     ],
 }
