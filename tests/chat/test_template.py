@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 from contextlib import aclosing
 from functools import partial
 
@@ -63,3 +65,14 @@ def test_a_template_without_an_end_costs_only_its_own_request(source, message, m
 
     monkeypatch.setattr(sandbox, "MOST_SECONDS", 2)
     assert asyncio.run(both()) == "user"
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_process_that_was_lost_while_idle_costs_no_request(fault, monkeypatch):
+    async def both():
+        async with aclosing(sandbox.Sandbox()) as box:
+            os.kill(first := await box.run(os.getpid), fault)
+            return await box.run(os.getpid) != first
+
+    monkeypatch.setattr(sandbox, "MOST_SECONDS", 1)
+    assert asyncio.run(both())

@@ -3,11 +3,12 @@
 import json
 import re
 from dataclasses import replace
+from itertools import count
 
 import pytest
 from support.engines import assert_mixed_drafting, ids, prompt, request, running, text
 
-from paceline.core.errors import RequestError
+from paceline.core.errors import ComputeError, RequestError
 from paceline.core.events import Origin, StopReason
 from paceline.core.requests import Grammar, Reasoning
 
@@ -137,3 +138,17 @@ def test_a_control_token_shows_only_if_it_is_asked_for(answer):
     marked = gbnf('root ::= <|im_start|> "a"')
     assert text(answer(marked, preserved_tokens=("<|im_start|>",))) == "<|im_start|>a"
     assert text(answer(marked, shows_special=True)) == "<|im_start|>a<|im_end|>"
+
+
+@pytest.mark.parametrize(("seconds", "error"), [(5, RequestError), (0.5, ComputeError)])
+def test_a_grammar_that_takes_too_long_fails_alone(engines, monkeypatch, seconds, error):
+    monkeypatch.setattr("paceline.sampling.allowance.thread_time", count(step=seconds).__next__)
+    _, engine = engines
+    slow = request(
+        prompt(0, 10), 50, sampling={"ignore_eos": False}, grammar=Grammar("gbnf", "root ::= [a-z]{50}")
+    )
+    with pytest.raises(error, match="too ambiguous"):
+        ticket = engine.submit(slow)
+        engine.finish()
+        raise ticket.outcome.error
+    assert len(engine.answer(request(prompt(1, 10), 5)).tokens) == 5

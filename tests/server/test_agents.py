@@ -151,3 +151,25 @@ def test_each_of_ten_turns_runs_only_what_is_new(one_slot):
         for half in (timings[:5], timings[5:])
     )
     assert 0 < late == pytest.approx(early, rel=0.5)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [("/v1/responses", {"input": "Hi"}), ("/v1/messages", {"messages": [QUESTION], "max_tokens": 9})],
+)
+def test_every_dialect_takes_max_completion_tokens(server, path, body):
+    assert server.post(path, **body, max_completion_tokens=2, **LETTERS)["usage"]["output_tokens"] == 2
+
+
+def test_blocks_that_hold_only_text_are_text_and_hosted_tools_are_left_out(server):
+    def count(*blocks):
+        messages = [{"role": "user", "content": list(blocks)}]
+        return server.post("/v1/messages/count_tokens", messages=messages)["input_tokens"]
+
+    text = {"type": "text", "text": "Rain"}
+    assert count(text, text) == count(
+        {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Rain"}},
+        {"type": "search_result", "source": "there", "title": "It", "content": [text]},
+        {"type": "server_tool_use", "id": "a", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "a", "content": {"type": "error"}},
+    )

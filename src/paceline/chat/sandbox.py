@@ -7,6 +7,7 @@ import asyncio
 import resource
 import signal
 import sys
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import TypeVar
@@ -18,6 +19,7 @@ from paceline.core.process import WorkerDied, WorkerProcess, start_worker
 T = TypeVar("T")
 
 MOST_SECONDS, MOST_BYTES = 10, 2**30
+_GRACE_SECONDS = 5  # for it to start, and for its own alarm to ring
 
 
 class Sandbox:
@@ -30,25 +32,44 @@ class Sandbox:
     async def run(self, task: Callable[[], T]) -> T:
         """The task and its result must be picklable."""
         async with self._turn:
-            try:
-                self._process = self._process or await self._resources.enter_async_context(
-                    start_worker(__name__)
-                )
-                self._process.send((task, MOST_SECONDS))
-                result: T | PacelineError = await self._process.receive()
-            except BaseException as error:
-                await self.aclose()
-                if isinstance(error, WorkerDied):
-                    limits = f"{MOST_SECONDS} seconds and {MOST_BYTES >> 20} MiB"
-                    raise RequestError(f"the model's chat template did not finish within {limits}") from None
-                raise
+            for _ in range(
+                2 if self._process else 1
+            ):  # one that was killed or frozen while idle is not to blame
+                started = time.monotonic()
+                try:
+                    result = await self._try(task)
+                    break
+                except TimeoutError:
+                    continue
+                except WorkerDied:
+                    if time.monotonic() - started >= MOST_SECONDS:
+                        raise _too_much() from None
+            else:
+                raise _too_much()
         if isinstance(result, PacelineError):
             raise result
+        return result
+
+    async def _try(self, task: Callable[[], T]) -> T | PacelineError:
+        try:
+            self._process = self._process or await self._resources.enter_async_context(start_worker(__name__))
+            self._process.send((task, MOST_SECONDS))
+            result: T | PacelineError = await asyncio.wait_for(
+                self._process.receive(), MOST_SECONDS + _GRACE_SECONDS
+            )
+        except BaseException:
+            await self.aclose()
+            raise
         return result
 
     async def aclose(self) -> None:
         self._process, resources, self._resources = None, self._resources, AsyncExitStack()
         await resources.aclose()
+
+
+def _too_much() -> RequestError:
+    limits = f"{MOST_SECONDS} seconds and {MOST_BYTES >> 20} MiB"
+    return RequestError(f"the model's chat template did not finish within {limits}")
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from paceline.core.errors import ComputeError, RequestError
 from paceline.core.requests import Grammar
 from paceline.native.vocabulary import Vocabulary
+from paceline.sampling.allowance import Allowance
 from paceline.sampling.gbnf import to_lark
 from paceline.sampling.schemas import rewrite_schemas
 
@@ -36,7 +37,9 @@ class Matcher:
     def __init__(self, lark: str, vocabulary: Vocabulary, markers: Collection[int]) -> None:
         self._vocabulary, self._tokenizer = vocabulary, vocabulary.for_grammars
         self._inner = LLMatcher(self._tokenizer, lark + "\n" + _OPTIONS, log_level=0, limits=_LIMITS)
-        self._inner.compute_bitmask()
+        self._allowance = Allowance()  # its forks share it
+        with self._allowance:
+            self._inner.compute_bitmask()
         if self._inner.is_error():
             raise RequestError(f"the grammar cannot be used: {self._error()}")
         for warning in self._inner.get_grammar_warnings():
@@ -55,11 +58,13 @@ class Matcher:
     def allows(self, token: int) -> bool:
         if token in self._vocabulary.ends:
             return self._inner.is_accepting()
-        return token not in self._banned and self._inner.validate_tokens([token]) == 1
+        with self._allowance:
+            return token not in self._banned and self._inner.validate_tokens([token]) == 1
 
     def mask(self) -> Mask:
         """`allows`, for every token."""
-        bits = np.frombuffer(self._inner.compute_bitmask(), np.uint8)
+        with self._allowance:
+            bits = np.frombuffer(self._inner.compute_bitmask(), np.uint8)
         if self._inner.is_error():
             raise ComputeError(f"the grammar cannot go on: {self._error()}")
         mask = np.unpackbits(bits, count=self._vocabulary.size, bitorder="little").view(np.bool_)
@@ -68,7 +73,9 @@ class Matcher:
 
     def take(self, tokens: list[int]) -> bool:
         """Returns whether the grammar allows them all."""
-        n_taken = self._inner.try_consume_tokens(tokens)
+        self._allowance.earn(len(tokens))
+        with self._allowance:
+            n_taken = self._inner.try_consume_tokens(tokens)
         self._taken += tokens[:n_taken]
         return n_taken == len(tokens)
 
@@ -80,7 +87,9 @@ class Matcher:
 
     def forced(self) -> list[int]:
         """The tokens of the only text that can come next, less any that could join with what follows."""
-        if not (text := self._inner.compute_ff_bytes()):
+        with self._allowance:
+            text = self._inner.compute_ff_bytes()
+        if not text:
             return []
         *parts, last = self._marker.split(text)
         starts = range(max(len(last) - self._longest_marker, 0), len(last))
@@ -133,6 +142,8 @@ def compile_grammar(
             return Matcher(rewrite_schemas(lark, loosen=True), vocabulary, markers)
     except RecursionError:
         raise RequestError("the grammar cannot be used: it is nested too deeply") from None
+    except ComputeError as error:
+        raise RequestError(str(error)) from None
     except ValueError as error:
         raise RequestError(f"the grammar cannot be used: {error}") from None
 

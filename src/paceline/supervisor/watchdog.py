@@ -11,6 +11,7 @@ from paceline.core.settings import Settings
 
 MARGIN = 20  # a pass may take this many times as long as the slowest like it
 PATIENCE = 6  # times the floor, for a worker that may be waiting for a disk or a network
+_STOPPED = 0.3  # of the floor, for a worker that cannot be merely slow
 _LONGEST_TICK = 0.5  # seconds
 
 
@@ -48,7 +49,7 @@ class Verdicts:
         is_pass = beat.stage not in (Stage.LOAD, Stage.IDLE)
         measured_s = self._floor_s and max(self._floor_s, MARGIN * beat.expected_s) if is_pass else 0
         clocks = [
-            (self._stopped_s, self._floor_s, "was frozen"),
+            (self._stopped_s, _STOPPED * self._floor_s, "was frozen"),
             (self._still_s, 0 if is_pass else PATIENCE * self._floor_s, "did nothing"),
             (self._silent_s, self._given_s.get(beat.stage, measured_s), "made no progress"),
         ]
