@@ -86,6 +86,7 @@ def test_prompt_files_as_editors_save_them(tmp_path, name, content):
         (b"\n{", "line 2 is not JSON"),
         (b'{"turns": []}', "line 1 needs"),
         (b"\xe9", "not UTF-8"),
+        (rb'{"prompt": "\ud83d"}', "line 1 has half"),
     ],
 )
 def test_bad_prompt_files(tmp_path, content, message):

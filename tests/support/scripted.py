@@ -11,6 +11,8 @@ parser = argparse.ArgumentParser(allow_abbrev=False)
 for flag in ("--port", "--spec-draft-n-max", "--spec-draft-window", "-c", "--collapse-from", "--drag-from"):
     parser.add_argument(flag, type=int, default=0)
 parser.add_argument("--act", default="")
+parser.add_argument("--always-draft", action="store_true")
+parser.add_argument("-ctk", "-ctv", choices=("f16", "q8_0"))
 parser.add_argument("--note", "-hft")
 given, _ = parser.parse_known_args()
 act = given.act if given.spec_draft_n_max else ""
@@ -44,7 +46,7 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(0.1 if 0 < given.drag_from <= given.c else 0.001)
         has_collapsed = act == "collapse" or 0 < given.collapse_from <= given.c
         drafts = {"draft_n": 100, "draft_n_accepted": 1 if has_collapsed else 60}
-        drafts = drafts if given.spec_draft_n_max and act != "idle" else {}
+        drafts = drafts if (given.spec_draft_n_max or given.always_draft) and act != "idle" else {}
         self.send({"choices": [], "timings": {"predicted_n": n_tokens, "prompt_n": len(prompt), **drafts}})
 
     def send(self, event):

@@ -12,8 +12,14 @@ import pytest
 from support import tiny
 from support.servers import COMMAND, eventually, serving
 
+from paceline.bench.server import start_server
 from paceline.bench.sweep import records
+from paceline.bench.sweep.client import Client
+from paceline.bench.sweep.command import Command
+from paceline.bench.sweep.runner import Method, Runner
 from paceline.bench.sweep.summary import summarise
+from paceline.bench.sweep.trial import Setting
+from paceline.core.errors import PacelineError
 
 SWEEP = [sys.executable, "-m", "paceline", "sweep"]
 SCRIPTED = [sys.executable, str(Path(tiny.__file__).with_name("scripted.py"))]
@@ -43,7 +49,17 @@ def test_each_status_and_that_text_stays_text(tmp_path):
         "--timeout",
         2,
     ]
-    server = [*SCRIPTED, "--api-key", "hunter2", "-hft", "hunter3", "--note", "hunter3 <b>*x*"]
+    server = [
+        "env",
+        "HF_TOKEN=hunter4",
+        *SCRIPTED,
+        "--api-key",
+        "hunter2",
+        "-hft",
+        "hunter3",
+        "--note",
+        "hunter3 <b>*x*",
+    ]
     sweep(tmp_path, options, *server)
     header, *trials = map(json.loads, (tmp_path / records.NAME).read_text().splitlines())
     for trial in trials:
@@ -118,6 +134,7 @@ def test_an_interrupted_sweep_leaves_no_server_and_goes_on_where_it_was(tmp_path
         (["width", "--streams", "1,x"], SCRIPTED, "--streams: invalid"),
         (["width"], ["no-such-server"], "cannot run no-such-server"),
         (["width"], [COMMAND, "-m", "none.gguf"], "cannot open none.gguf"),
+        (["width"], [*SCRIPTED, "--always-draft"], "drafts even for the baseline"),
         (["width", "--prompts", "none.txt"], SCRIPTED, "cannot read none.txt"),
     ],
 )
@@ -180,3 +197,36 @@ def test_records_of_format_1_open_whole():
     rows = summarise(header, trials, str)["rows"]
     assert (header["format"], len(trials), [row["n_max"] for row in rows]) == (1, 3, [0, 2])
     assert (rows[1]["acceptance"], bool(rows[1]["speedup"])) == (0.6, True)
+
+
+def test_a_first_setting_that_is_refused_is_a_result(tmp_path):
+    rows = sweep(tmp_path, ["ctx", "--ctx", 1024, "--cache-types", "turbo3,q8_0", *BRIEF], *SCRIPTED)["rows"]
+    assert [(row["cache_type"], row["status"] == "crashed") for row in rows if not row["n_max"]] == [
+        ("q8_0", False),
+        ("turbo3", True),
+    ]
+    assert "invalid choice" in rows[-1]["reason"]
+    assert not rows[-1]["also"]
+
+
+def test_a_running_server_that_has_gone_leaves_the_rest_to_do(tmp_path):
+    with start_server("it", [*SCRIPTED, "--always-draft"]) as server:
+        options = ["width", "--streams", "1,2", "--n-max", 0, "--url", server.client.base_url, *BRIEF]
+        assert len(sweep(tmp_path, options)["rows"]) == 2
+        *kept, _ = (tmp_path / records.NAME).read_text().splitlines(keepends=True)
+        (tmp_path / records.NAME).write_text("".join(kept))
+        client = Client(str(server.client.base_url), 5)
+    with (
+        records.recording(tmp_path, json.loads(kept[0])) as held,
+        pytest.raises(PacelineError, match="has gone"),
+    ):
+        Runner(Method(["a"], 4, 1, client, None), held, lambda *_: None).run([Setting(2, None)])
+    assert (tmp_path / records.NAME).read_text() == "".join(kept)
+
+
+def test_a_command_keeps_its_drafter_and_all_but_its_secrets():
+    command = Command(
+        ["x", "-m", "x.gguf", "-hft", "k", "-mm", "k.gguf", "--spec-type", "ngram-mod"], "--n {n}"
+    )
+    assert command.shown == "x -m x.gguf -hft REDACTED -mm k.gguf --spec-type ngram-mod"
+    assert command.drafting(Setting(n_max=2)) == ["--spec-type", "ngram-mod", "--n", "2"]

@@ -38,7 +38,9 @@ MTP = "-- llama-server -m absent.gguf --spec-type draft-mtp"
         (f"{MTP} --parallel 4 --spec_draft_n_max 1", "note", 8),
         (f"--back-end metal {MTP}", "note", 16),
         (f"{MTP} -np 1 -ngl 0", "warning", 4),
-        ("-- docker run -p 1:2 image /app/llama-server --spec-type mtp -np 2 --seed -1", "note", 8),
+        ("-- docker run -p 1:2 image /app/llama-server --spec-type draft-mtp -np 2 --seed -1", "note", 8),
+        ("-- docker run --gpus all ggml-org/llama.cpp:server-cuda --spec-type draft-mtp", "warning", 16),
+        ("-- '/paceline/bin/llama-server --spec-type draft-mtp'", "warning", 16),
         ("-- paceline-server -np 8", "note", 32),
     ],
 )
@@ -61,6 +63,10 @@ def test_the_verify_width(doctor, line, severity, width):
         ("-ctv q8_0 -fa off", "cache", "will not start"),
         ("-c 262144", "depth", "grows with depth, up to 262144"),
         ("--ctx-sise 1", "flag", "--ctx-sise is not a flag"),
+        ("--spec-type draft-mpt", "flag", "draft-mpt is no type"),
+        ("--draft-max 16", "flag", "removed --draft-max"),
+        ("--watchdog-draft-ms 500", "flag", "is Paceline's"),
+        ("--models-preset absent.ini", "model", "absent.ini was not read"),
         ("-c 32k", "flag", "not a whole number"),
         ("", "memory", "0.96 GB"),
     ],
@@ -133,3 +139,18 @@ def test_this_installation(doctor, capsys):
     assert {"devices", "instruction sets", "kernels", "paceline"} <= {
         line.split(":")[0] for line in capsys.readouterr().out.splitlines()
     }
+
+
+def test_a_preset_that_is_only_for_all(doctor, tmp_path):
+    (tmp_path / "models.ini").write_text("[*]\ncache-type-k = turbo3\n")
+    assert "unknown cache type" in about(doctor(f"--preset {tmp_path}/models.ini"), "cache")[0][1]
+
+
+def test_the_log_of_a_failed_start(doctor, tmp_path):
+    cause = "0.00.1 E llama_init_from_model: quantized V cache requires flash_attn"
+    (tmp_path / "log").write_text(
+        f"0.00.0 I loading\n{cause}\n0.00.2 E srv: exiting due to model loading error"
+    )
+    assert about(doctor(f"--log {tmp_path}/log"), "fault") == [
+        ("error", f"The server did not start: {cause}")
+    ]

@@ -1,6 +1,7 @@
 """Prompt files: plain text with one prompt on a line, or JSON lines."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -52,5 +53,7 @@ def _from_json(line: str, where: str) -> tuple[str, str]:
         raise UsageError(f"{where} is not JSON: {error}") from None
     match record:
         case {"prompt": str(prompt)} | {"turns": [str(prompt), *_]}:
+            if re.search("[\ud800-\udfff]", prompt):
+                raise UsageError(f"{where} has half of a character: a lone \\ud800 to \\udfff")
             return prompt, str(record.get("category") or "")
     raise UsageError(f"{where} needs text in 'prompt', or a list of texts in 'turns'")

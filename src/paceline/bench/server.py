@@ -77,7 +77,11 @@ class Server:
 
     def last_words(self) -> str:
         self._log.seek(0)
-        return b"".join(self._log.readlines()[-5:]).decode(errors="replace").rstrip()
+        lines = self._log.read().decode(errors="replace").splitlines()
+        errors = [
+            line for line in lines[-40:-5] if re.search("error|failed", line, re.I)
+        ]  # a usage may follow
+        return "\n".join([*errors[:3], *lines[-5:]]).rstrip()
 
     def wait_until_healthy(self, patience_s: float) -> None:
         start = time.perf_counter()

@@ -16,6 +16,10 @@ _COUNTS = re.compile(r"draft acceptance.*?(\d+) accepted\s*/\s*(\d+) generated")
 _FATAL = re.compile(
     r"GGML_ASSERT|CUDA error|out of memory|DeviceLost|Segmentation fault|The worker .*Starting another", re.I
 )
+_UNSTARTED = re.compile(
+    r"exiting due to|error while handling argument|error: invalid argument|^paceline: ", re.M
+)
+_ERROR = re.compile(r"^[\d.]+ E |\berror\b|\bfailed\b|^paceline: ")
 _COLLAPSED, _FEWEST_DRAFTED = 0.1, 30
 
 
@@ -26,6 +30,12 @@ def of_log(path: Path, back_end: str | None) -> Iterator[Finding]:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     counts = [(int(accepted), int(drafted)) for accepted, drafted in _COUNTS.findall(text)]
     fatal = list(dict.fromkeys(line.strip()[:300] for line in text.splitlines() if _FATAL.search(line)))
+    errors = [line.strip()[:300] for line in text.splitlines() if _ERROR.search(line)]
+    if errors and not (counts or fatal) and _UNSTARTED.search(text):
+        yield Finding(
+            "fault", "error", f"The server did not start: {errors[0]}", "", "measured", "paceline sweep flags"
+        )
+        return
     if not (counts or fatal or re.search(r"llama|slot|Listening on", text)):
         raise UsageError(f"{path} is not a log of llama-server or Paceline in UTF-8")
     for line in fatal[:3]:

@@ -50,7 +50,7 @@ def _without_file(setup: Setup, why: str) -> Iterator[Finding]:
     if setup.wants_head:
         message = "For scale, MTP has cost 0.96 GB of VRAM on a 35B MoE and 1.55 GB on a dense 27B."
         yield Finding("memory", "note", message, "", "reported", "paceline sweep depth")
-    elif not (setup.drafters or "head" in setup.texts):
+    elif not (setup.drafters or "head" in setup.texts or "models_preset" in setup.texts):
         message = "Drafting is off, so any head that the model has is unused."
         yield Finding("head", "note", message, "Add --spec-type draft-mtp to use it.", "derived", _SWEEP)
 

@@ -24,6 +24,13 @@ _CACHE_FLAGS = {
     "head_key_type": "-ctkd",
     "head_value_type": "-ctvd",
 }
+_SPEC_TYPE = re.compile(
+    r"draft-(simple|eagle3|mtp|dflash2?|dspark|lilicorr)|ngram-(simple|map-k|map-k4v|mod|cache)"
+)
+_RENAMED = {"draft": "max", "draft-n": "max", "draft-max": "max", "draft-min": "min", "draft-n-min": "min"}
+_PACELINES = re.compile(
+    r"watchdog-.*|kernels|drain-seconds|spec-draft-(fixed|vocab)"
+)  # forks have the others
 _DEEP = 32768  # tokens
 
 
@@ -41,11 +48,29 @@ def of_flags(setup: Setup) -> Iterator[Finding]:
     for text in setup.unreadable:
         message = f"The value {text!r} is not a whole number, so these findings assume the default."
         yield Finding("flag", "error", message, "Write only its digits.", "derived", "paceline sweep flags")
+    for message, advice in _refusals(setup):
+        yield Finding("flag", "error", message, advice, "derived", "paceline sweep flags")
     yield from _of_caches(setup)
-    if setup.drafters and setup.length:
+    # llama-server's n-gram drafters have lengths of their own.
+    if setup.length and any(setup.is_paceline or not kind.startswith("ngram") for kind in setup.drafters):
         yield from _of_width(setup)
     if setup.wants_head:
         yield from _of_depth(setup)
+
+
+def _refusals(setup: Setup) -> Iterator[tuple[str, str]]:
+    own = {"mtp", "auto"} if setup.is_paceline else set()
+    for kind in sorted(setup.drafters - own):
+        if not _SPEC_TYPE.fullmatch(kind):
+            yield (
+                f"--spec-type {kind} is no type of llama.cpp's.",
+                "For a head, use draft-mtp, unless it is a fork's.",
+            )
+    for flag in () if setup.is_paceline else sorted(setup.spellings):
+        if flag in _RENAMED:
+            yield f"llama.cpp has removed --{flag}, and refuses it.", f"Use --spec-draft-n-{_RENAMED[flag]}."
+        elif _PACELINES.fullmatch(flag):
+            yield f"--{flag} is Paceline's, and llama-server refuses it.", "Leave it out."
 
 
 def _of_width(setup: Setup) -> Iterator[Finding]:

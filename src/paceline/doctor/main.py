@@ -65,6 +65,11 @@ def _findings(given: argparse.Namespace, command: Sequence[str]) -> Iterator[Fin
     named = setups[""].texts.get("models_preset") if setups else None
     if preset := given.preset or (Path(named) if named and Path(named).is_file() else None):
         setups = from_preset(preset, command)
+    elif named:
+        message = f"The preset {named} was not read, so its models' flags are unknown."
+        yield Finding(
+            "model", "note", message, "Name a copy with --preset.", "measured", "paceline sweep flags"
+        )
     for model, setup in setups.items():
         setup.back_end = given.back_end
         yield from (replace(finding, model=model or None) for finding in (*of_flags(setup), *of_files(setup)))

@@ -1,6 +1,7 @@
 """A server's flags, read without acting on any: no file that they name is opened or made."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from paceline.cli.presets import FOR_ALL, OWN_KEYS, entries
 from paceline.cli.values import ON_OFF
 
 _AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
+_SERVER = re.compile(r".*llama-server|paceline|llama\.cpp:")  # the last is an image
 _NUMBERS = ("slots", "context_size", "micro_batch_size", "draft_max", "draft_window", "draft_max_depth")
 
 
@@ -21,6 +23,7 @@ class Setup:
     is_paceline: bool = False
     texts: dict[str, str] = field(default_factory=dict)  # by field of `Settings`; a switch's is "on" or "off"
     unknown: list[str] = field(default_factory=list)
+    spellings: set[str] = field(default_factory=set)  # of its flags, without the dashes
     back_end: str | None = None
 
     def number(self, name: str) -> int | None:
@@ -53,6 +56,7 @@ class Setup:
 
     def take(self, key: str, text: str | None) -> None:
         """`text` is None for a switch on a command line."""
+        self.spellings.add(key.lstrip("-").replace("_", "-"))
         if not (named := option_named(key)):
             self.unknown.append(key)
         elif isinstance(option := named[0], Option) and option.n_values:
@@ -65,13 +69,11 @@ class Setup:
 
 def from_command(words: Sequence[str], environment: Mapping[str, str]) -> Setup:
     """Whatever comes before the server's own name, such as `docker run`, is passed over."""
-    names = [
-        at
-        for at, word in enumerate(words)
-        if any(name in word.split("/")[-1] for name in ("llama-server", "paceline"))
-    ]
-    start = names[0] if names else 0
-    setup = Setup(is_paceline="paceline" in words[start])
+    with suppress(ValueError):
+        words = (shlex.split(words[0]) if len(words) == 1 else []) or words
+    names = [Path(word).name for word in words]
+    start = next((at for at, name in enumerate(names) if _SERVER.match(name) and "=" not in words[at]), 0)
+    setup = Setup(is_paceline=names[start].startswith("paceline"))
     for name, text in environment.items():
         if name.startswith("LLAMA_ARG_") and text:
             setup.take(name, text)
@@ -98,9 +100,12 @@ def from_preset(path: Path, command: Sequence[str]) -> dict[str, Setup]:
         )
     common, setups = sections.pop(FOR_ALL, []), {}
     over = from_command(command or ["llama-server"], {})
-    for name, pairs in sections.items():
-        setups[name] = setup = Setup(over.is_paceline, unknown=list(over.unknown))
+    sections = {name: pairs for name, pairs in sections.items() if pairs or name != "default"}
+    for name, pairs in (sections or {FOR_ALL: []}).items():
+        setups[name] = setup = Setup(
+            over.is_paceline, unknown=list(over.unknown), spellings=set(over.spellings)
+        )
         for key, text in dict(common + pairs).items():
             setup.take(key, text)
         setup.texts |= over.texts
-    return {name: setup for name, setup in setups.items() if sections[name] or name != "default"}
+    return setups

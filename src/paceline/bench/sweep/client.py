@@ -25,6 +25,10 @@ class BrokenError(PacelineError):
     """The server has gone, or has given an error."""
 
 
+class AbsentError(BrokenError):
+    """Nothing takes the connection."""
+
+
 @dataclass
 class Answer:
     pieces: list[str] = field(default_factory=list)
@@ -66,7 +70,8 @@ class Client:
             except TimeoutError:
                 raise HungError(f"it gave nothing for {self.patience_s:g} s") from None
             except httpx.HTTPError as error:
-                raise BrokenError(f"the connection failed: {str(error) or type(error).__name__}") from None
+                kind = AbsentError if isinstance(error, httpx.ConnectError) else BrokenError
+                raise kind(f"the connection failed: {str(error) or type(error).__name__}") from None
 
     async def _ask(self, client: httpx.AsyncClient, body: Mapping[str, Any]) -> Answer:
         answer, body = Answer(), {**_GREEDY, **({"model": self.model} if self.model else {}), **body}

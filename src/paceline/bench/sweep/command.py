@@ -19,6 +19,8 @@ _LISTENER = (
     "--ssl-cert-file",
 )
 _TOKENS = ("-hft", "--hf-token")
+_SECRET_VARIABLE = re.compile(r"[A-Z_\d]*(?:KEY|TOKEN|SECRET|PASSWORD)=(.+)")
+_DISTINCTIVE = 6  # characters; a shorter secret is hidden only where it is a whole word
 _LENGTH = ("--spec-draft-n-max", "--draft", "--draft-n", "--draft-max")
 _DRAFTER = (
     "-md",
@@ -37,6 +39,7 @@ class Command:
     def __init__(self, words: Sequence[str], drafting: str | None, *, may_plan: bool = False) -> None:
         """`drafting` is the flags that turn it on, with `{n}` for the length."""
         self._secrets = [value for flag in ("--api-key", *_TOKENS) for value in _split(words, [flag])[1]]
+        self._secrets += [found[1] for found in map(_SECRET_VARIABLE.fullmatch, words) if found]
         self._words, types = _split(_split(words, _LISTENER + _LENGTH)[0], ["--spec-type"])
         has_drafter = bool(_split(words, _DRAFTER)[1])
         kinds = ",".join(kind for kind in types if kind != "none")
@@ -45,13 +48,20 @@ class Command:
             if kinds or not (has_drafter or may_plan)
             else ""
         )
-        self._drafting = drafting or f"{default} --spec-draft-n-max {{n}}".strip()
+        if drafting and (not kinds or "--spec-type" in drafting):
+            default = ""
+        self._drafting = f"{default} {drafting or '--spec-draft-n-max {n}'}".strip()
         self._is_standard, self._may_plan = not drafting, may_plan
         self.shown = self.hide(shlex.join(_split(words, _LISTENER)[0]))
 
     def hide(self, text: str) -> str:
         for secret in filter(None, self._secrets):
-            text = text.replace(secret, "REDACTED")
+            pattern = (
+                re.escape(secret)
+                if len(secret) >= _DISTINCTIVE
+                else rf"(?<![^\s=']){re.escape(secret)}(?![^\s'])"
+            )
+            text = re.sub(pattern, "REDACTED", text)
         return text
 
     def knows(self, flag: str) -> bool:

@@ -53,8 +53,11 @@ def _of_contexts(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _of_widths(drafted: Sequence[Row], curve: Sequence[Row]) -> Iterator[str]:
+    curve = [row for row in curve if row.tps]
+    is_once = any(len(row.sound) == 1 for row in curve)
+    advice = "one repeat cannot tell it from noise" if is_once else "keep streams x (1 + length) within it"
     for width in cliffs(curve):
-        yield f"Without drafting there is a cliff after {width} rows: keep streams x (1 + length) within it."
+        yield f"Without drafting there is a cliff after {width} rows: {advice}."
     if len(curve) > 1 and not cliffs(curve):
         yield f"Without drafting there is no cliff up to {curve[-1].setting.streams} rows."
     if slower := [row.speedup.median for row in drafted if row.speedup and row.has(Status.SLOWER)]:

@@ -79,7 +79,9 @@ def _run(given: argparse.Namespace, method: Method, records: Records) -> None:
 
         runner = Runner(method, records, tell)
         if not (method.command or runner.obeys_caps()):
-            settings = list(dict.fromkeys(replace(one, n_max=None) for one in settings if one.n_max))
+            settings = list(
+                dict.fromkeys(replace(one, n_max=None) for one in settings if one.check != "curve")
+            )
         runner.run(settings)
         while given.kind == "ctx" and given.bisect and (halves := between(rows_of(records.trials))):
             runner.run(halves)
@@ -87,7 +89,9 @@ def _run(given: argparse.Namespace, method: Method, records: Records) -> None:
 
 def _conclude(records: Records, command: Command | None, folder: Path) -> None:
     def flags_of(setting: Setting) -> str:
-        return shlex.join(command.drafting(setting)) if command else f"--spec-draft-n-max {setting.n_max}"
+        if not command:
+            return f"--spec-draft-n-max {setting.n_max}"
+        return shlex.join(command.drafting(setting)) or "no drafting flags"
 
     results = summary.summarise(records.header, records.trials, flags_of)
     if results["sweep"]["kind"] == "window" and not (command and command.knows(WINDOW)):

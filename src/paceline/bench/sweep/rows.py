@@ -160,7 +160,8 @@ def _comparison(row: Row, baseline: Row) -> Iterator[tuple[Status, str]]:
     if row is baseline:
         yield Status.OK, "the baseline"
     elif not row.speedup:
-        yield Status.UNSTABLE, "no repeat of the baseline can be compared with this one's"
+        if row.sound:
+            yield Status.UNSTABLE, "no repeat of the baseline can be compared with this one's"
     else:
         if n_changed := sum(a.prompts_digest == b.prompts_digest and a.texts != b.texts for a, b in pairs):
             yield (

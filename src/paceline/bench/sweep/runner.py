@@ -9,15 +9,19 @@ from dataclasses import dataclass, replace
 
 from paceline.bench.machine import gpu_megabytes
 from paceline.bench.server import NeverReadyError, Server, start_server
-from paceline.bench.sweep.client import BrokenError, Client, HungError
+from paceline.bench.sweep.client import AbsentError, BrokenError, Client, HungError
 from paceline.bench.sweep.command import Command
 from paceline.bench.sweep.measure import Visit
 from paceline.bench.sweep.records import Records
 from paceline.bench.sweep.trial import Setting, Trial
-from paceline.core.errors import PacelineError
+from paceline.core.errors import PacelineError, UsageError
 
 _LOADING_PATIENCE = 5  # times that for a token
 _PROMPT_ROOM = 2048  # tokens
+_DRAFTS_ANYWAY = (
+    "the server drafts even for the baseline. If LLAMA_ARG_SPEC_TYPE or a script turns that on, "
+    "put the flag in the command instead"
+)
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,16 @@ class Runner:
                     if setting is due[0] or setting.depth is None:  # or it would displace the filler
                         visit.warm_up(setting)
                     trial = visit.trial(setting, repeat, self._first_prompt(setting, repeat, everything))
+                    if command and setting.n_max == 0 and trial.n_drafted:
+                        raise UsageError(_DRAFTS_ANYWAY)
                     self._records.add(_with_memory(trial, server) if server else trial)
+            except UsageError:
+                raise
             except PacelineError as error:
+                if isinstance(error, AbsentError) and self._records.trials and not command:
+                    raise PacelineError(
+                        "the server has gone. Once it is back, the same command goes on"
+                    ) from None
                 self._record_fault(setting, repeat, error, server)
 
     def _record_fault(
@@ -81,7 +93,8 @@ class Runner:
             f". Its log ends:\n{server.last_words()}" if server and isinstance(error, BrokenError) else ""
         )
         detail = self._method.command.hide(detail) if self._method.command else detail
-        if not (self._records.trials or server or isinstance(error, HungError)):
+        is_varied = setting.ctx_size or setting.cache_type  # so the next baseline may work
+        if not (self._records.trials or server or is_varied or isinstance(error, HungError)):
             raise PacelineError(f"the server fails even for the baseline: {detail}")
         self._records.add(
             Trial(
