@@ -6,8 +6,6 @@ A table stands between `<!-- KIND NAME... -->` and `<!-- end -->`. Each name is 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -104,11 +102,11 @@ def as_printed(names: Sequence[str]) -> Iterable[str]:
 
 
 def commands(cpus: Sequence[str]) -> Iterable[str]:
-    files = [json.loads(path.read_bytes()) for cpu in cpus for path in sorted((FIGURES / cpu).glob("*.json"))]
     yield "```sh"
-    for hardware, its in groupby(files, itemgetter("hardware")):
-        yield f"# {hardware}"
-        yield from (re.sub(r" --save [^ \"]+", "", file["command"]) for file in its)
+    for cpu in cpus:
+        files = [json.loads(path.read_bytes()) for path in sorted((FIGURES / cpu).glob("*.json"))]
+        yield f"# {cpu}: {files[0]['hardware']}"
+        yield from (re.sub(r" --save [^ \"]+", "", file["command"]) for file in files)
     yield "```"
 
 
