@@ -286,3 +286,34 @@ def test_a_call_goes_on_from_a_continued_message(name, choice, permits):
         assert (reply.content, calls_in(reply)) == ("Now.", CALLS[1:2])
         assert permits(turn, text[at:])
         assert not permits(turn, text[at:].replace("text", "other"))
+
+
+A, B, C = ({"properties": {name: {"type": "string"}}} for name in "abc")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        ({"allOf": [{"allOf": [A, B]}, C]}, {"a": "1", "c": "2"}),
+        ({"allOf": [C, {"oneOf": [A, B]}]}, {"a": "x", "c": "y"}),
+        (A | {"allOf": [{"properties": {"a": {"minLength": 1}}}]}, {"a": "12345"}),
+        ({"properties": {"a": {"anyOf": [{"enum": ["None", "Low"]}, {"type": "null"}]}}}, {"a": "None"}),
+    ],
+)
+def test_a_schema_in_several_parts_loses_no_argument_and_no_type(parameters, arguments, permits):
+    turn = one_tool(parameters, QWEN_XML)
+    assert permits(turn, text := thought(turn) + written(QWEN_XML, [("edit", arguments)]))
+    assert calls_in(parsed(turn, [text])) == [("edit", arguments)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "It is in a `<tool_call>` tag, and",
+        '<tool_call>\n{"name": "stop", "arguments": {}}\n</tool_call>\nNow I',
+    ],
+)
+def test_a_continued_message_may_mention_a_call_or_hold_a_whole_one(content, permits):
+    turn = turn_of(QWEN_JSON, [QUESTION, {"role": "assistant", "content": content}], tools=TOOLS)
+    assert permits(turn, " go on")
+    assert parsed(turn, [" go on"]) == ("", " go on", ())

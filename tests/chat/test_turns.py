@@ -154,3 +154,17 @@ def test_a_budget_applies_only_to_reasoning_that_opens_the_answer(text, phase):
     for character in text:
         now, held = markers.read(now, held + character.encode())
     assert now is phase
+
+
+@pytest.mark.parametrize("name", ["LFM2-8B-A1B", "GigaChat3-10B-A1.8B"])
+def test_reasoning_is_no_part_where_the_template_would_only_dump_it(name):
+    messages = [QUESTION, said("assistant", "Yes", reasoning_content="Hmm"), QUESTION]
+    assert '"type"' not in turn_of(name, messages).prompt
+
+
+@pytest.mark.parametrize("text", ["Write a", "Write " + "a" * 3000])
+def test_a_rule_that_ends_in_itself_is_a_loop(permits, text):
+    turn = turn_of(
+        "google-gemma-2-2b-it", grammar=Grammar("gbnf", 'root ::= [A-Za-z ] root | "(" root ")" | "."')
+    )
+    assert [permits(turn, text + end) for end in (".", "(b.)", "", "(.")] == [True, True, False, False]

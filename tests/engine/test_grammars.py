@@ -147,7 +147,7 @@ def test_a_grammar_that_takes_too_long_fails_alone(engines, monkeypatch, seconds
     slow = request(
         prompt(0, 10), 50, sampling={"ignore_eos": False}, grammar=Grammar("gbnf", "root ::= [a-z]{50}")
     )
-    with pytest.raises(error, match="too ambiguous"):
+    with pytest.raises(error, match="too slow"):
         ticket = engine.submit(slow)
         engine.finish()
         raise ticket.outcome.error

@@ -42,6 +42,8 @@ MTP = "-- llama-server -m absent.gguf --spec-type draft-mtp"
         ("-- docker run --gpus all ggml-org/llama.cpp:server-cuda --spec-type draft-mtp", "warning", 16),
         ("-- '/paceline/bin/llama-server --spec-type draft-mtp'", "warning", 16),
         ("-- paceline-server -np 8", "note", 32),
+        ("-- ./run-paceline.sh -np 8 --kernels avx2 --spec-type mtp", "note", 32),
+        ("-- ./serve.sh -np 8 --kernels avx2 --spec-type mtp", "warning", 32),
     ],
 )
 def test_the_verify_width(doctor, line, severity, width):
@@ -149,7 +151,7 @@ def test_a_preset_that_is_only_for_all(doctor, tmp_path):
 def test_the_log_of_a_failed_start(doctor, tmp_path):
     cause = "0.00.1 E llama_init_from_model: quantized V cache requires flash_attn"
     (tmp_path / "log").write_text(
-        f"0.00.0 I loading\n{cause}\n0.00.2 E srv: exiting due to model loading error"
+        f"0.00.0 W failed to mlock\n{cause}\n0.00.2 E srv: exiting due to model loading error"
     )
     assert about(doctor(f"--log {tmp_path}/log"), "fault") == [
         ("error", f"The server did not start: {cause}")

@@ -116,7 +116,8 @@ def abilities_of(template: Template) -> Abilities:
     both = probe.calling(arguments, _FIRST, _SECOND) if calls and calls.between else ""
     reasoned = _ANSWER | {"reasoning_content": MARK, "thinking": MARK}
     thought = _ANSWER | {"content": [{"type": "thinking", "thinking": MARK}]}
-    shows_part = typed_content and MARK in probe(_QUESTION, thought, _QUESTION)
+    shown = probe(_QUESTION, thought, _QUESTION) if typed_content else ""
+    shows_part = any(MARK + one.end in shown for one in THINKINGS)  # some only dump the part as JSON
     by_effort = {one: probe(_QUESTION, reasoning_effort=one, enable_thinking=True) for one in _EFFORTS}
     heeds_effort = len(set(by_effort.values())) > 1
     return Abilities(

@@ -71,10 +71,11 @@ class Tagged:
             if not middle:
                 return
             sink(f"{comma}{to_json(key)}: ")
-            types, comma = members.get(key, parameters.part({})).types, ", "
+            member, comma = members.get(key, parameters.part({})), ", "
+            types = member.types
             if self.json_middle:
                 types = frozenset({"string"} if middle == self.middle else ())
-            yield from self._read_value(reader, types, sink)
+            yield from self._read_value(reader, types, member.choices, sink)
 
     def grammar(self, lark: Lark, parameters: Parameter) -> str:
         if parameters.is_open and not parameters.members:
@@ -87,7 +88,9 @@ class Tagged:
             spelled[member.is_required].append(lark.rule(self._value(lark, member, self.opening + key)))
         return lark.members(spelled[True], spelled[False])
 
-    def _read_value(self, reader: Reader, types: frozenset[str], sink: Sink) -> Reading[None]:
+    def _read_value(
+        self, reader: Reader, types: frozenset[str], choices: list[object], sink: Sink
+    ) -> Reading[None]:
         closings = self.padding + self.closing, self.closing
         if "string" not in types:
             yield from reader.json_value(sink)
@@ -98,7 +101,8 @@ class Tagged:
                 sink('"')
         else:
             text, closed = yield from reader.collect(*closings)
-            sink(_either_way(text, types) if closed else to_json(text)[:-1])
+            value = to_json(text) if text in choices else _either_way(text, types)
+            sink(value if closed else to_json(text)[:-1])
 
     def _value(self, lark: Lark, member: Parameter, before: str) -> str:
         closing, options = self.padding + self.closing, []

@@ -55,6 +55,14 @@ class CallFormat:
         first = _TOKEN.match(self.opening)
         return (re.escape(first[0]), *named[1:]) if first else tuple(named)
 
+    def unfinished(self, text: str, tools: Sequence[Tool]) -> str:
+        """The end of `text`, if that is a call which has begun and is not closed."""
+        first = (_TOKEN.match(self.opening) or [self.opening])[0]
+        _, found, rest = text.rpartition(first)
+        heads, call = (self.opening + tool.name + self.after_name for tool in tools), found + rest
+        is_call = found and any(call.startswith(head) or head.startswith(call) for head in heads)
+        return call if is_call and not (self.closing and self.closing in rest) else ""
+
     def grammar(self, lark: Lark, tools: Sequence[Tool], *, parallel: bool) -> str:
         call = lark.rule(either(self._call(lark, tool) for tool in tools))
         more = f"({either(map(literal, self.betweens))} {call})*" if parallel and self.between else ""

@@ -29,11 +29,14 @@ class Parameter(NamedTuple):
     @property
     def members(self) -> dict[str, "Parameter"]:
         """Empty if it lists none."""
-        parts = [self.schema, *(_followed(part, self.root) for part in _as_list(self.schema.get("allOf")))]
+        parts = list(_parts(self.schema, self.root, _DEEPEST))
+        if any(part.get(key) for part in parts for key in ("anyOf", "oneOf", "additionalProperties")):
+            parts = [self.schema]  # the others' members would not be all
         required = [name for part in parts for name in _as_list(part.get("required"))]
-        listed = dict[str, object]()
-        for part in parts:
-            listed |= part["properties"] if isinstance(part.get("properties"), dict) else {}
+        listed: dict[str, Schema] = {}
+        for own in (part.get("properties") for part in parts):
+            for name, schema in own.items() if isinstance(own, dict) else ():
+                listed[name] = {**listed.get(name, {}), **_followed(schema, self.root)}
         return {name: self.part(schema, name in required) for name, schema in listed.items()}
 
     @property
@@ -78,6 +81,13 @@ def _types(schema: Schema, root: Schema, depth: int) -> Iterator[str]:
         for key in ("anyOf", "oneOf", "allOf"):
             for option in _as_list(schema.get(key)):
                 yield from set(_types(_followed(option, root), root, depth // 2)) or _ANY
+
+
+def _parts(schema: Schema, root: Schema, depth: int) -> Iterator[Schema]:
+    """Itself, and all that `allOf` adds to it."""
+    yield schema
+    for part in _as_list(schema.get("allOf")) if depth else ():
+        yield from _parts(_followed(part, root), root, depth // 2)
 
 
 def _choices(schema: Schema, root: Schema, depth: int) -> list[Any]:

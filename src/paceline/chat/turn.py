@@ -1,7 +1,6 @@
 """From a conversation to the assistant's next turn in it. This runs a template: see `Sandbox`."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -101,11 +100,10 @@ def _going_on(conversation: Conversation, grammar: Grammar, expected: Expected) 
     content = conversation.messages[-1]["content"]
     if not expected.calls:
         return grammar if grammar.triggers else replace(grammar, written=content), expected
-    begins = re.search("|".join(expected.calls.triggers(expected.tools)), content)
-    if not begins or expected.calls is HARMONY:
+    if expected.calls is HARMONY or not (begun := expected.calls.unfinished(content, expected.tools)):
         is_json = conversation.grammar and conversation.tool_choice == "auto" and not grammar.triggers
         return replace(grammar, written=content) if is_json else grammar, expected
-    before, begun = content[: begins.start()], content[begins.start() :]
+    before = content.removesuffix(begun)
     echo = [Content(before) if isinstance(delta, Content) else delta for delta in expected.echo]
     return replace(grammar, written=begun), replace(expected, echo=echo, begun=begun)
 

@@ -19,7 +19,7 @@ _FATAL = re.compile(
 _UNSTARTED = re.compile(
     r"exiting due to|error while handling argument|error: invalid argument|^paceline: ", re.M
 )
-_ERROR = re.compile(r"^[\d.]+ E |\berror\b|\bfailed\b|^paceline: ")
+_ERROR = re.compile(r"^([\d.]+ E |error\b|paceline: )|: error\b")
 _COLLAPSED, _FEWEST_DRAFTED = 0.1, 30
 
 
@@ -31,7 +31,8 @@ def of_log(path: Path, back_end: str | None) -> Iterator[Finding]:
     counts = [(int(accepted), int(drafted)) for accepted, drafted in _COUNTS.findall(text)]
     fatal = list(dict.fromkeys(line.strip()[:300] for line in text.splitlines() if _FATAL.search(line)))
     errors = [line.strip()[:300] for line in text.splitlines() if _ERROR.search(line)]
-    if errors and not (counts or fatal) and _UNSTARTED.search(text):
+    _, *afterwards = _UNSTARTED.split(text)
+    if errors and afterwards and not (counts or fatal or "listening on" in afterwards[-1].lower()):
         yield Finding(
             "fault", "error", f"The server did not start: {errors[0]}", "", "measured", "paceline sweep flags"
         )

@@ -59,14 +59,15 @@ def of_flags(setup: Setup) -> Iterator[Finding]:
 
 
 def _refusals(setup: Setup) -> Iterator[tuple[str, str]]:
-    own = {"mtp", "auto"} if setup.is_paceline else set()
+    is_lenient = setup.is_paceline or not setup.is_named
+    own = {"mtp", "auto"} if is_lenient else set()
     for kind in sorted(setup.drafters - own):
         if not _SPEC_TYPE.fullmatch(kind):
             yield (
                 f"--spec-type {kind} is no type of llama.cpp's.",
                 "For a head, use draft-mtp, unless it is a fork's.",
             )
-    for flag in () if setup.is_paceline else sorted(setup.spellings):
+    for flag in () if is_lenient else sorted(setup.spellings):
         if flag in _RENAMED:
             yield f"llama.cpp has removed --{flag}, and refuses it.", f"Use --spec-draft-n-{_RENAMED[flag]}."
         elif _PACELINES.fullmatch(flag):

@@ -14,7 +14,7 @@ from paceline.cli.presets import FOR_ALL, OWN_KEYS, entries
 from paceline.cli.values import ON_OFF
 
 _AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
-_SERVER = re.compile(r".*llama-server|paceline|llama\.cpp:")  # the last is an image
+_SERVER = re.compile(r"llama-server|paceline|llama\.cpp:")  # the last is an image
 _NUMBERS = ("slots", "context_size", "micro_batch_size", "draft_max", "draft_window", "draft_max_depth")
 
 
@@ -25,6 +25,7 @@ class Setup:
     unknown: list[str] = field(default_factory=list)
     spellings: set[str] = field(default_factory=set)  # of its flags, without the dashes
     back_end: str | None = None
+    is_named: bool = False  # or it is only taken to be llama-server
 
     def number(self, name: str) -> int | None:
         text = self.texts.get(name, "")
@@ -72,8 +73,8 @@ def from_command(words: Sequence[str], environment: Mapping[str, str]) -> Setup:
     with suppress(ValueError):
         words = (shlex.split(words[0]) if len(words) == 1 else []) or words
     names = [Path(word).name for word in words]
-    start = next((at for at, name in enumerate(names) if _SERVER.match(name) and "=" not in words[at]), 0)
-    setup = Setup(is_paceline=names[start].startswith("paceline"))
+    start = next((at for at, name in enumerate(names) if _SERVER.search(name) and "=" not in words[at]), 0)
+    setup = Setup(is_paceline="paceline" in names[start], is_named=bool(_SERVER.search(names[start])))
     for name, text in environment.items():
         if name.startswith("LLAMA_ARG_") and text:
             setup.take(name, text)
@@ -99,11 +100,14 @@ def from_preset(path: Path, command: Sequence[str]) -> dict[str, Setup]:
             [(entry.key, entry.text)] if entry.key and entry.key not in OWN_KEYS else []
         )
     common, setups = sections.pop(FOR_ALL, []), {}
-    over = from_command(command or ["llama-server"], {})
+    over = from_command(command or ["server"], {})
     sections = {name: pairs for name, pairs in sections.items() if pairs or name != "default"}
     for name, pairs in (sections or {FOR_ALL: []}).items():
         setups[name] = setup = Setup(
-            over.is_paceline, unknown=list(over.unknown), spellings=set(over.spellings)
+            over.is_paceline,
+            unknown=list(over.unknown),
+            spellings=set(over.spellings),
+            is_named=over.is_named,
         )
         for key, text in dict(common + pairs).items():
             setup.take(key, text)

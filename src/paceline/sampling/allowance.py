@@ -28,4 +28,4 @@ class Allowance:
     def _check(self) -> None:
         if self._left_s < 0:
             limit = f"{MOST_SECONDS:g} s, and {SECONDS_PER_TOKEN:g} s for each token"
-            raise ComputeError(f"the grammar is too ambiguous: following it took over {limit}")
+            raise ComputeError(f"the grammar is too slow: it took over {limit}. Use * and + for recursion")

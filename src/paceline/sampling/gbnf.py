@@ -7,7 +7,9 @@ lexeme of each rule that it can, and then `word "ing"` matches nothing.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import NoReturn
 
@@ -28,12 +30,22 @@ def to_lark(source: str, vocabulary: Vocabulary) -> str:
     return _Reader(source.removeprefix("\ufeff"), vocabulary).lark()
 
 
+@dataclass(frozen=True)
+class _Use:
+    """The item that stands for a rule."""
+
+    rule: int
+
+    def __call__(self, whole: bool) -> str:
+        return _rule_name(self.rule, whole)
+
+
 class _Reader:
     def __init__(self, source: str, vocabulary: Vocabulary) -> None:
         self._source, self._at, self._vocabulary = source, 0, vocabulary
         self._numbers = {"root": 0}  # a group is a rule too, named by its place
         self._bodies: dict[int, list[list[Item]]] = {}
-        self._uses: dict[int, set[int]] = {}
+        self._uses: dict[int, Counter[int]] = {}
         self._names_tokens = False
 
     def lark(self) -> str:
@@ -47,12 +59,22 @@ class _Reader:
             self._skip(_LINES)
         if missing := [name for name, number in self._numbers.items() if number not in self._bodies]:
             raise RequestError(f"the grammar has no rule {missing[0]!r}")
+        for number in self._bodies:
+            self._make_loop(number)
         whole = self._is_one_lexeme()
         lines = [f"start: {_rule_name(0, whole)}"]
         for number, body in self._bodies.items():
-            options = (" ".join(item(whole) for item in option) or '""' for option in body)
-            lines.append(f"{_rule_name(number, whole)}: {' | '.join(options)}")
+            lines.append(f"{_rule_name(number, whole)}: {_either(body, whole)}")
         return "\n".join(lines)
+
+    def _make_loop(self, rule: int) -> None:
+        """`a ::= x a | y` is `x* y`, whose cost for a token does not grow with the text."""
+        body = self._bodies[rule]
+        loops = [option[:-1] for option in body if len(option) > 1 and option[-1] == _Use(rule)]
+        exits = [option for option in body if not (len(option) > 1 and option[-1] == _Use(rule))]
+        if loops and exits:
+            self._bodies[rule] = [[lambda whole: f"({_either(loops, whole)})* ({_either(exits, whole)})"]]
+            self._uses[rule] -= Counter({rule: len(loops)})
 
     def _is_one_lexeme(self) -> bool:
         depths: dict[int, int] = {}
@@ -64,7 +86,7 @@ class _Reader:
         return not self._names_tokens and max(depths.values()) <= _DEEPEST_LEXEME
 
     def _read_body(self, rule: int, space: re.Pattern[str]) -> None:
-        self._bodies[rule], self._uses[rule] = [], set()
+        self._bodies[rule], self._uses[rule] = [], Counter()
         while not self._bodies[rule] or self._take(r"\|"):
             self._skip(_LINES)
             self._bodies[rule].append(option := [])
@@ -100,8 +122,8 @@ class _Reader:
             used = self._number(name[0])
         else:
             return None
-        self._uses[rule].add(used)
-        return lambda whole: _rule_name(used, whole)
+        self._uses[rule][used] += 1
+        return _Use(used)
 
     def _repeated(self, item: Item, repeat: re.Match[str]) -> Item:
         counts = repeat[0]
@@ -147,6 +169,10 @@ class _Reader:
         raise RequestError(
             f"line {line} of the grammar needs {expected} at {repr(rest) if rest else 'its end'}"
         )
+
+
+def _either(options: list[list[Item]], whole: bool) -> str:
+    return " | ".join(" ".join(item(whole) for item in option) or '""' for option in options)
 
 
 def _rule_name(number: int, whole: bool) -> str:
