@@ -163,7 +163,7 @@ def test_a_shifted_context_goes_on_from_what_it_kept(models, name):
 def test_progress_runs_from_the_cached_tokens_to_the_whole_prompt(models):
     with running(models["single"], micro_batch_size=64, drafters=()) as engine:
         engine.answer(request(prompt(0, 50), 1))
-        engine.submit(request(prompt(0, 200), 5, reports_progress=True))
+        engine.submit(request(prompt(0, 200), 5))
         events = [event for _ in range(8) for _, event in engine.step().events]
     assert [event.n_processed for event in events if isinstance(event, Progress)] == [50, 114, 178, 200]
 

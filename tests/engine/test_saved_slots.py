@@ -11,6 +11,7 @@ import safetensors.numpy
 from support import tiny
 from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
 
+from paceline.cli.parser import parse
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import Failed
 from paceline.core.requests import ManageSlot
@@ -22,15 +23,18 @@ FIRST = request(prompt(0, 150), 10)
 NEXT = request(prompt(0, 146) + prompt(1, 20), 40, top_logprobs=tiny.N_VOCAB)
 
 
-def manage(engine, action, name="kept.bin", slot=0):
-    replies = []
-    keeper = SlotKeeper(
+def keeper_of(engine, replies):
+    return SlotKeeper(
         engine.loaded,
         engine.settings,
         lambda task: task(),
         lambda task: task(),
         lambda _, e: replies.append(e),
     )
+
+
+def manage(engine, action, name="kept.bin", slot=0):
+    keeper = keeper_of(engine, replies := [])
     keeper.take(-1, ManageSlot(slot, action, name))
     while not replies:
         for request_id, event in keeper.conclude(engine.engine.step()).events:
@@ -163,3 +167,27 @@ def test_a_name_cannot_leave_the_folder(models, serve, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["Zoë's chat (2).bin"]
     with running(models["single"]) as engine, pytest.raises(NotSupportedError, match="--slot-save-path"):
         manage(engine, "save")
+
+
+def test_an_action_that_was_given_up_is_not_done_later(models, serve):
+    with serve(models["single"]) as engine:
+        replies = []
+        keeper = keeper_of(engine, replies)
+        engine.submit(FIRST)
+        engine.step()
+        keeper.take(-1, ManageSlot(0, "erase", ""))
+        keeper.cancel(-1)
+        engine.finish()
+        keeper.conclude(engine.engine.step())
+        assert [type(reply) for reply in replies] == [Failed]
+        assert manage(engine, "save").n_tokens == 159
+
+
+def test_a_replay_keeps_the_scales_of_adapters(models, serve, tmp_path):
+    adapters = parse(["--lora", str(tiny.adapter(tmp_path / "lora.gguf"))]).adapters
+    with serve(models["single"], adapters=adapters) as engine:
+        engine.answer(replace(FIRST, adapter_scales=(0.5,)))
+        manage(engine, "save")
+    with serve(models["single"], adapters=adapters, key_type="f32") as engine:
+        manage(engine, "restore")
+        assert engine.answer(replace(NEXT, adapter_scales=(0.5,))).outcome.usage.n_cached >= 145

@@ -68,6 +68,7 @@ def test_sigterm_lets_an_answer_end_and_takes_no_other(flags):
         server.stream("/completion", **ENDLESS, n_predict=2000) as events,
     ):
         next(events)
+        server.worker.terminate()  # as systemd does
         server.process.terminate()
         eventually(lambda: server.client.get("/health").status_code == 503)
         assert (
@@ -97,3 +98,10 @@ def test_a_load_answers_503_and_can_be_stopped(tmp_path, how):
         server.process.send_signal(how)
         server.process.wait(30)
         assert eventually(lambda: is_gone(worker))
+
+
+def test_a_prompt_that_gets_no_answer_is_counted_and_shown(flags):
+    with serving(*flags) as server:
+        n_run = server.post("/completion", prompt="Warm the cache", n_predict=0)["timings"]["prompt_n"]
+        assert f"prompt_tokens_total {n_run}" in server.client.get("/metrics").text
+        assert server.get("/slots")[0]["n_prompt_tokens_processed"] == n_run > 0

@@ -54,7 +54,7 @@ class Admitted:
 
 @dataclass(frozen=True)
 class Progress:
-    """Through the prompt, for a request that asked."""
+    """Through the prompt."""
 
     n_processed: int  # with those that were cached
     ms: float

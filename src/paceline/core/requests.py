@@ -107,7 +107,6 @@ class Generate:
     n_keep: int = 0  # of the prompt, when the context shifts; -1: all
     n_discard: int = 0  # 0: half of the rest
     adapter_scales: tuple[float, ...] | None = None  # one for each of `Settings.adapters`; None: its own
-    reports_progress: bool = False
     reports_usage: bool = False  # with each token
     so_far: SoFar | None = None
 

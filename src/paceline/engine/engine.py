@@ -190,7 +190,7 @@ class Engine:
             self._speculator.drafter.catch_up(slot.id, job.tokens)
 
     def _tell_progress(self, slot: Slot, n_new: int = 0) -> None:
-        if slot.job.request.reports_progress and slot.job.n_generated == n_new:
+        if slot.job.n_generated == n_new:
             self._events.append((slot.job.id, Progress(slot.depth, slot.busy_ms)))
 
     def _end(self, slot: Slot, event: Event) -> None:

@@ -56,6 +56,7 @@ class SlotKeeper:
         self._loaded, self._folder = loaded, settings.slot_folder
         self._in_engine, self._aside, self._reply = in_engine, aside, reply
         self._circumstances = f"{loaded.cost_file.key} {settings.adapters!a}"
+        self._n_adapters = len(settings.adapters)
         self._waiting: list[tuple[_Errand, Task]] = []  # for their slots to be idle
         self._replays: dict[int, _Errand] = {}
 
@@ -68,6 +69,12 @@ class SlotKeeper:
             self._when_idle(errand, partial(self._save, errand, self._path(request.file_name)))
         else:
             self._aside(partial(self._read, errand, self._path(request.file_name)))
+
+    def cancel(self, request_id: int) -> None:
+        """On the engine's thread. It drops an action that is still waiting for its slot."""
+        for one in [one for one in self._waiting if one[0].id == request_id]:
+            self._waiting.remove(one)
+            self._reply(request_id, Failed(UnavailableError("the action was cancelled")))
 
     def conclude(self, report: Report) -> Report:
         """Call it after each round, and send what it returns."""
@@ -138,6 +145,8 @@ class SlotKeeper:
         )
         loaded, prefix = self._loaded, snapshot.prefix
         request = Generate(tuple(prefix.tokens), Sampling(), max_tokens=0, slot=errand.slot.id)
+        if len(prefix.adapter_scales) == self._n_adapters:
+            request = replace(request, adapter_scales=prefix.adapter_scales)
         job = Job(errand.id, request, loaded.target.model.vocabulary, loaded.info.slot_context)
         loaded.engine.submit(
             job, forks=[prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]

@@ -6,6 +6,7 @@ It reads `Settings`, answers with `ModelInfo` or the error that stopped the load
 
 import gc
 import os
+import signal
 import sys
 import threading
 from contextlib import ExitStack
@@ -70,6 +71,7 @@ class Worker:
             raise RequestError(f"there is no slot {request.slot}; they are 0 to {info.n_slots - 1}")
         if isinstance(request, Cancel):
             self._inbox.put(partial(engine.cancel, request_id))
+            self._inbox.put(partial(self._keeper.cancel, request_id))
         elif isinstance(request, Generate):
             vocabulary = self._loaded.target.model.vocabulary
             job = Job(request_id, request, vocabulary, info.slot_context, self._settings.context_shift)
@@ -104,6 +106,7 @@ def _die_with_thread(failure: threading.ExceptHookArgs) -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to every process, and the front drains
     front, pulse = Front(int(sys.argv[1])), Pulse(int(sys.argv[2]))
     library.listeners.append(pulse.note)
     sys.setswitchinterval(_SWITCH_SECONDS)

@@ -216,7 +216,7 @@ class Supervisor:
         if isinstance(event, Admitted):
             self.latest_by_slot[event.slot] = ticket
         elif isinstance(event, Finished):
-            self.totals.add(event.usage)
+            self.totals.add(event.usage, ticket.progress)
             announce_answer(ticket.id, event)
             if not (has_completed := event.reason is not StopReason.CANCELLED):
                 why = f"the answer passed the limit of {limits.UNREAD} unread tokens and rivals"

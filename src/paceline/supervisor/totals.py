@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from paceline.core.events import Usage
+from paceline.core.events import Progress, Usage
 
 
 @dataclass
@@ -27,12 +27,13 @@ class Totals:
     n_resumed: int = 0
     accepted_by_position: Counter[int] = field(default_factory=Counter)
 
-    def add(self, usage: Usage) -> None:
-        if usage.n_generated:  # otherwise the prompt may never have been read
-            self.n_evaluated += usage.n_evaluated
+    def add(self, usage: Usage, progress: Progress | None) -> None:
+        """Without an answer, only `progress` says how much of the prompt was read."""
+        if read := Progress(usage.n_prompt, usage.prompt_ms) if usage.n_generated else progress:
+            self.n_evaluated += max(read.n_processed - usage.n_cached, 0)
             self.n_cached += usage.n_cached
-            self.prompt_ms += usage.prompt_ms
-            self.longest = max(self.longest, usage.n_prompt + usage.n_generated)
+            self.prompt_ms += read.ms
+            self.longest = max(self.longest, read.n_processed + usage.n_generated)
         self.n_generated += usage.n_generated
         self.n_timed += usage.n_timed
         self.generation_ms += usage.generation_ms

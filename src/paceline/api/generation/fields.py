@@ -96,7 +96,6 @@ class GenerationBody(SamplingFields, GrammarFields):
             n_keep=settings.n_keep if self.n_keep is None else self.n_keep,
             n_discard=self.n_discard,
             adapter_scales=self._adapter_scales(len(settings.adapters)),
-            reports_progress=self.stream and self.return_progress,
             reports_usage=self.stream and self.timings_per_token,
         )
 

@@ -47,7 +47,7 @@ async def _prompt(body: InfillBody, supervisor: Supervisor) -> Prompt:
     ]
     typed = await tokens_of(supervisor, (body.prompt,))
     bos = await tokens_of(supervisor, (model.bos_text,)) if model.adds_bos else []
-    batch = min(settings.batch_size, model.slot_context)
+    batch = min(settings.batch_size, model.slot_context * 3 // 4)  # the answer needs room too
     before = [marks["pre"], *_last(3 * (batch // 4), prefix), *typed]
     after = [marks["suf"], *suffix[: max(batch // 4 - 2 - len(typed), 0)]]
     excerpts = _last(
