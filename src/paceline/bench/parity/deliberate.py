@@ -35,6 +35,8 @@ DELIBERATE = (
                r"[-+] order: .*(content_block|output_item|_text|arguments).*|\+ \S+ \$.*",
                "Anthropic's and Responses' streams close each block before the next, and have the fields and "
                "events that the official clients expect"),
+    Deliberate("tool call", r"- token \$\.choices\[]\.delta\.content: string",
+               "A required call has no text before it, only reasoning"),
     Deliberate("cut off", r"[-+] .*(status = .*complete.*|incomplete_details.*)",
                "A response that was cut off says `incomplete`"),
     Deliberate("of a router", r"- \$\.data\[]\.context_length.*",
