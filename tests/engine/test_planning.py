@@ -60,7 +60,8 @@ def test_dear_rows_or_steps_shorten_drafts_to_nothing(models):
         with running(models["single"], drafters=("head",), **costs) as engine:
             (rounds,) = plans(engine, request(prompt(0, 10), 200))
         drafted.append(np.mean([plan.length for _, plan in rounds]))
-    assert drafted[0] > 2 * drafted[1] > drafted[2] == 0
+    assert drafted[0] > 2 * drafted[1] > drafted[2]
+    assert sum(plan.length for _, plan in rounds) <= 2  # the retrials, after rests of 16 and 64 rounds
     assert rounds[0][1].reason is Reason.DOES_NOT_PAY
 
 

@@ -146,6 +146,34 @@ def test_it_stops_for_a_useless_head_and_starts_again():
         assert machine.share_of_best(VULKAN_DENSE, 1, 2500, chances=chances) >= 0.97
 
 
+@pytest.mark.parametrize("n_streams", [1, 2])
+def test_a_step_that_was_timed_on_a_busy_machine_is_timed_again(n_streams):
+    machine = Machine(VULKAN_DENSE)
+    machine.planner.costs.curve(Load(1, 1, 0)).step_ms *= 100
+    machine.share_of_best(VULKAN_DENSE, n_streams, 40)
+    assert machine.share_of_best(VULKAN_DENSE, n_streams, 200) >= 0.95
+
+
+def test_it_rests_a_drafter_for_as_long_as_its_steps_are_slow():
+    machine = Machine(VULKAN_DENSE)
+    machine.step_ms *= 30
+    assert machine.share_of_best(VULKAN_DENSE, 1, 3000) >= 0.97
+    machine.step_ms /= 30
+    machine.share_of_best(VULKAN_DENSE, 1, 1024)
+    assert machine.share_of_best(VULKAN_DENSE, 1) >= 0.97
+
+
+def test_one_stall_in_catching_up_does_not_rest_a_drafter_for_ever():
+    load, stalls, n_drafted = Load(1, 1, 0), [5000], 0
+    planner = Planner(CostTable({load: Curve(np.array([10.0, 10]), 1)}))
+    for index in range(200):
+        is_wanted = index == 4 or index > 8
+        steps = planner.open(load, [Prospect(hoped=[0.7] * is_wanted)]).n_steps
+        planner.close(steps, steps, Spent(10, steps, stalls.pop() if steps and stalls else 0), 1 + steps)
+        n_drafted += steps
+    assert n_drafted > 100
+
+
 def test_a_dear_change_of_shape_is_made_rarely():
     machine = Machine(VULKAN_DENSE, switch=0.5)
     assert machine.share_of_best(VULKAN_DENSE, 2) >= 0.97

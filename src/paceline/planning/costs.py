@@ -20,7 +20,6 @@ _AGEING = 0.0015  # of one against the others, from one round to the next
 _OUTLIER = 2.5  # a round counts as no more than this many deviations from what was expected
 
 _STEP_WEIGHT = 0.1
-_STEP_FADING = 0.9998  # for each round without a step, so that a bad figure gets a second trial
 
 
 class Load(NamedTuple):
@@ -109,12 +108,10 @@ class Curve:
         self._state += gain * surprise
         self._covariance -= gain[:, None] * shared
 
-    def record_steps(self, n_steps: int, ms: float) -> None:
-        if n_steps:
-            ratio = min(max(ms / n_steps / self.step_ms, 0.1), 1.5)
-            self.step_ms *= ratio**_STEP_WEIGHT
-        else:
-            self.step_ms = max(self.step_ms * _STEP_FADING, 1e-3)
+    def record_step(self, ms: float, *, afresh: bool) -> None:
+        """`afresh` lets a faster time replace the old one, since stalls only ever add."""
+        ratio = ms / self.step_ms
+        self.step_ms *= ratio if afresh and ratio < 1 else min(max(ratio, 0.1), 1.5) ** _STEP_WEIGHT
 
     def _doubt(self, beside: int) -> Numbers:
         variance = self._covariance.diagonal()[:-1]

@@ -15,6 +15,8 @@ _OVERHEAD = 0.004  # the share of plain rounds' time that planning may take
 _TRIAL_SHARE = 0.02  # of the time, that may be lost on finding out whether drafts pay
 _MOST_SAVED, _MOST_OWED = 12, 1  # plain rounds
 _REST, _MOST_SAT_OUT, _LONGEST_DEBT, _PAYBACK = 3, 7, 64, 16  # rounds
+_HOPED_STEP = 0.25  # of a plain round
+_RETRIALS = (16, 64, 256, 1024)  # rounds of rest, after which the drafter's price is doubted
 
 
 class Spent(NamedTuple):
@@ -41,7 +43,7 @@ class Planner:
         self._merit = np.zeros(costs.max_length + 1)
         self._last = self._usual = 0  # lengths
         self.n_idle_rounds = 0  # since the drafter's last step
-        self._n_plain_rounds = self._n_to_sit_out = 0
+        self._n_plain_rounds = self._n_to_sit_out = self._n_retrials = 0
         self._tokens_per_ms = self._owed_ms_per_round = self._credit = 0.0
         self._prices = self._price()
 
@@ -73,11 +75,10 @@ class Planner:
     def close(self, length: int, n_steps: int, spent: Spent, n_tokens: float) -> None:
         """`n_tokens` is what the round gave a slot, on average."""
         self._book(n_tokens - self._in_plain_rounds(length, spent))
-        self._curve.record_steps(n_steps, spent.steps_ms)
         if spent.verify_ms:
             self._curve.record_verify(length, spent.verify_ms, switched=length != self._last)
-        if n_steps and self.n_idle_rounds >= _REST:
-            self._owed_ms_per_round = spent.catch_up_ms / self.n_idle_rounds
+        if n_steps:
+            self._time_the_drafter(spent.steps_ms / n_steps, spent.catch_up_ms)
         self.n_idle_rounds = 0 if n_steps else self.n_idle_rounds + 1
         self._n_plain_rounds = 0 if n_steps or length else self._n_plain_rounds + 1
         overhead = spent.planning_ms / self._prices.verify_ms[0]
@@ -94,6 +95,17 @@ class Planner:
         self.n_idle_rounds += 1
         return True
 
+    @property
+    def _retrial_is_due(self) -> bool:
+        """Only a step can time the drafter, so a price from a busy spell would keep it idle for ever."""
+        return self.n_idle_rounds >= _RETRIALS[min(self._n_retrials, len(_RETRIALS) - 1)]
+
+    def _time_the_drafter(self, step_ms: float, catch_up_ms: float) -> None:
+        self._curve.record_step(step_ms, afresh=self._retrial_is_due)
+        self._n_retrials = self._n_retrials + self._retrial_is_due if self.n_idle_rounds else 0
+        if self.n_idle_rounds >= _REST:
+            self._owed_ms_per_round = catch_up_ms / self.n_idle_rounds
+
     def _in_plain_rounds(self, length: int, spent: Spent) -> float:
         plain_ms = math.exp(self._curve.log_ms[0])
         verify_ms = spent.verify_ms if length and spent.verify_ms else math.exp(self._curve.log_ms[length])
@@ -105,8 +117,13 @@ class Planner:
     def _price(self) -> Prices:
         """A drafter that has rested must catch up first, and the rounds that follow share that cost."""
         owed_ms = self._owed_ms_per_round * min(self.n_idle_rounds, _LONGEST_DEBT)
-        verify_ms = self._curve.hoped_ms(self._last) if self._credit >= 0 else self._curve.feared_ms()
-        return Prices(verify_ms, self._curve.step_ms + owed_ms / _PAYBACK)
+        step_ms = self._curve.step_ms + owed_ms / _PAYBACK
+        if self._credit < 0:
+            return Prices(self._curve.feared_ms(), step_ms)
+        verify_ms = self._curve.hoped_ms(self._last)
+        return Prices(
+            verify_ms, min(step_ms, _HOPED_STEP * verify_ms[0]) if self._retrial_is_due else step_ms
+        )
 
     def _charge_switches(self) -> None:
         """A length pays for leaving the last one, and again for the way back to the usual one.
