@@ -78,9 +78,8 @@ class Server:
     def last_words(self) -> str:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").splitlines()
-        errors = [
-            line for line in lines[-40:-5] if re.search("error|failed", line, re.I)
-        ]  # a usage may follow
+        # A usage may follow the cause.
+        errors = [line for line in lines[-40:-5] if re.search("error|failed", line, re.I)]
         return "\n".join([*errors[:3], *lines[-5:]]).rstrip()
 
     def wait_until_healthy(self, patience_s: float) -> None:

@@ -115,6 +115,7 @@ def abilities_of(template: Template) -> Abilities:
     calls, arguments = _find_calls(probe)
     both = probe.calling(arguments, _FIRST, _SECOND) if calls and calls.between else ""
     reasoned = _ANSWER | {"reasoning_content": MARK, "thinking": MARK}
+    keeps_reasoning = MARK in probe(_QUESTION, reasoned, _QUESTION, **KEEPS_REASONING)
     thought = _ANSWER | {"content": [{"type": "thinking", "thinking": MARK}]}
     shown = probe(_QUESTION, thought, _QUESTION) if typed_content else ""
     shows_part = any(MARK + one.end in shown for one in THINKINGS)  # some only dump the part as JSON
@@ -133,8 +134,8 @@ def abilities_of(template: Template) -> Abilities:
         thinking=ANALYSIS
         if calls is HARMONY
         else next((one for one in THINKINGS if one.end in source or one.start in source), None),
-        thinking_parts=shows_part and MARK not in probe(_QUESTION, reasoned, _QUESTION, **KEEPS_REASONING),
-        keeps_reasoning=MARK in probe(_QUESTION, reasoned, _QUESTION, **KEEPS_REASONING),
+        thinking_parts=shows_part and not keeps_reasoning,
+        keeps_reasoning=keeps_reasoning,
         efforts=tuple(one for one, text in by_effort.items() if text and heeds_effort),
     )
 

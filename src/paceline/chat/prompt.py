@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from os.path import commonprefix
 from typing import Any
 
@@ -78,15 +79,17 @@ class Prompter:
             own = content
         return prompt, self._opening() + own, replace(expected, echo=echo if self._conversation.echo else ())
 
+    @cached_property
+    def _closed_question(self) -> str:
+        return self._render([{"role": "user", "content": MARK}])
+
     def _opening(self) -> str:
-        closed, opened = (
-            self._render([{"role": "user", "content": MARK}], opens=one) for one in (False, True)
-        )
-        return opened[len(commonprefix([closed, opened])) :]  # noqa: RUF071
+        opened = self._render([{"role": "user", "content": MARK}], opens=True)
+        return opened[len(commonprefix([self._closed_question, opened])) :]  # noqa: RUF071
 
     def _is_closed(self, prompt: str) -> bool:
         """Gemma 4's template ends the model's turn after a tool's result, if text came with the call."""
-        ending = self._render([{"role": "user", "content": MARK}]).partition(MARK)[2]
+        ending = self._closed_question.partition(MARK)[2]
         return bool(ending.strip()) and prompt.endswith(ending)
 
     def _render(self, messages: Sequence[Message], *, opens: bool = False, **variables: Any) -> str:

@@ -32,23 +32,24 @@ class Sandbox:
     async def run(self, task: Callable[[], T]) -> T:
         """The task and its result must be picklable."""
         async with self._turn:
-            for _ in range(
-                2 if self._process else 1
-            ):  # one that was killed or frozen while idle is not to blame
-                started = time.monotonic()
-                try:
-                    result = await self._try(task)
-                    break
-                except TimeoutError:
-                    continue
-                except WorkerDied:
-                    if time.monotonic() - started >= MOST_SECONDS:
-                        raise _too_much() from None
-            else:
-                raise _too_much()
+            result = await self._outcome(task)
         if isinstance(result, PacelineError):
             raise result
         return result
+
+    async def _outcome(self, task: Callable[[], T]) -> T | PacelineError:
+        """A process from earlier may have been killed or frozen while idle, so its loss earns a retry."""
+        for _ in range(2 if self._process else 1):
+            started = time.monotonic()
+            try:
+                return await self._try(task)
+            except TimeoutError:
+                continue
+            except WorkerDied:
+                if time.monotonic() - started >= MOST_SECONDS:
+                    break
+        limits = f"{MOST_SECONDS} seconds and {MOST_BYTES >> 20} MiB"
+        return RequestError(f"the model's chat template did not finish within {limits}")
 
     async def _try(self, task: Callable[[], T]) -> T | PacelineError:
         try:
@@ -65,11 +66,6 @@ class Sandbox:
     async def aclose(self) -> None:
         self._process, resources, self._resources = None, self._resources, AsyncExitStack()
         await resources.aclose()
-
-
-def _too_much() -> RequestError:
-    limits = f"{MOST_SECONDS} seconds and {MOST_BYTES >> 20} MiB"
-    return RequestError(f"the model's chat template did not finish within {limits}")
 
 
 def main() -> None:

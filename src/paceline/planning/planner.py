@@ -102,7 +102,10 @@ class Planner:
 
     def _time_the_drafter(self, step_ms: float, catch_up_ms: float) -> None:
         self._curve.record_step(step_ms, afresh=self._retrial_is_due)
-        self._n_retrials = self._n_retrials + self._retrial_is_due if self.n_idle_rounds else 0
+        if self._retrial_is_due:
+            self._n_retrials += 1
+        elif not self.n_idle_rounds:  # it is in steady use again
+            self._n_retrials = 0
         if self.n_idle_rounds >= _REST:
             self._owed_ms_per_round = catch_up_ms / self.n_idle_rounds
 
@@ -121,9 +124,9 @@ class Planner:
         if self._credit < 0:
             return Prices(self._curve.feared_ms(), step_ms)
         verify_ms = self._curve.hoped_ms(self._last)
-        return Prices(
-            verify_ms, min(step_ms, _HOPED_STEP * verify_ms[0]) if self._retrial_is_due else step_ms
-        )
+        if self._retrial_is_due:
+            step_ms = min(step_ms, _HOPED_STEP * verify_ms[0])
+        return Prices(verify_ms, step_ms)
 
     def _charge_switches(self) -> None:
         """A length pays for leaving the last one, and again for the way back to the usual one.

@@ -69,9 +69,12 @@ class _Reader:
 
     def _make_loop(self, rule: int) -> None:
         """`a ::= x a | y` is `x* y`, whose cost for a token does not grow with the text."""
-        body = self._bodies[rule]
-        loops = [option[:-1] for option in body if len(option) > 1 and option[-1] == _Use(rule)]
-        exits = [option for option in body if not (len(option) > 1 and option[-1] == _Use(rule))]
+        loops, exits = [], []
+        for option in self._bodies[rule]:
+            if len(option) > 1 and option[-1] == _Use(rule):
+                loops.append(option[:-1])
+            else:
+                exits.append(option)
         if loops and exits:
             self._bodies[rule] = [[lambda whole: f"({_either(loops, whole)})* ({_either(exits, whole)})"]]
             self._uses[rule] -= Counter({rule: len(loops)})
