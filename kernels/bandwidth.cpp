@@ -4,10 +4,12 @@
 
 #include "walk.h"
 
-extern "C" __attribute__((visibility("default"))) int paceline_read_through(const uint8_t * memory, size_t size) {
+extern "C" __attribute__((visibility("default"))) int paceline_read_through(const uint8_t * memory,
+                                                                            size_t size) {
     const paceline::Walk walk = paceline::best_walk();
     const size_t n_streams = walk.n_streams * 3 / 2;
-    const size_t length = size / n_streams;  // seldom a power of two, so the streams fall in different cache sets
+    // seldom a power of two, so the streams fall in different cache sets
+    const size_t length = size / n_streams;
     uint8_t seen = 0;
     for (size_t at = 0; at < length; at += 64) {
         for (size_t stream = 0; stream < n_streams; stream++) {

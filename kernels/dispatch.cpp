@@ -11,12 +11,12 @@
 
 namespace paceline {
 
-#define DECLARE_KERNELS(isa)                         \
-    namespace isa {                                  \
-    extern const MatMulKernel matmul;                \
-    extern const AttentionKernel attention;          \
-    extern const Kernel<Sigmoid> sigmoid;            \
-    extern const Kernel<DeltaNet> delta_net;         \
+#define DECLARE_KERNELS(isa)                 \
+    namespace isa {                          \
+    extern const MatMulKernel matmul;        \
+    extern const AttentionKernel attention;  \
+    extern const Kernel<Sigmoid> sigmoid;    \
+    extern const Kernel<DeltaNet> delta_net; \
     }
 
 DECLARE_KERNELS(avx2)
@@ -32,14 +32,16 @@ DECLARE_KERNELS(neon)
 static std::vector<Kernels> detect() {
     std::vector<Kernels> found;
 #ifdef HAVE_avx512vnni
-    if (CPU_HAS("avx512vnni") && CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl")) found.push_back(KERNELS(avx512vnni));
+    if (CPU_HAS("avx512vnni") && CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl"))
+        found.push_back(KERNELS(avx512vnni));
 #endif
 #ifdef HAVE_avx512
     if (CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl")) found.push_back(KERNELS(avx512));
 #endif
 #ifdef HAVE_avxvnni
     unsigned features, unused;
-    if (CPU_HAS("avx2") && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & 1 << 4) found.push_back(KERNELS(avxvnni));
+    if (CPU_HAS("avx2") && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & 1 << 4)
+        found.push_back(KERNELS(avxvnni));
 #endif
 #ifdef HAVE_avx2
     if (CPU_HAS("avx2") && CPU_HAS("fma")) found.push_back(KERNELS(avx2));

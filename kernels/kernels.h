@@ -9,10 +9,12 @@
 namespace paceline {
 
 // Each has a struct of its name under formats/. The numbers are GGUF's.
-#define PACKED_FORMATS(X)                                                                        \
-    X(Q4_0, 2) X(Q4_1, 3) X(Q5_0, 6) X(Q5_1, 7) X(Q8_0, 8) X(Q2_K, 10) X(Q3_K, 11) X(Q4_K, 12)   \
+// clang-format off
+#define PACKED_FORMATS(X)                                                                          \
+    X(Q4_0, 2) X(Q4_1, 3) X(Q5_0, 6) X(Q5_1, 7) X(Q8_0, 8) X(Q2_K, 10) X(Q3_K, 11) X(Q4_K, 12)     \
     X(Q5_K, 13) X(Q6_K, 14) X(IQ2_XXS, 16) X(IQ2_XS, 17) X(IQ3_XXS, 18) X(IQ4_NL, 20) X(IQ3_S, 21) \
     X(IQ2_S, 22) X(IQ4_XS, 23) X(MXFP4, 39)
+// clang-format on
 
 #define ENUMERATOR(name, id) name = id,
 enum class Format : int32_t { PACKED_FORMATS(ENUMERATOR) F32 = 0, F16 = 1, BF16 = 30 };
@@ -30,7 +32,9 @@ struct View {
     template <class T> T * row(int64_t i1, int64_t i2 = 0, int64_t i3 = 0) const {
         return reinterpret_cast<T *>(data + i1 * stride[1] + i2 * stride[2] + i3 * stride[3]);
     }
-    template <class T> T * nth_row(int64_t n) const { return row<T>(n % shape[1], n / shape[1] % shape[2], n / shape[1] / shape[2]); }
+    template <class T> T * nth_row(int64_t n) const {
+        return row<T>(n % shape[1], n / shape[1] % shape[2], n / shape[1] / shape[2]);
+    }
     int64_t n_rows() const { return shape[1] * shape[2] * shape[3]; }
 };
 
@@ -46,9 +50,11 @@ struct MatMul {
     template <class Visit> void for_each_row(Visit && visit) const {
         for (int64_t i3 = 0; i3 < output.shape[3]; i3++) {
             for (int64_t i2 = 0; i2 < output.shape[2]; i2++) {
-                const int64_t first = (i3 * input.shape[2] + i2) * input.shape[1], matrix = i2 * weights.shape[2] / output.shape[2];
+                const int64_t first = (i3 * input.shape[2] + i2) * input.shape[1],
+                              matrix = i2 * weights.shape[2] / output.shape[2];
                 for (int64_t i1 = 0; i1 < output.shape[1]; i1++) {
-                    visit(experts.data ? experts.row<int32_t>(i2)[i1] : matrix, first + i1 % input.shape[1], output.row<float>(i1, i2, i3));
+                    visit(experts.data ? experts.row<int32_t>(i2)[i1] : matrix, first + i1 % input.shape[1],
+                          output.row<float>(i1, i2, i3));
                 }
             }
         }
@@ -80,7 +86,8 @@ struct DeltaNet {
     View values;             // float [size, heads, tokens, sequences], with a size that divides by 32
     View log_decays, rates;  // float [1, heads, tokens, sequences]
     View states;             // float [size, size, heads, sequences], contiguous
-    View output;             // contiguous: one like `values`, then as many of the last states as fit, newest first
+    // contiguous: one like `values`, then as many of the last states as fit, newest first
+    View output;
 };
 
 // Every thread of a team calls `run` with the same operands and the same `scratch_bytes` of memory.

@@ -17,7 +17,8 @@ void run(const Sigmoid & op, const Team & team, void *) {
         const float * from = op.input.nth_row<float>(row);
         float * to = op.output.nth_row<float>(row);
         int64_t n_left = op.input.shape[0];
-        for (; n_left >= LANES; n_left -= LANES, from += LANES, to += LANES) store(to, logistic(load<Floats>(from)));
+        for (; n_left >= LANES; n_left -= LANES, from += LANES, to += LANES)
+            store(to, logistic(load<Floats>(from)));
         float tail[LANES] = {};
         std::copy_n(from, n_left, tail);
         store(tail, logistic(load<Floats>(tail)));

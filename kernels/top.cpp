@@ -28,12 +28,15 @@ WIDEST_VECTORS int64_t next_run(const float * values, int64_t start, int64_t siz
 
 // Writes the ids of up to `count` values to `ids`, best first, and returns how many. Ties go to the
 // lower id. Minus infinity and NaN are left out.
-extern "C" __attribute__((visibility("default"))) int64_t paceline_top(const float * values, int64_t size, int64_t count,
-                                                                       int64_t * ids) {
-    const auto better = [values](int64_t a, int64_t b) { return values[a] > values[b] || (values[a] == values[b] && a < b); };
+extern "C" __attribute__((visibility("default"))) int64_t paceline_top(const float * values, int64_t size,
+                                                                       int64_t count, int64_t * ids) {
+    const auto better = [values](int64_t a, int64_t b) {
+        return values[a] > values[b] || (values[a] == values[b] && a < b);
+    };
     float floor = -std::numeric_limits<float>::infinity();
     int64_t n_kept = 0;  // a heap in `ids`, with the worst on top
-    for (int64_t start = 0; count > 0 && (start = next_run(values, start, size, floor)) < size; start += RUN) {
+    for (int64_t start = 0; count > 0 && (start = next_run(values, start, size, floor)) < size;
+         start += RUN) {
         for (int64_t id = start; id < std::min(size, start + RUN); id++) {
             if (!(values[id] > floor)) continue;
             if (n_kept == count) std::pop_heap(ids, ids + n_kept--, better);

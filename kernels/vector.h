@@ -67,7 +67,9 @@ INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Floats abs(Floats v) { return Floats(Ints(v) & 0x7fffffff); }
 
 // Moves bit `from` to bit `to`, and the others with it.
-INLINE Ints move_bits(Ints v, int from, int to) { return Ints(from >= to ? Words(v) >> (from - to) : Words(v) << (to - from)); }
+INLINE Ints move_bits(Ints v, int from, int to) {
+    return Ints(from >= to ? Words(v) >> (from - to) : Words(v) << (to - from));
+}
 
 // e^x for x up to 88, within two units in the last place; exactly 0 below -87.
 INLINE Floats exp(Floats x) {
@@ -76,7 +78,8 @@ INLINE Floats exp(Floats x) {
     Floats r = fma(to_floats(twos), splat(-0.693359375f), bounded);  // ln 2, in two parts
     r = fma(to_floats(twos), splat(2.12194440e-4f), r);
     Floats series = splat(1.f / 720);
-    UNROLL for (const float term : {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f}) {
+    UNROLL
+    for (const float term : {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f}) {
         series = fma(series, r, splat(term));
     }
     return x < -87.f ? Floats{} : series * Floats((twos + 127) << 23);

@@ -13,7 +13,9 @@ struct Results {
 };
 
 // The size of the equal parts, none larger than `most`, that `count` divides into.
-int64_t even_part(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, std::max<int64_t>(1, most))); }
+int64_t even_part(int64_t count, int64_t most) {
+    return ceil_div(count, ceil_div(count, std::max<int64_t>(1, most)));
+}
 
 // How the work divides. With too few bundles to go round, each of their spans is a task of its own,
 // and the results are merged after a barrier, in the order that one thread would have used.
@@ -29,7 +31,9 @@ struct Layout {
         n_parts = ceil_div(n_queries, per_head);
         n_spans = ceil_div(op.mask.shape[0], SPAN);
         const int64_t runs_wanted = ceil_div(2 * n_threads, n_parts * n_spans * n_sequences);
-        n_heads = even_part(n_key_heads, std::min<int64_t>({MAX_QUERIES / per_head, int64_t(MAX_RUN_BYTES / op.keys.stride[2]), ceil_div(n_key_heads, runs_wanted)}));
+        n_heads = even_part(n_key_heads, std::min<int64_t>({MAX_QUERIES / per_head,
+                                                            int64_t(MAX_RUN_BYTES / op.keys.stride[2]),
+                                                            ceil_div(n_key_heads, runs_wanted)}));
         n_runs = ceil_div(n_key_heads, n_heads);
         n_bundles = n_parts * n_runs * n_sequences;
         n_vectors = op.values.shape[0] / LANES;
@@ -39,16 +43,19 @@ struct Layout {
 
     Bundle bundle(const Attention & op, int64_t index) const {
         const int64_t first = index % n_parts * per_head, first_head = index / n_parts % n_runs * n_heads;
-        const int heads = std::min(n_heads, op.keys.shape[2] - first_head), count = std::min(per_head, n_queries - first);
+        const int heads = std::min(n_heads, op.keys.shape[2] - first_head),
+                  count = std::min(per_head, n_queries - first);
         return {index / n_parts / n_runs, int(group), int(first_head), heads, int(first), count};
     }
 
     Results take(Arena & arena, int64_t n_sets) const {
-        return {arena.take<Partial>(n_sets * n_heads * per_head), arena.take<Floats>(n_sets * n_heads * per_head * n_vectors)};
+        return {arena.take<Partial>(n_sets * n_heads * per_head),
+                arena.take<Floats>(n_sets * n_heads * per_head * n_vectors)};
     }
 
     Results set(const Results & sets, int64_t index) const {
-        return {sets.partials + index * n_heads * per_head, sets.sums + index * n_heads * per_head * n_vectors};
+        return {sets.partials + index * n_heads * per_head,
+                sets.sums + index * n_heads * per_head * n_vectors};
     }
 };
 
@@ -56,7 +63,11 @@ struct Layout {
 class Worker {
 public:
     Worker(const Attention & op, const Layout & layout, Arena & arena)
-        : op(op), layout(layout), kernel(op, arena), latest(layout.take(arena, 1)), merged(layout.take(arena, 1)) {}
+        : op(op),
+          layout(layout),
+          kernel(op, arena),
+          latest(layout.take(arena, 1)),
+          merged(layout.take(arena, 1)) {}
 
     void attend_span(int64_t task, const Results & all) {
         const Results to = layout.set(all, task);
@@ -79,7 +90,8 @@ public:
         for (int q = first; q < end; q++) {
             float * output = op.output.row<float>(bundle.head(q), bundle.row(q), bundle.sequence);
             const float inverse = merged.partials[q].mass == 0 ? 0 : 1 / merged.partials[q].mass;
-            for (int v = 0; v < layout.n_vectors; v++) store(output + v * LANES, merged.sums[q * layout.n_vectors + v] * inverse);
+            for (int v = 0; v < layout.n_vectors; v++)
+                store(output + v * LANES, merged.sums[q * layout.n_vectors + v] * inverse);
         }
     }
 
@@ -94,7 +106,8 @@ private:
         if (added.mass == 0) return;
         Partial & total = merged.partials[q];
         const Floats smaller = exp(splat(-std::abs(total.top - added.top)));
-        const Floats old_share = total.top < added.top ? smaller : splat(1.f), new_share = total.top < added.top ? splat(1.f) : smaller;
+        const Floats old_share = total.top < added.top ? smaller : splat(1.f),
+                     new_share = total.top < added.top ? splat(1.f) : smaller;
         total = {std::max(total.top, added.top), total.mass * old_share[0] + added.mass * new_share[0]};
         for (int64_t v = q * layout.n_vectors; v < (q + 1) * layout.n_vectors; v++) {
             merged.sums[v] = fma(next.sums[v], new_share, merged.sums[v] * old_share);
@@ -103,13 +116,19 @@ private:
 };
 
 bool accepts(const Attention & op) {
-    const auto readable = [](Format format, const View & cache) { return rows::with_cache_format(format, [](auto) {}) && cache.shape[0] % BLOCK == 0; };
-    return readable(op.key_format, op.keys) && readable(op.value_format, op.values) && op.mask.shape[0] % STEP == 0 &&
-           op.mask.shape[2] == 1 && op.keys.shape[2] == op.values.shape[2] && op.keys.shape[3] == op.values.shape[3] &&
-           (op.keys.shape[3] == 1 || op.keys.shape[3] == op.queries.shape[3]) && op.queries.n_rows() > 0 && op.mask.shape[0] > 0;
+    const auto readable = [](Format format, const View & cache) {
+        return rows::with_cache_format(format, [](auto) {}) && cache.shape[0] % BLOCK == 0;
+    };
+    return readable(op.key_format, op.keys) && readable(op.value_format, op.values) &&
+           op.mask.shape[0] % STEP == 0 && op.mask.shape[2] == 1 && op.keys.shape[2] == op.values.shape[2] &&
+           op.keys.shape[3] == op.values.shape[3] &&
+           (op.keys.shape[3] == 1 || op.keys.shape[3] == op.queries.shape[3]) && op.queries.n_rows() > 0 &&
+           op.mask.shape[0] > 0;
 }
 
-Results take_split(const Layout & layout, Arena & arena) { return layout.take(arena, layout.split ? layout.n_bundles * layout.n_spans : 0); }
+Results take_split(const Layout & layout, Arena & arena) {
+    return layout.take(arena, layout.split ? layout.n_bundles * layout.n_spans : 0);
+}
 
 size_t worker_bytes(const Attention & op, const Layout & layout) {
     Arena arena;
@@ -136,7 +155,8 @@ void run(const Attention & op, const Team & team, void * scratch) {
         team.wait_for_all();
     }
     const int n_slices = layout.split ? ceil_div(team.size, layout.n_bundles) : 1;
-    team.share(layout.n_bundles * n_slices, [&](int64_t task) { worker.finish_bundle(task / n_slices, task % n_slices, n_slices, all); });
+    team.share(layout.n_bundles * n_slices,
+               [&](int64_t task) { worker.finish_bundle(task / n_slices, task % n_slices, n_slices, all); });
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace paceline::ISA {
 
 // Cache lines that will be wanted soon. Loops take them one at a time, so memory works while they compute.
 struct Lookahead {
-    const uint8_t * const * next = nullptr, * const * end = nullptr;
+    const uint8_t *const *next = nullptr, *const *end = nullptr;
 
     INLINE void fetch() {
         if (next != end) __builtin_prefetch(*next++, 0, 2);
@@ -31,18 +31,24 @@ struct Product {
 template <int Q, int V> void add_block(const Product & p, Lookahead & shared) {
     Lookahead lookahead = shared;
     Floats held[Q][V];
-    UNROLL for (int q = 0; q < Q; q++) {
-        UNROLL for (int v = 0; v < V; v++) held[q][v] = p.out[q * p.out_stride + v];
+    UNROLL
+    for (int q = 0; q < Q; q++) {
+        UNROLL
+        for (int v = 0; v < V; v++) held[q][v] = p.out[q * p.out_stride + v];
     }
     for (int k = 0; k < p.depth; k++) {
         lookahead.fetch();
-        UNROLL for (int q = 0; q < Q; q++) {
+        UNROLL
+        for (int q = 0; q < Q; q++) {
             const Floats factor = splat(p.left[q * p.left_stride + k]);
-            UNROLL for (int v = 0; v < V; v++) held[q][v] = fma(factor, p.right[k * p.right_stride + v], held[q][v]);
+            UNROLL
+            for (int v = 0; v < V; v++) held[q][v] = fma(factor, p.right[k * p.right_stride + v], held[q][v]);
         }
     }
-    UNROLL for (int q = 0; q < Q; q++) {
-        UNROLL for (int v = 0; v < V; v++) p.out[q * p.out_stride + v] = held[q][v];
+    UNROLL
+    for (int q = 0; q < Q; q++) {
+        UNROLL
+        for (int v = 0; v < V; v++) p.out[q * p.out_stride + v] = held[q][v];
     }
     shared = lookahead;
 }

@@ -59,7 +59,8 @@ public:
             at + STEP < end ? look_ahead(op.keys, at + STEP) : look_ahead(op.values, first);
             score(at, (at - first) / LANES);
         }
-        for (int q = 0; q < bundle.size(); q++) partials[q] = soften(masks[q] + first, end - first, scores + q * SPAN / LANES);
+        for (int q = 0; q < bundle.size(); q++)
+            partials[q] = soften(masks[q] + first, end - first, scores + q * SPAN / LANES);
         std::fill_n(sums, bundle.size() * value_size / LANES, Floats{});
         for (int64_t at = first; at < end; at += STEP) {
             if (at + STEP < end) look_ahead(op.values, at + STEP);
@@ -72,7 +73,7 @@ private:
     const Attention & op;
     const int key_size, value_size;
     float * const queries;
-    Floats * const decoded, * const scores;
+    Floats *const decoded, *const scores;
     const uint8_t ** const lines;
     const uint16_t * masks[MAX_QUERIES];
     Bundle bundle = {};
@@ -84,7 +85,8 @@ private:
         for (int q = 0; q < bundle.size(); q++) {
             masks[q] = op.mask.row<uint16_t>(bundle.row(q), 0, bundle.sequence % op.mask.shape[3]);
             const float * query = op.queries.row<float>(bundle.row(q), bundle.head(q), bundle.sequence);
-            for (int i = 0; i < key_size; i += LANES) store(queries + q * key_size + i, load<Floats>(query + i) * op.scale);
+            for (int i = 0; i < key_size; i += LANES)
+                store(queries + q * key_size + i, load<Floats>(query + i) * op.scale);
         }
     }
 
@@ -92,7 +94,8 @@ private:
     bool is_visible(int64_t at) const {
         for (int q = bundle.per_head - 1; q >= 0; q--) {
             Floats best = splat(-INFINITY);
-            UNROLL for (int i = 0; i < STEP; i += LANES) best = max(best, from_halves(masks[q] + at + i));
+            UNROLL
+            for (int i = 0; i < STEP; i += LANES) best = max(best, from_halves(masks[q] + at + i));
             if (max_of(best) > -INFINITY) return true;
         }
         return false;
@@ -100,10 +103,12 @@ private:
 
     // Where a step's cells hold the bundle's first head. Padding has no cell; it is hidden, so any serves.
     std::array<const uint8_t *, STEP> cells_at(const View & cache, int64_t at) const {
-        const uint8_t * base = cache.row<uint8_t>(0, bundle.first_head, cache.shape[3] > 1 ? bundle.sequence : 0);
+        const uint8_t * base =
+            cache.row<uint8_t>(0, bundle.first_head, cache.shape[3] > 1 ? bundle.sequence : 0);
         const int32_t * list = op.cells.data ? op.cells.row<int32_t>(bundle.sequence) + at : nullptr;
         std::array<const uint8_t *, STEP> cells;
-        for (int p = 0; p < STEP; p++) cells[p] = base + (list ? std::max(0, list[p]) : at + p) * cache.stride[1];
+        for (int p = 0; p < STEP; p++)
+            cells[p] = base + (list ? std::max(0, list[p]) : at + p) * cache.stride[1];
         return cells;
     }
 
@@ -113,7 +118,8 @@ private:
         Floats worst = splat(-INFINITY);
         for (int i = 0; i < STEP; i += LANES) {
             Floats most = from_halves(masks[bundle.per_head - 1] + at + i);
-            for (int q = 0; q < bundle.per_head; q += bundle.group) most = max(most, from_halves(masks[q] + at + i));
+            for (int q = 0; q < bundle.per_head; q += bundle.group)
+                most = max(most, from_halves(masks[q] + at + i));
             store(best + i, most);
             worst = max(worst, -most);
         }
@@ -125,10 +131,12 @@ private:
     // Fetches what is left of the last step that was named, and names the next.
     void look_ahead(const View & cache, int64_t at) {
         while (lookahead.next != lookahead.end) lookahead.fetch();
-        const size_t run = std::min<size_t>({MAX_RUN_BYTES, bundle.n_heads * cache.stride[2], cache.stride[1]});
+        const size_t run =
+            std::min<size_t>({MAX_RUN_BYTES, bundle.n_heads * cache.stride[2], cache.stride[1]});
         const uint8_t ** line = lines;
         for (const uint8_t * cell : cells_at(cache, at)) {
-            for (const uint8_t * byte = cell - uintptr_t(cell) % 64; byte < cell + run; byte += 64) *line++ = byte;
+            for (const uint8_t * byte = cell - uintptr_t(cell) % 64; byte < cell + run; byte += 64)
+                *line++ = byte;
         }
         lookahead = {lines, line};
     }
@@ -136,14 +144,17 @@ private:
     // Keys are transposed, so that lanes are positions and nothing is summed across them.
     void score(int64_t at, int column) {
         const auto cells = cells_at(op.keys, at);
-        for (int q = 0; q < bundle.size(); q++) std::fill_n(scores + q * SPAN / LANES + column, STEP / LANES, Floats{});
+        for (int q = 0; q < bundle.size(); q++)
+            std::fill_n(scores + q * SPAN / LANES + column, STEP / LANES, Floats{});
         for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
             for (int from = 0; from < key_size; from += STEP) {
                 const int count = std::min(STEP, key_size - from);
                 rows::with_cache_format(op.key_format, [&]<class F>(F) {
                     decode_keys<F>(cells.data(), head * op.keys.stride[2] + from / BLOCK * F::BYTES, count);
                 });
-                const Product product = {queries + q * key_size + from, key_size, decoded, STEP / LANES, scores + q * SPAN / LANES + column, SPAN / LANES, count};
+                const Product product = {
+                    queries + q * key_size + from,      key_size,     decoded, STEP / LANES,
+                    scores + q * SPAN / LANES + column, SPAN / LANES, count};
                 add_product(product, bundle.per_head, STEP / LANES, lookahead);
             }
         }
@@ -157,9 +168,16 @@ private:
             for (int from = 0; from < value_size; from += STEP) {
                 const int count = std::min(STEP, value_size - from);
                 rows::with_cache_format(op.value_format, [&]<class F>(F) {
-                    decode_values<F>(cells.data(), head * op.values.stride[2] + from / BLOCK * F::BYTES, count);
+                    decode_values<F>(cells.data(), head * op.values.stride[2] + from / BLOCK * F::BYTES,
+                                     count);
                 });
-                const Product product = {weights, SPAN, decoded, STEP / LANES, sums + (q * value_size + from) / LANES, value_size / LANES, STEP};
+                const Product product = {weights,
+                                         SPAN,
+                                         decoded,
+                                         STEP / LANES,
+                                         sums + (q * value_size + from) / LANES,
+                                         value_size / LANES,
+                                         STEP};
                 add_product(product, bundle.per_head, count / LANES, lookahead);
             }
         }
@@ -170,10 +188,15 @@ private:
         for (int p = 0; p < STEP; p += LANES) {
             for (int i = 0; i < count; i += LANES) {
                 Floats square[LANES];
-                UNROLL for (int lane = 0; lane < LANES; lane++) square[lane] = F::floats(cells[p + lane] + offset + i / BLOCK * F::BYTES, i % BLOCK);
+                UNROLL
+                for (int lane = 0; lane < LANES; lane++)
+                    square[lane] = F::floats(cells[p + lane] + offset + i / BLOCK * F::BYTES, i % BLOCK);
                 transpose(square);
-                UNROLL for (int lane = 0; lane < LANES; lane++) decoded[((i + lane) * STEP + p) / LANES] = square[lane];
-                UNROLL for (int line = 0; line < LANES * LANES / STEP; line++) ahead.fetch();
+                UNROLL
+                for (int lane = 0; lane < LANES; lane++)
+                    decoded[((i + lane) * STEP + p) / LANES] = square[lane];
+                UNROLL
+                for (int line = 0; line < LANES * LANES / STEP; line++) ahead.fetch();
             }
         }
         lookahead = ahead;
@@ -185,7 +208,9 @@ private:
             ahead.fetch();
             Floats * to = decoded + p * STEP / LANES;
             for (int block = 0; block < count / BLOCK; block++) {
-                UNROLL for (int i = 0; i < BLOCK; i += LANES) *to++ = F::floats(cells[p] + offset + block * F::BYTES, i);
+                UNROLL
+                for (int i = 0; i < BLOCK; i += LANES)
+                    *to++ = F::floats(cells[p] + offset + block * F::BYTES, i);
             }
         }
         lookahead = ahead;

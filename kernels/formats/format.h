@@ -30,14 +30,17 @@ struct BlockCodes {
     // BITS bits of each of 32 bytes.
     template <int BITS> static INLINE BlockCodes of(const uint8_t * bytes, int shift) {
         BlockCodes codes;
-        for (int j = 0; j < 8; j++) codes.quads[j] = load<uint32_t>(bytes + 4 * j) >> shift & ((1u << BITS) - 1) * 0x01010101;
+        for (int j = 0; j < 8; j++)
+            codes.quads[j] = load<uint32_t>(bytes + 4 * j) >> shift & ((1u << BITS) - 1) * 0x01010101;
         return codes;
     }
 
     // The low nibbles of 16 bytes, then the high ones.
     static INLINE BlockCodes of_nibbles(const uint8_t * bytes) {
         BlockCodes codes;
-        UNROLL for (int j = 0; j < 8; j++) codes.quads[j] = load<uint32_t>(bytes + j % 4 * 4) >> j / 4 * 4 & 0x0f0f0f0f;
+        UNROLL
+        for (int j = 0; j < 8; j++)
+            codes.quads[j] = load<uint32_t>(bytes + j % 4 * 4) >> j / 4 * 4 & 0x0f0f0f0f;
         return codes;
     }
 
@@ -54,13 +57,16 @@ template <int BITS> struct Plane {
 
     INLINE void set(int lane, const BlockCodes & codes) {
         uint32_t packed[BITS] = {};
-        UNROLL for (int j = 0; j < 8; j++) packed[j % BITS] |= codes.quads[j] << j / BITS * BITS;
-        UNROLL for (int i = 0; i < BITS; i++) store(words[i][lane], packed[i]);
+        UNROLL
+        for (int j = 0; j < 8; j++) packed[j % BITS] |= codes.quads[j] << j / BITS * BITS;
+        UNROLL
+        for (int i = 0; i < BITS; i++) store(words[i][lane], packed[i]);
     }
 
     // With its lowest bit at bit `at` of each byte.
     INLINE Ints quad(int j, int at = 0) const {
-        return move_bits(load<Ints>(words[j % BITS]), j / BITS * BITS, at) & int32_t((((1u << BITS) - 1) << at) * 0x01010101);
+        return move_bits(load<Ints>(words[j % BITS]), j / BITS * BITS, at) &
+               int32_t((((1u << BITS) - 1) << at) * 0x01010101);
     }
 };
 
@@ -70,11 +76,14 @@ template <int BITS, int COUNT> struct Fields {
 
     INLINE void set(int lane, auto && field) {
         uint32_t packed[BITS * COUNT / 32] = {};
-        UNROLL for (int i = 0; i < COUNT; i++) packed[i * BITS / 32] |= uint32_t(field(i)) << i * BITS % 32;
+        UNROLL
+        for (int i = 0; i < COUNT; i++) packed[i * BITS / 32] |= uint32_t(field(i)) << i * BITS % 32;
         for (int i = 0; i < BITS * COUNT / 32; i++) store(words[i][lane], packed[i]);
     }
 
-    INLINE Ints operator[](unsigned i) const { return load<Ints>(words[i * BITS / 32]) >> i * BITS % 32 & ((1 << BITS) - 1); }
+    INLINE Ints operator[](unsigned i) const {
+        return load<Ints>(words[i * BITS / 32]) >> i * BITS % 32 & ((1 << BITS) - 1);
+    }
 };
 
 struct Half {
@@ -85,6 +94,8 @@ struct Half {
 };
 
 // Item `i` of an array of BITS-bit items, lowest bits first.
-template <int BITS> INLINE int item(const uint8_t * bytes, int i) { return bytes[i * BITS / 8] >> i * BITS % 8 & ((1 << BITS) - 1); }
+template <int BITS> INLINE int item(const uint8_t * bytes, int i) {
+    return bytes[i * BITS / 8] >> i * BITS % 8 & ((1 << BITS) - 1);
+}
 
 }  // namespace paceline::ISA

@@ -9,7 +9,7 @@ namespace paceline::ISA {
 template <int GGUF_BYTES, int GROUP, int ENTRY_WEIGHTS, auto & GRID, auto & LEVELS, int LARGEST>
 struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LARGEST>> {
     static constexpr ByteTable TABLE = as_codes<UnsignedCodes<2 * LARGEST, LARGEST>>(LEVELS);
-    static constexpr int N_PAIRS = 256 / ENTRY_WEIGHTS / 2;  // entries are looked up two at a time
+    static constexpr int N_PAIRS = 256 / ENTRY_WEIGHTS / 2;          // entries are looked up two at a time
     static constexpr int HIGH_BITS = std::size(GRID.entries) / 512;  // of an index, above its byte
 
     Half step;
@@ -42,7 +42,8 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
 
     INLINE void quads(unsigned b, Ints (&to)[BLOCK / 4]) const {
         Words both = {};
-        UNROLL for (int j = 0; j < BLOCK / 4; j++) {
+        UNROLL
+        for (int j = 0; j < BLOCK / 4; j++) {
             const int entry = 4 * j / ENTRY_WEIGHTS;
             if (4 * j % (2 * ENTRY_WEIGHTS) == 0) both = entries(b, entry / 2);
             const Words nibbles = entry % 2 ? both >> 16 : both & 0xffff;
@@ -71,7 +72,9 @@ struct IQ2_XXS : GridFormat<66, 32, 8, IQ2_XXS_GRID, IQ2_XXS_LEVELS, 43> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
         scales.set(lane, [&](int b) { return unit[9 + 8 * b] >> 4; });
-        set_codes(lane, [&](int i) { return unit[2 + i / 4 * 8 + i % 4]; }, [&](int b) { return with_parity(load<uint32_t>(unit + 6 + 8 * b), 7); });
+        set_codes(
+            lane, [&](int i) { return unit[2 + i / 4 * 8 + i % 4]; },
+            [&](int b) { return with_parity(load<uint32_t>(unit + 6 + 8 * b), 7); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
@@ -81,7 +84,9 @@ struct IQ2_XS : GridFormat<74, 16, 8, IQ2_XS_GRID, IQ2_XS_LEVELS, 43> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
         scales.set(lane, [&](int g) { return item<4>(unit + 66, g); });
-        set_codes(lane, [&](int i) { return load<uint16_t>(unit + 2 + 2 * i) & 511; }, [&](int b) { return with_parity(load<uint64_t>(unit + 2 + 8 * b) >> 9, 16); });
+        set_codes(
+            lane, [&](int i) { return load<uint16_t>(unit + 2 + 2 * i) & 511; },
+            [&](int b) { return with_parity(load<uint64_t>(unit + 2 + 8 * b) >> 9, 16); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
@@ -91,7 +96,9 @@ struct IQ2_S : GridFormat<82, 16, 8, IQ2_S_GRID, IQ2_S_LEVELS, 43> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
         scales.set(lane, [&](int g) { return item<4>(unit + 74, g); });
-        set_codes(lane, [&](int i) { return unit[2 + i] | item<2>(unit + 66, i) << 8; }, [&](int b) { return load<uint32_t>(unit + 34 + 4 * b); });
+        set_codes(
+            lane, [&](int i) { return unit[2 + i] | item<2>(unit + 66, i) << 8; },
+            [&](int b) { return load<uint32_t>(unit + 34 + 4 * b); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
@@ -101,7 +108,9 @@ struct IQ3_XXS : GridFormat<98, 32, 4, IQ3_XXS_GRID, IQ3_XXS_LEVELS, 62> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
         scales.set(lane, [&](int b) { return unit[69 + 4 * b] >> 4; });
-        set_codes(lane, [&](int i) { return unit[2 + i]; }, [&](int b) { return with_parity(load<uint32_t>(unit + 66 + 4 * b), 7); });
+        set_codes(
+            lane, [&](int i) { return unit[2 + i]; },
+            [&](int b) { return with_parity(load<uint32_t>(unit + 66 + 4 * b), 7); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.25f); }
 };
@@ -111,7 +120,9 @@ struct IQ3_S : GridFormat<110, 32, 4, IQ3_S_GRID, IQ3_S_LEVELS, 15> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
         scales.set(lane, [&](int b) { return item<4>(unit + 106, b); });
-        set_codes(lane, [&](int i) { return unit[2 + i] | item<1>(unit + 66, i) << 8; }, [&](int b) { return load<uint32_t>(unit + 74 + 4 * b); });
+        set_codes(
+            lane, [&](int i) { return unit[2 + i] | item<1>(unit + 66, i) << 8; },
+            [&](int b) { return load<uint32_t>(unit + 74 + 4 * b); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 1); }
 };

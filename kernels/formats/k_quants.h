@@ -27,11 +27,16 @@ struct Q2_K : Shape<256, 84, 16, UnsignedCodes<3>> {
 struct Q3_K : Shape<256, 110, 16, UnsignedCodes<7, 4>> {
     Half step;
     Fields<8, 16> scales;
-    struct { Plane<2> low; Plane<1> high; } codes[8];
+    struct {
+        Plane<2> low;
+        Plane<1> high;
+    } codes[8];
 
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit + 108);
-        scales.set(lane, [&](int g) { return item<4>(unit + 96 + g % 8, g / 8) | item<2>(unit + 104 + g % 4, g / 4) << 4; });
+        scales.set(lane, [&](int g) {
+            return item<4>(unit + 96 + g % 8, g / 8) | item<2>(unit + 104 + g % 4, g / 4) << 4;
+        });
         for (int b = 0; b < 8; b++) {
             codes[b].low.set(lane, BlockCodes::of<2>(unit + 32 + b / 4 * 32, b % 4 * 2));
             codes[b].high.set(lane, BlockCodes::of<1>(unit, b));
@@ -72,7 +77,10 @@ struct Q4_K : Shape<256, 144, 32, UnsignedCodes<15>>, ScalesAndMins {
 };
 
 struct Q5_K : Shape<256, 176, 32, UnsignedCodes<31>>, ScalesAndMins {
-    struct { Plane<4> low; Plane<1> high; } codes[8];
+    struct {
+        Plane<4> low;
+        Plane<1> high;
+    } codes[8];
 
     void set(int lane, const uint8_t * unit) {
         ScalesAndMins::set(lane, unit);
@@ -88,7 +96,10 @@ struct Q5_K : Shape<256, 176, 32, UnsignedCodes<31>>, ScalesAndMins {
 struct Q6_K : Shape<256, 210, 16, UnsignedCodes<63, 32>> {
     Half step;
     Fields<8, 16> scales;
-    struct { Plane<4> low; Plane<2> high; } codes[8];
+    struct {
+        Plane<4> low;
+        Plane<2> high;
+    } codes[8];
 
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit + 208);

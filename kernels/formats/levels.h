@@ -54,7 +54,8 @@ struct MXFP4 : Shape<32, 17, 32, UnsignedCodes<24, 12>> {
     INLINE Ints quad(int, int j) const { return look_up(TABLE, codes.quad(j)); }
     INLINE Floats scale(int) const {
         const Ints exponent = from_bytes(exponents) & 255;
-        return Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);  // the first two are subnormal
+        // the first two are subnormal
+        return Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
     }
 };
 

@@ -24,7 +24,9 @@ struct BF16 {
 
 struct Q8_0 {
     static constexpr int BYTES = 34;
-    static INLINE Floats floats(const uint8_t * block, int i) { return to_floats(from_bytes(block + 2 + i)) * from_half(block); }
+    static INLINE Floats floats(const uint8_t * block, int i) {
+        return to_floats(from_bytes(block + 2 + i)) * from_half(block);
+    }
 };
 
 struct Q4_0 {

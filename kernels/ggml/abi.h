@@ -8,7 +8,16 @@
 namespace paceline::ggml {
 
 enum Type : int32_t { F32 = 0, F16 = 1 };
-enum Op : int32_t { NONE = 0, MUL_MAT = 28, MUL_MAT_ID = 29, CPY = 33, GET_ROWS = 39, FLASH_ATTN_EXT = 71, GATED_DELTA_NET = 83, UNARY = 89 };
+enum Op : int32_t {
+    NONE = 0,
+    MUL_MAT = 28,
+    MUL_MAT_ID = 29,
+    CPY = 33,
+    GET_ROWS = 39,
+    FLASH_ATTN_EXT = 71,
+    GATED_DELTA_NET = 83,
+    UNARY = 89
+};
 enum UnaryOp : int32_t { SIGMOID = 7 };
 
 struct Buffer;
@@ -20,7 +29,10 @@ struct Tensor {
     int64_t ne[4];
     size_t nb[4];
     Op op;
-    union { float number; int32_t integer; } op_params[16];
+    union {
+        float number;
+        int32_t integer;
+    } op_params[16];
     int32_t flags;
     Tensor * src[10];
     Tensor * view_src;
@@ -35,7 +47,7 @@ struct BufferType {
     size_t (*get_alignment)(BufferType *);
     void * get_max_size;
     size_t (*get_alloc_size)(BufferType *, const Tensor *);
-    void * get_alloc_size_n, * is_host;
+    void *get_alloc_size_n, *is_host;
     void * device;
     void * context;
 };
@@ -43,16 +55,17 @@ struct BufferType {
 struct Buffer {
     void * free_buffer;
     void * (*get_base)(Buffer *);
-    void * init_tensor, * memset_tensor;
+    void *init_tensor, *memset_tensor;
     void (*set_tensor)(Buffer *, Tensor *, const void * data, size_t offset, size_t size);
-    void * get_tensor, * set_tensor_2d, * get_tensor_2d, * cpy_tensor, * clear, * reset;
-    void * set_tensor_n, * get_tensor_n, * cpy_tensor_n;
+    void *get_tensor, *set_tensor_2d, *get_tensor_2d, *cpy_tensor, *clear, *reset;
+    void *set_tensor_n, *get_tensor_n, *cpy_tensor_n;
     BufferType * buft;
 };
 
 struct TypeTraits {
     void (*from_float)(const float * from, void * to, int64_t length);
-    void (*vec_dot)(int length, float * to, size_t, const void * weights, size_t, const void * inputs, size_t, int n_rows);
+    void (*vec_dot)(int length, float * to, size_t, const void * weights, size_t, const void * inputs, size_t,
+                    int n_rows);
     Type vec_dot_type;
 };
 

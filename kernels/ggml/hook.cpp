@@ -36,14 +36,17 @@ View view_of(const Tensor * tensor) {
     return view;
 }
 
-bool has_float_rows(const Tensor * tensor) { return tensor->type == ggml::F32 && tensor->nb[0] == sizeof(float); }
+bool has_float_rows(const Tensor * tensor) {
+    return tensor->type == ggml::F32 && tensor->nb[0] == sizeof(float);
+}
 
 bool is_packed(const Tensor * tensor) { return tensor->buffer && tensor->buffer->buft == &flat_buffers; }
 
 // A buffer that may repack its weights does not call itself host memory. AMX's leaves F16 as it is.
 bool is_plain(const Tensor * tensor) {
     ggml::BufferType * type = tensor->buffer ? tensor->buffer->buft : nullptr;
-    return type && (type->is_host || (tensor->type == ggml::F16 && std::strcmp(type->get_name(type), "AMX") == 0));
+    return type &&
+           (type->is_host || (tensor->type == ggml::F16 && std::strcmp(type->get_name(type), "AMX") == 0));
 }
 
 // ggml does these row by row with a fast transform.
@@ -52,8 +55,9 @@ bool is_rotation(const Tensor * op) { return op->op == ggml::MUL_MAT && op->op_p
 // Any product of whole weights with rows of floats.
 std::optional<MatMul> as_product(const Tensor * op) {
     if ((op->op != ggml::MUL_MAT && op->op != ggml::MUL_MAT_ID) || is_rotation(op)) return std::nullopt;
-    const Tensor * weights = op->src[0], * experts = op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr;
-    if (weights->op != ggml::NONE || weights->view_src || weights->ne[3] != 1 || !has_float_rows(op->src[1])) return std::nullopt;
+    const Tensor *weights = op->src[0], *experts = op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr;
+    if (weights->op != ggml::NONE || weights->view_src || weights->ne[3] != 1 || !has_float_rows(op->src[1]))
+        return std::nullopt;
     return MatMul{format_of(weights), view_of(weights), view_of(op->src[1]), view_of(op), view_of(experts)};
 }
 
@@ -61,7 +65,8 @@ bool is_flat_product(const Tensor * op) {
     const std::optional<MatMul> product = as_product(op);
     if (!product) return false;
     const Placement wanted = kernels->matmul->placement(product->format, product->weights.shape[0]);
-    return wanted == Placement::PACKED ? is_packed(op->src[0]) : wanted == Placement::AS_IT_LIES && is_plain(op->src[0]);
+    return wanted == Placement::PACKED ? is_packed(op->src[0])
+                                       : wanted == Placement::AS_IT_LIES && is_plain(op->src[0]);
 }
 
 bool is_plain_product(const Tensor * op) {
@@ -71,12 +76,23 @@ bool is_plain_product(const Tensor * op) {
 
 std::optional<Attention> as_attention(const Tensor * op) {
     if (op->op != ggml::FLASH_ATTN_EXT) return std::nullopt;
-    const Tensor * queries = op->src[0], * keys = op->src[1], * values = op->src[2], * mask = op->src[3], * sinks = op->src[4];
-    const float scale = op->op_params[0].number, alibi = op->op_params[1].number, soft_cap = op->op_params[2].number;
+    const Tensor *queries = op->src[0], *keys = op->src[1], *values = op->src[2], *mask = op->src[3],
+                 *sinks = op->src[4];
+    const float scale = op->op_params[0].number, alibi = op->op_params[1].number,
+                soft_cap = op->op_params[2].number;
     if (!has_float_rows(queries) || !mask || mask->type != ggml::F16 || alibi != 0) return std::nullopt;
     const Attention attention = {
-        format_of(keys), format_of(values), view_of(queries), view_of(keys), view_of(values), view_of(mask), view_of(op->src[5]),
-        view_of(op), sinks ? static_cast<const float *>(sinks->data) : nullptr, scale, soft_cap,
+        format_of(keys),
+        format_of(values),
+        view_of(queries),
+        view_of(keys),
+        view_of(values),
+        view_of(mask),
+        view_of(op->src[5]),
+        view_of(op),
+        sinks ? static_cast<const float *>(sinks->data) : nullptr,
+        scale,
+        soft_cap,
     };
     return kernels->attention->accepts(attention) ? std::optional(attention) : std::nullopt;
 }
@@ -90,15 +106,20 @@ std::optional<Sigmoid> as_sigmoid(const Tensor * op) {
 std::optional<DeltaNet> as_delta_net(const Tensor * op) {
     if (op->op != ggml::GATED_DELTA_NET) return std::nullopt;
     const Tensor * const * from = op->src;
-    const DeltaNet net = {view_of(from[0]), view_of(from[1]), view_of(from[2]), view_of(from[3]), view_of(from[4]), view_of(from[5]), view_of(op)};
-    const auto is_like_values = [&](const View & view) { return view.shape[0] == net.values.shape[0] && view.shape[3] == net.values.shape[3]; };
-    const bool fits = net.values.shape[0] % 32 == 0 && net.log_decays.shape[0] == 1 && is_like_values(net.queries) && is_like_values(net.keys);
+    const DeltaNet net = {view_of(from[0]), view_of(from[1]), view_of(from[2]), view_of(from[3]),
+                          view_of(from[4]), view_of(from[5]), view_of(op)};
+    const auto is_like_values = [&](const View & view) {
+        return view.shape[0] == net.values.shape[0] && view.shape[3] == net.values.shape[3];
+    };
+    const bool fits = net.values.shape[0] % 32 == 0 && net.log_decays.shape[0] == 1 &&
+                      is_like_values(net.queries) && is_like_values(net.keys);
     return fits ? std::optional(net) : std::nullopt;
 }
 
 std::optional<long_rows::Copy> as_long_copy(const Tensor * op) {
-    if ((op->op != ggml::CPY && op->op != ggml::GET_ROWS) || op->ne[0] < 2 * long_rows::PIECE) return std::nullopt;
-    const Tensor * input = op->src[0], * picks = op->op == ggml::GET_ROWS ? op->src[1] : nullptr;
+    if ((op->op != ggml::CPY && op->op != ggml::GET_ROWS) || op->ne[0] < 2 * long_rows::PIECE)
+        return std::nullopt;
+    const Tensor *input = op->src[0], *picks = op->op == ggml::GET_ROWS ? op->src[1] : nullptr;
     if (!has_float_rows(op) || !has_float_rows(input) || input->ne[0] != op->ne[0]) return std::nullopt;
     if (picks && (view_of(picks).n_rows() != 1 || picks->nb[0] != sizeof(int32_t))) return std::nullopt;
     return long_rows::Copy{view_of(input), view_of(op), view_of(picks)};
@@ -121,7 +142,8 @@ template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
         return true;
     }
     bool compute_forward(ggml::ComputeParams * params, Tensor * op) override {
-        const Team team = {params->ith, params->nth, n_planned, backlogs, imports.barrier, params->threadpool};
+        const Team team = {params->ith, params->nth,     n_planned,
+                           backlogs,    imports.barrier, params->threadpool};
         kernel()->run(*describe(op), team, params->wdata);
         return true;
     }
@@ -136,7 +158,9 @@ struct Hook : ggml::ExtraBufferType {
     Traits<as_delta_net, delta_net_kernel> delta_net;
     Traits<as_long_copy, long_copy_kernel> long_copy;
 
-    bool supports_op(void *, const Tensor * op) override { return kernels && is_flat_product(op) && is_packed(op->src[0]); }
+    bool supports_op(void *, const Tensor * op) override {
+        return kernels && is_flat_product(op) && is_packed(op->src[0]);
+    }
 
     ggml::TensorTraits * get_tensor_traits(const Tensor * op) override {
         if (!kernels) return nullptr;
@@ -146,7 +170,8 @@ struct Hook : ggml::ExtraBufferType {
         if (as_sigmoid(op)) return &sigmoid;
         if (as_delta_net(op)) return &delta_net;
         if (as_long_copy(op)) return &long_copy;
-        const bool is_ours = op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
+        const bool is_ours =
+            op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
         if (is_ours && !is_rotation(op)) n_declined++;
         return nullptr;
     }
@@ -164,7 +189,9 @@ ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
     if (!buffer) return nullptr;
 #ifdef MADV_HUGEPAGE
     // Streaming through small pages costs a TLB miss every 4 KB.
-    if (size) madvise(reinterpret_cast<void *>(uintptr_t(buffer->get_base(buffer)) & ~uintptr_t(4095)), size, MADV_HUGEPAGE);
+    if (size)
+        madvise(reinterpret_cast<void *>(uintptr_t(buffer->get_base(buffer)) & ~uintptr_t(4095)), size,
+                MADV_HUGEPAGE);
 #endif
     buffer->buft = type;
     buffer->set_tensor = pack_tensor;
@@ -205,7 +232,9 @@ EXPORT const char * paceline_isa(int index) {
 EXPORT void paceline_select(int index) { kernels = usable_kernels(index); }
 
 // Whether a weight of this GGUF type and row length would be packed.
-EXPORT bool paceline_packs(Format format, int64_t length) { return kernels && kernels->matmul->placement(format, length) == Placement::PACKED; }
+EXPORT bool paceline_packs(Format format, int64_t length) {
+    return kernels && kernels->matmul->placement(format, length) == Placement::PACKED;
+}
 
 // Grows whenever a graph has a mat-mul or an attention that the kernels leave to ggml.
 EXPORT int64_t paceline_declined() { return n_declined; }

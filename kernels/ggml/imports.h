@@ -26,9 +26,11 @@ inline struct Imports {
             return (function = reinterpret_cast<Function>(dlsym(library, name))) != nullptr;
         };
         return find(extra_buffer_types, "_Z39ggml_backend_cpu_get_extra_buffer_typesv") &&
-               find(cpu_buffer_type, "ggml_backend_cpu_buffer_type") && find(alloc_buffer, "ggml_backend_buft_alloc_buffer") &&
-               find(cpu_registry, "ggml_backend_cpu_reg") && find(registry_device, "ggml_backend_reg_dev_get") &&
-               find(barrier, "ggml_barrier") && find(type_traits, "ggml_get_type_traits_cpu") && find(row_bytes, "ggml_row_size");
+               find(cpu_buffer_type, "ggml_backend_cpu_buffer_type") &&
+               find(alloc_buffer, "ggml_backend_buft_alloc_buffer") &&
+               find(cpu_registry, "ggml_backend_cpu_reg") &&
+               find(registry_device, "ggml_backend_reg_dev_get") && find(barrier, "ggml_barrier") &&
+               find(type_traits, "ggml_get_type_traits_cpu") && find(row_bytes, "ggml_row_size");
     }
 } imports;
 

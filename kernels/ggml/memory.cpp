@@ -3,13 +3,16 @@
 #include <map>
 
 namespace {
-struct Use { size_t weights, cache, compute; };
+struct Use {
+    size_t weights, cache, compute;
+};
 using Breakdown = std::map<void *, Use>;  // by buffer type
 }  // namespace
 
 // Calls `take` for each buffer type. `breakdown` is llama_get_memory_breakdown.
 extern "C" __attribute__((visibility("default"))) void paceline_memory(void * breakdown, const void * context,
-                                                                       void (*take)(void *, size_t, size_t, size_t)) {
+                                                                       void (*take)(void *, size_t, size_t,
+                                                                                    size_t)) {
     for (const auto & [type, use] : reinterpret_cast<Breakdown (*)(const void *)>(breakdown)(context)) {
         take(type, use.weights, use.cache, use.compute);
     }

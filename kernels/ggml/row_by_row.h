@@ -13,7 +13,7 @@ namespace paceline::row_by_row {
 constexpr int64_t TASK_COLUMNS = 16;
 
 struct Operands {
-    const ggml::TypeTraits & weights, & inputs;
+    const ggml::TypeTraits &weights, &inputs;
     size_t input_bytes;
 
     explicit Operands(const MatMul & op)
@@ -22,7 +22,9 @@ struct Operands {
           input_bytes(round_up(imports.row_bytes(weights.vec_dot_type, op.input.shape[0]), 64)) {}
 };
 
-inline bool accepts(const MatMul & op) { return Operands(op).weights.vec_dot && Operands(op).inputs.from_float; }
+inline bool accepts(const MatMul & op) {
+    return Operands(op).weights.vec_dot && Operands(op).inputs.from_float;
+}
 
 inline size_t scratch_bytes(const MatMul & op, int) {
     Arena arena;
@@ -42,7 +44,9 @@ inline void run(const MatMul & op, const Team & team, void * scratch) {
         op.for_each_row([&](int64_t matrix, int64_t input, float * output) {
             for (int64_t c = task * TASK_COLUMNS; c < std::min(n_columns, (task + 1) * TASK_COLUMNS); c++) {
                 if (matrix < 0) output[c] = 0;
-                else of.weights.vec_dot(length, output + c, 0, op.weights.row<char>(c, matrix), 0, inputs + input * of.input_bytes, 0, 1);
+                else
+                    of.weights.vec_dot(length, output + c, 0, op.weights.row<char>(c, matrix), 0,
+                                       inputs + input * of.input_bytes, 0, 1);
             }
         });
     });

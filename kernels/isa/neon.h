@@ -15,7 +15,9 @@ INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 INLINE Floats from_halves(const void * p) { return vcvt_f32_f16(load<float16x4_t>(p)); }
 INLINE Floats from_bfloats(const void * p) { return Floats(vshll_n_u16(load<uint16x4_t>(p), 16)); }
 INLINE float from_half(const void * p) { return load<__fp16>(p); }
-INLINE Ints from_bytes(const void * p) { return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(p))))); }
+INLINE Ints from_bytes(const void * p) {
+    return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(p)))));
+}
 INLINE Ints nearest(Floats v) { return vcvtnq_s32_f32(v); }
 INLINE float sum_of(Floats v) { return vaddvq_f32(v); }
 INLINE float max_of(Floats v) { return vmaxvq_f32(v); }
@@ -26,15 +28,19 @@ INLINE void to_bytes(void * p, Ints v) {
 }
 
 INLINE void transpose(Floats (&v)[LANES]) {
-    const Floats a = vzip1q_f32(v[0], v[2]), b = vzip2q_f32(v[0], v[2]), c = vzip1q_f32(v[1], v[3]), d = vzip2q_f32(v[1], v[3]);
+    const Floats a = vzip1q_f32(v[0], v[2]), b = vzip2q_f32(v[0], v[2]), c = vzip1q_f32(v[1], v[3]),
+                 d = vzip2q_f32(v[1], v[3]);
     v[0] = vzip1q_f32(a, c), v[1] = vzip2q_f32(a, c), v[2] = vzip1q_f32(b, d), v[3] = vzip2q_f32(b, d);
 }
 
-INLINE Ints look_up(const ByteTable & table, Ints v) { return Ints(vqtbl1q_s8(load<int8x16_t>(&table), uint8x16_t(v))); }
+INLINE Ints look_up(const ByteTable & table, Ints v) {
+    return Ints(vqtbl1q_s8(load<int8x16_t>(&table), uint8x16_t(v)));
+}
 
 template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) {
     uint16x8_t halves = uint16x8_t(v);
-    UNROLL for (int i = 0; i < 8; i++) halves[i] = table.entries[halves[i]];
+    UNROLL
+    for (int i = 0; i < 8; i++) halves[i] = table.entries[halves[i]];
     return Ints(halves);
 }
 
@@ -44,7 +50,9 @@ template <class Codes> struct Dot {
     Ints sum;
 
     INLINE void start(int32_t initial) { sum = vdupq_n_s32(initial); }
-    INLINE void add(Ints weights, Ints activations) { sum = vdotq_s32(sum, int8x16_t(weights), int8x16_t(activations)); }
+    INLINE void add(Ints weights, Ints activations) {
+        sum = vdotq_s32(sum, int8x16_t(weights), int8x16_t(activations));
+    }
     INLINE Ints total() const { return sum; }
 };
 

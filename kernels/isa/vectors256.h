@@ -13,13 +13,18 @@ using Ints = int32_t __attribute__((vector_size(32)));
 
 INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Floats from_halves(const void * p) { return _mm256_cvtph_ps(load<__m128i>(p)); }
-INLINE Floats from_bfloats(const void * p) { return Floats(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load<__m128i>(p)), 16)); }
+INLINE Floats from_bfloats(const void * p) {
+    return Floats(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load<__m128i>(p)), 16));
+}
 INLINE float from_half(const void * p) { return _cvtsh_ss(load<uint16_t>(p)); }
-INLINE Ints from_bytes(const void * p) { return Ints(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(p)))); }
+INLINE Ints from_bytes(const void * p) {
+    return Ints(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(p))));
+}
 INLINE Ints nearest(Floats v) { return Ints(_mm256_cvtps_epi32(v)); }
 
 INLINE void to_bytes(void * p, Ints v) {
-    const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+    const __m128i words =
+        _mm_packs_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
     store(p, _mm_cvtsi128_si64(_mm_packs_epi16(words, words)));
 }
 
@@ -29,13 +34,19 @@ template <class Combine> INLINE float across_lanes(Floats v, Combine combine) {
     return combine(v, _mm256_permute_ps(v, 0xb1))[0];
 }
 
-INLINE float sum_of(Floats v) { return across_lanes(v, [](Floats a, Floats b) { return a + b; }); }
-INLINE float max_of(Floats v) { return across_lanes(v, [](Floats a, Floats b) { return a > b ? a : b; }); }
+INLINE float sum_of(Floats v) {
+    return across_lanes(v, [](Floats a, Floats b) { return a + b; });
+}
+INLINE float max_of(Floats v) {
+    return across_lanes(v, [](Floats a, Floats b) { return a > b ? a : b; });
+}
 
 // Each round takes the even items of a pair of vectors, then the odd: of floats twice, then of halves.
 INLINE void transpose(Floats (&v)[LANES]) {
-    UNROLL for (int gap = 1; gap < LANES; gap *= 2) {
-        UNROLL for (int i = 0; i < LANES; i++) {
+    UNROLL
+    for (int gap = 1; gap < LANES; gap *= 2) {
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
             if (i & gap) continue;
             const Floats a = v[i], b = v[i + gap];
             v[i] = gap < 4 ? _mm256_shuffle_ps(a, b, 0x88) : _mm256_permute2f128_ps(a, b, 0x20);
@@ -55,7 +66,8 @@ template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) {
     store(indices, v);
     asm("" : "+m"(indices));  // loads are cheaper than extractions
     Halves found[2] = {};
-    UNROLL for (int i = 0; i < 16; i++) found[i % 2][i / 2] = table.entries[indices[i % 2][i / 2]];
+    UNROLL
+    for (int i = 0; i < 16; i++) found[i % 2][i / 2] = table.entries[indices[i % 2][i / 2]];
     return Ints(_mm256_set_m128i(__m128i(found[1]), __m128i(found[0])));
 }
 

@@ -13,7 +13,9 @@ using Ints = int32_t __attribute__((vector_size(64)));
 
 INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Floats from_halves(const void * p) { return _mm512_cvtph_ps(load<__m256i>(p)); }
-INLINE Floats from_bfloats(const void * p) { return Floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load<__m256i>(p)), 16)); }
+INLINE Floats from_bfloats(const void * p) {
+    return Floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load<__m256i>(p)), 16));
+}
 INLINE float from_half(const void * p) { return _cvtsh_ss(load<uint16_t>(p)); }
 INLINE Ints from_bytes(const void * p) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(p))); }
 INLINE void to_bytes(void * p, Ints v) { store(p, _mm512_cvtepi32_epi8(__m512i(v))); }
@@ -23,8 +25,10 @@ INLINE float max_of(Floats v) { return _mm512_reduce_max_ps(v); }
 
 // Each round takes the even items of a pair of vectors, then the odd: of floats twice, then of quarters.
 INLINE void transpose(Floats (&v)[LANES]) {
-    UNROLL for (int gap = 1; gap < LANES; gap *= 2) {
-        UNROLL for (int i = 0; i < LANES; i++) {
+    UNROLL
+    for (int gap = 1; gap < LANES; gap *= 2) {
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
             if (i & gap) continue;
             const Floats a = v[i], b = v[i + gap];
             v[i] = gap < 4 ? _mm512_shuffle_ps(a, b, 0x88) : _mm512_shuffle_f32x4(a, b, 0x88);
@@ -45,10 +49,13 @@ template <int N> INLINE __m512i select_entries(const uint16_t * entries, __m512i
         return _mm512_permutex2var_epi16(load<__m512i>(entries), v, load<__m512i>(entries + 32));
     } else {
         const __mmask32 upper = _mm512_test_epi16_mask(v, _mm512_set1_epi16(N / 2));
-        return _mm512_mask_blend_epi16(upper, select_entries<N / 2>(entries, v), select_entries<N / 2>(entries + N / 2, v));
+        return _mm512_mask_blend_epi16(upper, select_entries<N / 2>(entries, v),
+                                       select_entries<N / 2>(entries + N / 2, v));
     }
 }
 
-template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) { return Ints(select_entries<N>(table.entries, __m512i(v))); }
+template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) {
+    return Ints(select_entries<N>(table.entries, __m512i(v)));
+}
 
 }  // namespace paceline::ISA

@@ -12,7 +12,9 @@ template <class Codes> struct Dot {
     Ints sum;
 
     INLINE void start(int32_t initial) { sum = initial - Ints{}; }
-    INLINE void add(Ints weights, Ints activations) { asm(VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations)); }
+    INLINE void add(Ints weights, Ints activations) {
+        asm(VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+    }
     INLINE Ints total() const { return sum; }
 };
 

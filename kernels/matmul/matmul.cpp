@@ -21,7 +21,8 @@ constexpr int64_t PRIVATE_BLOCKS = 160;  // up to here, every thread quantising 
 
 const TileKernel * kernel_for(Format format) {
     switch (format) {
-#define PACKED(name, id) case Format::name: return &PackedTile<name>::KERNEL;
+#define PACKED(name, id) \
+    case Format::name: return &PackedTile<name>::KERNEL;
         PACKED_FORMATS(PACKED)
 #undef PACKED
         default: break;
@@ -43,17 +44,21 @@ struct Geometry {
           n_columns(weights.shape[1]),
           n_tiles(ceil_div(weights.shape[1], kernel.n_columns)),
           tile_bytes(weights.shape[0] / kernel.unit_weights * kernel.unit_bytes),
-          matrix_bytes(kernel.pack ? round_up(n_tiles * tile_bytes, kernel.unit_multiple * kernel.unit_bytes) : weights.stride[2]) {}
+          matrix_bytes(kernel.pack ? round_up(n_tiles * tile_bytes, kernel.unit_multiple * kernel.unit_bytes)
+                                   : weights.stride[2]) {}
 
     Tile tile(void * weights, int64_t matrix, int64_t index) const {
         const int64_t first = index * kernel.n_columns;
         const int count = std::min<int64_t>(kernel.n_columns, n_columns - first);
-        return {static_cast<uint8_t *>(weights) + matrix * matrix_bytes, matrix_bytes, int(n_blocks), first, count};
+        return {static_cast<uint8_t *>(weights) + matrix * matrix_bytes, matrix_bytes, int(n_blocks), first,
+                count};
     }
 
     size_t input_bytes() const { return n_blocks * kernel.input_block_bytes; }
 
-    int64_t most_panel_rows() const { return std::clamp<int64_t>(PANEL_BYTES / input_bytes(), MIN_PANEL_ROWS, MAX_PANEL_ROWS); }
+    int64_t most_panel_rows() const {
+        return std::clamp<int64_t>(PANEL_BYTES / input_bytes(), MIN_PANEL_ROWS, MAX_PANEL_ROWS);
+    }
 };
 
 struct Workspace {
@@ -80,7 +85,8 @@ void group_rows(const MatMul & op, const Geometry & geometry, const Workspace & 
     op.for_each_row([&](int64_t matrix, int64_t, float *) { work.ends[matrix + 1] += matrix >= 0; });
     for (int64_t m = 0; m < n_matrices; m++) work.ends[m + 1] += work.ends[m];
     op.for_each_row([&](int64_t matrix, int64_t input, float * output) {
-        if (matrix >= 0) work.rows[work.ends[matrix]++] = {work.inputs + input * geometry.input_bytes(), output};
+        if (matrix >= 0)
+            work.rows[work.ends[matrix]++] = {work.inputs + input * geometry.input_bytes(), output};
         else if (clears_unrouted) std::fill_n(output, op.output.shape[0], 0.f);
     });
 
@@ -102,7 +108,9 @@ void prepare_part(const View & input, const Geometry & geometry, char * to, int 
         const int64_t r = i / geometry.n_blocks, first = i % geometry.n_blocks;
         const int64_t count = std::min(geometry.n_blocks - first, end - i);
         const float * row = input.nth_row<float>(r);
-        geometry.kernel.prepare_input(row + first * BLOCK, count, to + r * geometry.input_bytes() + first * geometry.kernel.input_block_bytes);
+        geometry.kernel.prepare_input(
+            row + first * BLOCK, count,
+            to + r * geometry.input_bytes() + first * geometry.kernel.input_block_bytes);
         i += count;
     }
 }
@@ -115,7 +123,8 @@ size_t interleaved_bytes(const MatMul & op, const Geometry & geometry) {
 void run(const MatMul & op, const Team & team, void * scratch) {
     const Geometry geometry(op.format, op.weights);
     Arena arena(scratch);
-    char * interleaved = arena.take<char>(team.size * interleaved_bytes(op, geometry)) + team.rank * interleaved_bytes(op, geometry);
+    char * interleaved = arena.take<char>(team.size * interleaved_bytes(op, geometry)) +
+                         team.rank * interleaved_bytes(op, geometry);
     Workspace work(op, geometry, arena);
     if (is_private(op)) {
         for (int skipped = 0; skipped < team.rank; skipped++) work = Workspace(op, geometry, arena);
@@ -127,13 +136,15 @@ void run(const MatMul & op, const Team & team, void * scratch) {
         team.wait_for_all();
     }
     const int64_t fair_share = ceil_div(geometry.n_tiles * *work.n_panels, team.size);
-    const int64_t per_task = std::max<int64_t>(1, std::min<int64_t>(TASK_BYTES / geometry.tile_bytes, fair_share / 4));
+    const int64_t per_task =
+        std::max<int64_t>(1, std::min<int64_t>(TASK_BYTES / geometry.tile_bytes, fair_share / 4));
     const int64_t per_panel = ceil_div(geometry.n_tiles, per_task);
     const Panel * in_hand = nullptr;
     team.share(*work.n_panels * per_panel, [&](int64_t task) {
         const int64_t first = task % per_panel * per_task;
         const Panel & panel = work.panels[task / per_panel];
-        if (std::exchange(in_hand, &panel) != &panel) geometry.kernel.interleave(panel, geometry.n_blocks, interleaved);
+        if (std::exchange(in_hand, &panel) != &panel)
+            geometry.kernel.interleave(panel, geometry.n_blocks, interleaved);
         for (int64_t index = first; index < std::min(geometry.n_tiles, first + per_task); index++) {
             geometry.kernel.multiply(geometry.tile(op.weights.data, panel.matrix, index), panel, interleaved);
         }
@@ -154,7 +165,9 @@ Placement placement(Format format, int64_t length) {
     return kernel->pack ? Placement::PACKED : Placement::AS_IT_LIES;
 }
 
-size_t packed_bytes(Format format, const View & weights) { return Geometry(format, weights).matrix_bytes * weights.shape[2]; }
+size_t packed_bytes(Format format, const View & weights) {
+    return Geometry(format, weights).matrix_bytes * weights.shape[2];
+}
 
 void pack(Format format, const View & weights, uint8_t * to) {
     const Geometry geometry(format, weights);

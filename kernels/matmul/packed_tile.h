@@ -26,7 +26,8 @@ template <class F> struct PackedTile {
     struct Activations {
         int8_t codes[BLOCK];
         float scale;
-        [[no_unique_address]] std::array<int32_t, Product::ZERO ? N_GROUPS : 0> starts;  // the carrier, less what the weights' zero point will add
+        // the carrier, less what the weights' zero point will add
+        [[no_unique_address]] std::array<int32_t, Product::ZERO ? N_GROUPS : 0> starts;
         [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
     };
 
@@ -45,7 +46,8 @@ template <class F> struct PackedTile {
             for (int way = 0, column = 0; way < WAYS; way++) {
                 F & packed = streams.at(unit, way);
                 if (to.n_columns < WAYS * LANES) packed = F{};
-                for (int lane = 0; lane < LANES && column < to.n_columns; lane++, column++) packed.set(lane, from + column * row_bytes);
+                for (int lane = 0; lane < LANES && column < to.n_columns; lane++, column++)
+                    packed.set(lane, from + column * row_bytes);
             }
         }
     }
@@ -53,26 +55,32 @@ template <class F> struct PackedTile {
     static void quantise(const float * from, int n_blocks, void * to) {
         for (auto * out = static_cast<Activations *>(to); n_blocks--; out++, from += BLOCK) {
             Floats largest = {};
-            UNROLL for (int i = 0; i < BLOCK; i += LANES) largest = max(largest, abs(load<Floats>(from + i)));
+            UNROLL
+            for (int i = 0; i < BLOCK; i += LANES) largest = max(largest, abs(load<Floats>(from + i)));
             const float top = max_of(largest), inverse = top > 1e-30f ? 127 / top : 0;
             out->scale = top / 127;
-            UNROLL for (int g = 0; g < N_GROUPS; g++) {
+            UNROLL
+            for (int g = 0; g < N_GROUPS; g++) {
                 Ints total = {};
-                UNROLL for (int i = g * F::GROUP; i < (g + 1) * F::GROUP; i += LANES) {
+                UNROLL
+                for (int i = g * F::GROUP; i < (g + 1) * F::GROUP; i += LANES) {
                     const Ints codes = nearest(load<Floats>(from + i) * inverse);
                     to_bytes(out->codes + i, codes);
                     total = Ints(Words(total) + Words(codes));
                 }
                 const float sum = sum_of(to_floats(total));
                 if constexpr (Biased<F>) out->sums[g] = sum * out->scale;
-                if constexpr (Product::ZERO != 0) out->starts[g] = std::bit_cast<int32_t>(CARRIER - Product::ZERO * sum);
+                if constexpr (Product::ZERO != 0)
+                    out->starts[g] = std::bit_cast<int32_t>(CARRIER - Product::ZERO * sum);
             }
         }
     }
 
     static INLINE void decode_scales(const F * const (&units)[WAYS], Scales (&to)[N_BLOCKS]) {
-        UNROLL for (int way = 0; way < WAYS; way++) {
-            UNROLL for (int group = 0; group < N_BLOCKS * N_GROUPS; group++) {
+        UNROLL
+        for (int way = 0; way < WAYS; way++) {
+            UNROLL
+            for (int group = 0; group < N_BLOCKS * N_GROUPS; group++) {
                 Scales & scales = to[group / N_GROUPS];
                 scales.factors[way][group % N_GROUPS] = units[way]->scale(group);
                 if constexpr (Biased<F>) scales.biases[way][group % N_GROUPS] = units[way]->bias(group);
@@ -82,10 +90,16 @@ template <class F> struct PackedTile {
 
     static INLINE Decoded decode(const F * const (&units)[WAYS], unsigned block, const Scales & scales) {
         Decoded weights;
-        UNROLL for (int way = 0; way < WAYS; way++) {
+        UNROLL
+        for (int way = 0; way < WAYS; way++) {
+            // clang-format off
             if constexpr (requires { &F::quads; }) units[way]->quads(block, weights.quads[way]);
-            else UNROLL for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = units[way]->quad(block, j);
-            UNROLL for (int g = 0; g < N_GROUPS; g++) {
+            else
+                UNROLL
+                for (int j = 0; j < BLOCK / 4; j++) weights.quads[way][j] = units[way]->quad(block, j);
+            // clang-format on
+            UNROLL
+            for (int g = 0; g < N_GROUPS; g++) {
                 weights.scales[way][g] = scales.factors[way][g];
                 weights.carried[way][g] = scales.factors[way][g] * -CARRIER;
                 if constexpr (Biased<F>) weights.biases[way][g] = scales.biases[way][g];
@@ -95,23 +109,33 @@ template <class F> struct PackedTile {
     }
 
     // Adds a block's products to the sums of N rows. Their chains of additions run side by side.
-    template <int N> static INLINE void accumulate(const Decoded & weights, const Activations * inputs, Floats (*sums)[WAYS]) {
+    template <int N>
+    static INLINE void accumulate(const Decoded & weights, const Activations * inputs, Floats (*sums)[WAYS]) {
         Product dots[N][WAYS][N_GROUPS];
-        UNROLL for (int step = 0; step < BLOCK / 4; step++) {
+        UNROLL
+        for (int step = 0; step < BLOCK / 4; step++) {
             const int g = step % N_GROUPS, j = g * F::GROUP / 4 + step / N_GROUPS;
-            UNROLL for (int r = 0; r < N; r++) {
+            UNROLL
+            for (int r = 0; r < N; r++) {
                 const Ints quad = splat(load<int32_t>(inputs[r].codes + 4 * j));
-                UNROLL for (int way = 0; way < WAYS; way++) {
-                    if (step < N_GROUPS) dots[r][way][g].start(Product::ZERO ? inputs[r].starts[g] : std::bit_cast<int32_t>(CARRIER));
+                UNROLL
+                for (int way = 0; way < WAYS; way++) {
+                    if (step < N_GROUPS)
+                        dots[r][way][g].start(Product::ZERO ? inputs[r].starts[g]
+                                                            : std::bit_cast<int32_t>(CARRIER));
                     dots[r][way][g].add(weights.quads[way][j], quad);
                 }
             }
         }
-        UNROLL for (int r = 0; r < N; r++) {
-            UNROLL for (int way = 0; way < WAYS; way++) {
+        UNROLL
+        for (int r = 0; r < N; r++) {
+            UNROLL
+            for (int way = 0; way < WAYS; way++) {
                 Floats sum = sums[r][way];
-                UNROLL for (int g = 0; g < N_GROUPS; g++) {
-                    const Floats product = fma(Floats(dots[r][way][g].total()), weights.scales[way][g], weights.carried[way][g]);
+                UNROLL
+                for (int g = 0; g < N_GROUPS; g++) {
+                    const Floats product =
+                        fma(Floats(dots[r][way][g].total()), weights.scales[way][g], weights.carried[way][g]);
                     sum = fma(product, splat(inputs[r].scale), sum);
                     if constexpr (Biased<F>) sum = fma(weights.biases[way][g], splat(inputs[r].sums[g]), sum);
                 }
@@ -120,10 +144,12 @@ template <class F> struct PackedTile {
         }
     }
 
-    static INLINE void accumulate_all(const Decoded & weights, const Activations * inputs, int n_rows, Floats (*sums)[WAYS]) {
+    static INLINE void accumulate_all(const Decoded & weights, const Activations * inputs, int n_rows,
+                                      Floats (*sums)[WAYS]) {
         constexpr int TOGETHER = 4 / N_GROUPS;  // enough chains to cover the latency of each
         const Activations * const end = inputs + (n_rows & -TOGETHER);
-        for (; inputs != end; inputs += TOGETHER, sums += TOGETHER) accumulate<TOGETHER>(weights, inputs, sums);
+        for (; inputs != end; inputs += TOGETHER, sums += TOGETHER)
+            accumulate<TOGETHER>(weights, inputs, sums);
         if (TOGETHER > 2 && n_rows & 2) accumulate<2>(weights, inputs, sums), inputs += 2, sums += 2;
         if (n_rows & 1) accumulate<1>(weights, inputs, sums);
     }
@@ -134,15 +160,19 @@ template <class F> struct PackedTile {
         Floats sums[MAX_PANEL_ROWS][WAYS];
         for (int r = 0; r < n_rows; r++) {
             std::fill_n(sums[r], WAYS, Floats{});
-            UNROLL for (int way = 0; way < WAYS; way++) __builtin_prefetch(panel.rows[r].output + tile.first_column + way * LANES, 1);
+            UNROLL
+            for (int way = 0; way < WAYS; way++)
+                __builtin_prefetch(panel.rows[r].output + tile.first_column + way * LANES, 1);
         }
         const Streams<F> streams(tile);
         for (unsigned unit = 0; unit < unsigned(tile.n_blocks) / N_BLOCKS; unit++) {
             const F * units[WAYS];
-            UNROLL for (int way = 0; way < WAYS; way++) units[way] = &streams.at(unit, way);
+            UNROLL
+            for (int way = 0; way < WAYS; way++) units[way] = &streams.at(unit, way);
             Scales scales[N_BLOCKS];
             decode_scales(units, scales);
-            _Pragma("GCC unroll 1") for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
+            _Pragma("GCC unroll 1")
+            for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
                 streams.prefetch(unit, block);
                 accumulate_all(decode(units, block, scales[block]), inputs, n_rows, sums);
             }
@@ -154,7 +184,9 @@ template <class F> struct PackedTile {
         }
     }
 
-    static constexpr TileKernel KERNEL = {WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F), MOST_TURNS, sizeof(Activations), pack, quantise, interleave<Activations>, multiply};
+    static constexpr TileKernel KERNEL = {
+        WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F),        MOST_TURNS, sizeof(Activations),
+        pack,         quantise,   interleave<Activations>, multiply};
 };
 
 }  // namespace paceline::ISA

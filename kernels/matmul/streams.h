@@ -10,7 +10,7 @@
 
 namespace paceline::ISA {
 
-constexpr int WAYS = REGISTERS / 16;  // vectors of columns that share each load of an input
+constexpr int WAYS = REGISTERS / 16;             // vectors of columns that share each load of an input
 constexpr int MOST_TURNS = MOST_STREAMS / WAYS;  // streams that one way's units go to
 
 template <class F> class Streams {
@@ -29,10 +29,13 @@ public:
     INLINE void prefetch(unsigned unit, unsigned block) const {
         constexpr int BYTES = sizeof(F) / N_BLOCKS;
         const size_t index = (first_unit + unit) * N_BLOCKS + block;
-        UNROLL for (int way = 0; way < WAYS; way++) {
-            const uint8_t * ahead = stream(index, way) + (index >> turn_bits) * BYTES + sizeof(F) + walk.ahead_bytes;
+        UNROLL
+        for (int way = 0; way < WAYS; way++) {
+            const uint8_t * ahead =
+                stream(index, way) + (index >> turn_bits) * BYTES + sizeof(F) + walk.ahead_bytes;
             asm("" : "+r"(ahead));  // or GCC works out each line's address afresh
-            UNROLL for (int line = 0; line < BYTES; line += 64) walk.prefetch(ahead + line);
+            UNROLL
+            for (int line = 0; line < BYTES; line += 64) walk.prefetch(ahead + line);
         }
     }
 
@@ -43,7 +46,9 @@ private:
     uint8_t * const base;
     const size_t stream_bytes, first_unit;
 
-    INLINE uint8_t * stream(size_t index, int way) const { return base + ((index & ((1 << turn_bits) - 1)) * WAYS + way) * stream_bytes; }
+    INLINE uint8_t * stream(size_t index, int way) const {
+        return base + ((index & ((1 << turn_bits) - 1)) * WAYS + way) * stream_bytes;
+    }
 };
 
 }  // namespace paceline::ISA

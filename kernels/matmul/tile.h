@@ -24,7 +24,8 @@ struct Panel {
 template <class Block> void interleave(const Panel & panel, int n_blocks, void * to) {
     for (int r = 0; r < panel.n_rows; r++) {
         const Block * from = static_cast<const Block *>(panel.rows[r].input);
-        for (int block = 0; block < n_blocks; block++) static_cast<Block *>(to)[block * panel.n_rows + r] = from[block];
+        for (int block = 0; block < n_blocks; block++)
+            static_cast<Block *>(to)[block * panel.n_rows + r] = from[block];
     }
 }
 

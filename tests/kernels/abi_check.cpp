@@ -11,7 +11,7 @@ namespace ours = paceline::ggml;
 #define SAME_VALUE(name, theirs) static_assert(int(ours::name) == int(theirs##name))
 #define SAME_FIELD(Ours, Theirs, field) SAME_PLACE(Ours, field, Theirs, field)
 #define SAME_METHOD(Ours, Theirs, method) SAME_PLACE(Ours, method, Theirs, iface.method)
-#define SAME_PLACE(Ours, our_field, Theirs, their_field)                               \
+#define SAME_PLACE(Ours, our_field, Theirs, their_field)                              \
     static_assert(offsetof(ours::Ours, our_field) == offsetof(Theirs, their_field) && \
                   sizeof(ours::Ours{}.our_field) == sizeof(Theirs{}.their_field))
 

@@ -31,7 +31,9 @@ static View read_operand() {
     std::copy_n(header, 4, view.shape);
     view.stride[1] = header[4];
     for (int i = 2; i < 4; i++) view.stride[i] = view.stride[i - 1] * view.shape[i - 1];
-    if (const size_t size = view.stride[3] * view.shape[3]; size && fread(view.data = allocate(size), size, 1, stdin) != 1) abort();
+    if (const size_t size = view.stride[3] * view.shape[3];
+        size && fread(view.data = allocate(size), size, 1, stdin) != 1)
+        abort();
     return view;
 }
 
@@ -43,7 +45,9 @@ template <class Kernel, class Op> static void run(const Kernel & kernel, const O
     const auto wait = [](void * at) { static_cast<std::barrier<> *>(at)->arrive_and_wait(); };
     std::vector<std::thread> threads;
     for (int rank = 0; rank < n_threads; rank++) {
-        threads.emplace_back([&, rank] { kernel.run(op, {rank, n_threads, n_planned, backlogs.data(), wait, &barrier}, scratch); });
+        threads.emplace_back([&, rank] {
+            kernel.run(op, {rank, n_threads, n_planned, backlogs.data(), wait, &barrier}, scratch);
+        });
     }
     for (std::thread & thread : threads) thread.join();
     fwrite(op.output.data, op.output.stride[3], op.output.shape[3], stdout);
@@ -66,10 +70,20 @@ int main(int, char ** argv) {
         run(*kernels->sigmoid, Sigmoid{read_operand(), read_operand()}, atoi(argv[2]));
     } else if (argv[3] == std::string("delta_net")) {
         const auto next = read_operand;
-        run(*kernels->delta_net, DeltaNet{next(), next(), next(), next(), next(), next(), next()}, atoi(argv[2]));
+        run(*kernels->delta_net, DeltaNet{next(), next(), next(), next(), next(), next(), next()},
+            atoi(argv[2]));
     } else {
-        Attention op = {Format(atoi(argv[4])), Format(atoi(argv[5])), read_operand(), read_operand(), read_operand(), read_operand(),
-                        read_operand(), {}, read_operand().row<float>(0), float(atof(argv[6])), float(atof(argv[7]))};
+        Attention op = {Format(atoi(argv[4])),
+                        Format(atoi(argv[5])),
+                        read_operand(),
+                        read_operand(),
+                        read_operand(),
+                        read_operand(),
+                        read_operand(),
+                        {},
+                        read_operand().row<float>(0),
+                        float(atof(argv[6])),
+                        float(atof(argv[7]))};
         op.output = read_operand();
         if (!kernels->attention->accepts(op)) return 3;
         run(*kernels->attention, op, atoi(argv[2]));
