@@ -87,7 +87,7 @@ def on_device(model, **settings):
 def test_what_does_not_fit_on_the_device_stays_on_the_host(name, tmp_path, monkeypatch, caplog):
     model = getattr(tiny, name)(tmp_path / "tiny.gguf")
     free = sum(on_device(model).values()) - 20_000
-    monkeypatch.setattr("paceline.engine.layout.free_bytes", lambda _: {"RPC0": free})
+    monkeypatch.setattr("paceline.loading.layout.free_bytes", lambda _: {"RPC0": free})
     assert 0.5 * free < sum(on_device(model).values()) <= free
     assert ("as with -ot" if name == "experts" else "as with -ngl") in caplog.text
     with pytest.raises(

@@ -97,6 +97,6 @@ def test_what_ends_exact_mode_is_named(models, name, settings, reason):
 
 
 def test_a_blas_back_end_ends_exact_mode(models, monkeypatch):
-    monkeypatch.setattr("paceline.engine.exactness.accelerators", lambda: ["BLAS"])
+    monkeypatch.setattr("paceline.loading.exactness.accelerators", lambda: ["BLAS"])
     with running(models["single"]) as engine:
         assert engine.info.inexact_because == "libllama was built with BLAS"

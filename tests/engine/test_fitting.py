@@ -8,8 +8,8 @@ from support.engines import running
 
 from paceline.core.errors import ModelError
 from paceline.core.settings import Settings
-from paceline.engine.fitting import Fitter, Layout, Room
-from paceline.engine.rehearsal import Rehearsal
+from paceline.loading.dry_run import DryRun
+from paceline.loading.fitting import Fitter, Layout, Room
 from paceline.models.locate import locate
 from paceline.native.shape import ContextShape
 
@@ -39,10 +39,10 @@ def test_only_what_was_left_open_shrinks_to_fit(settings, free, expected):
 
 
 @pytest.mark.parametrize("name", ["single", "chained", "shared", "hybrid", "sidecar"])
-def test_a_rehearsal_foretells_what_the_load_takes(models, name):
+def test_a_dry_run_foretells_what_the_load_takes(models, name):
     with running(models[name], slots=2, draft_vocabulary=200) as engine, ExitStack() as resources:
-        rehearsal = Rehearsal(locate(engine.settings), engine.settings, resources)
-        foretold, taken = rehearsal.footprint(engine.loaded.target.shape)["CPU"], engine.info.memory["CPU"]
+        dry_run = DryRun(locate(engine.settings), engine.settings, resources)
+        foretold, taken = dry_run.footprint(engine.loaded.target.shape)["CPU"], engine.info.memory["CPU"]
     assert foretold == pytest.approx(taken, rel=0.02)
     assert (taken["drafter"] > 0, taken["snapshots"] > 0) == (True, name == "hybrid")
 

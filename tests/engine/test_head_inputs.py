@@ -11,8 +11,8 @@ from support.engines import assert_mixed_drafting, ids, prompt, request, running
 from support.guesses import assert_as_from_scratch, logits_from_scratch, spy_on_guesses
 
 from paceline.core.requests import Speculation
-from paceline.engine.prefix import MARGIN
 from paceline.native.passes import Entry
+from paceline.prompt_cache.prefix import MARGIN
 
 
 @pytest.mark.parametrize("unified", [False, True])

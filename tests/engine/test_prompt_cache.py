@@ -10,7 +10,7 @@ from support.tiny import N_VOCAB
 
 from paceline.core.events import Progress, StopReason
 from paceline.core.requests import SoFar
-from paceline.engine.prefix import MARGIN, Checkpoint, Prefix, common_length
+from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, common_length
 
 EVERY_KIND = ["single", "chained", "shared", "hybrid", "windowed"]
 OPENING = prompt(99, 4)  # of an answer; the next turn's template leaves it out, as Qwen's does
@@ -94,7 +94,7 @@ def test_common_length_at_every_kind_of_place():
         assert common_length(same, [*same, 1]) == n
 
 
-def test_the_shelf_keeps_to_its_limit_and_drops_the_oldest(models):
+def test_the_ram_cache_keeps_to_its_limit_and_drops_the_oldest(models):
     with running(models["single"], cache_ram_mib=1, context_size=512) as engine:
         for seed in range(12):
             engine.answer(request(prompt(seed, 400), 1))
@@ -104,7 +104,7 @@ def test_the_shelf_keeps_to_its_limit_and_drops_the_oldest(models):
 
 
 @pytest.mark.parametrize("settings", [{"cache_ram_mib": 0}, {}])
-def test_nothing_is_shelved_unasked(models, settings):
+def test_nothing_is_copied_to_ram_unasked(models, settings):
     with running(models["single"], **settings) as engine:
         engine.answer(request(prompt(0, 90), 1, cache_prompt=bool(settings)))
         assert [n_run(engine.answer(request(prompt(seed, 90), 1))) for seed in (1, 0)] == [90, 90]

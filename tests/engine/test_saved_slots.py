@@ -15,16 +15,16 @@ from paceline.cli.parser import parse
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import Failed
 from paceline.core.requests import ManageSlot
-from paceline.engine import slot_file
-from paceline.engine.keeper import SlotKeeper
-from paceline.engine.prefix import MARGIN
+from paceline.prompt_cache import slot_file
+from paceline.prompt_cache.prefix import MARGIN
+from paceline.worker.slot_actions import SlotActions
 
 FIRST = request(prompt(0, 150), 10)
 NEXT = request(prompt(0, 146) + prompt(1, 20), 40, top_logprobs=tiny.N_VOCAB)
 
 
-def keeper_of(engine, replies):
-    return SlotKeeper(
+def actions_of(engine, replies):
+    return SlotActions(
         engine.loaded,
         engine.settings,
         lambda task: task(),
@@ -34,10 +34,10 @@ def keeper_of(engine, replies):
 
 
 def manage(engine, action, name="kept.bin", slot=0):
-    keeper = keeper_of(engine, replies := [])
-    keeper.take(-1, ManageSlot(slot, action, name))
+    actions = actions_of(engine, replies := [])
+    actions.take(-1, ManageSlot(slot, action, name))
     while not replies:
-        for request_id, event in keeper.conclude(engine.engine.step()).events:
+        for request_id, event in actions.conclude(engine.engine.step()).events:
             engine.tickets[request_id].record(event)
     (reply,) = replies
     if isinstance(reply, Failed):
@@ -172,13 +172,13 @@ def test_a_name_cannot_leave_the_folder(models, serve, tmp_path):
 def test_an_action_that_was_given_up_is_not_done_later(models, serve):
     with serve(models["single"]) as engine:
         replies = []
-        keeper = keeper_of(engine, replies)
+        actions = actions_of(engine, replies)
         engine.submit(FIRST)
         engine.step()
-        keeper.take(-1, ManageSlot(0, "erase", ""))
-        keeper.cancel(-1)
+        actions.take(-1, ManageSlot(0, "erase", ""))
+        actions.cancel(-1)
         engine.finish()
-        keeper.conclude(engine.engine.step())
+        actions.conclude(engine.engine.step())
         assert [type(reply) for reply in replies] == [Failed]
         assert manage(engine, "save").n_tokens == 159
 

@@ -9,7 +9,7 @@ import pytest
 from support.servers import serving
 from support.templates import QWEN_JSON, QWEN_XML, template_file
 
-from paceline.engine.prefix import MARGIN
+from paceline.prompt_cache.prefix import MARGIN
 
 CITY = {
     "type": "object",

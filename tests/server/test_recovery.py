@@ -107,7 +107,7 @@ def sabotaged(model, tmp_path):
 
 SABOTAGE = """
 import os, sys
-if "paceline.engine.worker" in sys.orig_argv:
+if "paceline.worker" in sys.orig_argv:
     from paceline.engine.engine import Engine
     from paceline.native.library import function
 
@@ -164,7 +164,7 @@ def test_when_nothing_works_it_says_so_and_backs_off(sabotaged):
 
 def test_a_short_soak(models):
     amounts = "--minutes 0.1 --requests 100 --faults 6 --kinds 12".split()  # noqa: SIM905
-    command = [sys.executable, "-m", "paceline.bench.soak", models["quantised"], *amounts]
+    command = [sys.executable, "-m", "benchmarks.soak", models["quantised"], *amounts]
     result = subprocess.run(
         [*command, "--flags=-t 1 --watchdog-seconds 2"], capture_output=True, text=True, timeout=300
     )

@@ -8,7 +8,7 @@ from paceline.core.events import Failed
 from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings
 from paceline.engine.job import Job
-from paceline.engine.loading import load
+from paceline.loading.load import load
 from paceline.planning.costs import CostTable, Curve, Load
 from paceline.planning.planner import Planner, Spent
 from paceline.supervisor.ticket import Ticket

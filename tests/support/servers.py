@@ -42,7 +42,7 @@ class Served:
     def workers(self):
         with suppress(psutil.Error):
             children = psutil.Process(self.process.pid).children()
-            return [child for child in children if "paceline.engine.worker" in child.cmdline()]
+            return [child for child in children if "paceline.worker" in child.cmdline()]
 
     @property
     def worker(self):

@@ -11,8 +11,8 @@ from support.templates import FORMATS, TOOLS, parsed, turn_of
 from paceline.cli.presets import read_presets
 from paceline.core.errors import RequestError, UsageError
 from paceline.drafting.drafter import DrafterState
-from paceline.engine import slot_file
-from paceline.engine.prefix import Checkpoint, Prefix, Snapshot
+from paceline.prompt_cache import slot_file
+from paceline.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
 
 
 def test_presets(tmp_path):

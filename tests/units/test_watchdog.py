@@ -7,7 +7,7 @@ import pytest
 from paceline.cli.parser import parse
 from paceline.core.pulse import Beat, Pulse, Stage
 from paceline.core.settings import Settings
-from paceline.engine.pace import Pace
+from paceline.engine.heartbeat import Heartbeat
 from paceline.supervisor.safer import next_step
 from paceline.supervisor.watchdog import Signs, Verdicts
 
@@ -47,15 +47,15 @@ def test_any_beat_starts_the_clock_again():
 
 
 def test_unseen_work_is_expected_to_take_in_proportion():
-    pace = Pace(pulse := Pulse(), one_row_s=0.5)
+    heartbeat = Heartbeat(pulse := Pulse(), one_row_s=0.5)
 
     def expected(work):
-        pace.begin(Stage.PREFILL, work)
+        heartbeat.begin(Stage.PREFILL, work)
         return pulse.latest().expected_s
 
     assert expected(512) == 256
     for seconds in (9, 1):
-        pace.record(512, seconds)
+        heartbeat.record(512, seconds)
     assert (expected(1), expected(600), expected(2048)) == pytest.approx((0.5, 9, 36), rel=0.02)
 
 

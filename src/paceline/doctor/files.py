@@ -10,8 +10,8 @@ from paceline.core.events import describe_bytes
 from paceline.core.settings import CACHE_TYPES, Settings
 from paceline.doctor.finding import Finding
 from paceline.doctor.setup import Setup
-from paceline.engine.rehearsal import Rehearsal
-from paceline.engine.sizing import asked_shape
+from paceline.loading.dry_run import DryRun
+from paceline.loading.sizing import asked_shape
 from paceline.models.files import ModelFile, open_model
 from paceline.models.heads import find_head, sort_named
 from paceline.models.locate import Located
@@ -107,11 +107,11 @@ def _memory(setup: Setup, files: Located) -> Finding:
         head_value_type=kind("head_value_type", defaults[1]),
     )
     with ExitStack() as resources:
-        rehearsal = Rehearsal(files, settings, resources)
+        dry_run = DryRun(files, settings, resources)
         length = min(setup.length, 64) if setup.drafters else 0
-        sizes = rehearsal.footprint(
-            asked_shape(rehearsal.model, settings, length, on_gpu=not setup.is_paceline)
-        )["CPU"]
+        sizes = dry_run.footprint(asked_shape(dry_run.model, settings, length, on_gpu=not setup.is_paceline))[
+            "CPU"
+        ]
     message = f"The estimated memory, over all devices, is {describe_bytes(sizes)}."
     advice = "A GPU's buffers will differ. -c and the cache types move it most."
     return Finding(

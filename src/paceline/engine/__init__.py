@@ -1,1 +1,1 @@
-"""Slots, the round, and the worker's entry point."""
+"""The round, and the jobs and slots that it works on."""

@@ -10,8 +10,8 @@ from paceline.core.events import Admitted, Event, Failed, Plan, Progress, Report
 from paceline.core.pulse import Stage
 from paceline.drafting.draft import Order
 from paceline.drafting.speculator import NO_DRAFTS, Drafts, Speculator
+from paceline.engine.heartbeat import Heartbeat, work_of
 from paceline.engine.job import Job
-from paceline.engine.pace import Pace, work_of
 from paceline.engine.pool import SlotPool
 from paceline.engine.slot import Phase, Slot
 from paceline.native.adapters import Adapters
@@ -31,10 +31,10 @@ class Engine:
     """Not thread-safe: one thread makes every call."""
 
     def __init__(
-        self, target: Context, speculator: Speculator, rules: Rules, adapters: Adapters, pace: Pace
+        self, target: Context, speculator: Speculator, rules: Rules, adapters: Adapters, heartbeat: Heartbeat
     ) -> None:
         self._target, self._speculator, self._rules = target, speculator, rules
-        self._settings, self._adapters, self._pace = rules.settings, adapters, pace
+        self._settings, self._adapters, self._heartbeat = rules.settings, adapters, heartbeat
         self.pool = SlotPool(target, speculator.drafter, rules.settings)
         self._events: list[tuple[int, Event]] = []
         self._forks: dict[int, Collection[int]] = {}
@@ -76,7 +76,7 @@ class Engine:
         batches = self._target.rules.divide([*entries, *self._prefill_entries()])
         verify_ms = self._run(batches, drafts)
         collapsed = self._speculator.learn(verify_ms if is_even else None)
-        self._pace.rest()
+        self._heartbeat.rest()
         events, self._events = self._events, []
         n_slots_passed = sum(map(len, batches)) - len(fillers)
         return Report(
@@ -87,7 +87,7 @@ class Engine:
         may_admit = self._settings.continuous_batching or not self.pool.in_phase(Phase.GENERATE)
         for slot in self.pool.matches() if self.pool.waiting and may_admit else ():
             job = slot.job
-            self._pace.begin(Stage.PREFILL, len(job.tokens) // _COPIED_FOR_A_ROW)
+            self._heartbeat.begin(Stage.PREFILL, len(job.tokens) // _COPIED_FOR_A_ROW)
             try:
                 self._adapters.scale(job.request.adapter_scales or ())
                 self.pool.start(slot, self._forks.pop(job.id, ()))
@@ -105,7 +105,7 @@ class Engine:
             load = Load.at(len(ids), self._target.rules.count_runs(ids), depth)
             if self._speculator.sits_out(load):
                 return NO_DRAFTS
-            self._pace.begin(
+            self._heartbeat.begin(
                 Stage.DRAFT, self._target.rules.max_tokens if self._speculator.is_resting else _DRAFTING_ROWS
             )
             try:
@@ -149,9 +149,9 @@ class Engine:
         for batch in batches:
             slots = [self.pool.slots[entry.slot] for entry in batch]
             phases, work, started = {slot.phase for slot in slots}, work_of(batch), time.perf_counter()
-            self._pace.begin(Stage.PREFILL if Phase.PREFILL in phases else Stage.VERIFY, work)
+            self._heartbeat.begin(Stage.PREFILL if Phase.PREFILL in phases else Stage.VERIFY, work)
             self._pass(slots, batch, drafts)
-            self._pace.record(work, seconds := time.perf_counter() - started)
+            self._heartbeat.record(work, seconds := time.perf_counter() - started)
             if Phase.GENERATE in phases:
                 verify_ms += 1000 * seconds
                 is_apart &= Phase.PREFILL not in phases

@@ -12,6 +12,7 @@ from paceline.drafting.draft import Source
 from paceline.engine.text import Indentation, TextStream
 from paceline.native.passes import Floats
 from paceline.native.vocabulary import Vocabulary
+from paceline.prompt_cache.prefix import Prefix
 from paceline.sampling.sampler import Sampler, log_probabilities
 
 _LEAST_TO_SHIFT = 4  # tokens of the context that `n_keep` cannot claim
@@ -69,6 +70,11 @@ class Job:
     def room(self) -> int:
         """How many more tokens it may have, before its end or the context's."""
         return min(self._max_tokens - self.n_generated, self._context_size - len(self.tokens))
+
+    def common_length(self, prefix: Prefix) -> int:
+        """How many of its first tokens the prefix holds, or 0 if the request declines the prompt cache."""
+        request = self.request
+        return prefix.common_length(self.tokens, request.adapter_scales or ()) if request.cache_prompt else 0
 
     def start(self, n_cached: int) -> None:
         if self._started is None:

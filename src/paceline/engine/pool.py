@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 
 from paceline.core.settings import Settings
 from paceline.drafting.drafter import Drafter
-from paceline.engine.gaps import Gaps
+from paceline.engine.fillers import Fillers
 from paceline.engine.job import Job
-from paceline.engine.prefix import Prefix, Snapshot
-from paceline.engine.shelf import Shelf
 from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context
+from paceline.prompt_cache.prefix import Prefix, Snapshot
+from paceline.prompt_cache.ram_cache import RamCache
 
 
 class SlotPool:
@@ -18,11 +18,11 @@ class SlotPool:
         self.waiting: list[Job] = []
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
-        self._shelf = Shelf(settings.cache_ram_mib)
+        self._ram_cache = RamCache(settings.cache_ram_mib)
         self._min_shared = settings.slot_similarity
         self._headroom = self.draft_room = target.shape.max_draft
         self._wants_neighbours = target.rules.consecutive_slots
-        self._gaps = Gaps(self.slots, self._shelf)
+        self._fillers = Fillers(self.slots, self._ram_cache)
         shares_cells = target.shape.unified and not target.model.only_recurrent
         self._n_shared_cells = target.n_cells if shares_cells else None
 
@@ -44,10 +44,10 @@ class SlotPool:
                 yield slot
 
     def start(self, slot: Slot, forks: Collection[int] = ()) -> None:
-        """From the best of the slot's own cache, another slot's and the shelf."""
+        """From the best of the slot's own cache, another slot's and the RAM cache."""
         job = slot.job
-        holders: list[Slot | Snapshot] = [slot, *self.slots, *self._shelf.snapshots]
-        common = {holder: holder.prefix.common_length(job) for holder in holders}
+        holders: list[Slot | Snapshot] = [slot, *self.slots, *self._ram_cache.snapshots]
+        common = {holder: job.common_length(holder.prefix) for holder in holders}
         usable = {
             holder: holder.prefix.resumable(n)
             for holder, n in common.items()
@@ -57,16 +57,16 @@ class SlotPool:
         if not best.prefix.is_worth_a_copy(usable[best] - usable[slot]):
             best = slot
         elif isinstance(best, Snapshot):
-            self._shelf.note_use(best, common[best])
+            self._ram_cache.note_use(best, common[best])
         if slot.prefix.outlives(usable[slot]):
-            self._shelf.keep(slot)
+            self._copy_to_ram(slot)
         if best is not slot:
             self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
         slot.resume([*forks, max(common.values())])
 
     def restore(self, slot: Slot, snapshot: Snapshot) -> None:
         """Into an idle slot, which is then the last to be given away."""
-        self._shelf.keep(slot)
+        self._copy_to_ram(slot)
         self._load(slot, snapshot)
         self._idle.remove(slot)
         self._idle.append(slot)
@@ -96,7 +96,7 @@ class SlotPool:
         self.draft_room = min(self._headroom, max(n_spare, 0) // len(self.busy))
 
     def fillers(self, generating: Sequence[Slot]) -> list[Slot]:
-        return self._gaps.bridge(generating) if self._wants_neighbours and len(generating) > 1 else []
+        return self._fillers.bridge(generating) if self._wants_neighbours and len(generating) > 1 else []
 
     def _load(self, slot: Slot, snapshot: Snapshot) -> None:
         slot.cut(0)
@@ -105,15 +105,19 @@ class SlotPool:
             pass
         slot.load(snapshot)
 
+    def _copy_to_ram(self, slot: Slot) -> None:
+        if self._ram_cache.would_gain(slot.prefix):
+            self._ram_cache.keep(slot.prefix, slot.n_bytes, slot.snapshot)
+
     def _drop_idle(self) -> bool:
         if slot := next((slot for slot in self._idle if slot.depth), None):
-            self._shelf.keep(slot)
+            self._copy_to_ram(slot)
             slot.cut(0)
         return bool(slot)
 
     def _appeal(self, slot: Slot, job: Job) -> tuple[int, bool]:
         """Without a least share, a template's opening would be reason to displace another conversation."""
-        common = slot.prefix.common_length(job)
+        common = job.common_length(slot.prefix)
         shares_a_pass = self._wants_neighbours and any(abs(other.id - slot.id) == 1 for other in self.busy)
         return (common if 0 < self._min_shared * len(job.tokens) <= common else 0), shares_a_pass
 

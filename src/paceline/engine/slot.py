@@ -8,9 +8,9 @@ from paceline.core.errors import ComputeError
 from paceline.core.settings import Settings
 from paceline.drafting.drafter import Drafter
 from paceline.engine.job import Job
-from paceline.engine.prefix import MARGIN, Checkpoint, Prefix, Snapshot
 from paceline.native.context import Context, Output
 from paceline.native.passes import Entry
+from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, Snapshot
 
 
 class Phase(Enum):
@@ -66,7 +66,7 @@ class Slot:
         if self._parked:
             self.load(self._parked)
         # The last token has to be run again for its logits.
-        length = min(self._drafter.reusable(self.id, self.prefix.common_length(job)), len(job.tokens) - 1)
+        length = min(self._drafter.reusable(self.id, job.common_length(self.prefix)), len(job.tokens) - 1)
         if not self._target.can_resume(self.id, length):
             length = self._restore_checkpoint(length)
         self.cut(length)

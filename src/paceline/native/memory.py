@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
 
 def memory_of(context: Context) -> dict[str, Use]:
-    """For a rehearsal's context, what it would take."""
+    """For a dry run's context, what it would take."""
     n_logits = context.shape.n_outputs * context.model.vocabulary.size  # which libllama leaves out
     uses: dict[str, Use] = defaultdict(Use, {CPU: Use(buffers=4 * n_logits)})
 

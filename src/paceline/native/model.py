@@ -23,17 +23,15 @@ class _Override(ctypes.Structure):
 class Model:
     """Placed as `settings` says. A built-in head is loaded only `with_head`.
 
-    A rehearsal has no weights, and its contexts no caches: they can only be measured.
+    A dry run has no weights, and its contexts no caches: they can only be measured.
     """
 
-    def __init__(
-        self, path: Path, settings: Settings, *, with_head: bool, is_rehearsal: bool = False
-    ) -> None:
+    def __init__(self, path: Path, settings: Settings, *, with_head: bool, is_dry_run: bool = False) -> None:
         start()
         params = llama_cpp.llama_model_default_params()
         params.load_mtp = with_head
-        params.no_alloc = is_rehearsal
-        params.load_mode = LOAD_MODES["none" if is_rehearsal else settings.load_mode]
+        params.no_alloc = is_dry_run
+        params.load_mode = LOAD_MODES["none" if is_dry_run else settings.load_mode]
         params.lazy_mode = LAZY_MODES[settings.lazy_mode]
         params.check_tensors = settings.check_tensors
         params.use_extra_bufts, params.no_host = settings.repack, not settings.pins_weights

@@ -20,7 +20,7 @@ async def live(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault:
     with tempfile.TemporaryFile() as shared:
         shared.truncate(SIZE)
         with closing(Pulse(shared.fileno())) as pulse:
-            async with start_worker("paceline.engine.worker", shared.fileno()) as worker:
+            async with start_worker("paceline.worker", shared.fileno()) as worker:
                 serving = asyncio.create_task(serve(worker))
                 watching = asyncio.create_task(watchdog.watch(worker.pid, pulse))
                 try:

@@ -14,7 +14,7 @@ def work_of(batch: Sequence[Entry]) -> int:
     return sum([len(entry.tokens) * (1 + entry.position // _DOUBLING_DEPTH) for entry in batch])
 
 
-class Pace:
+class Heartbeat:
     """Keeps the slowest recent pass for each power of two of work. More is taken to cost in proportion."""
 
     def __init__(self, pulse: Pulse, one_row_s: float) -> None:

@@ -1,4 +1,4 @@
-"""The worker process: `python -m paceline.engine.worker SOCKET PULSE`, with two file descriptors.
+"""The worker process: `python -m paceline.worker SOCKET PULSE`, with two file descriptors.
 
 It reads `Settings`, answers with `ModelInfo` or the error that stopped the load, and then takes
 `(id, Request)` pairs and gives `Report`s. The engine has the main thread; a second one reads.
@@ -22,10 +22,10 @@ from paceline.core.pulse import Pulse, Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
 from paceline.core.settings import Settings
 from paceline.engine.job import Job
-from paceline.engine.keeper import SlotKeeper, Task
-from paceline.engine.loading import Loaded, load
+from paceline.loading.load import Loaded, load
 from paceline.native import library
 from paceline.native.chat_templates import apply_template
+from paceline.worker.slot_actions import SlotActions, Task
 
 _SWITCH_SECONDS = (
     1e-4  # how long the engine waits for the GIL, after each native call, while a request is read
@@ -35,7 +35,7 @@ _SWITCH_SECONDS = (
 class Worker:
     # The front sends no request before these are there.
     _loaded: Loaded
-    _keeper: SlotKeeper
+    _slot_actions: SlotActions
 
     def __init__(self, front: Front, settings: Settings) -> None:
         self._front, self._settings = front, settings
@@ -52,13 +52,13 @@ class Worker:
 
     def serve(self, loaded: Loaded) -> NoReturn:
         self._loaded, engine = loaded, loaded.engine
-        self._keeper = SlotKeeper(loaded, self._settings, self._inbox.put, _start_thread, self._reply)
+        self._slot_actions = SlotActions(loaded, self._settings, self._inbox.put, _start_thread, self._reply)
         gc.freeze()  # or a collection would walk every imported module, in the middle of a round
         self._front.send(loaded.info)
         while True:
             while not (engine.has_work and self._inbox.empty()):
                 self._inbox.get()()
-            self._front.send(self._keeper.conclude(engine.step()))
+            self._front.send(self._slot_actions.conclude(engine.step()))
             if not engine.has_work:
                 loaded.keep_costs()
 
@@ -71,13 +71,13 @@ class Worker:
             raise RequestError(f"there is no slot {request.slot}; they are 0 to {info.n_slots - 1}")
         if isinstance(request, Cancel):
             self._inbox.put(partial(engine.cancel, request_id))
-            self._inbox.put(partial(self._keeper.cancel, request_id))
+            self._inbox.put(partial(self._slot_actions.cancel, request_id))
         elif isinstance(request, Generate):
             vocabulary = self._loaded.target.model.vocabulary
             job = Job(request_id, request, vocabulary, info.slot_context, self._settings.context_shift)
             self._inbox.put(partial(engine.submit, job))
         elif isinstance(request, ManageSlot):
-            self._keeper.take(request_id, request)
+            self._slot_actions.take(request_id, request)
         elif isinstance(request, ApplyTemplate):
             prompt = apply_template(info.chat_template or "chatml", request.messages, opens=request.opens)
             self._reply(request_id, Pieces((), [(prompt or "").encode()]))

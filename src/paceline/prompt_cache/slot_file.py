@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from paceline.core.errors import RequestError
 from paceline.core.paths import replacing
 from paceline.drafting.drafter import DrafterState
-from paceline.engine.prefix import Checkpoint, Prefix, Snapshot
 from paceline.models.files import ModelFile
+from paceline.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
 
 FORMAT = 1
 _KEY = "paceline.slot"

@@ -9,10 +9,10 @@ import psutil
 
 from paceline.core.events import Footprint
 from paceline.core.settings import Settings
-from paceline.engine.fitting import Fitter, Layout, Room
-from paceline.engine.rehearsal import Rehearsal
-from paceline.engine.sizing import asked_shape, draft_rules
-from paceline.engine.weights import load_mode
+from paceline.loading.dry_run import DryRun
+from paceline.loading.fitting import Fitter, Layout, Room
+from paceline.loading.sizing import asked_shape, draft_rules
+from paceline.loading.weights import load_mode
 from paceline.models.locate import Located
 from paceline.native.devices import CPU, free_bytes, gpus
 from paceline.native.shape import ContextShape
@@ -45,22 +45,22 @@ def without_missing_gpus(settings: Settings) -> Settings:
 def settle(files: Located, settings: Settings, *, on_gpu: bool) -> Settled:
     free = free_bytes(settings.devices) | {CPU: psutil.virtual_memory().available}
     with ExitStack() as resources:
-        rehearsal, known = Rehearsal(files, settings, resources), list[tuple[Layout, Footprint]]()
+        dry_run, known = DryRun(files, settings, resources), list[tuple[Layout, Footprint]]()
 
         def measure(layout: Layout) -> Footprint:
             if not (sizes := next((sizes for other, sizes in known if other == layout), None)):
                 with ExitStack() as others:
                     same = layout.settings == settings
-                    sizes = (rehearsal if same else Rehearsal(files, layout.settings, others)).footprint(
+                    sizes = (dry_run if same else DryRun(files, layout.settings, others)).footprint(
                         layout.shape
                     )
                 known.append((layout, sizes))
             return sizes
 
         can_draft = settings.may_draft and (files.head or files.draft_model or "copies" in settings.drafters)
-        rules = draft_rules(rehearsal, settings) if can_draft else None
-        shape = asked_shape(rehearsal.model, settings, rules.capacity if rules else 0, on_gpu=on_gpu)
+        rules = draft_rules(dry_run, settings) if can_draft else None
+        shape = asked_shape(dry_run.model, settings, rules.capacity if rules else 0, on_gpu=on_gpu)
         room = Room(free, maps_weights=load_mode(files.target, settings) in ("auto", "mmap"))
         n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
         layout = Fitter(measure, room, n_layers, has_experts=n_experts > 0).fit(Layout(settings, shape))
-        return Settled(*layout, rules or Rules(settings, 0), rehearsal.snapshot_share(layout.shape))
+        return Settled(*layout, rules or Rules(settings, 0), dry_run.snapshot_share(layout.shape))

@@ -14,7 +14,7 @@ from paceline.drafting.drafter import N_CANDIDATES, Drafter
 from paceline.drafting.own_cache import ChainedHeads, SingleHead
 from paceline.drafting.shared_cache import SharedCacheHead
 from paceline.drafting.trimmed import TrimmedHead
-from paceline.engine.weights import Weights
+from paceline.loading.weights import Weights
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
 from paceline.models.locate import Located
 from paceline.models.trimming import common_tokens, embeddings_of, trimmed_head
@@ -52,7 +52,7 @@ class DrafterLoader:
             expert_cache_mib=0,
         )
 
-    def rehearse(self, files: Located) -> None:
+    def dry_run(self, files: Located) -> None:
         """Makes the contexts, and runs nothing in them."""
         if self._max_steps and files.draft_model:
             self._open_draft_model(files.draft_model)

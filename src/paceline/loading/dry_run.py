@@ -6,19 +6,19 @@ from dataclasses import replace
 from paceline.core.errors import ModelError
 from paceline.core.events import Footprint
 from paceline.core.settings import Settings
-from paceline.engine.drafters import DrafterLoader
-from paceline.engine.footprint import cache_bytes, footprint
-from paceline.engine.weights import Weights
+from paceline.loading.drafters import DrafterLoader
+from paceline.loading.footprint import cache_bytes, footprint
+from paceline.loading.weights import Weights
 from paceline.models.locate import Located
 from paceline.native.context import Context
 from paceline.native.shape import ContextShape
 
 
-class Rehearsal:
+class DryRun:
     """Of one placement of the weights, with any shape of context."""
 
     def __init__(self, files: Located, settings: Settings, resources: ExitStack) -> None:
-        self._files, self._settings, self._weights = files, settings, Weights(resources, is_rehearsal=True)
+        self._files, self._settings, self._weights = files, settings, Weights(resources, is_dry_run=True)
         self.model = self._weights.load(files.target, settings, with_head=files.head is files.target)
         if not self.model.is_decoder:
             raise self._not_generative()
@@ -28,7 +28,7 @@ class Rehearsal:
             target = resources.enter_context(closing(self._context(shape)))
             loader = DrafterLoader(self._settings, target, self._weights, resources)
             with suppress(ModelError):  # the real load says what is wrong with the drafter
-                loader.rehearse(self._files)
+                loader.dry_run(self._files)
             return footprint(target, loader.contexts, self.snapshot_share(shape))
 
     def snapshot_bytes(self, shape: ContextShape) -> int | None:

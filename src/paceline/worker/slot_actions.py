@@ -20,13 +20,13 @@ from paceline.core.errors import (
 from paceline.core.events import Event, Failed, Finished, Report, SlotManaged
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Settings
-from paceline.engine import slot_file
 from paceline.engine.job import Job
-from paceline.engine.loading import Loaded
-from paceline.engine.prefix import MARGIN, Snapshot
 from paceline.engine.slot import Phase, Slot
-from paceline.engine.slot_file import SavedSlot
+from paceline.loading.load import Loaded
 from paceline.models.files import open_model
+from paceline.prompt_cache import slot_file
+from paceline.prompt_cache.prefix import MARGIN, Snapshot
+from paceline.prompt_cache.slot_file import SavedSlot
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ _LONGEST_NAME = 255  # bytes
 
 
 @dataclass
-class _Errand:
+class _Action:
     id: int
     slot: Slot
     started: float = field(default_factory=time.perf_counter)
     n_bytes: int = 0
 
 
-class SlotKeeper:
+class SlotActions:
     """`in_engine` runs a task on the engine's thread, and `aside` on another. Any thread may `reply`."""
 
     def __init__(
@@ -57,18 +57,18 @@ class SlotKeeper:
         self._in_engine, self._aside, self._reply = in_engine, aside, reply
         self._circumstances = f"{loaded.cost_file.key} {settings.adapters!a}"
         self._n_adapters = len(settings.adapters)
-        self._waiting: list[tuple[_Errand, Task]] = []  # for their slots to be idle
-        self._replays: dict[int, _Errand] = {}
+        self._waiting: list[tuple[_Action, Task]] = []  # for their slots to be idle
+        self._replays: dict[int, _Action] = {}
 
     def take(self, request_id: int, request: ManageSlot) -> None:
         """From any thread."""
-        errand = _Errand(request_id, self._loaded.engine.pool.slots[request.slot])
+        action = _Action(request_id, self._loaded.engine.pool.slots[request.slot])
         if request.action == "erase":
-            self._when_idle(errand, partial(self._erase, errand))
+            self._when_idle(action, partial(self._erase, action))
         elif request.action == "save":
-            self._when_idle(errand, partial(self._save, errand, self._path(request.file_name)))
+            self._when_idle(action, partial(self._save, action, self._path(request.file_name)))
         else:
-            self._aside(partial(self._read, errand, self._path(request.file_name)))
+            self._aside(partial(self._read, action, self._path(request.file_name)))
 
     def cancel(self, request_id: int) -> None:
         """On the engine's thread. It drops an action that is still waiting for its slot."""
@@ -91,71 +91,71 @@ class SlotKeeper:
                 self._reply(self._replays.pop(request_id).id, event)
         return replace(report, events=events)
 
-    def _when_idle(self, errand: _Errand, task: Task) -> None:
+    def _when_idle(self, action: _Action, task: Task) -> None:
         def enlist() -> None:
-            self._waiting.append((errand, task))
+            self._waiting.append((action, task))
             self._attend()
 
         self._in_engine(enlist)
 
     def _attend(self) -> None:
-        for errand, task in [one for one in self._waiting if one[0].slot.phase is Phase.IDLE]:
-            self._waiting.remove((errand, task))
-            with self._failing(errand):
+        for action, task in [one for one in self._waiting if one[0].slot.phase is Phase.IDLE]:
+            self._waiting.remove((action, task))
+            with self._failing(action):
                 task()
 
-    def _erase(self, errand: _Errand) -> None:
-        n_tokens = len(errand.slot.prefix.tokens)
-        errand.slot.cut(0)
-        self._done(errand, n_tokens)
+    def _erase(self, action: _Action) -> None:
+        n_tokens = len(action.slot.prefix.tokens)
+        action.slot.cut(0)
+        self._done(action, n_tokens)
 
-    def _save(self, errand: _Errand, path: Path) -> None:
-        self._aside(partial(self._write, errand, path, errand.slot.snapshot()))
+    def _save(self, action: _Action, path: Path) -> None:
+        self._aside(partial(self._write, action, path, action.slot.snapshot()))
 
-    def _write(self, errand: _Errand, path: Path, snapshot: Snapshot) -> None:
-        with self._failing(errand):
+    def _write(self, action: _Action, path: Path, snapshot: Snapshot) -> None:
+        with self._failing(action):
             slot_file.write(path, SavedSlot(snapshot, self._fingerprint, self._circumstances))
-            errand.n_bytes = path.stat().st_size
-            self._done(errand, len(snapshot.prefix.tokens))
+            action.n_bytes = path.stat().st_size
+            self._done(action, len(snapshot.prefix.tokens))
 
-    def _read(self, errand: _Errand, path: Path) -> None:
-        with self._failing(errand):
+    def _read(self, action: _Action, path: Path) -> None:
+        with self._failing(action):
             if not path.is_file():
                 raise RequestError(f"there is no saved slot named {path.name}")
-            saved, errand.n_bytes = slot_file.read(path), path.stat().st_size
+            saved, action.n_bytes = slot_file.read(path), path.stat().st_size
             if saved.model != self._fingerprint:
                 raise RequestError(f"{path.name} was saved from another model")
             if (n_tokens := len(saved.snapshot.prefix.tokens)) >= (room := self._loaded.info.slot_context):
                 raise RequestError(f"{path.name} has {n_tokens} tokens, and a slot's context holds {room}")
             is_usable = saved.circumstances == self._circumstances or not n_tokens
             self._when_idle(
-                errand, partial(self._restore if is_usable else self._replay, errand, saved.snapshot)
+                action, partial(self._restore if is_usable else self._replay, action, saved.snapshot)
             )
 
-    def _restore(self, errand: _Errand, snapshot: Snapshot) -> None:
+    def _restore(self, action: _Action, snapshot: Snapshot) -> None:
         pool = self._loaded.engine.pool
-        if not pool.has_room_for(errand.slot, snapshot.prefix):
+        if not pool.has_room_for(action.slot, snapshot.prefix):
             raise UnavailableError("running requests leave the shared cache no room for the saved slot")
-        pool.restore(errand.slot, snapshot)
-        self._done(errand, len(snapshot.prefix.tokens))
+        pool.restore(action.slot, snapshot)
+        self._done(action, len(snapshot.prefix.tokens))
 
-    def _replay(self, errand: _Errand, snapshot: Snapshot) -> None:
+    def _replay(self, action: _Action, snapshot: Snapshot) -> None:
         log.info(
             "The slot was saved under other settings or by another version, so its tokens are run again."
         )
         loaded, prefix = self._loaded, snapshot.prefix
-        request = Generate(tuple(prefix.tokens), Sampling(), max_tokens=0, slot=errand.slot.id)
+        request = Generate(tuple(prefix.tokens), Sampling(), max_tokens=0, slot=action.slot.id)
         if len(prefix.adapter_scales) == self._n_adapters:
             request = replace(request, adapter_scales=prefix.adapter_scales)
-        job = Job(errand.id, request, loaded.target.model.vocabulary, loaded.info.slot_context)
+        job = Job(action.id, request, loaded.target.model.vocabulary, loaded.info.slot_context)
         loaded.engine.submit(
             job, forks=[prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
         )
-        self._replays[errand.id] = errand
+        self._replays[action.id] = action
 
-    def _done(self, errand: _Errand, n_tokens: int) -> None:
+    def _done(self, action: _Action, n_tokens: int) -> None:
         self._reply(
-            errand.id, SlotManaged(n_tokens, errand.n_bytes, 1000 * (time.perf_counter() - errand.started))
+            action.id, SlotManaged(n_tokens, action.n_bytes, 1000 * (time.perf_counter() - action.started))
         )
 
     def _path(self, name: str) -> Path:
@@ -171,10 +171,10 @@ class SlotKeeper:
         return slot_file.fingerprint(open_model(Path(self._loaded.info.path)))
 
     @contextmanager
-    def _failing(self, errand: _Errand) -> Iterator[None]:
+    def _failing(self, action: _Action) -> Iterator[None]:
         try:
             yield
         except PacelineError as error:
-            self._reply(errand.id, Failed(error))
+            self._reply(action.id, Failed(error))
         except (OSError, SafetensorError, MemoryError) as error:
-            self._reply(errand.id, Failed(ComputeError(f"the slot's file could not be used: {error!r}")))
+            self._reply(action.id, Failed(ComputeError(f"the slot's file could not be used: {error!r}")))

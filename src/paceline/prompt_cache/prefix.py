@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from paceline.drafting.drafter import DrafterState
-from paceline.engine.job import Job
 
 # A chat template may rewrite the last few tokens of a prompt in the next turn.
 MARGIN = 8
@@ -36,10 +35,9 @@ class Prefix:
     def copy(self) -> "Prefix":
         return replace(self, tokens=list(self.tokens))
 
-    def common_length(self, job: Job) -> int:
-        if job.request.cache_prompt and (job.request.adapter_scales or ()) == self.adapter_scales:
-            return common_length(self.tokens, job.tokens)
-        return 0
+    def common_length(self, tokens: list[int], adapter_scales: tuple[float, ...]) -> int:
+        """A text that runs with other adapter scales shares nothing."""
+        return common_length(self.tokens, tokens) if adapter_scales == self.adapter_scales else 0
 
     def resumable(self, n_common: int) -> int:
         """About how many tokens need not be run again."""

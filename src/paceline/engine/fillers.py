@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from paceline.engine.shelf import Shelf
 from paceline.engine.slot import Phase, Slot
+from paceline.prompt_cache.ram_cache import RamCache
 
 _WIDEST = 2  # in slots; rows for more could cost as much as the pass that they save
 _COPIED_IN_A_PASS = 1000  # about how many tokens' state can go out and come back in the time of one
 
 
-class Gaps:
-    def __init__(self, slots: Sequence[Slot], shelf: Shelf) -> None:
-        self._slots, self._shelf = slots, shelf
+class Fillers:
+    def __init__(self, slots: Sequence[Slot], ram_cache: RamCache) -> None:
+        self._slots, self._ram_cache = slots, ram_cache
         self._n_passes_lost: Counter[int] = Counter()
 
     def bridge(self, generating: Sequence[Slot]) -> list[Slot]:
@@ -31,5 +31,5 @@ class Gaps:
         self._n_passes_lost[slot.id] += bool(slot.depth)
         if 0 < slot.depth <= _COPIED_IN_A_PASS * self._n_passes_lost[slot.id]:
             del self._n_passes_lost[slot.id]
-            if self._shelf.could_hold(slot.n_bytes):
+            if self._ram_cache.could_hold(slot.n_bytes):
                 slot.park()

@@ -41,13 +41,13 @@ def load_mode(file: ModelFile, settings: Settings) -> str:
 class Weights:
     """Loads each file once for each use. All are freed when `resources` closes."""
 
-    def __init__(self, resources: ExitStack, *, is_rehearsal: bool = False) -> None:
-        self._resources, self._is_rehearsal = resources, is_rehearsal
+    def __init__(self, resources: ExitStack, *, is_dry_run: bool = False) -> None:
+        self._resources, self._is_dry_run = resources, is_dry_run
         self._loaded: dict[tuple[Path, bool, str], Model] = {}
 
     def load(self, file: ModelFile, settings: Settings, *, with_head: bool, use: str = "target") -> Model:
         if (key := (file.path, with_head, use)) not in self._loaded:
             settings = replace(settings, load_mode=load_mode(file, settings))
-            model = Model(file.path, settings, with_head=with_head, is_rehearsal=self._is_rehearsal)
+            model = Model(file.path, settings, with_head=with_head, is_dry_run=self._is_dry_run)
             self._loaded[key] = self._resources.enter_context(closing(model))
         return self._loaded[key]

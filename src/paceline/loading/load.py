@@ -10,16 +10,16 @@ from paceline.core.pulse import Pulse
 from paceline.core.settings import DRAFTERS, Settings
 from paceline.drafting.drafter import Drafter, NoDrafter
 from paceline.drafting.speculator import Speculator
-from paceline.engine.calibration import calibrate, warm_up
-from paceline.engine.cost_file import CostFile
-from paceline.engine.description import describe
-from paceline.engine.drafters import DrafterLoader
 from paceline.engine.engine import Engine
-from paceline.engine.exactness import why_inexact
-from paceline.engine.footprint import footprint
-from paceline.engine.layout import PLACEMENT, settle, without_missing_gpus
-from paceline.engine.pace import Pace
-from paceline.engine.weights import Weights, fits_when_packed
+from paceline.engine.heartbeat import Heartbeat
+from paceline.loading.calibration import calibrate, warm_up
+from paceline.loading.cost_file import CostFile
+from paceline.loading.description import describe
+from paceline.loading.drafters import DrafterLoader
+from paceline.loading.exactness import why_inexact
+from paceline.loading.footprint import footprint
+from paceline.loading.layout import PLACEMENT, settle, without_missing_gpus
+from paceline.loading.weights import Weights, fits_when_packed
 from paceline.models.locate import Located, locate
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context
@@ -79,7 +79,7 @@ def load(settings: Settings, resources: ExitStack, pulse: Pulse | None = None) -
     memory = footprint(target, loader.contexts, snapshot_share)
     info = describe(files, settings, target, speculator, kernels, inexact_because, memory)
     return Loaded(
-        Engine(target, speculator, rules, adapters, Pace(pulse or Pulse(), one_row_s)),
+        Engine(target, speculator, rules, adapters, Heartbeat(pulse or Pulse(), one_row_s)),
         target,
         speculator,
         cost_file,

@@ -7,7 +7,7 @@ from paceline.core.events import Footprint, ModelInfo
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings
 from paceline.drafting.speculator import Speculator
-from paceline.engine.sizing import longest_context
+from paceline.loading.sizing import longest_context
 from paceline.models.locate import Located
 from paceline.native.chat_templates import apply_template, template_names
 from paceline.native.context import Context

@@ -1,28 +1,31 @@
 """Conversations that have lost their slot, kept in memory until they go on."""
 
 import math
+from collections.abc import Callable
 
 import psutil
 
-from paceline.engine.prefix import Prefix, Snapshot, common_length
-from paceline.engine.slot import Slot
+from paceline.prompt_cache.prefix import Prefix, Snapshot
 
 _FREE_SHARE = 0.5  # of the memory that it holds or could take
 
 
-class Shelf:
+class RamCache:
     def __init__(self, limit_mib: int) -> None:
         self.snapshots: list[Snapshot] = []  # least recently used first
         self._limit_bytes = math.inf if limit_mib < 0 else limit_mib * 2**20
 
-    def keep(self, slot: Slot) -> None:
-        """The slot's state, if there is room and it adds to what is here."""
-        is_new = slot.prefix.outlives(0) and all(_adds_to(slot.prefix, old.prefix) for old in self.snapshots)
-        if is_new and (room := self._capacity() - slot.n_bytes) >= 0:
-            self.snapshots = [old for old in self.snapshots if _adds_to(old.prefix, slot.prefix)]
+    def would_gain(self, prefix: Prefix) -> bool:
+        """Whether the prefix adds enough to what is here to be worth a copy."""
+        return prefix.outlives(0) and all(_adds_to(prefix, old.prefix) for old in self.snapshots)
+
+    def keep(self, prefix: Prefix, n_bytes: int, take_snapshot: Callable[[], Snapshot]) -> None:
+        """Keeps a snapshot of `n_bytes` if it can fit. It is taken only after older ones have made room."""
+        if (room := self._capacity() - n_bytes) >= 0:
+            self.snapshots = [old for old in self.snapshots if _adds_to(old.prefix, prefix)]
             while self._n_bytes() > room:
                 del self.snapshots[0]
-            self.snapshots.append(slot.snapshot())
+            self.snapshots.append(take_snapshot())
 
     def note_use(self, snapshot: Snapshot, n_common: int) -> None:
         """One whose text is being continued will be out of date."""
@@ -41,5 +44,4 @@ class Shelf:
 
 
 def _adds_to(prefix: Prefix, other: Prefix) -> bool:
-    comparable = prefix.adapter_scales == other.adapter_scales
-    return prefix.outlives(other.resumable(common_length(prefix.tokens, other.tokens)) if comparable else 0)
+    return prefix.outlives(other.resumable(other.common_length(prefix.tokens, prefix.adapter_scales)))

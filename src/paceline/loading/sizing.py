@@ -7,7 +7,7 @@ from dataclasses import replace
 import psutil
 
 from paceline.core.settings import ROPE_SCALINGS, Settings
-from paceline.engine.rehearsal import Rehearsal
+from paceline.loading.dry_run import DryRun
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 from paceline.planning.limits import Rules
@@ -26,17 +26,17 @@ _ROPE = (
 )  # fmt: skip
 
 
-def draft_rules(rehearsal: Rehearsal, settings: Settings) -> Rules | None:
+def draft_rules(dry_run: DryRun, settings: Settings) -> Rules | None:
     """None if drafts could not be rolled back.
 
     Each token of the longest costs every slot a row of logits, and a copy of any recurrent state.
     """
-    shape = replace(_shape(rehearsal.model, settings, 1, on_gpu=False), n_cells=SMALLEST_CONTEXT)
-    if (snapshot_bytes := rehearsal.snapshot_bytes(shape)) is None:
+    shape = replace(_shape(dry_run.model, settings, 1, on_gpu=False), n_cells=SMALLEST_CONTEXT)
+    if (snapshot_bytes := dry_run.snapshot_bytes(shape)) is None:
         log.warning("Decoding plainly: libllama cannot roll back this model's recurrent state.")
         return None
     affordable = (
-        int(SNAPSHOT_SHARE * rehearsal.model.size_bytes / snapshot_bytes) if snapshot_bytes else LONGEST_CAP
+        int(SNAPSHOT_SHARE * dry_run.model.size_bytes / snapshot_bytes) if snapshot_bytes else LONGEST_CAP
     )
     longest = (
         0 if settings.draft_fixed else min(LONGEST_CAP, MOST_LOGIT_ROWS // shape.n_slots - 1, affordable)
