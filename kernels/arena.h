@@ -1,4 +1,4 @@
-// Carving an operation's scratch memory into aligned arrays.
+// An arena divides an operation's scratch memory into arrays that are aligned to cache lines.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +6,7 @@
 
 namespace paceline {
 
-// Over a null base it only counts, so one function both sizes a layout and makes it.
+// With a null base, an arena only counts bytes, so the same code can both measure a layout and build it.
 class Arena {
 public:
     explicit Arena(void * base = nullptr) : start(uintptr_t(base)), next(start) {}
@@ -17,7 +17,7 @@ public:
         return reinterpret_cast<T *>(at);
     }
 
-    // Enough for what was taken, wherever the memory starts.
+    // Returns a size that holds everything taken so far, whatever the alignment of the base.
     size_t bytes() const { return next - start + LINE; }
 
 private:

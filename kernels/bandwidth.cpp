@@ -1,4 +1,4 @@
-// Reading memory and doing nothing else: the ceiling that the benchmark holds a pass against.
+// This loop only reads memory. The benchmark uses its speed as the ceiling for a pass.
 #include <cstddef>
 #include <cstdint>
 
@@ -8,7 +8,7 @@ extern "C" __attribute__((visibility("default"))) int paceline_read_through(cons
                                                                             size_t size) {
     const paceline::Walk walk = paceline::best_walk();
     const size_t n_streams = walk.n_streams * 3 / 2;
-    // seldom a power of two, so the streams fall in different cache sets
+    // The length is seldom a power of two, so the streams fall in different cache sets.
     const size_t length = size / n_streams;
     uint8_t seen = 0;
     for (size_t at = 0; at < length; at += 64) {

@@ -1,4 +1,4 @@
-"""Writes the formats' tables as a C++ header, from the `gguf` package's. The build runs it."""
+"""Writes the formats' lookup tables, taken from the `gguf` package, as a C++ header. The build runs it."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,9 +13,11 @@ def table(kind: str, name: str, values: Iterable[int]) -> str:
 
 
 def tables() -> Iterator[str]:
-    """A grid's entry holds a level's number for each weight, in nibbles 0, 2, 1 and 3.
+    """Yields the C++ definition of each table of levels and each grid.
 
-    That order is what one shift spreads into bytes. In an entry of 8, the last four sit 2 bits higher.
+    A grid entry has 16 bits and holds the index of each weight's level. The first four weights are in
+    nibbles 0, 2, 1 and 3, because one shift and an OR then spread them into four bytes in order. In an
+    entry of eight weights, the last four use the same nibbles, 2 bits higher.
     """
     yield table("ByteTable", "IQ4_NL_LEVELS", quants.IQ4_NL.kvalues)
     yield table("ByteTable", "MXFP4_LEVELS", quants.MXFP4.kvalues)

@@ -1,5 +1,5 @@
-// The recurrence of Qwen's linear attention. A state's rows do not depend on each other, so a few
-// of them go through every token of the pass while they are in the L1 cache.
+// This is the recurrence of Qwen's linear attention. A state's rows do not depend on each other, so a
+// few of them go through every token of the pass while they are in the L1 cache.
 #include <algorithm>
 #include <cmath>
 
@@ -9,7 +9,7 @@
 namespace paceline::ISA {
 namespace {
 
-// Lane r is the sum of vector r.
+// Returns a vector whose lane r is the sum of the lanes of `vectors[r]`. It overwrites `vectors`.
 INLINE Floats sums_of(Floats (&vectors)[LANES]) {
     transpose(vectors);
     UNROLL
@@ -26,9 +26,9 @@ struct Token {
     float decay, rate;
 };
 
-// Takes LANES rows of a state past one token, and returns their unscaled outputs. `to` may be `from`.
+// Updates LANES rows of a state with one token, and returns their unscaled outputs. `to` may equal `from`.
 INLINE Floats advance(const float * from, float * to, int size, const Token & token) {
-    constexpr int TOGETHER = 4;  // rows whose chains of additions run side by side
+    constexpr int TOGETHER = 4;  // This many rows run their chains of additions side by side.
     Floats by_key[LANES], by_query[LANES], overlap = {};
     for (int first = 0; first < LANES; first += TOGETHER) {
         Floats keyed[TOGETHER] = {}, queried[TOGETHER] = {};

@@ -1,4 +1,4 @@
-// Which of the compiled instruction sets this CPU can run.
+// This file detects which of the compiled instruction sets the CPU can run.
 #include <vector>
 
 #include "kernels.h"
@@ -28,7 +28,8 @@ DECLARE_KERNELS(neon)
 #define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid, &isa::delta_net}
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
 
-// Every CPU with AVX2 and FMA also has F16C. Older compilers cannot ask about it, nor about AVX-VNNI.
+// Older compilers' __builtin_cpu_supports knows neither F16C nor AVX-VNNI. F16C needs no check,
+// because every CPU with AVX2 and FMA has it. AVX-VNNI is read from CPUID directly.
 static std::vector<Kernels> detect() {
     std::vector<Kernels> found;
 #ifdef HAVE_avx512vnni

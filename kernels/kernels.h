@@ -1,4 +1,4 @@
-// What the kernels offer, in terms that owe nothing to ggml.
+// This is the kernels' interface. It does not depend on ggml.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 
 namespace paceline {
 
-// Each has a struct of its name under formats/. The numbers are GGUF's.
+// Each of these formats has a struct of the same name under formats/. The numbers are GGUF's type ids.
 // clang-format off
 #define PACKED_FORMATS(X)                                                                          \
     X(Q4_0, 2) X(Q4_1, 3) X(Q5_0, 6) X(Q5_1, 7) X(Q8_0, 8) X(Q2_K, 10) X(Q3_K, 11) X(Q4_K, 12)     \
@@ -20,10 +20,11 @@ namespace paceline {
 enum class Format : int32_t { PACKED_FORMATS(ENUMERATOR) F32 = 0, F16 = 1, BF16 = 30 };
 #undef ENUMERATOR
 
-// How the mat-mul wants weights of some format and row length.
+// For weights of a given format and row length, the mat-mul either declines them, reads them in their
+// original layout, or needs them packed first.
 enum class Placement { DECLINED, AS_IT_LIES, PACKED };
 
-// A strided array of up to four dimensions, innermost first. Strides are in bytes.
+// A view is a strided array of up to four dimensions, innermost first. Strides are in bytes.
 struct View {
     char * data = nullptr;
     int64_t shape[4] = {};
@@ -41,7 +42,7 @@ struct View {
 // output[column, row] = weights[:, column, matrix] . input[:, row]
 struct MatMul {
     Format format;
-    View weights;  // [length, columns, matrices], placed as the kernel asked
+    View weights;  // [length, columns, matrices], laid out as the kernel's Placement requires
     View input;    // float [length, rows...]
     View output;   // float [columns, rows...]
     View experts;  // int32 [choices, tokens]: each output row's matrix, or -1 for zeros; optional
@@ -64,34 +65,38 @@ struct MatMul {
 // output = softmax(scale * query . keys + mask) . values, with grouped query heads.
 struct Attention {
     Format key_format, value_format;
-    View queries;         // float [key size, rows, heads, sequences]
-    View keys, values;    // [size, cells, key heads, sequences or 1]
-    View mask;            // half [positions, rows, 1, sequences or 1]
-    View cells;           // int32 [positions, sequences]: each position's cell, or -1; optional
-    View output;          // float [value size, heads, rows, sequences]
-    const float * sinks;  // one logit per head that only takes up probability; optional
+    View queries;       // float [key size, rows, heads, sequences]
+    View keys, values;  // [size, cells, key heads, sequences or 1]
+    View mask;          // half [positions, rows, 1, sequences or 1]
+    View cells;         // int32 [positions, sequences]: each position's cell, or -1; optional
+    View output;        // float [value size, heads, rows, sequences]
+    // This optional array has one logit per head, which takes part in the softmax but has no value vector.
+    const float * sinks;
     float scale;
-    float soft_cap;  // scores become soft_cap * tanh(score / soft_cap); 0 for none
+    float soft_cap;  // Scores become soft_cap * tanh(score / soft_cap), unless this is 0.
 };
 
-// output = 1 / (1 + e^-input), in floats. The two may be the same memory.
+// output = 1 / (1 + e^-input), in floats. The input and the output may be the same memory.
 struct Sigmoid {
     View input, output;
 };
 
-// For each token in turn, and each head's square state:
-//     state *= e^log_decay;  state += rate * (value - state . key) key^T;  output = state . query / sqrt(size)
+// For each token in turn, the delta net updates and reads each head's square state:
+//     state *= e^log_decay
+//     state += rate * (value - state . key) key^T
+//     output = state . query / sqrt(size)
 struct DeltaNet {
-    View queries, keys;      // float [size, key heads, tokens, sequences]; head h uses h modulo their number
+    View queries, keys;      // float [size, key heads, tokens, sequences]; head h uses h % key heads
     View values;             // float [size, heads, tokens, sequences], with a size that divides by 32
     View log_decays, rates;  // float [1, heads, tokens, sequences]
     View states;             // float [size, size, heads, sequences], contiguous
-    // contiguous: one like `values`, then as many of the last states as fit, newest first
+    // The output is contiguous. It starts with the results, shaped like `values`. Snapshots of the
+    // states after the last tokens follow, newest first, as many as fit.
     View output;
 };
 
-// Every thread of a team calls `run` with the same operands and the same `scratch_bytes` of memory.
-// A row's result does not depend on the other rows or on the size of the team.
+// Every thread of a team calls `run` with the same operands and the same scratch memory, whose size
+// `scratch_bytes` gives. A row's result does not depend on the other rows or on the size of the team.
 struct MatMulKernel {
     Placement (*placement)(Format, int64_t length);
     size_t (*packed_bytes)(Format, const View & weights);
@@ -121,7 +126,7 @@ struct Kernels {
     const Kernel<DeltaNet> * delta_net;
 };
 
-// The kernels that this CPU can run, fastest first; null past the last.
+// Returns entry `index` of the kernel sets that this CPU can run, fastest first, or null past the last.
 const Kernels * usable_kernels(int index);
 
 }  // namespace paceline

@@ -1,4 +1,4 @@
-// The gate of Qwen's attention, which ggml computes one value at a time.
+// This is a vectorised sigmoid for the gate of Qwen's attention, which ggml computes one value at a time.
 #include <algorithm>
 
 #include "kernels.h"

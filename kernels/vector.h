@@ -1,19 +1,20 @@
-// The thin layer that the kernels are written over. The header of the instruction set gives:
+// The kernels are written over this thin vector layer. Each instruction set's header under isa/ defines:
 //
-//   LANES, Floats, Ints       32-bit vectors with the compiler's arithmetic, bitwise and ?: operators
-//   REGISTERS                 how many of them the CPU has
+//   LANES, Floats, Ints       vectors of LANES 32-bit values, with the compiler's arithmetic, bitwise
+//                             and ?: operators
+//   REGISTERS                 the number of vector registers
 //   fma(a, b, c)              a * b + c, rounded once
 //   from_halves(p)            LANES half floats, widened; from_bfloats(p) likewise
 //   from_half(p)              one half float, widened
 //   from_bytes(p)             LANES signed bytes, widened
 //   to_bytes(p, v)            the reverse, for values that fit
 //   nearest(v)                Floats rounded to Ints
-//   sum_of(v), max_of(v)      across the lanes
-//   transpose(v[LANES])       in place
-//   look_up(table, v)         each byte of v, from 0 to 15, replaced by its entry
+//   sum_of(v), max_of(v)      the sum and the maximum of the lanes
+//   transpose(v[LANES])       transposes a square of LANES vectors in place
+//   look_up(table, v)         each byte of v, from 0 to 15, replaced by that entry of the table
 //   look_up_pairs(table, v)   the same for each 16-bit half and a table of 16-bit entries
 //   Dot<Codes>                in each lane, a running dot product of weight bytes with activation bytes;
-//                             a weight byte stands for itself less Dot::ZERO
+//                             a weight byte b stands for b - Dot::ZERO
 #pragma once
 
 #include <array>
@@ -26,7 +27,8 @@
 
 namespace paceline {
 
-// What a weight byte holds: a signed value, or a value from 0 to MAX that stands for value - ZERO.
+// These two types say how a byte encodes a weight. A signed code is the value itself. An unsigned
+// code runs from 0 to MAX and stands for code - ZERO.
 struct SignedCodes {
     static constexpr int ZERO = 0;
 };
@@ -56,7 +58,7 @@ template <class T> INLINE void store(void * to, T value) { std::memcpy(to, &valu
 
 namespace paceline::ISA {
 
-constexpr int BLOCK = 32;  // values that are decoded, or quantised, together
+constexpr int BLOCK = 32;  // This many values are decoded, or quantised, together.
 
 using Words = uint32_t __attribute__((vector_size(4 * LANES)));
 
@@ -66,16 +68,16 @@ INLINE Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
 INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Floats abs(Floats v) { return Floats(Ints(v) & 0x7fffffff); }
 
-// Moves bit `from` to bit `to`, and the others with it.
+// Shifts each lane so that bit `from` lands on bit `to`.
 INLINE Ints move_bits(Ints v, int from, int to) {
     return Ints(from >= to ? Words(v) >> (from - to) : Words(v) << (to - from));
 }
 
-// e^x for x up to 88, within two units in the last place; exactly 0 below -87.
+// Returns e^x for x up to 88, within two units in the last place. The result is exactly 0 below -87.
 INLINE Floats exp(Floats x) {
     const Floats bounded = max(x, splat(-87.f));
     const Ints twos = nearest(bounded * 1.44269504f);
-    Floats r = fma(to_floats(twos), splat(-0.693359375f), bounded);  // ln 2, in two parts
+    Floats r = fma(to_floats(twos), splat(-0.693359375f), bounded);  // ln 2 is split in two for precision.
     r = fma(to_floats(twos), splat(2.12194440e-4f), r);
     Floats series = splat(1.f / 720);
     UNROLL

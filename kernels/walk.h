@@ -1,12 +1,13 @@
-// How to read memory so that a core draws the most from it. It changes no result.
+// A walk is the pattern of reads and prefetches that gives a core the most bandwidth. It changes no result.
 #pragma once
 
 namespace paceline {
 
 struct Walk {
-    int n_streams;    // side by side, each contiguous; a power of two
-    int ahead_bytes;  // in each
-    bool into_l2;     // and not L1, whose few miss buffers a far prefetch would hold for long
+    int n_streams;    // This many contiguous streams are read side by side. It is a power of two.
+    int ahead_bytes;  // Each stream is prefetched this far ahead.
+    // If set, prefetches go to L2. A far prefetch into L1 would hold one of its few miss buffers for long.
+    bool into_l2;
 
     inline __attribute__((always_inline)) void prefetch(const void * line) const {
         if (into_l2) __builtin_prefetch(line, 0, 2);
@@ -16,8 +17,9 @@ struct Walk {
 
 constexpr int MOST_STREAMS = 8;
 
-// Intel's prefetchers keep only so many reads in flight for one stream, so eight draw about a third
-// more than one. Zen 4 and 5 do best with few streams, fetched from far ahead: by half again.
+// Intel's prefetchers limit the reads in flight for one stream, so eight streams give about a third
+// more bandwidth than one. Zen 4 and 5 do best with few streams that are prefetched from far ahead,
+// which gives them about half as much again.
 inline Walk best_walk() {
 #if defined(__x86_64__)
     if (__builtin_cpu_is("amd")) return {2, 3072, true};

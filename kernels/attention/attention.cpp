@@ -1,4 +1,4 @@
-// Flat attention: keys and values are read once for all rows and all query heads of a group.
+// Flat attention reads keys and values once for all rows and all query heads of a group.
 #include "attention/span.h"
 
 namespace paceline::ISA {
@@ -6,19 +6,20 @@ namespace {
 
 constexpr size_t MAX_SPLIT_BYTES = 256 << 20;
 
-// Partials and their sums for some number of queries.
+// Results hold a Partial and a weighted sum of values for each of several queries.
 struct Results {
     Partial * partials;
     Floats * sums;
 };
 
-// The size of the equal parts, none larger than `most`, that `count` divides into.
+// Divides `count` evenly into the fewest parts of at most `most`, and returns their size, rounded up.
 int64_t even_part(int64_t count, int64_t most) {
     return ceil_div(count, ceil_div(count, std::max<int64_t>(1, most)));
 }
 
-// How the work divides. With too few bundles to go round, each of their spans is a task of its own,
-// and the results are merged after a barrier, in the order that one thread would have used.
+// A layout divides the work into tasks, normally one for each bundle. If there are too few bundles to
+// keep the threads busy, the work is split: each span of a bundle becomes a task, and the results are
+// merged after a barrier, in the order that a single thread would have used.
 struct Layout {
     int64_t group, n_queries, per_head, n_parts, n_heads, n_runs, n_bundles, n_spans, n_vectors;
     bool split;
@@ -26,7 +27,7 @@ struct Layout {
     Layout(const Attention & op, int n_threads) {
         const int64_t n_key_heads = op.keys.shape[2], n_sequences = op.queries.shape[3];
         group = op.queries.shape[2] / n_key_heads;
-        n_queries = group * op.queries.shape[1];  // of one key head
+        n_queries = group * op.queries.shape[1];  // This counts the queries of one key head.
         per_head = even_part(n_queries, MAX_QUERIES);
         n_parts = ceil_div(n_queries, per_head);
         n_spans = ceil_div(op.mask.shape[0], SPAN);
@@ -59,7 +60,7 @@ struct Layout {
     }
 };
 
-// One thread's share of the work.
+// A worker runs one thread's tasks and holds its scratch arrays.
 class Worker {
 public:
     Worker(const Attention & op, const Layout & layout, Arena & arena)
@@ -74,7 +75,8 @@ public:
         kernel.attend(layout.bundle(op, task / layout.n_spans), task % layout.n_spans, to.partials, to.sums);
     }
 
-    // Writes one of `n_slices` slices of a bundle's output, from spans that are in `all` if the work was split.
+    // Merges a bundle's spans and writes one of `n_slices` slices of its output. If the work was
+    // split, the spans' results are already in `all`. Otherwise they are computed here.
     void finish_bundle(int64_t index, int slice, int n_slices, const Results & all) {
         const Bundle bundle = layout.bundle(op, index);
         const int first = bundle.size() * slice / n_slices, end = bundle.size() * (slice + 1) / n_slices;

@@ -1,4 +1,4 @@
-// The small float matrix product that makes both the scores and the weighted values.
+// This small float matrix product computes both the scores and the weighted sums of values.
 #pragma once
 
 #include <utility>
@@ -8,7 +8,8 @@
 
 namespace paceline::ISA {
 
-// Cache lines that will be wanted soon. Loops take them one at a time, so memory works while they compute.
+// A lookahead lists cache lines that will be needed soon. The loops prefetch them one at a time, so
+// that memory reads overlap with the arithmetic.
 struct Lookahead {
     const uint8_t *const *next = nullptr, *const *end = nullptr;
 
@@ -17,7 +18,7 @@ struct Lookahead {
     }
 };
 
-// out[q][v] += the sum over k, in order, of left[q][k] * right[k][v]. Strides count items.
+// out[q][v] += the sum over k, in order, of left[q][k] * right[k][v]. Strides count elements, not bytes.
 struct Product {
     const float * left;
     int left_stride;
@@ -53,7 +54,7 @@ template <int Q, int V> void add_block(const Product & p, Lookahead & shared) {
     shared = lookahead;
 }
 
-// For `n_rows` values of q, and an even number of vectors.
+// Computes the product for q below `n_rows` and v below `n_vectors`, which must be even.
 inline void add_product(Product p, int n_rows, int n_vectors, Lookahead & lookahead) {
     constexpr int TALL = 6, WIDE = REGISTERS / 8;
     static constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {

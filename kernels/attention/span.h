@@ -1,6 +1,6 @@
-// The inner loops of attention: a bundle of queries against one span of positions.
+// These are the inner loops of attention. They run a bundle of queries against one span of positions.
 //
-// A hidden position gets a weight of exactly 0, so a query's result does not depend on its bundle.
+// A masked position gets a weight of exactly 0, so a query's result does not depend on its bundle.
 #pragma once
 
 #include <algorithm>
@@ -12,13 +12,14 @@
 
 namespace paceline::ISA {
 
-constexpr int SPAN = 128;  // positions under one softmax; spans are merged in order
-constexpr int STEP = 64;   // positions, and dimensions, decoded at a time
+constexpr int SPAN = 128;  // This many positions share one softmax. Spans are merged in order.
+constexpr int STEP = 64;   // This many positions, and this many dimensions, are decoded at a time.
 constexpr int MAX_QUERIES = 96;
-constexpr int MAX_RUN_BYTES = 2048;  // of a cell, read in one go
+constexpr int MAX_RUN_BYTES = 2048;  // At most this much of a cache cell is read in one run.
 
-// For each of some neighbouring key heads, `per_head` consecutive queries of [rows][heads of a group].
-// Neighbours lie together in a cell, so taking them together reads the cache in long runs.
+// A bundle is a set of queries that are computed together. It covers `n_heads` neighbouring key heads, and
+// for each of them `per_head` consecutive queries, ordered as [row][query head of the group]. Neighbouring
+// key heads are adjacent in a cache cell, so taking them together reads the cache in long runs.
 struct Bundle {
     int64_t sequence;
     int group, first_head, n_heads, first, per_head;
@@ -29,7 +30,8 @@ struct Bundle {
     bool operator==(const Bundle &) const = default;
 };
 
-// A softmax-weighted sum of values, before division: weights are e^(score - top) and add up to mass.
+// A partial describes a softmax-weighted sum of values that is not yet normalised. Its weights are
+// e^(score - top), and they add up to `mass`.
 struct Partial {
     float top, mass;
 };
@@ -45,7 +47,8 @@ public:
           scores(arena.take<Floats>(MAX_QUERIES * SPAN / LANES)),
           lines(arena.take<const uint8_t *>(STEP * (MAX_RUN_BYTES / 64 + 1))) {}
 
-    // Writes each query's partial and sums. A query that sees nothing gets no mass, and perhaps no sums.
+    // Writes each query's partial and weighted sums. If the whole span is masked for a query, its
+    // mass is 0 and its sums may be left unwritten.
     void attend(const Bundle & of, int64_t span, Partial * partials, Floats * sums) {
         if (of != bundle) take_bundle(of);
         const int64_t limit = std::min(op.mask.shape[0], (span + 1) * SPAN);
@@ -78,7 +81,7 @@ private:
     const uint16_t * masks[MAX_QUERIES];
     Bundle bundle = {};
     Lookahead lookahead;
-    int64_t expected = -1;  // the position whose keys are being fetched
+    int64_t expected = -1;  // The keys from this position on are already being prefetched.
 
     void take_bundle(const Bundle & of) {
         bundle = of, expected = -1;
@@ -90,7 +93,7 @@ private:
         }
     }
 
-    // Whether any query sees any of the step at `at`.
+    // Returns whether any query of the bundle sees any of the STEP positions that start at `at`.
     bool is_visible(int64_t at) const {
         for (int q = bundle.per_head - 1; q >= 0; q--) {
             Floats best = splat(-INFINITY);
@@ -101,7 +104,8 @@ private:
         return false;
     }
 
-    // Where a step's cells hold the bundle's first head. Padding has no cell; it is hidden, so any serves.
+    // Returns the address of the bundle's first key head in the cell of each of the STEP positions from `at`.
+    // A padding position has no cell. It is masked, so any cell will do, and it gets cell 0.
     std::array<const uint8_t *, STEP> cells_at(const View & cache, int64_t at) const {
         const uint8_t * base =
             cache.row<uint8_t>(0, bundle.first_head, cache.shape[3] > 1 ? bundle.sequence : 0);
@@ -112,7 +116,8 @@ private:
         return cells;
     }
 
-    // A cell that no query sees may hold an overflow from an earlier request, and 0 times that is not 0.
+    // Points the positions that no query sees at a visible cell. Their own cells may hold an infinity
+    // from an overflow in an earlier request, and a weight of 0 times infinity is NaN.
     void avoid_hidden(int64_t at, std::array<const uint8_t *, STEP> & cells) const {
         float best[STEP];
         Floats worst = splat(-INFINITY);
@@ -128,7 +133,7 @@ private:
         for (int p = 0; p < STEP; p++) cells[p] = best[p] == -INFINITY ? seen : cells[p];
     }
 
-    // Fetches what is left of the last step that was named, and names the next.
+    // Prefetches any lines that are still queued, then queues those of the STEP positions from `at`.
     void look_ahead(const View & cache, int64_t at) {
         while (lookahead.next != lookahead.end) lookahead.fetch();
         const size_t run =

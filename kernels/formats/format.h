@@ -1,13 +1,14 @@
-// What the packed formats are made of.
+// These are the building blocks of the packed formats.
 //
-// A format is a struct that holds one unit (a GGUF block) of LANES weight rows, a row to a lane, so
-// that one load fetches a field for every lane. A weight is scale * (code - zero) + bias. It gives:
+// A format is a struct that holds one unit (a GGUF block) from each of LANES weight rows. Each row
+// has its own lane, so one load fetches a field for all of them. A weight is scale * (code - zero) + bias.
+// A field named `step` is the unit's half-float scale. Every format provides:
 //
-//   set(lane, unit)    moves a GGUF block into its lane
-//   quad(block, j)     each lane's codes 4j to 4j + 3 of a block of 32, a byte each;
-//                      or quads(block, to), all eight at once, where they share work
-//   scale(group)       each lane's multiplier for a group of GROUP weights
-//   bias(group)        if it has one
+//   set(lane, unit)    copies a GGUF block into its lane
+//   quad(block, j)     returns each lane's codes 4j to 4j + 3 of a block of 32, a byte each
+//   quads(block, to)   replaces `quad` where the eight quads share work, and writes them all at once
+//   scale(group)       returns each lane's multiplier for a group of GROUP weights
+//   bias(group)        returns each lane's bias for that group; only formats with a bias define it
 #pragma once
 
 #include "vector.h"
@@ -23,11 +24,12 @@ template <int UNIT_WEIGHTS, int UNIT_BYTES, int GROUP_WEIGHTS, class CodeKind> s
 
 template <class F> concept Biased = requires(F format) { format.bias(0); };
 
-// A block's codes in order, on their way from a GGUF block to their planes.
+// This holds a block's 32 codes in order, a byte each, between reading them from GGUF and packing
+// them into planes.
 struct BlockCodes {
     uint32_t quads[BLOCK / 4];
 
-    // BITS bits of each of 32 bytes.
+    // Takes BITS bits, starting at bit `shift`, from each of 32 bytes.
     template <int BITS> static INLINE BlockCodes of(const uint8_t * bytes, int shift) {
         BlockCodes codes;
         for (int j = 0; j < 8; j++)
@@ -35,7 +37,7 @@ struct BlockCodes {
         return codes;
     }
 
-    // The low nibbles of 16 bytes, then the high ones.
+    // Takes the low nibbles of 16 bytes, then their high nibbles.
     static INLINE BlockCodes of_nibbles(const uint8_t * bytes) {
         BlockCodes codes;
         UNROLL
@@ -51,7 +53,7 @@ struct BlockCodes {
     }
 };
 
-// BITS bits of each code of a block.
+// A plane stores BITS bits of each of a block's 32 codes, for every lane.
 template <int BITS> struct Plane {
     uint8_t words[BITS][LANES][4];
 
@@ -63,14 +65,14 @@ template <int BITS> struct Plane {
         for (int i = 0; i < BITS; i++) store(words[i][lane], packed[i]);
     }
 
-    // With its lowest bit at bit `at` of each byte.
+    // Returns this plane's bits of codes 4j to 4j + 3, a byte each, starting at bit `at` of each byte.
     INLINE Ints quad(int j, int at = 0) const {
         return move_bits(load<Ints>(words[j % BITS]), j / BITS * BITS, at) &
                int32_t((((1u << BITS) - 1) << at) * 0x01010101);
     }
 };
 
-// COUNT unsigned numbers of BITS bits.
+// This stores COUNT unsigned numbers of BITS bits for every lane.
 template <int BITS, int COUNT> struct Fields {
     uint8_t words[BITS * COUNT / 32][LANES][4];
 
@@ -93,7 +95,7 @@ struct Half {
     INLINE Floats operator*() const { return from_halves(halves); }
 };
 
-// Item `i` of an array of BITS-bit items, lowest bits first.
+// Returns item `i` of an array of BITS-bit items that are packed lowest bits first.
 template <int BITS> INLINE int item(const uint8_t * bytes, int i) {
     return bytes[i * BITS / 8] >> i * BITS % 8 & ((1 << BITS) - 1);
 }

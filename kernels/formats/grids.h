@@ -1,20 +1,23 @@
-// IQ2 and IQ3: an index into a grid gives the magnitudes of 8 or 4 weights, and signs come apart.
+// In IQ2 and IQ3, an index into a grid gives the magnitudes of 8 or 4 weights. Signs are stored separately.
 #pragma once
 
 #include "formats/levels.h"
 
 namespace paceline::ISA {
 
-// 256 weights. codebooks.py describes the entries of GRID; LEVELS has the 8 positive levels first.
+// A unit has 256 weights. codebooks.py describes the entries of GRID. LEVELS holds 8 positive levels
+// and then their negatives.
 template <int GGUF_BYTES, int GROUP, int ENTRY_WEIGHTS, auto & GRID, auto & LEVELS, int LARGEST>
 struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LARGEST>> {
     static constexpr ByteTable TABLE = as_codes<UnsignedCodes<2 * LARGEST, LARGEST>>(LEVELS);
-    static constexpr int N_PAIRS = 256 / ENTRY_WEIGHTS / 2;          // entries are looked up two at a time
-    static constexpr int HIGH_BITS = std::size(GRID.entries) / 512;  // of an index, above its byte
+    static constexpr int N_PAIRS = 256 / ENTRY_WEIGHTS / 2;  // Entries are looked up two at a time.
+    // An index has this many bits above its low byte.
+    static constexpr int HIGH_BITS = std::size(GRID.entries) / 512;
 
     Half step;
     Fields<4, 256 / GROUP> scales;
-    // Each 16-bit half of a word serves one index of a pair: all their low bytes, then all their high bits.
+    // A pair's first index is in the low 16 bits of a word, and its second in the high 16 bits. The
+    // words with the indices' low bytes come first, then those with their high bits.
     uint8_t indices[N_PAIRS * (8 + HIGH_BITS) / 16][LANES][4];
     Plane<1> signs[8];
 
@@ -29,7 +32,7 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
         for (int b = 0; b < 8; b++) signs[b].set(lane, BlockCodes::of_bits(sign_bits(b)));
     }
 
-    // The two entries that a block's pair of indices choose.
+    // Returns the two grid entries that pair `in_block` of block `b` selects, one in each half of a lane.
     INLINE Words entries(unsigned b, int in_block) const {
         Ints pair = load<Ints>(indices[b * (N_PAIRS / 16) + in_block / 2]) >> in_block % 2 * 8 & 0x00ff00ff;
         if constexpr (HIGH_BITS > 0) {
@@ -53,11 +56,12 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
         }
     }
 
-    // The step times an odd number.
+    // Returns step * unit * (2s + 1), where s is the stored scale of group `g`.
     INLINE Floats odd_scale(int g, float unit) const { return *step * unit * to_floats(2 * scales[g] + 1); }
 };
 
-// Four runs of 7 signs, `stride` bits apart. The eighth of each makes the count of minuses even.
+// Expands four runs of 7 sign bits, `stride` bits apart, into 32 signs. The eighth sign of each run
+// makes its number of minus signs even.
 INLINE uint32_t with_parity(uint64_t sevens, int stride) {
     uint32_t bits = 0;
     for (int i = 0; i < 4; i++) {
@@ -67,7 +71,8 @@ INLINE uint32_t with_parity(uint64_t sevens, int stride) {
     return bits;
 }
 
-// In GGUF: the step, then for each block 4 indices and a word of signs with the scale on top.
+// GGUF stores the step, then for each block 4 index bytes and a 32-bit word of signs, whose top 4
+// bits are the scale.
 struct IQ2_XXS : GridFormat<66, 32, 8, IQ2_XXS_GRID, IQ2_XXS_LEVELS, 43> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
@@ -79,7 +84,7 @@ struct IQ2_XXS : GridFormat<66, 32, 8, IQ2_XXS_GRID, IQ2_XXS_LEVELS, 43> {
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
 
-// In GGUF: the step, 32 halves of a 9-bit index under 7 signs, the scales.
+// GGUF stores the step, 32 16-bit words that each have 7 signs above a 9-bit index, and the scales.
 struct IQ2_XS : GridFormat<74, 16, 8, IQ2_XS_GRID, IQ2_XS_LEVELS, 43> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
@@ -91,7 +96,8 @@ struct IQ2_XS : GridFormat<74, 16, 8, IQ2_XS_GRID, IQ2_XS_LEVELS, 43> {
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
 
-// In GGUF: the step, index bytes (32), signs (32), the indices' top bits (8), the scales.
+// GGUF stores the step, the indices' low bytes (32 bytes), the signs (32), the indices' top bits (8)
+// and the scales.
 struct IQ2_S : GridFormat<82, 16, 8, IQ2_S_GRID, IQ2_S_LEVELS, 43> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
@@ -103,7 +109,8 @@ struct IQ2_S : GridFormat<82, 16, 8, IQ2_S_GRID, IQ2_S_LEVELS, 43> {
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
 
-// In GGUF: the step, indices (64), then for each block a word of signs with the scale on top.
+// GGUF stores the step, the indices (64 bytes), then for each block a 32-bit word of signs, whose top
+// 4 bits are the scale.
 struct IQ3_XXS : GridFormat<98, 32, 4, IQ3_XXS_GRID, IQ3_XXS_LEVELS, 62> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
@@ -115,7 +122,7 @@ struct IQ3_XXS : GridFormat<98, 32, 4, IQ3_XXS_GRID, IQ3_XXS_LEVELS, 62> {
     INLINE Floats scale(int g) const { return odd_scale(g, 0.25f); }
 };
 
-// In GGUF: the step, index bytes (64), their top bits (8), signs (32), the scales.
+// GGUF stores the step, the indices' low bytes (64 bytes), their top bits (8), the signs (32) and the scales.
 struct IQ3_S : GridFormat<110, 32, 4, IQ3_S_GRID, IQ3_S_LEVELS, 15> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);

@@ -1,11 +1,12 @@
-// K-quants: 256 weights whose groups have small integer scales under one half-float step.
+// A K-quant unit has 256 weights. Each group has a small integer scale, which multiplies one half-float step.
 #pragma once
 
 #include "formats/format.h"
 
 namespace paceline::ISA {
 
-// In GGUF: scale and minimum nibbles (16 bytes), codes (64), the two steps.
+// GGUF stores a scale nibble and a minimum nibble for each group (16 bytes), the codes (64) and the
+// two steps.
 struct Q2_K : Shape<256, 84, 16, UnsignedCodes<3>> {
     Half step, min_step;
     Fields<4, 16> scales, mins;
@@ -23,7 +24,8 @@ struct Q2_K : Shape<256, 84, 16, UnsignedCodes<3>> {
     INLINE Floats bias(int g) const { return -*min_step * to_floats(mins[g]); }
 };
 
-// In GGUF: third bits (32 bytes), low bits (64), the scales' nibbles (8) and top bits (4), the step.
+// GGUF stores the codes' top bits (32 bytes) and low two bits (64), the scales' low nibbles (8) and
+// top two bits (4), and the step.
 struct Q3_K : Shape<256, 110, 16, UnsignedCodes<7, 4>> {
     Half step;
     Fields<8, 16> scales;
@@ -46,13 +48,14 @@ struct Q3_K : Shape<256, 110, 16, UnsignedCodes<7, 4>> {
     INLINE Floats scale(int g) const { return *step * to_floats(scales[g] - 32); }
 };
 
-// The 16 bytes that open Q4_K and Q5_K: two steps, then a 6-bit scale and minimum for each block.
+// Q4_K and Q5_K start with the same 16 bytes: two steps, then a 6-bit scale and minimum for each block.
 struct ScalesAndMins {
     Half step, min_step;
     Fields<8, 8> scales, mins;
 
     INLINE void set(int lane, const uint8_t * unit) {
-        // The last four of each are split: a nibble of their own, and the spare bits of the first four.
+        // The last four scales and minimums are split. Each has a nibble for its low bits, and keeps
+        // its top two bits in the spare bits of one of the first four.
         const auto six_bits = [&](int which, int b) {
             const uint8_t first = unit[4 + 4 * which + b % 4];
             return b < 4 ? first & 63 : item<4>(unit + 8 + b, which) | first >> 6 << 4;
@@ -92,7 +95,7 @@ struct Q5_K : Shape<256, 176, 32, UnsignedCodes<31>>, ScalesAndMins {
     INLINE Ints quad(int b, int j) const { return codes[b].low.quad(j) | codes[b].high.quad(j, 4); }
 };
 
-// In GGUF: nibbles (128 bytes), top bits (64), signed scales (16), the step.
+// GGUF stores the codes' low nibbles (128 bytes) and top two bits (64), the signed scales (16) and the step.
 struct Q6_K : Shape<256, 210, 16, UnsignedCodes<63, 32>> {
     Half step;
     Fields<8, 16> scales;

@@ -1,4 +1,4 @@
-// Formats whose nibbles choose among 16 uneven levels.
+// In these formats, each 4-bit code selects one of 16 unevenly spaced levels.
 #pragma once
 
 #include "codebooks.h"
@@ -6,7 +6,7 @@
 
 namespace paceline::ISA {
 
-// The table of what `Codes` holds for each level.
+// Converts levels to the weight bytes that Dot<Codes> expects, by adding its zero point.
 template <class Codes> constexpr ByteTable as_codes(ByteTable levels) {
     for (int8_t & level : levels) level += Dot<Codes>::ZERO;
     return levels;
@@ -26,7 +26,7 @@ struct IQ4_NL : Shape<32, 18, 32, SignedCodes> {
     INLINE Floats scale(int) const { return *step; }
 };
 
-// In GGUF: the step, the scales' top bits (2 bytes) and nibbles (4), the codes.
+// GGUF stores the step, the scales' top two bits (2 bytes) and low nibbles (4), and the codes.
 struct IQ4_XS : Shape<256, 136, 32, SignedCodes> {
     Half step;
     Fields<8, 8> scales;
@@ -41,7 +41,7 @@ struct IQ4_XS : Shape<256, 136, 32, SignedCodes> {
     INLINE Floats scale(int b) const { return *step * to_floats(scales[b] - 32); }
 };
 
-// The scale is 2^(exponent - 128), as the levels are doubled to make them whole.
+// The levels are doubled to make them integers, so the scale is 2^(exponent - 128), half the usual one.
 struct MXFP4 : Shape<32, 17, 32, UnsignedCodes<24, 12>> {
     static constexpr ByteTable TABLE = as_codes<Codes>(MXFP4_LEVELS);
     uint8_t exponents[LANES];
@@ -54,7 +54,7 @@ struct MXFP4 : Shape<32, 17, 32, UnsignedCodes<24, 12>> {
     INLINE Ints quad(int, int j) const { return look_up(TABLE, codes.quad(j)); }
     INLINE Floats scale(int) const {
         const Ints exponent = from_bytes(exponents) & 255;
-        // the first two are subnormal
+        // Exponents 0 and 1 give subnormal floats.
         return Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
     }
 };

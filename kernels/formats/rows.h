@@ -1,5 +1,5 @@
-// Formats that are read as floats where they lie: KV caches, and weights that are floats already.
-// `floats(block, i)` gives LANES values from value i of a block of BYTES bytes.
+// These formats are read as floats from their original layout. They serve KV caches, and weights that are
+// floats already. `floats(block, i)` returns LANES values, starting at value i of a block of BYTES bytes.
 #pragma once
 
 #include "kernels.h"
@@ -36,7 +36,7 @@ struct Q4_0 {
     }
 };
 
-// Both call `visit` with the format's struct, and return false if they do not know it.
+// Both functions call `visit` with the format's struct, or return false if they do not know the format.
 template <class Visit> INLINE bool with_float_format(Format format, Visit && visit) {
     if (format == Format::F16) visit(F16{});
     else if (format == Format::BF16) visit(BF16{});

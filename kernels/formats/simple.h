@@ -1,4 +1,4 @@
-// Formats whose unit is one block: a scale, perhaps a bias, and the codes.
+// In these formats a unit is one block of 32 weights, with a scale, the codes and in some formats a bias.
 #pragma once
 
 #include "formats/format.h"
@@ -12,7 +12,8 @@ struct Q8_0 : Shape<32, 34, 32, SignedCodes> {
     void set(int lane, const uint8_t * unit) {
         step.set(lane, unit);
         BlockCodes bytes = load<BlockCodes>(unit + 2);
-        for (uint32_t & quad : bytes.quads) quad ^= Dot<Codes>::ZERO * 0x01010101u;  // adds 0 or 128
+        // This adds the zero point, which is 0 or 128, to each byte.
+        for (uint32_t & quad : bytes.quads) quad ^= Dot<Codes>::ZERO * 0x01010101u;
         codes.set(lane, bytes);
     }
     INLINE Ints quad(int, int j) const { return codes.quad(j); }
@@ -45,7 +46,7 @@ struct Q4_1 : Shape<32, 20, 32, UnsignedCodes<15>> {
     INLINE Floats bias(int) const { return *floor; }
 };
 
-// In GGUF, the fifth bits and then the nibbles.
+// GGUF stores the codes' fifth bits (4 bytes), then their low nibbles (16).
 struct FiveBits {
     Plane<4> low;
     Plane<1> high;

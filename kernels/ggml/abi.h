@@ -1,5 +1,5 @@
-// The few layouts of ggml's that the hook needs. Most are internal to ggml and not installed with
-// it, so they are declared here, and tests/kernels/abi_check.cpp holds them to the pinned source.
+// The hook needs these few ggml layouts. Most are internal to ggml and not installed with it, so they
+// are declared here. tests/kernels/abi_check.cpp checks them against the pinned source.
 #pragma once
 
 #include <cstddef>

@@ -1,7 +1,7 @@
-// The adapter between ggml's CPU back end and the kernels, and the library's C interface.
+// This file adapts the kernels to ggml's CPU back end, and defines the library's C interface.
 //
-// ggml asks each of its "extra buffer types" whether it wants a weight, and later whether it wants
-// to compute an op. Ours goes first in that list. One graph may be computed at a time.
+// ggml asks each of its "extra buffer types" whether it wants a weight, and later whether it wants to
+// compute an op. Ours goes first in that list. Only one graph may be computed at a time.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -18,11 +18,11 @@ namespace {
 
 using ggml::Tensor;
 
-const Kernels * kernels = nullptr;  // null: decline everything
+const Kernels * kernels = nullptr;  // While this is null, the hook declines everything.
 ggml::BufferType flat_buffers;
 Backlog backlogs[MAX_THREADS];
 
-std::atomic<int64_t> n_declined;  // mat-muls and attentions that were left to ggml
+std::atomic<int64_t> n_declined;  // This counts the mat-muls and attentions that were left to ggml.
 
 Format format_of(const Tensor * tensor) { return Format(tensor->type); }
 
@@ -42,17 +42,18 @@ bool has_float_rows(const Tensor * tensor) {
 
 bool is_packed(const Tensor * tensor) { return tensor->buffer && tensor->buffer->buft == &flat_buffers; }
 
-// A buffer that may repack its weights does not call itself host memory. AMX's leaves F16 as it is.
+// Returns whether a tensor still has its GGUF layout. A buffer type that may repack weights does not
+// report itself as host memory. AMX's is such a type, but it leaves F16 weights unchanged.
 bool is_plain(const Tensor * tensor) {
     ggml::BufferType * type = tensor->buffer ? tensor->buffer->buft : nullptr;
     return type &&
            (type->is_host || (tensor->type == ggml::F16 && std::strcmp(type->get_name(type), "AMX") == 0));
 }
 
-// ggml does these row by row with a fast transform.
+// ggml computes a mat-mul that is marked as a Hadamard rotation row by row, with a fast transform.
 bool is_rotation(const Tensor * op) { return op->op == ggml::MUL_MAT && op->op_params[1].integer != 0; }
 
-// Any product of whole weights with rows of floats.
+// Recognises any product of a whole weight tensor (not a view or an op's result) with rows of floats.
 std::optional<MatMul> as_product(const Tensor * op) {
     if ((op->op != ggml::MUL_MAT && op->op != ggml::MUL_MAT_ID) || is_rotation(op)) return std::nullopt;
     const Tensor *weights = op->src[0], *experts = op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr;
@@ -132,7 +133,7 @@ const Kernel<Sigmoid> * sigmoid_kernel() { return kernels->sigmoid; }
 const Kernel<DeltaNet> * delta_net_kernel() { return kernels->delta_net; }
 const Kernel<long_rows::Copy> * long_copy_kernel() { return &long_rows::KERNEL; }
 
-// Runs one kind of op, which `describe` must recognise.
+// Runs one kind of op. It must be given only ops that `describe` recognises.
 template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
     int n_planned = 0;
 
@@ -149,7 +150,8 @@ template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
     }
 };
 
-// An op can be declined only here: once taken, our work size has replaced ggml's.
+// This is the only place where an op can be declined. Once the hook has taken it, our work size has
+// replaced ggml's, so ggml cannot compute it after all.
 struct Hook : ggml::ExtraBufferType {
     Traits<as_product, matmul_kernel> matmul;
     Traits<as_product, row_by_row_kernel> rare_matmul;
@@ -177,7 +179,7 @@ struct Hook : ggml::ExtraBufferType {
     }
 } hook;
 
-// libllama always sets a weight whole.
+// libllama always sets a whole weight tensor in one call, so the offset and size are ignored.
 void pack_tensor(ggml::Buffer *, Tensor * tensor, const void * data, size_t, size_t) {
     View source = view_of(tensor);
     source.data = static_cast<char *>(const_cast<void *>(data));
@@ -205,8 +207,9 @@ ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-// Registers the hook, idle, and returns its buffer type; null if `libllama` does not export what it
-// needs. Call it once, before any model is loaded: ggml copies the list at the first load.
+// Registers the hook, which stays idle until `paceline_select`, and returns its buffer type. Returns
+// null if `libllama` does not export what the hook needs. Call it once, before any model is loaded,
+// because ggml copies the list of buffer types at the first load.
 EXPORT void * paceline_install(void * libllama) {
     if (!imports.resolve(libllama)) return nullptr;
     flat_buffers.get_name = [](ggml::BufferType *) { return "CPU_FLAT"; };
@@ -222,21 +225,22 @@ EXPORT void * paceline_install(void * libllama) {
     return &flat_buffers;
 }
 
-// The name of a usable instruction set, fastest first; null past the last.
+// Returns the name of usable instruction set `index`, fastest first, or null past the last.
 EXPORT const char * paceline_isa(int index) {
     const Kernels * found = usable_kernels(index);
     return found ? found->isa : nullptr;
 }
 
-// Switches to that instruction set, or off for -1. Weights packed before are no longer usable.
+// Switches to instruction set `index`, or turns the kernels off for -1. Weights that were packed
+// before the switch are no longer usable.
 EXPORT void paceline_select(int index) { kernels = usable_kernels(index); }
 
-// Whether a weight of this GGUF type and row length would be packed.
+// Returns whether a weight of this GGUF type and row length would be packed.
 EXPORT bool paceline_packs(Format format, int64_t length) {
     return kernels && kernels->matmul->placement(format, length) == Placement::PACKED;
 }
 
-// Grows whenever a graph has a mat-mul or an attention that the kernels leave to ggml.
+// Returns a count that grows whenever the kernels leave a graph's mat-mul or attention to ggml.
 EXPORT int64_t paceline_declined() { return n_declined; }
 
 }  // namespace paceline

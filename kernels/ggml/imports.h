@@ -1,4 +1,4 @@
-// The functions of ggml's that the adapter calls.
+// The adapter calls these ggml functions.
 #pragma once
 
 #include <dlfcn.h>
@@ -9,8 +9,8 @@
 
 namespace paceline {
 
-// Resolved through libllama's handle: the wheel holds several copies of each library, and only
-// that one is in use.
+// The functions are resolved through libllama's handle, because the wheel holds several copies of
+// each library and only the copy that libllama loaded is in use.
 inline struct Imports {
     std::vector<ggml::BufferType *> & (*extra_buffer_types)();
     ggml::BufferType * (*cpu_buffer_type)();

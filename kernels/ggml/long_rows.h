@@ -1,4 +1,5 @@
-// Copies of recurrent states. Each is one row of up to several MB, which ggml would give to one thread.
+// This kernel shares the copying of recurrent states among all threads. Each state is one row of up
+// to several MB, which ggml would give to a single thread.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 
 namespace paceline::long_rows {
 
-constexpr int64_t PIECE = 8192;  // floats in one task
+constexpr int64_t PIECE = 8192;  // Each task copies this many floats.
 
 struct Copy {
     View input, output;

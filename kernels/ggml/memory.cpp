@@ -1,4 +1,4 @@
-// libllama's account of a context's memory is a C++ map, which Python cannot read.
+// libllama reports a context's memory use as a C++ map, which Python cannot read.
 #include <cstddef>
 #include <map>
 
@@ -6,7 +6,7 @@ namespace {
 struct Use {
     size_t weights, cache, compute;
 };
-using Breakdown = std::map<void *, Use>;  // by buffer type
+using Breakdown = std::map<void *, Use>;  // The key is the buffer type.
 }  // namespace
 
 // Calls `take` for each buffer type. `breakdown` is llama_get_memory_breakdown.

@@ -1,5 +1,6 @@
-// Mat-muls in the types and row lengths that the kernels lack, by ggml's dot product of one pair of
-// rows. ggml's own mat-mul changes its arithmetic with the batch width, which would end exact mode.
+// This mat-mul covers the types and row lengths that the kernels lack, by calling ggml's dot product
+// on one pair of rows at a time. ggml's own mat-mul changes its arithmetic with the batch width,
+// which would break exact mode.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// AVX2 with FMA and F16C.
+// This header targets AVX2 with FMA and F16C.
 #pragma once
 
 #include "isa/vectors256.h"

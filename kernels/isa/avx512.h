@@ -1,4 +1,4 @@
-// AVX-512 without VNNI, as on Skylake's Xeons.
+// This header targets AVX-512 without VNNI, as on Skylake's Xeons.
 #pragma once
 
 #include "isa/vectors512.h"

@@ -1,4 +1,4 @@
-// AVX-512 with VNNI.
+// This header targets AVX-512 with VNNI.
 #pragma once
 
 #include "isa/vectors512.h"

@@ -1,4 +1,4 @@
-// AVX2 with AVX-VNNI, as on Intel's client CPUs since Alder Lake.
+// This header targets AVX2 with AVX-VNNI, as on Intel's client CPUs since Alder Lake.
 #pragma once
 
 #include "isa/vectors256.h"

@@ -1,4 +1,4 @@
-// Arm NEON with the dot product extension. vector.h lists what each name must do.
+// This header targets Arm NEON with the dot product extension. vector.h lists what each name must do.
 #pragma once
 
 #include <arm_neon.h>
@@ -44,7 +44,7 @@ template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) {
     return Ints(halves);
 }
 
-// Unsigned codes are at most 127, so the signed instruction serves for all.
+// Unsigned codes are at most 127, so the signed instruction works for both kinds of code.
 template <class Codes> struct Dot {
     static constexpr int ZERO = Codes::ZERO;
     Ints sum;

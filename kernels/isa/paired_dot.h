@@ -1,10 +1,10 @@
-// Dot products without VNNI. x86's byte multiply takes one unsigned operand, adds neighbouring
-// products, and saturates at 16 bits.
+// These dot products are for CPUs without VNNI. x86's byte multiply takes one unsigned and one signed
+// operand, adds neighbouring products, and saturates at 16 bits.
 #pragma once
 
 namespace paceline::ISA {
 
-// Stops the compiler from regrouping a chain of additions into a tree, which spills every term.
+// Stops the compiler from regrouping a chain of additions into a tree, which would spill every term.
 INLINE Ints pinned(Ints v) {
     asm("" : "+v"(v));
     return v;
@@ -24,11 +24,11 @@ template <> struct Dot<SignedCodes> {
     INLINE Ints total() const { return sum; }
 };
 
-// Products add up in 16 bits for as long as they must fit.
+// Products are summed in 16 bits for RUN steps, the most that cannot overflow, and then widened to 32 bits.
 template <int MAX, int CODE_ZERO> struct Dot<UnsignedCodes<MAX, CODE_ZERO>> {
     static constexpr int ZERO = CODE_ZERO, RUN = INT16_MAX / (2 * MAX * 127);
     Ints sum, halves;
-    int count;  // known to the compiler, since every caller's loop is unrolled
+    int count;  // The compiler knows this value, since every caller's loop is unrolled.
 
     INLINE void start(int32_t initial) { sum = initial - Ints{}, count = 0; }
     INLINE void add(Ints weights, Ints activations) {

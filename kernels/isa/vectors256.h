@@ -1,4 +1,4 @@
-// The 256-bit operations that AVX2 and AVX-VNNI share. vector.h lists what each name must do.
+// AVX2 and AVX-VNNI share these 256-bit operations. vector.h lists what each name must do.
 #pragma once
 
 #include <immintrin.h>
@@ -41,7 +41,8 @@ INLINE float max_of(Floats v) {
     return across_lanes(v, [](Floats a, Floats b) { return a > b ? a : b; });
 }
 
-// Each round takes the even items of a pair of vectors, then the odd: of floats twice, then of halves.
+// Each round puts the even items of a pair of vectors in the first, and the odd items in the second.
+// The items are floats in the first two rounds, and 128-bit halves in the third.
 INLINE void transpose(Floats (&v)[LANES]) {
     UNROLL
     for (int gap = 1; gap < LANES; gap *= 2) {
@@ -59,12 +60,13 @@ INLINE Ints look_up(const ByteTable & table, Ints v) {
     return Ints(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(&table)), __m256i(v)));
 }
 
-// One entry at a time: a gather is several times slower on many of these CPUs.
+// Entries are loaded one at a time, because a gather is several times slower on many of these CPUs.
 template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) {
     using Halves = uint16_t __attribute__((vector_size(16)));
     uint16_t indices[2][8];
     store(indices, v);
-    asm("" : "+m"(indices));  // loads are cheaper than extractions
+    // This keeps the indices in memory, because loading them is cheaper than extracting them from a vector.
+    asm("" : "+m"(indices));
     Halves found[2] = {};
     UNROLL
     for (int i = 0; i < 16; i++) found[i % 2][i / 2] = table.entries[indices[i % 2][i / 2]];

@@ -1,4 +1,4 @@
-// The 512-bit operations of AVX-512, with VNNI or without. vector.h lists what each name must do.
+// AVX-512 uses these operations with or without VNNI. vector.h lists what each name must do.
 #pragma once
 
 #include <immintrin.h>
@@ -23,7 +23,8 @@ INLINE Ints nearest(Floats v) { return Ints(_mm512_cvtps_epi32(v)); }
 INLINE float sum_of(Floats v) { return _mm512_reduce_add_ps(v); }
 INLINE float max_of(Floats v) { return _mm512_reduce_max_ps(v); }
 
-// Each round takes the even items of a pair of vectors, then the odd: of floats twice, then of quarters.
+// Each round puts the even items of a pair of vectors in the first, and the odd items in the second.
+// The items are floats in the first two rounds, and 128-bit quarters in the last two.
 INLINE void transpose(Floats (&v)[LANES]) {
     UNROLL
     for (int gap = 1; gap < LANES; gap *= 2) {
@@ -39,7 +40,8 @@ INLINE void transpose(Floats (&v)[LANES]) {
 
 INLINE Ints look_up(const ByteTable & table, Ints v) {
     Ints found = Ints(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(&table)), __m512i(v)));
-    asm("" : "+v"(found));  // or GCC keeps it under both types, and spills one
+    // Without this, GCC keeps the result under both vector types and spills one of the copies.
+    asm("" : "+v"(found));
     return found;
 }
 

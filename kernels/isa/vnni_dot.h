@@ -1,6 +1,7 @@
-// Dot products by the VNNI instruction, whose weights are unsigned.
+// These dot products use the VNNI instruction, which takes the weights as unsigned bytes.
 //
-// In assembly, because from intrinsics GCC copies the sums between registers at every step.
+// The instruction is written in assembly, because with intrinsics GCC copies the sums between registers
+// at every step.
 #pragma once
 
 #include <type_traits>

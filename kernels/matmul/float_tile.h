@@ -1,4 +1,4 @@
-// The inner loop for weights that are floats. They stay as they lie, since graphs may use them in other ops.
+// This is the inner loop for float weights. They are not packed, since graphs may use them in other ops.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,8 @@ template <class F> struct FloatTile {
         return tile.matrix + (tile.first_column + c) * tile.n_blocks * F::BYTES;
     }
 
-    // Each pass over the tile fetches `step` bytes of each column of the next one for every block.
+    // Multiplies the tile by N rows. For every block, it prefetches `step` bytes of each column of
+    // the next tile.
     template <int N> static void multiply_rows(const Tile & tile, const Row * rows, const Inputs * inputs,
                                                int stride, const uint8_t * ahead, int step) {
         const uint8_t * columns[COLUMNS];

@@ -1,4 +1,4 @@
-// The flat mat-mul: quantise the rows, group them by weight matrix, and read each matrix once.
+// The flat mat-mul quantises the input rows, groups them by weight matrix, and reads each matrix once.
 #include <algorithm>
 #include <utility>
 
@@ -14,10 +14,14 @@
 namespace paceline::ISA {
 namespace {
 
-constexpr int64_t TASK_BYTES = 32 << 10;    // weights in one task
-constexpr int64_t PANEL_BYTES = 384 << 10;  // inputs that stay in L2 while the weights stream by
+// A task covers up to this many bytes of weights, but at least one tile.
+constexpr int64_t TASK_BYTES = 32 << 10;
+// This many bytes of inputs stay in L2 while the weights stream by.
+constexpr int64_t PANEL_BYTES = 384 << 10;
 constexpr int64_t MIN_PANEL_ROWS = 16;
-constexpr int64_t PRIVATE_BLOCKS = 160;  // up to here, every thread quantising all beats a barrier
+// Up to this many input blocks, it is faster for every thread to quantise all of them than to share
+// the work and wait at a barrier.
+constexpr int64_t PRIVATE_BLOCKS = 160;
 
 const TileKernel * kernel_for(Format format) {
     switch (format) {
@@ -32,7 +36,7 @@ const TileKernel * kernel_for(Format format) {
     return found;
 }
 
-// Where things lie in a format's weights. Each matrix is padded to whole tiles if it is packed.
+// A geometry locates the matrices and tiles in a weight tensor. A packed matrix is padded to whole tiles.
 struct Geometry {
     const TileKernel & kernel;
     int64_t n_blocks, n_columns, n_tiles;
@@ -66,7 +70,7 @@ struct Workspace {
     Row * rows;
     Panel * panels;
     int64_t * n_panels;
-    int64_t * ends;  // for each matrix, where its rows end
+    int64_t * ends;  // ends[m] is the index in `rows` at which the rows of matrix m end.
 
     Workspace(const MatMul & op, const Geometry & geometry, Arena & arena)
         : inputs(arena.take<char>(op.input.n_rows() * geometry.input_bytes())),
@@ -78,7 +82,7 @@ struct Workspace {
 
 bool is_private(const MatMul & op) { return op.input.n_rows() * op.input.shape[0] / BLOCK <= PRIVATE_BLOCKS; }
 
-// A counting sort of the rows by matrix, cut into panels of about equal size.
+// Groups the rows by matrix with a counting sort, and cuts each group into panels of about equal size.
 void group_rows(const MatMul & op, const Geometry & geometry, const Workspace & work, bool clears_unrouted) {
     const int64_t n_matrices = op.weights.shape[2];
     std::fill_n(work.ends, n_matrices + 1, 0);

@@ -1,4 +1,5 @@
-// The inner loop for every quantised format: decode a block into registers, then run all rows past it.
+// This inner loop serves every quantised format. It decodes a block of weights into registers, then
+// multiplies all rows by it.
 //
 // Lanes are output columns, so nothing is summed across lanes, and a row's arithmetic is the same
 // whatever the other rows are.
@@ -12,8 +13,9 @@
 
 namespace paceline::ISA {
 
-// A whole number under 2^22, added to the bits of this float, is added to its value. So a dot product
-// that starts from those bits needs no conversion, and one fused multiply-add scales it exactly.
+// Adding an integer of magnitude under 2^22 to the bits of this float adds the same amount to its
+// value. So an integer dot product that starts from those bits needs no conversion to float, and one
+// fused multiply-add removes the carrier and scales the result exactly.
 constexpr float CARRIER = 0x1.8p23f;
 
 template <class F> struct PackedTile {
@@ -22,11 +24,11 @@ template <class F> struct PackedTile {
     static_assert(!Biased<F> || Product::ZERO == 0);
     static_assert(sizeof(F) <= 1.1 * F::GGUF_BYTES * LANES);
 
-    // 32 inputs, rounded to signed bytes.
+    // This holds a block of 32 inputs, rounded to signed bytes.
     struct Activations {
         int8_t codes[BLOCK];
         float scale;
-        // the carrier, less what the weights' zero point will add
+        // Each group's dot product starts from the carrier, minus what the weights' zero point will add.
         [[no_unique_address]] std::array<int32_t, Product::ZERO ? N_GROUPS : 0> starts;
         [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
     };
@@ -146,7 +148,8 @@ template <class F> struct PackedTile {
 
     static INLINE void accumulate_all(const Decoded & weights, const Activations * inputs, int n_rows,
                                       Floats (*sums)[WAYS]) {
-        constexpr int TOGETHER = 4 / N_GROUPS;  // enough chains to cover the latency of each
+        // This many rows give enough independent chains of additions to hide the latency of each.
+        constexpr int TOGETHER = 4 / N_GROUPS;
         const Activations * const end = inputs + (n_rows & -TOGETHER);
         for (; inputs != end; inputs += TOGETHER, sums += TOGETHER)
             accumulate<TOGETHER>(weights, inputs, sums);

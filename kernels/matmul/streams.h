@@ -1,5 +1,5 @@
-// Where a packed matrix keeps its units: dealt in turn to several streams, each contiguous.
-// Each stream runs on from one tile to the next.
+// A packed matrix deals its units in turn to several streams. Each stream is contiguous in memory and
+// continues from one tile to the next.
 #pragma once
 
 #include <bit>
@@ -10,8 +10,9 @@
 
 namespace paceline::ISA {
 
-constexpr int WAYS = REGISTERS / 16;             // vectors of columns that share each load of an input
-constexpr int MOST_TURNS = MOST_STREAMS / WAYS;  // streams that one way's units go to
+// A tile is this many vectors of columns wide. These "ways" share each load of an input.
+constexpr int WAYS = REGISTERS / 16;
+constexpr int MOST_TURNS = MOST_STREAMS / WAYS;  // One way's units are dealt to at most this many streams.
 
 template <class F> class Streams {
 public:
@@ -25,7 +26,8 @@ public:
         return reinterpret_cast<F *>(stream(index, way))[index >> turn_bits];
     }
 
-    // A block's worth of bytes. The streams take turns by block, however long a unit is.
+    // Prefetches one block's worth of bytes for each way. Prefetches move to the next stream with
+    // every block, however many blocks a unit has.
     INLINE void prefetch(unsigned unit, unsigned block) const {
         constexpr int BYTES = sizeof(F) / N_BLOCKS;
         const size_t index = (first_unit + unit) * N_BLOCKS + block;
@@ -33,7 +35,7 @@ public:
         for (int way = 0; way < WAYS; way++) {
             const uint8_t * ahead =
                 stream(index, way) + (index >> turn_bits) * BYTES + sizeof(F) + walk.ahead_bytes;
-            asm("" : "+r"(ahead));  // or GCC works out each line's address afresh
+            asm("" : "+r"(ahead));  // Without this, GCC computes each line's address from scratch.
             UNROLL
             for (int line = 0; line < BYTES; line += 64) walk.prefetch(ahead + line);
         }

@@ -1,4 +1,5 @@
-// What the mat-mul's driver needs to know of a format: a few output columns at a time.
+// This is the interface between the mat-mul's driver and a format. The driver works on one tile,
+// which is a few output columns, at a time.
 #pragma once
 
 #include <cstddef>
@@ -9,11 +10,11 @@ namespace paceline {
 constexpr int MAX_PANEL_ROWS = 64;
 
 struct Row {
-    const void * input;  // its prepared blocks
+    const void * input;  // This points to the row's blocks, as `prepare_input` wrote them.
     float * output;
 };
 
-// Batch rows that meet the same matrix.
+// A panel is a set of batch rows that are multiplied by the same matrix.
 struct Panel {
     int64_t matrix;
     const Row * rows;
@@ -32,18 +33,19 @@ template <class Block> void interleave(const Panel & panel, int n_blocks, void *
 struct Tile {
     uint8_t * matrix;
     size_t matrix_bytes;
-    int n_blocks;  // in a row
+    int n_blocks;  // A weight row has this many blocks.
     int64_t first_column;
-    int n_columns;  // fewer than the format's only in a matrix's last tile
+    int n_columns;  // Only a matrix's last tile can have fewer columns than TileKernel::n_columns.
 };
 
 struct TileKernel {
     int n_columns;
-    int unit_weights;   // a row's length must be a multiple
-    size_t unit_bytes;  // of all the columns
-    int unit_multiple;  // a packed matrix is padded to a multiple of this many units
+    int unit_weights;   // A row's length must be a multiple of this.
+    size_t unit_bytes;  // This is the size of one unit across all the columns of a tile.
+    int unit_multiple;  // A packed matrix is padded to a multiple of this many units.
     size_t input_block_bytes;
-    // From GGUF's layout, with zeros for missing columns. Null if the weights are used as they lie.
+    // Packs a tile from GGUF's layout, with zeros for missing columns. It is null if the weights are
+    // used without packing.
     void (*pack)(const uint8_t * from, size_t row_bytes, const Tile & to);
     void (*prepare_input)(const float * from, int n_blocks, void * to);
     void (*interleave)(const Panel &, int n_blocks, void * to);

@@ -1,4 +1,4 @@
-// Holds kernels/ggml/abi.h to the pinned source. It compiles, and exits with 0, only if they agree.
+// Checks kernels/ggml/abi.h against the pinned source. It compiles, and exits with 0, only if they agree.
 #include <cstring>
 #include <type_traits>
 
@@ -67,7 +67,7 @@ SAME_FIELD(ComputeParams, ggml_compute_params, nth);
 SAME_FIELD(ComputeParams, ggml_compute_params, wdata);
 SAME_FIELD(ComputeParams, ggml_compute_params, threadpool);
 
-// A pointer to a virtual method holds its place in the table.
+// A pointer to a virtual method encodes its slot in the virtual table, so equal bytes mean the same slot.
 template <class A, class B> bool same_slot(A a, B b) { return std::memcmp(&a, &b, sizeof a) == 0; }
 
 int main() {

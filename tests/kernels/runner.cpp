@@ -1,12 +1,15 @@
-// Runs one operation without ggml, for builds that Python cannot load: sanitized, or for another CPU.
+// Runs one operation without ggml. It serves builds that Python cannot load, because they are
+// sanitized or made for another CPU.
 //
 //     runner ISA THREADS matmul FORMAT < weights input experts output > output
 //     runner ISA THREADS sigmoid < input output > output
 //     runner ISA THREADS delta_net < queries keys values log_decays rates states output > output
-//     runner ISA THREADS attention KEY_FORMAT VALUE_FORMAT SCALE SOFT_CAP < queries keys values mask cells sinks output > output
+//     runner ISA THREADS attention KEY_FORMAT VALUE_FORMAT SCALE SOFT_CAP
+//         < queries keys values mask cells sinks output > output
 //
-// An operand is four sizes, the bytes in a row, and the rows; all zeros if it is absent. Each gets
-// an allocation of exactly its size, so that a sanitizer sees any stray access.
+// An operand arrives as five int64 values (its four sizes and the bytes in a row), followed by its
+// rows. An absent operand has five zeros. Each operand gets an allocation of exactly its size, so
+// that a sanitizer sees any stray access.
 #include <algorithm>
 #include <barrier>
 #include <cstdio>
@@ -38,7 +41,8 @@ static View read_operand() {
 }
 
 template <class Kernel, class Op> static void run(const Kernel & kernel, const Op & op, int n_threads) {
-    const int n_planned = n_threads + n_threads / 4;  // large teams come up short
+    // A team of four or more gets fewer threads than were planned, as can happen with OpenMP.
+    const int n_planned = n_threads + n_threads / 4;
     char * scratch = allocate(kernel.scratch_bytes(op, n_planned));
     std::vector<Backlog> backlogs(n_threads);
     std::barrier barrier(n_threads);
