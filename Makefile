@@ -2,6 +2,7 @@
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
 
 .PHONY: run test lint bench bench-kernels bench-gpu parity soak head docs setup
 
@@ -16,21 +17,22 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 
 bench: $(INSTALLED)
-	@$(BIN)/python -m paceline.bench $(ARGS)
+	@$(BIN)/python -m benchmarks.bench $(ARGS)
 
 bench-kernels: $(INSTALLED)
-	@OPENBLAS_NUM_THREADS=1 $(BIN)/python -m paceline.bench.kernels $(ARGS)
+	@OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.kernels $(ARGS)
 
 bench-gpu:
 	@scripts/bench-gpu $(ARGS)
 
 parity: $(INSTALLED)
-	@$(BIN)/python -m paceline.bench.parity $(ARGS)
+	@$(BIN)/python -m benchmarks.parity $(ARGS)
 
 soak: $(INSTALLED)
-	@$(BIN)/python -m paceline.bench.soak $(ARGS)
+	@$(BIN)/python -m benchmarks.soak $(ARGS)
 
 head: $(INSTALLED)
 	$(BIN)/pip install --quiet --editable '.[train]'
@@ -38,7 +40,7 @@ head: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m paceline.cli.reference > docs/flags.md
-	$(BIN)/python scripts/benchmarks_page.py
+	$(BIN)/python -m benchmarks.page
 
 setup: $(INSTALLED)
 

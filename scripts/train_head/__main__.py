@@ -9,9 +9,9 @@ import torch
 from rich.progress import track
 from torch import Tensor
 
-from paceline.bench.arguments import count
 from paceline.core.paths import replacing
 from paceline.models.demo import HEAD, assemble_demo
+from paceline.sweep.arguments import count
 from train_head.conversations import Target
 from train_head.head import Head
 from train_head.training import BATCH, agreement, train

@@ -19,7 +19,7 @@ from paceline.core.versions import VERSION
 log = logging.getLogger(__name__)
 
 _HELP = {"-h", "--help", "--usage"}
-_TOOLS = {"sweep": "paceline.bench.sweep.main", "doctor": "paceline.doctor.main"}  # imported when run
+_TOOLS = {"sweep": "paceline.sweep.main", "doctor": "paceline.doctor.main"}  # imported when run
 
 
 def main() -> NoReturn:
@@ -58,11 +58,11 @@ def run(arguments: Sequence[str]) -> int:
 def _serve(arguments: Sequence[str]) -> None:
     layers = read_environment(os.environ), read_arguments(arguments)
     settings = settings_from(*layers)
-    start_logging(settings.verbosity, settings.log_file)
+    start_logging(settings.log.verbosity, settings.log.file)
     for warning in warnings_for(*layers):
         log.warning("%s", warning)
-    is_router = bool(settings.models_folder or settings.models_preset)
-    if is_router and (settings.model or settings.hf_repo):
+    is_router = bool(settings.router.folder or settings.router.preset)
+    if is_router and (settings.source.model or settings.source.hf_repo):
         log.warning("Ignoring --models-dir and --models-preset: a model is named, so only that is served.")
         is_router = False
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from paceline.bench.peer import pinned_source
+from benchmarks.peer import pinned_source
 from paceline.core.errors import UsageError
 from paceline.native import kernels
 

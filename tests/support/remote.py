@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from paceline.bench.peer import pinned_source
+from benchmarks.peer import pinned_source
 from paceline.native.library import LIBLLAMA
 from support.servers import eventually
 

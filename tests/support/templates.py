@@ -1,11 +1,11 @@
 """Real models' templates, from llama.cpp's source, and what those models write."""
 
-from paceline.bench.peer import pinned_source
+from benchmarks.peer import pinned_source
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import join
 from paceline.chat.template import Template
 from paceline.chat.turn import plan_turn
-from paceline.core.settings import Settings
+from paceline.core.settings import ChatSettings
 
 QWEN_XML, QWEN_JSON, GEMMA, GPT_OSS = (
     "Qwen3.5-4B",
@@ -62,7 +62,7 @@ def template_file(name):
 
 def turn_of(name, messages=(QUESTION,), settings=None, **fields):
     template = Template(template_file(name).read_text(), "<s>", "</s>")
-    return plan_turn(template, settings or Settings(), Conversation(messages, **fields))
+    return plan_turn(template, settings or ChatSettings(), Conversation(messages, **fields))
 
 
 def parsed(turn, pieces):

@@ -12,14 +12,14 @@ import pytest
 from support import tiny
 from support.servers import COMMAND, eventually, serving
 
-from paceline.bench.server import start_server
-from paceline.bench.sweep import records
-from paceline.bench.sweep.client import Client
-from paceline.bench.sweep.command import Command
-from paceline.bench.sweep.runner import Method, Runner
-from paceline.bench.sweep.summary import summarise
-from paceline.bench.sweep.trial import Setting
 from paceline.core.errors import PacelineError
+from paceline.sweep import records
+from paceline.sweep.client import Client
+from paceline.sweep.command import Command
+from paceline.sweep.runner import Method, Runner
+from paceline.sweep.server import start_server
+from paceline.sweep.summary import summarise
+from paceline.sweep.trial import Setting
 
 SWEEP = [sys.executable, "-m", "paceline", "sweep"]
 SCRIPTED = [sys.executable, str(Path(tiny.__file__).with_name("scripted.py"))]

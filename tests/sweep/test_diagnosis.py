@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from paceline.bench.sweep.findings import cliffs, findings, recommendations
-from paceline.bench.sweep.rows import Status, rows_of
-from paceline.bench.sweep.trial import Setting, Trial
+from paceline.sweep.findings import cliffs, findings, recommendations
+from paceline.sweep.rows import Status, rows_of
+from paceline.sweep.trial import Setting, Trial
 
 # The size, tokens a second without drafting and with it, and per cent accepted.
 BY_CONTEXT = [

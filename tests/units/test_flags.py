@@ -1,11 +1,11 @@
 import re
 import shlex
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
 
-from paceline.bench.peer import pinned_source
+from benchmarks.peer import pinned_source
 from paceline.cli.option import Option
 from paceline.cli.options import ALL
 from paceline.cli.parser import parse
@@ -13,7 +13,7 @@ from paceline.cli.reference import markdown
 from paceline.commands import run
 from paceline.core.errors import UsageError
 from paceline.core.requests import Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import Placement, Settings, with_values
 
 
 def test_a_llama_server_command_line():
@@ -22,26 +22,33 @@ def test_a_llama_server_command_line():
         "--spec-type draft-mtp --spec-draft-n-max=2 --temp 0.6 -s -1 -l 7+1 -l 9-inf -l 7+2 "
         "--port 1 --port 8080"
     )
-    assert parse(shlex.split(line)) == Settings(
-        model=Path("my model.gguf"),
-        context_size=8192,
-        slots=2,
-        unified_cache=True,
-        port=8080,
-        gpu_layers=99,
-        flash_attention="on",
-        key_type="q8_0",
-        value_type="q4_0",
-        tensor_split=(3, 1),
-        drafters=("head",),
-        draft_max=2,
-        sampling={"temperature": 0.6, "seed": -1, "logit_bias": ((7, 2), (9, float("-inf")))},
+    assert parse(shlex.split(line)) == with_values(
+        Settings(),
+        {
+            "source.model": Path("my model.gguf"),
+            "context.size": 8192,
+            "context.slots": 2,
+            "context.unified": True,
+            "http.port": 8080,
+            "placement.gpu_layers": 99,
+            "compute.flash_attention": "on",
+            "context.key_type": "q8_0",
+            "context.value_type": "q4_0",
+            "placement.tensor_split": (3, 1),
+            "drafting.sources": ("head",),
+            "drafting.max_length": 2,
+            "generation.sampling": {
+                "temperature": 0.6,
+                "seed": -1,
+                "logit_bias": ((7, 2), (9, float("-inf"))),
+            },
+        },
     )
 
 
 def test_the_last_value_wins_across_spellings():
-    assert parse(shlex.split("-c 512 --ctx-size 0 -kvu --no-kv-unified -nocb -cb")) == Settings(
-        unified_cache=False
+    assert parse(shlex.split("-c 512 --ctx-size 0 -kvu --no-kv-unified -nocb -cb")) == with_values(
+        Settings(), {"context.unified": False}
     )
 
 
@@ -69,9 +76,27 @@ def test_a_bad_command_line(line, message):
         parse(shlex.split(line))
 
 
+def paths_in(group, prefix=""):
+    for field in fields(group):
+        value, path = getattr(group, field.name), prefix + field.name
+        yield from paths_in(value, f"{path}.") if is_dataclass(value) else [path]
+
+
+def test_the_drafter_follows_the_target_in_what_no_flag_of_its_own_sets():
+    def placement(line):
+        settings = parse(shlex.split(f"-ngl 9 -dev A,B -sm row -ts 3,1 -mg 1 -cmoe --no-host {line}"))
+        return settings.drafting.placement_beside(settings.placement)
+
+    shared = {"split_mode": "row", "tensor_split": (3, 1), "main_gpu": 1, "pins_weights": False}
+    assert placement("") == Placement(devices=("A", "B"), **shared)
+    assert placement("-ngld 2 -devd none") == Placement(gpu_layers=2, devices=(), **shared)
+
+
 def test_the_table_covers_every_setting_and_no_flag_twice():
-    without_a_flag = {"sampling", "min_keep", "alias", "other_aliases"}
-    settable = {f.name for f in fields(Settings) + fields(Sampling)} - without_a_flag
+    without_a_flag = {"generation.sampling", "min_keep", "source.alias", "source.other_aliases"}
+    follow_the_target = ("split_mode", "tensor_split", "main_gpu", "pins_weights")
+    without_a_flag |= {f"drafting.placement.{name}" for name in follow_the_target}
+    settable = {*paths_in(Settings()), *paths_in(Sampling())} - without_a_flag
     assert settable <= {option.field for option in ALL if isinstance(option, Option)}
     flags = [flag for option in ALL for flag in option.flags]
     assert len(flags) == len(set(flags))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import httpx
 
-from paceline.bench.urls import without_secrets
 from paceline.core.errors import UsageError
 from paceline.doctor.finding import Finding
 from paceline.doctor.flags import THRESHOLDS, of_flags
 from paceline.doctor.setup import Setup
+from paceline.sweep.urls import without_secrets
 
 _COUNTS = re.compile(r"draft acceptance.*?(\d+) accepted\s*/\s*(\d+) generated")
 _FATAL = re.compile(
@@ -130,12 +130,12 @@ def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -
     length = props.get("paceline", {}).get("draft_max") or metrics.text.count("_per_pos_total{")
     if length:
         setup = _setup("paceline" in props, str(n_slots), str(length), back_end)
-        setup.texts["context_size"] = str(props.get("default_generation_settings", {}).get("n_ctx"))
+        setup.texts["context.size"] = str(props.get("default_generation_settings", {}).get("n_ctx"))
         yield from of_flags(setup)
 
 
 def _setup(is_paceline: bool, n_slots: str, length: str, back_end: str | None) -> Setup:
-    texts = {"drafters": "draft-mtp", "slots": n_slots, "draft_max": length}
+    texts = {"drafting.sources": "draft-mtp", "context.slots": n_slots, "drafting.max_length": length}
     return Setup(is_paceline, texts, back_end=back_end if back_end in THRESHOLDS else None)
 
 

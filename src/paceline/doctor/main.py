@@ -11,8 +11,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from paceline.bench.arguments import split_at_dashes
-from paceline.bench.urls import server_url
 from paceline.core.versions import BINDINGS_VERSION, VERSION
 from paceline.doctor.evidence import of_log, of_url
 from paceline.doctor.files import of_files
@@ -21,6 +19,8 @@ from paceline.doctor.flags import THRESHOLDS, of_flags
 from paceline.doctor.setup import Setup, from_command, from_preset
 from paceline.native.devices import accelerators, descriptions
 from paceline.native.kernels import flat_kernels
+from paceline.sweep.arguments import split_at_dashes
+from paceline.sweep.urls import server_url
 
 _BASES = {"measured": "measured", "derived": "derived from source", "reported": "only reported by others"}
 _SEVERITIES = ("error", "warning", "note")
@@ -62,7 +62,7 @@ def doctor(arguments: Sequence[str]) -> None:
 
 def _findings(given: argparse.Namespace, command: Sequence[str]) -> Iterator[Finding]:
     setups: dict[str, Setup] = {"": from_command(command, os.environ)} if command else {}
-    named = setups[""].texts.get("models_preset") if setups else None
+    named = setups[""].texts.get("router.preset") if setups else None
     if preset := given.preset or (Path(named) if named and Path(named).is_file() else None):
         setups = from_preset(preset, command)
     elif named:

@@ -1,0 +1,1 @@
+"""`make bench`: servers compared over HTTP, in paired turns."""

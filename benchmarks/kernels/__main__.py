@@ -1,0 +1,80 @@
+"""`make bench-kernels`: milliseconds for a forward pass, by format, rows and depth, beside ggml's."""
+
+import argparse
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.arguments import file, run
+from benchmarks.kernels import accuracy, rounds
+from benchmarks.kernels.table import Plan, heading, measure, rows
+from benchmarks.prompts import BUILT_IN
+from benchmarks.saving import save
+from paceline.core.settings import CACHE_TYPES, Settings
+from paceline.models.locate import locate
+from paceline.sweep.arguments import count, counts
+from paceline.sweep.prompts import read_prompts
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="make bench-kernels ARGS=", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="*", type=file, help="GGUF files, one for each format (default: the demo)")
+    add(
+        "--rows",
+        type=counts,
+        default="1,2,3,4,8,16",
+        help="in a pass; 512 times a prefill (default: %(default)s)",
+    )
+    add("--depths", type=counts, default="16,1024", help="tokens already in the cache (default: %(default)s)")
+    add("--rounds", type=count, default=7, help="turns to take the median of (default: 7)")
+    add("--cache-type", choices=CACHE_TYPES, default="f16", help="of keys and values (default: f16)")
+    add("--threads", type=count, help="(default: physical cores)")
+    add("--kernels", default="auto", help="an instruction set (default: the best here)")
+    add(
+        "--llama-bench",
+        type=shlex.split,
+        default=(),
+        metavar="COMMAND",
+        help="another engine's, to take turns too",
+    )
+    add("--prompts", type=Path, default=BUILT_IN, help="the text to run, as for make bench")
+    add("--accuracy", action="store_true", help="give KL divergence from float32, in place of times")
+    add("--host", action="store_true", help="time the rest of a round: the host's work and the head's")
+    add("--save", type=Path, metavar="FILE", help="the table, as JSON")
+    return parser.parse_args()
+
+
+def main() -> None:
+    given, lines = _arguments(), []
+    for line in _lines(given):
+        print(line, flush=True)
+        lines.append(line)
+    save(given.save, "bench-kernels", lines)
+
+
+def _lines(given: argparse.Namespace) -> Iterator[str]:
+    settings = Settings(
+        threads=given.threads, kernels=given.kernels, key_type=given.cache_type, value_type=given.cache_type
+    )
+    texts, models = read_prompts(given.prompts), given.models or [locate(Settings()).target.path]
+    if given.accuracy:
+        yield from accuracy.HEADING
+        for model in models:
+            ours, theirs = accuracy.divergences(model, settings, texts)
+            yield f"| {model.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |"
+    elif given.host:
+        yield from rounds.HEADING
+        for model in models:
+            yield from rounds.rows(replace(settings, model=model), texts, given.depths)
+    else:
+        plan = Plan(settings, texts, sorted({1, *given.rows}), given.depths, given.rounds, given.llama_bench)
+        yield from heading(plan.widths)
+        for model in models:
+            for timings in measure(model, plan):
+                yield from rows(model.stem, timings)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,54 @@
+"""How far each set of kernels strays from a float32 run of the same weights."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from paceline.engine.sizing import asked_shape
+
+from benchmarks.kernels.passes import flat_instruction_set, some_tokens
+from paceline.core.settings import Settings
+from paceline.models.files import open_model
+from paceline.native.context import Context
+from paceline.native.kernels import GGML, flat_kernels
+from paceline.native.model import Model, write_as_floats
+from paceline.native.passes import Entry
+
+HEADING = ("| Model | KL, flat | KL, ggml | Ratio |", "| --- | ---: | ---: | ---: |")
+N_TOKENS, WIDTH = 512, 16
+
+
+def divergences(path: Path, settings: Settings, texts: Sequence[str]) -> tuple[float, float]:
+    """Mean KL divergence in nats, for the flat kernels and for ggml's."""
+    flat, path = flat_instruction_set(settings), open_model(path).path
+    with tempfile.TemporaryDirectory() as scratch:
+        write_as_floats(path, floats := Path(scratch) / "float32.gguf")
+        precise = replace(settings, key_type="f32", value_type="f32", flash_attention="off")
+        truth = _log_probabilities(floats, precise, GGML, texts)
+    ours, theirs = (
+        float(
+            (np.exp(truth) * (truth - _log_probabilities(path, settings, kernels, texts))).sum(axis=1).mean()
+        )
+        for kernels in (flat, GGML)
+    )
+    return ours, theirs
+
+
+def _log_probabilities(
+    path: Path, settings: Settings, kernels: str, texts: Sequence[str]
+) -> NDArray[np.float64]:
+    settings = replace(settings, context_size=N_TOKENS, slots=1, devices=())
+    flat_kernels().select(kernels)
+    with (
+        closing(Model(path, settings, with_head=False)) as model,
+        closing(Context(model, asked_shape(model, settings, WIDTH - 1, on_gpu=False))) as context,
+    ):
+        tokens = some_tokens(model, texts, N_TOKENS)
+        entries = (Entry(0, at, tokens[at : at + WIDTH], WIDTH) for at in range(0, N_TOKENS, WIDTH))
+        logits = np.concatenate([context.forward([entry])[0].logits.astype(np.float64) for entry in entries])
+    logits -= logits.max(axis=1, keepdims=True)
+    return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))

@@ -1,0 +1,81 @@
+"""Timing a model's forward passes under the flat kernels and under ggml's."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from pathlib import Path
+
+from paceline.engine.sizing import asked_shape
+
+from paceline.core.errors import UsageError
+from paceline.core.settings import Settings
+from paceline.native.context import Context
+from paceline.native.kernels import GGML, flat_kernels
+from paceline.native.model import Model
+from paceline.native.passes import Entry
+
+WIDEST_VERIFY = 64  # a wider pass is timed as a prefill, with logits for its last row only
+
+
+@dataclass
+class Contender:
+    name: str
+    kernels: str
+    context: Context
+    depth: int = 0
+
+    def fill(self, depth: int, tokens: Sequence[int]) -> None:
+        flat_kernels().select(self.kernels)
+        while self.depth < depth:
+            end = min(depth, self.depth + self.context.rules.max_tokens)
+            self.context.forward([Entry(0, self.depth, tokens[self.depth : end], n_outputs=0)])
+            self.depth = end
+
+    def pass_ms(self, tokens: Sequence[int]) -> float:
+        """The second of two like passes: the first builds the graph, which later rounds reuse."""
+        flat_kernels().select(self.kernels)
+        is_verify = len(tokens) <= WIDEST_VERIFY
+        entry = Entry(0, self.depth, tokens, n_outputs=len(tokens) if is_verify else 1)
+        state = self.context.save(0, fleeting=True) if self.context.is_recurrent else None
+        for _ in range(2 if is_verify else 1):
+            start = time.perf_counter()
+            self.context.forward([entry])
+            seconds = time.perf_counter() - start
+            if state:
+                self.context.restore(0, state, fleeting=True)
+            self.context.truncate(0, self.depth)
+        return 1000 * seconds
+
+
+def flat_instruction_set(settings: Settings) -> str:
+    if (name := flat_kernels().choose(settings.kernels)) == GGML:
+        raise UsageError("there are no flat kernels to measure")
+    return name
+
+
+def load_contenders(
+    path: Path, settings: Settings, widths: Sequence[int], resources: ExitStack
+) -> list[Contender]:
+    """Ours first. ggml's flash attention is often slower than none, so both run where they can."""
+    flat = flat_instruction_set(settings)
+    settings = replace(settings, load_mode="none", devices=(), slots=1, micro_batch_size=max(512, *widths))
+    max_draft = max(width for width in (1, *widths) if width <= WIDEST_VERIFY) - 1
+    theirs = {"ggml": "on"} | ({} if "q" in settings.value_type else {"ggml, -fa off": "off"})
+    contenders = []
+    for kernels, variants in ((flat, {flat: "on"}), (GGML, theirs)):
+        flat_kernels().select(kernels)
+        model = resources.enter_context(closing(Model(path, settings, with_head=False)))
+        for name, flash in variants.items():
+            shape = asked_shape(model, replace(settings, flash_attention=flash), max_draft, on_gpu=False)
+            contenders.append(
+                Contender(name, kernels, resources.enter_context(closing(Context(model, shape))))
+            )
+    return contenders
+
+
+def some_tokens(model: Model, texts: Sequence[str], count: int) -> list[int]:
+    """Real text, because a mixture of experts costs what its routing makes it cost."""
+    once = model.vocabulary.tokenize(("\n\n".join(texts[:count]),), add_special=True)
+    return list(islice(cycle(once), count))

@@ -1,0 +1,74 @@
+"""What a round costs besides the target's pass: the host's own work, and the drafter's steps."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+from paceline.engine.loading import Loaded, load
+
+from benchmarks.kernels.passes import some_tokens
+from paceline.core.errors import UsageError
+from paceline.core.requests import Generate, Sampling
+from paceline.core.settings import Settings
+from paceline.drafting.head import Head
+from paceline.engine.job import Job
+from paceline.planning.costs import CostTable, Curve, Load
+from paceline.planning.planner import Planner, Spent
+
+LENGTH, N_TOKENS = 3, 200
+SAMPLINGS = {
+    "greedy": Sampling(temperature=0),
+    "top-k 20": Sampling(top_k=20),
+    "top-k 20, presence penalty": Sampling(top_k=20, presence_penalty=1.5),
+}
+HEADING = (
+    "| Model | Depth | Sampling | Host ms | Target ms | Step ms | Tokens | Head's cells |",
+    "| --- | ---: | --- | ---: | ---: | ---: | ---: | ---: |",
+)
+
+
+class _EagerPlanner(Planner):
+    """Does a planner's work, but is always told that drafts are free."""
+
+    def close(self, length: int, n_steps: int, spent: Spent, n_tokens: float) -> None:
+        super().close(length, n_steps, Spent(1.0, 1e-3 * n_steps), n_tokens)
+
+
+def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Iterator[str]:
+    """Lines of Markdown: medians over the rounds of one stream, with the head drafting 3."""
+    n_cells = depths[-1] + N_TOKENS
+    settings = replace(
+        settings, slots=1, context_size=n_cells, draft_min=LENGTH, draft_max=LENGTH, devices=()
+    )
+    with ExitStack() as resources:
+        loaded = load(replace(settings, drafters=("head",)), resources)
+        if not isinstance(head := loaded.speculator.drafter, Head):
+            raise UsageError(f"{loaded.info.name} has no head")
+        loaded.speculator.planner = _EagerPlanner(
+            CostTable({Load(1, 1, 0): Curve(np.ones(LENGTH + 1), 1e-3, 1)})
+        )
+        prompt = tuple(some_tokens(loaded.target.model, texts, depths[-1]))
+        for depth in depths:
+            for name, sampling in SAMPLINGS.items():
+                request = Generate(prompt[:depth], replace(sampling, seed=1, ignore_eos=True), N_TOKENS)
+                *times, n_tokens = zip(*_rounds(loaded, head, request), strict=True)
+                cells = [*(f"{1000 * median(one):.2f}" for one in times), f"{np.mean(n_tokens):.1f}"]
+                row = (loaded.info.name, depth, name, *cells, head.context.n_cells)
+                yield f"| {' | '.join(map(str, row))} |"
+
+
+def _rounds(loaded: Loaded, head: Head, request: Generate) -> Iterator[tuple[float, float, float, int]]:
+    """For each with a full draft, seconds outside libllama, in the target and in a step; and its tokens."""
+    job = Job(0, request, loaded.target.model.vocabulary, loaded.info.slot_context)
+    loaded.engine.submit(job)
+    while loaded.engine.has_work:
+        context, n_before = head.context, len(job.tokens)
+        context.busy_s = loaded.target.busy_s = 0.0
+        started = time.perf_counter()
+        loaded.engine.step()
+        host_s = time.perf_counter() - started - context.busy_s - loaded.target.busy_s
+        if job.plan and job.plan.length == LENGTH and context is head.context:
+            yield host_s, loaded.target.busy_s, context.busy_s / LENGTH, len(job.tokens) - n_before

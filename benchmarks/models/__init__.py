@@ -1,0 +1,1 @@
+"""The models that the benchmarks measure, and the code that writes them."""

@@ -1,1 +1,0 @@
-"""Measuring servers, over HTTP only."""

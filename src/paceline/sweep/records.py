@@ -1,0 +1,79 @@
+"""`records.jsonl`: a line that says what the sweep is, and then a line for each trial as it ends."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from paceline.core.errors import UsageError
+from paceline.sweep.trial import Setting, Trial
+
+FORMAT = 1
+NAME = "records.jsonl"
+RESULTS = ("summary.json", "summary.csv", "summary.md", "report.html")
+
+
+class Records:
+    """`header["sweep"]` is all that makes one sweep another."""
+
+    def __init__(self, file: BinaryIO, path: Path, header: Mapping[str, Any]) -> None:
+        self._file, self.header = file, {"format": FORMAT, **json.loads(json.dumps(header))}
+        self.trials: list[Trial] = []
+        file.seek(0)
+        *lines, unfinished = file.read().split(b"\n")
+        if lines:
+            stored, self.trials = read(lines, path)
+            if stored["sweep"] != self.header["sweep"]:
+                mine, theirs = self.header["sweep"], stored["sweep"]
+                names = ", ".join(name for name in mine if mine[name] != theirs.get(name))
+                raise UsageError(f"{path.parent} holds a sweep with another {names}: choose another --out")
+            self.header = stored
+        self._has_header = bool(lines)
+        file.truncate(file.tell() - len(unfinished))  # what a killed sweep was writing
+
+    def add(self, trial: Trial) -> None:
+        entries = [asdict(trial)] if self._has_header else [self.header, asdict(trial)]
+        self._file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._has_header = True
+        self.trials.append(trial)
+
+
+def read(lines: list[bytes], path: Path) -> tuple[dict[str, Any], list[Trial]]:
+    try:
+        header, *entries = (json.loads(line) for line in lines if line.strip())
+        if header["format"] > FORMAT:
+            raise UsageError(f"{path} is in format {header['format']}, from a later Paceline")
+        trials = [Trial(**entry | {"setting": Setting(**entry["setting"])}) for entry in entries]
+        return header | {"sweep": dict(header["sweep"])}, trials
+    except (ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"{path} is damaged, or is not a sweep's ({error}): choose another --out") from None
+
+
+@contextmanager
+def recording(folder: Path, header: Mapping[str, Any]) -> Iterator[Records]:
+    path = folder / NAME
+    if not path.exists() and (taken := [name for name in RESULTS if (folder / name).exists()]):
+        raise UsageError(f"{folder} has a {taken[0]} and no records of it: choose another --out")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = path.open("a+b")
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another sweep is writing to {folder}") from None
+        try:
+            yield Records(file, path, header)
+        finally:
+            if not path.stat().st_size:
+                path.unlink()
+                with suppress(OSError):
+                    folder.rmdir()
