@@ -4,7 +4,7 @@ import pytest
 from support.tiny import EOS
 
 from paceline.core.requests import Generate, Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import Loading, Placement
 from paceline.native.model import Model
 from paceline.sampling.constraint import Constraint
 
@@ -23,5 +23,5 @@ def permits(models):
             constraint.advance(token)
         return True
 
-    with closing(Model(models["headless"], Settings(), with_head=False)) as model:
+    with closing(Model(models["headless"], Loading(), Placement(), with_head=False)) as model:
         yield check

@@ -14,7 +14,7 @@ from support.templates import (
 
 from paceline.core.errors import RequestError
 from paceline.core.requests import Generate, Grammar, Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import ChatSettings
 from paceline.sampling.constraint import Markers, Phase
 
 
@@ -37,7 +37,7 @@ def said(role, content, **fields):
 )
 def test_reasoning_is_split_out_however_the_text_is_cut(name, text):
     assert parsed_however_cut(turn_of(name), text) == ("a < b", "So </think> it is", ())
-    assert parsed(turn_of(name, settings=Settings(parses_chat=False)), [text]).content == text
+    assert parsed(turn_of(name, settings=ChatSettings(parses_replies=False)), [text]).content == text
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_reasoning_may_stay_in_the_content(layout, is_streamed, stays):
 @pytest.mark.parametrize(
     "off",
     [
-        {"settings": Settings(reasoning=False)},
+        {"settings": ChatSettings(reasoning=False)},
         {"reasoning_effort": "none"},
         {"variables": {"enable_thinking": False}},
     ],
@@ -66,7 +66,7 @@ def test_each_way_to_switch_reasoning_off(name, off):
 
 
 def test_a_request_overrides_the_flags():
-    flags = Settings(
+    flags = ChatSettings(
         reasoning=False, reasoning_budget=9, reasoning_budget_message="Enough", reasoning_effort="low"
     )
     on = {"variables": {"enable_thinking": True}, "settings": flags}
@@ -83,7 +83,7 @@ def test_a_request_overrides_the_flags():
 def test_earlier_reasoning_is_kept_if_the_template_can(keeps):
     messages = [QUESTION, said("assistant", "Yes", reasoning_content="Earlier"), QUESTION]
     assert (
-        "Earlier" in turn_of("GLM-4.7-Flash", messages, Settings(reasoning_preserve=keeps)).prompt
+        "Earlier" in turn_of("GLM-4.7-Flash", messages, ChatSettings(reasoning_preserve=keeps)).prompt
     ) == keeps
 
 
@@ -102,7 +102,7 @@ def test_a_last_message_from_the_assistant_is_continued(name):
     assert turn.prompt.endswith("It is ")
     assert parsed_however_cut(turn, " so") == ("", " so", ())
     assert parsed(turn_of(name, messages, echo=True), ["so"]).content == "It is so"
-    assert not turn_of(name, messages, Settings(prefill_assistant=False)).prompt.endswith("It is ")
+    assert not turn_of(name, messages, ChatSettings(prefill_assistant=False)).prompt.endswith("It is ")
 
 
 @pytest.mark.parametrize("name", [QWEN_XML, QWEN_JSON])

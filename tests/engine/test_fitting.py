@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from support.engines import running
+from support.engines import running, settings_of
 
 from paceline.core.errors import ModelError
 from paceline.core.settings import Settings
@@ -24,9 +24,9 @@ WHOLE = 32768
         (Settings(), 50_000, (1, WHOLE)),
         (Settings(), 12_000, (1, 9472)),
         (Settings(), 4096, (1, 4096)),
-        (Settings(fit=False), 1, (1, WHOLE)),
-        (Settings(context_size=WHOLE), WHOLE, (1, WHOLE)),
-        (Settings(slots=4), 24_000, (4, 18432)),
+        (settings_of(fit=False), 1, (1, WHOLE)),
+        (settings_of(context_size=WHOLE), WHOLE, (1, WHOLE)),
+        (settings_of(slots=4), 24_000, (4, 18432)),
     ],
 )
 def test_only_what_was_left_open_shrinks_to_fit(settings, free, expected):
@@ -41,7 +41,7 @@ def test_only_what_was_left_open_shrinks_to_fit(settings, free, expected):
 @pytest.mark.parametrize("name", ["single", "chained", "shared", "hybrid", "sidecar"])
 def test_a_dry_run_foretells_what_the_load_takes(models, name):
     with running(models[name], slots=2, draft_vocabulary=200) as engine, ExitStack() as resources:
-        dry_run = DryRun(locate(engine.settings), engine.settings, resources)
+        dry_run = DryRun(locate(engine.settings.source, engine.settings.drafting), engine.settings, resources)
         foretold, taken = dry_run.footprint(engine.loaded.target.shape)["CPU"], engine.info.memory["CPU"]
     assert foretold == pytest.approx(taken, rel=0.02)
     assert (taken["drafter"] > 0, taken["snapshots"] > 0) == (True, name == "hybrid")

@@ -26,7 +26,8 @@ NEXT = request(prompt(0, 146) + prompt(1, 20), 40, top_logprobs=tiny.N_VOCAB)
 def actions_of(engine, replies):
     return SlotActions(
         engine.loaded,
-        engine.settings,
+        engine.settings.prompt_cache.slot_folder,
+        engine.settings.loading.adapters,
         lambda task: task(),
         lambda task: task(),
         lambda _, e: replies.append(e),
@@ -184,7 +185,7 @@ def test_an_action_that_was_given_up_is_not_done_later(models, serve):
 
 
 def test_a_replay_keeps_the_scales_of_adapters(models, serve, tmp_path):
-    adapters = parse(["--lora", str(tiny.adapter(tmp_path / "lora.gguf"))]).adapters
+    adapters = parse(["--lora", str(tiny.adapter(tmp_path / "lora.gguf"))]).loading.adapters
     with serve(models["single"], adapters=adapters) as engine:
         engine.answer(replace(FIRST, adapter_scales=(0.5,)))
         manage(engine, "save")

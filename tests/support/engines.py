@@ -1,17 +1,61 @@
 """The real engine, in the test's own process."""
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 
 import numpy as np
 
 from paceline.core.events import Failed
 from paceline.core.requests import Generate, Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, with_values
 from paceline.engine.job import Job
 from paceline.loading.load import load
 from paceline.planning.costs import CostTable, Curve, Load
 from paceline.planning.planner import Planner, Spent
 from paceline.supervisor.ticket import Ticket
+
+# Keywords for the settings whose own names would be unclear or ambiguous without their group.
+_PATHS = {
+    "load_mode": "loading.mode",
+    "context_size": "context.size",
+    "unified_cache": "context.unified",
+    "context_shift": "context.shift",
+    "rope_scaling": "rope.scaling",
+    "rope_freq_base": "rope.freq_base",
+    "rope_freq_scale": "rope.freq_scale",
+    "cache_ram_mib": "prompt_cache.ram_mib",
+    "fit": "fitting.is_enabled",
+    "fit_margins_mib": "fitting.margins_mib",
+    "chat_template": "chat.template",
+    "drafters": "drafting.sources",
+    "head": "drafting.path",
+    "draft_max": "drafting.max_length",
+    "draft_cap": "drafting.hard_max_length",
+    "tail_max": "drafting.tail_max_length",
+    "draft_max_depth": "drafting.max_depth",
+    "draft_window": "drafting.window",
+    "draft_vocabulary": "drafting.vocabulary",
+    "draft_min": "drafting.min_length",
+    "draft_min_confidence": "drafting.min_confidence",
+    "draft_fixed": "drafting.fixed",
+    "head_key_type": "drafting.key_type",
+    "head_batch_size": "drafting.batch_size",
+    "key_type": "context.key_type",
+    "value_type": "context.value_type",
+    "batch_size": "compute.batch_size",
+}
+
+
+def settings_of(**values):
+    """Each keyword is in the table above, a dotted path, or the name of a field that one group has."""
+    return with_values(Settings(), {_path(name): value for name, value in values.items()})
+
+
+def _path(name):
+    if name in _PATHS or "." in name:
+        return _PATHS.get(name, name)
+    (group,) = (group for group, values in asdict(Settings()).items() if name in values)
+    return f"{group}.{name}"
 
 
 class ToldPlanner(Planner):
@@ -35,7 +79,7 @@ class Running:
         self.tickets.append(ticket := Ticket(len(self.tickets), request))
         vocabulary = self.loaded.target.model.vocabulary
         self.engine.submit(
-            Job(ticket.id, request, vocabulary, self.info.slot_context, self.settings.context_shift)
+            Job(ticket.id, request, vocabulary, self.info.slot_context, self.settings.context.shift)
         )
         return ticket
 
@@ -74,9 +118,9 @@ def running(model, *, row_ms=0.05, step_ms=0.1, **settings):
     """
     with ExitStack() as resources:
         defaults = {"slots": 1, "context_size": 1024, "threads": 1}
-        loaded = load(settings := Settings(model=model, **defaults | settings), resources)
+        loaded = load(settings := settings_of(model=model, **defaults | settings), resources)
         if row_ms is not None and loaded.speculator.planner:
-            loaded.speculator.planner = ToldPlanner(loaded.target.shape.max_draft, row_ms, step_ms)
+            loaded.speculator.planner = ToldPlanner(loaded.target.shape.max_draft_length, row_ms, step_ms)
         yield Running(loaded, settings)
 
 

@@ -57,8 +57,12 @@ def touch(*names):
 def test_a_preset_reads_the_same_however_it_was_saved(text):
     (listing,) = catalog(text).values()
     settings = listing.settings
-    assert (listing.name, settings.model, settings.slots) == ("my model", Path("some folder/a.gguf"), 3)
-    assert (settings.unified_cache, settings.chat_template_kwargs) == (False, {"a": "b=c"})
+    assert (listing.name, settings.source.model, settings.context.slots) == (
+        "my model",
+        Path("some folder/a.gguf"),
+        3,
+    )
+    assert (settings.context.unified, settings.chat.template_kwargs) == (False, {"a": "b=c"})
     assert listing == catalog(CLEAN)["my model"]
 
 
@@ -66,13 +70,18 @@ def test_the_command_line_beats_a_section_which_beats_the_defaults_and_the_envir
     presets = "[a]\nm = a\nc = 2\ntop-k = 2\n[*]\nc = 1\ntop-k = 1\nnp = 1"
     environment = {"LLAMA_ARG_N_PARALLEL": "9", "LLAMA_ARG_THREADS": "9"}
     settings = catalog(presets, "--top-k", "3", "-a", "mine", environment=environment)["a"].settings
-    assert (settings.threads, settings.slots, settings.context_size, settings.sampling["top_k"]) == (
+    assert (
+        settings.compute.threads,
+        settings.context.slots,
+        settings.context.size,
+        settings.generation.sampling["top_k"],
+    ) == (
         9,
         1,
         2,
         3,
     )
-    assert (settings.alias, settings.other_aliases) == ("a", ())
+    assert (settings.source.alias, settings.source.other_aliases) == ("a", ())
 
 
 def test_the_options_that_are_shown_give_the_same_model():
@@ -105,7 +114,7 @@ def test_a_bad_value_costs_only_its_own_model(caplog):
     listings = catalog("[a]\nm = a\nctk = turbo3\n[b]\nc = 1\n[c]\nm = c\nembeddings = true\nport = 1")
     assert "line 3" in listings["a"].problem
     assert "neither 'model' nor 'hf'" in listings["b"].problem  # and it must not become the demo
-    assert (listings["c"].problem, listings["c"].settings.port) == (None, 9931)
+    assert (listings["c"].problem, listings["c"].settings.http.port) == (None, 9931)
     assert len(caplog.records) == 4
 
 
@@ -116,12 +125,12 @@ def test_a_folder_lists_models_and_not_their_companions():
     )
     touch(os.fsdecode(b"d/caf\xe9.gguf"))
     listings = catalog("[split]\nc = 7", "--models-dir", "d")
-    assert {name: listing.settings.model.name for name, listing in listings.items()} == {
+    assert {name: listing.settings.source.model.name for name, listing in listings.items()} == {
         "caf?": os.fsdecode(b"caf\xe9.gguf"),
         "plain.Q4_0": "plain.Q4_0.gguf",
         "split": "x-00001-of-00002.gguf",
     }
-    assert listings["split"].settings.context_size == 7
+    assert listings["split"].settings.context.size == 7
 
 
 def test_downloaded_models_are_listed_by_quantisation_and_presets_adjust_or_hide_them():
@@ -136,4 +145,4 @@ def test_downloaded_models_are_listed_by_quantisation_and_presets_adjust_or_hide
         "some/m-GGUF:Q8_0": ("cache", True),
     }
     settings = listings["some/m-GGUF:Q4_K_XL"].settings
-    assert (settings.hf_repo, settings.context_size) == ("some/m-GGUF:Q4_K_XL", 7)
+    assert (settings.source.hf_repo, settings.context.size) == ("some/m-GGUF:Q4_K_XL", 7)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from paceline.core.errors import ModelError, RequestError, UnavailableError
-from paceline.core.settings import Settings
+from paceline.core.settings import Routing, Settings, Source
 from paceline.supervisor.instance import Status
 from paceline.supervisor.listing import Listing
 from paceline.supervisor.router import Router
@@ -43,14 +43,18 @@ class Workers:
 @pytest.fixture
 def workers(monkeypatch):
     workers = Workers()
-    monkeypatch.setattr(Supervisor, "run", lambda self, on_ready: workers.run(self.settings.alias, on_ready))
+    monkeypatch.setattr(
+        Supervisor, "run", lambda self, on_ready: workers.run(self.settings.source.alias, on_ready)
+    )
     return workers
 
 
-def play(scenario, room, **settings):
+def play(scenario, room, **routing):
     async def main():
-        listings = [Listing(name, Settings(alias=name, **settings)) for name in "abcd"]
-        router = Router(Settings(models_max=room), lambda: listings)
+        listings = [
+            Listing(name, Settings(source=Source(alias=name), router=Routing(**routing))) for name in "abcd"
+        ]
+        router = Router(Settings(router=Routing(max_models=room)), lambda: listings)
         running = asyncio.create_task(router.run())
         await asyncio.wait_for(scenario(router), 10)
         running.cancel()

@@ -6,30 +6,30 @@ import pytest
 
 from paceline.cli.parser import parse
 from paceline.core.pulse import Beat, Pulse, Stage
-from paceline.core.settings import Settings
+from paceline.core.settings import Deadlines, Settings, with_values
 from paceline.engine.heartbeat import Heartbeat
 from paceline.supervisor.safer import next_step
 from paceline.supervisor.watchdog import Signs, Verdicts
 
 
 @pytest.mark.parametrize(
-    ("settings", "stage", "expected_s", "state", "seconds"),
+    ("deadlines", "stage", "expected_s", "state", "seconds"),
     [
-        (Settings(), Stage.VERIFY, 0.01, "computing", 10),
-        (Settings(), Stage.VERIFY, 0.01, "waiting", 10),
-        (Settings(), Stage.PREFILL, 30, "computing", 600),
-        (Settings(), Stage.PREFILL, 30, "waiting", 600),
-        (Settings(), Stage.PREFILL, 30, "stopped", 3),
-        (Settings(), Stage.LOAD, 0, "computing", None),
-        (Settings(), Stage.LOAD, 0, "waiting", 60),
-        (Settings(), Stage.IDLE, 0, "stopped", 3),
-        (Settings(watchdog_draft_ms=500), Stage.DRAFT, 9, "computing", 0.5),
-        (Settings(watchdog_load_ms=90_000), Stage.LOAD, 0, "computing", 90),
-        (Settings(watchdog_seconds=0), Stage.VERIFY, 1, "stopped", None),
+        (Deadlines(), Stage.VERIFY, 0.01, "computing", 10),
+        (Deadlines(), Stage.VERIFY, 0.01, "waiting", 10),
+        (Deadlines(), Stage.PREFILL, 30, "computing", 600),
+        (Deadlines(), Stage.PREFILL, 30, "waiting", 600),
+        (Deadlines(), Stage.PREFILL, 30, "stopped", 3),
+        (Deadlines(), Stage.LOAD, 0, "computing", None),
+        (Deadlines(), Stage.LOAD, 0, "waiting", 60),
+        (Deadlines(), Stage.IDLE, 0, "stopped", 3),
+        (Deadlines(draft_ms=500), Stage.DRAFT, 9, "computing", 0.5),
+        (Deadlines(load_ms=90_000), Stage.LOAD, 0, "computing", 90),
+        (Deadlines(seconds=0), Stage.VERIFY, 1, "stopped", None),
     ],
 )
-def test_how_long_a_silent_worker_has(settings, stage, expected_s, state, seconds):
-    verdicts = Verdicts(settings)
+def test_how_long_a_silent_worker_has(deadlines, stage, expected_s, state, seconds):
+    verdicts = Verdicts(deadlines)
     signs = (Signs(state == "stopped", tick * (state == "computing")) for tick in range(2000))
     ticks = (
         tick
@@ -40,7 +40,7 @@ def test_how_long_a_silent_worker_has(settings, stage, expected_s, state, second
 
 
 def test_any_beat_starts_the_clock_again():
-    verdicts = Verdicts(Settings())
+    verdicts = Verdicts(Deadlines())
     assert not any(
         verdicts.judge(Beat(tick // 15, Stage.VERIFY, 0), Signs(False, 0), 0.5) for tick in range(999)
     )
@@ -73,8 +73,8 @@ ALONE, PLAIN, LAST = "--no-cont-batching", "--spec-type none", ["-ctv q8_0", "--
     ],
 )
 def test_the_stage_that_failed_chooses_the_steps(stage, expected):
-    settings, taken = Settings(value_type="q4_0"), []
-    while step := next_step(settings, SimpleNamespace(draft_max=15, n_slots=4, kernels="avx2"), stage):
+    settings, taken = with_values(Settings(), {"context.value_type": "q4_0"}), []
+    while step := next_step(settings, SimpleNamespace(max_draft_length=15, n_slots=4, kernels="avx2"), stage):
         settings = step.settings
         taken.append(step.flags)
     assert taken == expected

@@ -12,7 +12,7 @@ from paceline.api import page, status
 from paceline.api.errors import refusal
 from paceline.core import limits
 from paceline.core.errors import TooLargeError
-from paceline.core.settings import Settings
+from paceline.core.settings import Http
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ ANY_ORIGIN, OWN_ORIGIN = "*", "localhost"  # llama-server's special values of --
 class Guard:
     """Only the health check and the page's own files need no key."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, prefix: str) -> None:
+    def __init__(self, app: ASGIApp, settings: Http, prefix: str) -> None:
         self._app, self._settings = app, settings
         self._keys = [key.encode(errors="surrogateescape") for key in settings.api_keys]
         self._origins = {origin.strip().lower() for origin in settings.cors_origins.split(",")} - {OWN_ORIGIN}

@@ -19,7 +19,7 @@ class Scale(Body):
 @router.get("/lora-adapters")
 async def list_adapters(request: Request) -> list[Json]:
     supervisor = supervisor_of(request)
-    pairs = zip(supervisor.settings.adapters, supervisor.adapter_scales, strict=True)
+    pairs = zip(supervisor.settings.loading.adapters, supervisor.adapter_scales, strict=True)
     return [
         {"id": index, "path": str(adapter.path), "scale": scale, "task_name": "", "prompt_prefix": ""}
         for index, (adapter, scale) in enumerate(pairs)

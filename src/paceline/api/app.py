@@ -15,7 +15,7 @@ from paceline.supervisor.router import Router
 
 
 def create_app(router: Router) -> ASGIApp:
-    settings = router.settings
+    settings = router.settings.http
     prefix = f"/{settings.api_prefix.strip('/')}".removesuffix("/")
     app = FastAPI(openapi_url=None, generate_unique_id_function=openapi.operation_id)
     app.state.router = router

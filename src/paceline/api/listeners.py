@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from paceline.core.errors import UsageError
-from paceline.core.settings import Settings
+from paceline.core.settings import Http
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def listening(settings: Settings) -> Iterator[list[socket.socket]]:
+def listening(settings: Http) -> Iterator[list[socket.socket]]:
     """One socket for each name in `--host`. A name that ends in `.sock` is a Unix socket's path."""
     scheme = "https" if settings.ssl_certificate else "http"
     with ExitStack() as stack:
@@ -32,7 +32,7 @@ def listening(settings: Settings) -> Iterator[list[socket.socket]]:
         yield listeners
 
 
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
+def tls_context(settings: Http) -> ssl.SSLContext | None:
     certificate, key = settings.ssl_certificate, settings.ssl_key
     if not (certificate or key):
         return None

@@ -18,7 +18,7 @@ router = APIRouter()
 @router.get("/metrics", dependencies=LOOKS)
 async def metrics(request: Request) -> Response:
     supervisor = supervisor_of(request)
-    if not supervisor.settings.metrics:
+    if not supervisor.settings.http.metrics:
         raise NotSupportedError("start the server with --metrics to use this route")
     headers = {"Process-Start-Time-Unix": str(int(supervisor.totals.started))}
     return Response(generate_latest(_Collector(supervisor)), 200, headers, "text/plain; version=0.0.4")

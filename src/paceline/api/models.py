@@ -102,8 +102,8 @@ def _entry(instance: Instance) -> Json:
     supervisor, name = instance.supervisor, _name(instance)
     entry: Json = {
         "id": name,
-        "aliases": sorted({name, *supervisor.settings.other_aliases}),
-        "tags": sorted(supervisor.settings.tags),
+        "aliases": sorted({name, *supervisor.settings.source.other_aliases}),
+        "tags": sorted(supervisor.settings.source.tags),
         "object": "model",
         "architecture": {"input_modalities": ["text"], "output_modalities": ["text"]},
         "created": int(supervisor.totals.started),
@@ -134,7 +134,7 @@ def _router_fields(instance: Instance) -> Json:
     if instance.failure and instance.status is Status.UNLOADED:
         status |= {"failed": True, "exit_code": 1}
     return {
-        "aliases": sorted(listing.settings.other_aliases),
+        "aliases": sorted(listing.settings.source.other_aliases),
         "status": status,
         "source": listing.source,
         "can_remove": False,

@@ -22,8 +22,8 @@ FAREWELL_SECONDS = 1  # for clients to read that the server is stopping
 
 def serve(settings: Settings, catalog: Catalog | None) -> None:
     """The port is taken first, so that a clash shows before a long load and `/health` answers during it."""
-    router, tls = Router(settings, catalog), tls_context(settings)
-    with listening(settings) as listeners:
+    router, tls = Router(settings, catalog), tls_context(settings.http)
+    with listening(settings.http) as listeners:
         uvloop.run(_run(router, listeners, tls))
 
 

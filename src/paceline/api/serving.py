@@ -79,7 +79,7 @@ async def _named(request: Request) -> Instance:
 
 def _autoloads(request: Request) -> bool:
     router, asked = router_of(request), request.query_params.get("autoload")
-    return not router.only and (asked in ("true", "1") if asked else router.settings.models_autoload)
+    return not router.only and (asked in ("true", "1") if asked else router.settings.router.autoload)
 
 
 async def _works(request: Request) -> AsyncIterator[None]:

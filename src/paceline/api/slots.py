@@ -24,7 +24,7 @@ class FileBody(Body):
 @router.get("/slots", dependencies=LOOKS)
 async def list_slots(request: Request) -> list[Json]:
     supervisor = supervisor_of(request)
-    if not supervisor.settings.slots_route:
+    if not supervisor.settings.http.slots_route:
         raise NotSupportedError("this server was started with --no-slots")
     slots = [_slot(supervisor, slot) for slot in range(supervisor.model.n_slots)]
     if request.query_params.get("fail_on_no_slot") and all(slot["is_processing"] for slot in slots):
@@ -47,7 +47,7 @@ async def manage_slot(request: Request, slot: str) -> Json:
 
 
 async def _read_order(request: Request, supervisor: Supervisor, slot: str) -> ManageSlot:
-    if not supervisor.settings.slot_folder:
+    if not supervisor.settings.prompt_cache.slot_folder:
         raise NotSupportedError("start the server with --slot-save-path to use this route")
     if slot not in map(str, range(n_slots := supervisor.model.n_slots)):
         raise RequestError(f"there is no slot {slot}; they are 0 to {n_slots - 1}")
@@ -63,7 +63,7 @@ def _slot(supervisor: Supervisor, slot: int) -> Json:
     """An idle slot still shows its last request."""
     model, ticket = supervisor.model, supervisor.latest_by_slot.get(slot)
     is_busy = bool(ticket and ticket.admission and ticket.has_slot and ticket.admission.slot == slot)
-    state = {"id": slot, "n_ctx": model.slot_context, "speculative": model.draft_max > 0}
+    state = {"id": slot, "n_ctx": model.slot_context, "speculative": model.max_draft_length > 0}
     return state | {"is_processing": is_busy} | (_progress(supervisor, ticket, is_busy) if ticket else {})
 
 

@@ -7,7 +7,7 @@ from paceline.api.generation.shapes import BUILD, generation_settings
 from paceline.api.serving import holding, instance_of, router_of
 from paceline.core.errors import UnavailableError
 from paceline.core.requests import Generate
-from paceline.core.settings import Settings
+from paceline.core.settings import Routing
 from paceline.supervisor.instance import Instance, Status
 from paceline.supervisor.router import STOPPING
 from paceline.supervisor.supervisor import Supervisor
@@ -39,16 +39,16 @@ for path in HEALTH_PATHS:
 async def props(request: Request) -> Json:
     models = router_of(request)
     if not (models.only or request.query_params.get("model")):
-        return _router_props(models.settings)
+        return _router_props(models.settings.router)
     async with holding(request, works=False):
         return await _model_props(instance_of(request))
 
 
-def _router_props(settings: Settings) -> Json:
+def _router_props(routing: Routing) -> Json:
     return {
         "role": "router",
-        "max_instances": settings.models_max,
-        "models_autoload": settings.models_autoload,
+        "max_instances": routing.max_models,
+        "models_autoload": routing.autoload,
         "model_alias": "paceline",
         "model_path": "none",
         "default_generation_settings": {"params": None, "n_ctx": 0},
@@ -59,7 +59,7 @@ def _router_props(settings: Settings) -> Json:
 async def _model_props(instance: Instance) -> Json:
     supervisor = instance.supervisor
     model, settings = supervisor.model, supervisor.settings
-    defaults = generation_settings(Generate((), model.sampling, settings.max_tokens))
+    defaults = generation_settings(Generate((), model.sampling, settings.generation.max_tokens))
     return {
         "default_generation_settings": {"params": defaults, "n_ctx": model.slot_context},
         "total_slots": model.n_slots,
@@ -68,10 +68,10 @@ async def _model_props(instance: Instance) -> Json:
         "model_path": model.path,
         "modalities": {"vision": False, "video": False, "audio": False},
         "media_marker": "",
-        "endpoint_slots": settings.slots_route,
+        "endpoint_slots": settings.http.slots_route,
         "endpoint_props": False,
-        "endpoint_metrics": settings.metrics,
-        "ui": settings.page,
+        "endpoint_metrics": settings.http.metrics,
+        "ui": settings.http.page,
         **await supervisor.chats.describe(model),
         "bos_token": model.bos_text,
         "eos_token": model.eos_text,
@@ -89,7 +89,7 @@ def _how_it_runs(supervisor: Supervisor) -> Json:
         "inexact_because": model.inexact_because,
         "drafter": model.drafter_mode,
         "copies": model.copies,
-        "draft_max": model.draft_max,
+        "draft_max": model.max_draft_length,
         "kv_unified": model.unified_cache,
         "stepped_down": " ".join(supervisor.recovery.flags),
         "memory": model.memory,

@@ -13,10 +13,10 @@ from paceline.chat.history import suited
 from paceline.chat.parser import Expected
 from paceline.chat.template import Template
 from paceline.core.errors import RequestError
-from paceline.core.settings import Settings
+from paceline.core.settings import ChatSettings
 
 
-def continued(settings: Settings, conversation: Conversation) -> Message | None:
+def continued(settings: ChatSettings, conversation: Conversation) -> Message | None:
     """The last message, if the answer is to go on from it."""
     *earlier, last = conversation.messages
     if conversation.continue_final_message and conversation.add_generation_prompt:
@@ -33,7 +33,7 @@ def continued(settings: Settings, conversation: Conversation) -> Message | None:
 
 class Prompter:
     def __init__(
-        self, template: Template, abilities: Abilities, settings: Settings, conversation: Conversation
+        self, template: Template, abilities: Abilities, settings: ChatSettings, conversation: Conversation
     ) -> None:
         self._template, self._abilities = template, abilities
         self._settings, self._conversation = settings, conversation
@@ -99,12 +99,12 @@ class Prompter:
         return self._template.render(suited(messages, tools, abilities), shown, variables)
 
 
-def _variables(settings: Settings, conversation: Conversation, abilities: Abilities) -> dict[str, Any]:
+def _variables(settings: ChatSettings, conversation: Conversation, abilities: Abilities) -> dict[str, Any]:
     variables: dict[str, Any] = {
         **{name: keeps == settings.reasoning_preserve for name, keeps in KEEPS_REASONING.items()},
         "enable_thinking": settings.reasoning is not False,
         **_effort(settings.reasoning_effort, abilities),
-        **settings.chat_template_kwargs,
+        **settings.template_kwargs,
         **_effort(conversation.reasoning_effort, abilities),
         **conversation.variables,
     }

@@ -15,7 +15,7 @@ from paceline.chat.prompt import Prompter
 from paceline.chat.template import Template
 from paceline.core.errors import RequestError
 from paceline.core.requests import Grammar, Reasoning
-from paceline.core.settings import REASONING_FORMATS, Settings
+from paceline.core.settings import REASONING_FORMATS, ChatSettings
 
 _GAP = r"/[ \n]{1,4}/?"
 
@@ -38,7 +38,7 @@ class Turn:
         return self.parser(self.expected)
 
 
-def plan_turn(template: Template, settings: Settings, conversation: Conversation) -> Turn:
+def plan_turn(template: Template, settings: ChatSettings, conversation: Conversation) -> Turn:
     abilities = abilities_of(template)
     calls, tools = abilities.calls or GENERIC, _callable(conversation)
     prompt, generation_prompt, expected = Prompter(template, abilities, settings, conversation).begin()
@@ -49,7 +49,7 @@ def plan_turn(template: Template, settings: Settings, conversation: Conversation
     grammar = _grammar(conversation, calls, tools, abilities)
     if grammar and expected.is_continued and not expected.is_thinking:
         grammar, expected = _going_on(conversation, grammar, expected)
-    parses, has_calls = settings.parses_chat, bool(conversation.tools) or calls is HARMONY
+    parses, has_calls = settings.parses_replies, bool(conversation.tools) or calls is HARMONY
     return Turn(
         prompt=prompt,
         expected=expected if parses else Expected(echo=expected.echo),
@@ -108,7 +108,7 @@ def _going_on(conversation: Conversation, grammar: Grammar, expected: Expected) 
     return replace(grammar, written=begun), replace(expected, echo=echo, begun=begun)
 
 
-def _reasoning(settings: Settings, conversation: Conversation, expected: Expected) -> Reasoning | None:
+def _reasoning(settings: ChatSettings, conversation: Conversation, expected: Expected) -> Reasoning | None:
     if not expected.thinking:
         return None
     asked, message = conversation.reasoning_budget, conversation.reasoning_budget_message

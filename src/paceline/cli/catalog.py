@@ -18,20 +18,20 @@ log = logging.getLogger(__name__)
 
 # Settings of the server, which a preset cannot change and /models does not show.
 _SERVERS_OWN = {
-    "host", "port", "api_prefix", "api_keys", "ssl_key", "ssl_certificate", "page",
-    "cors_origins", "cors_methods", "cors_headers", "cors_credentials",
-    "models_folder", "models_preset", "models_max", "models_autoload", "drain_seconds",
+    "http.host", "http.port", "http.api_prefix", "http.api_keys", "http.ssl_key", "http.ssl_certificate",
+    "http.page", "http.cors_origins", "http.cors_methods", "http.cors_headers", "http.cors_credentials",
+    "router.folder", "router.preset", "router.max_models", "router.autoload", "router.drain_seconds",
 }  # fmt: skip
 
 
 def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[Listing]:
     """A model's options come from the environment, `[*]`, its section and the command line; the last wins."""
     server = settings_from(environment, command)
-    sections = read_presets(server.models_preset) if server.models_preset else {}
+    sections = read_presets(server.router.preset) if server.router.preset else {}
     for name, section in sections.items():
         _drop_ignored(name, section)
     common = sections.pop(FOR_ALL, Section())
-    found = _find(server.models_folder)
+    found = _find(server.router.folder)
     environment, command = (
         [one for one in each if one.field != "aliases"] for each in (environment, command)
     )
@@ -78,16 +78,18 @@ def _listing(
         settings = settings_from(environment, *layers)
     except UsageError as error:
         settings, problem = Settings(), str(error)
-    if not (problem or settings.model or settings.hf_repo):
+    if not (problem or settings.source.model or settings.source.hf_repo):
         problem = "its preset has neither 'model' nor 'hf', and no model that was found has its name"
     if problem:
         log.warning("%s cannot be loaded: %s", name, problem)
-    aliases = tuple(alias for alias in (settings.alias, *settings.other_aliases) if alias and alias != name)
+    aliases = tuple(
+        alias for alias in (settings.source.alias, *settings.source.other_aliases) if alias and alias != name
+    )
     shown = list(_spelled(in_force(layers)))
     lines = (f"{flag.lstrip('-')} = {'true' if text is None else text}\n" for flag, text in shown)
     return Listing(
         name,
-        replace(settings, alias=name, other_aliases=aliases),
+        replace(settings, source=replace(settings.source, alias=name, other_aliases=aliases)),
         problem=problem or None,
         arguments=("paceline-server", *(word for pair in shown for word in pair if word is not None)),
         preset=f"[{name}]\n{''.join(lines)}\n",
@@ -97,7 +99,7 @@ def _listing(
 def _spelled(options: Iterable[Given]) -> Iterator[tuple[str, str | None]]:
     """The flag and any value of each that anyone with a key may see."""
     for option, _, text, value in options:
-        if isinstance(option, Option) and option.field not in {*_SERVERS_OWN, "hf_token"}:
+        if isinstance(option, Option) and option.field not in {*_SERVERS_OWN, "source.hf_token"}:
             is_off = not option.n_values and value != option.value
             flags = [flag for flag in option.flags if (flag in option.negatives) == is_off]
             yield from ((flag, _printable(text) if option.n_values else None) for flag in flags[-1:])
@@ -112,8 +114,8 @@ def _cached_names(presets: Iterable[Settings], cached: Sequence[str]) -> set[str
     """Those that the presets load. One that names no quantisation means its repository's only file."""
     names = set()
     for settings in presets:
-        repo, _, quant = canonical_name(settings.hf_repo or "").partition(":")
-        wanted = quant_of(Path(settings.hf_file)) if settings.hf_file else quant
+        repo, _, quant = canonical_name(settings.source.hf_repo or "").partition(":")
+        wanted = quant_of(Path(settings.source.hf_file)) if settings.source.hf_file else quant
         same = [name for name in cached if name.startswith(f"{repo}:")]
         names.update([f"{repo}:{wanted}"] if wanted else same if len(same) == 1 else [])
     return names
@@ -125,5 +127,7 @@ def _check(listings: Sequence[Listing], server: Settings) -> None:
         for name in listing.names:
             if owners.setdefault(name, listing.name) != listing.name:
                 raise UsageError(f"'{name}' names both {owners[name]} and {listing.name}: change an alias")
-    if 0 < server.models_max < (count := sum(listing.loads_at_start for listing in listings)):
-        raise UsageError(f"{count} models have {LOAD_AT_START}, but --models-max is {server.models_max}")
+    if 0 < server.router.max_models < (count := sum(listing.loads_at_start for listing in listings)):
+        raise UsageError(
+            f"{count} models have {LOAD_AT_START}, but --models-max is {server.router.max_models}"
+        )

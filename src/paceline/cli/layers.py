@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 from paceline.cli.option import Option, Unsupported
 from paceline.core.errors import UsageError
 from paceline.core.requests import Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, with_values
 
 OFF = object()  # the value of a switch that has no negative, set to false
 # Fields that name one thing in several ways, so that a layer with any of them replaces all.
-_SOURCES = ({"model", "hf_repo"}, {"head", "head_repo"}, {"load_mode", "mmap", "mlock", "direct_io"})
+_SOURCES = (
+    {"source.model", "source.hf_repo"},
+    {"drafting.path", "drafting.repo"},
+    {"loading.mode", "mmap", "mlock", "direct_io"},
+)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -41,7 +45,7 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
             values[option.field] = join(values[option.field], value) if join else value
     _resolve(values)
     sampling = {field.name: values.pop(field.name) for field in fields(Sampling) if field.name in values}
-    return _checked(Settings(**values, sampling=sampling))
+    return _checked(with_values(Settings(), values | {"generation.sampling": sampling}))
 
 
 def warnings_for(*layers: Sequence[Given]) -> list[str]:
@@ -63,16 +67,19 @@ def in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:
 def _resolve(values: dict[str, Any]) -> None:
     """Takes out the options that only modify others."""
     if aliases := sorted(set(values.pop("aliases", ()))):
-        values["alias"], values["other_aliases"] = aliases[0], tuple(aliases[1:])
+        values["source.alias"], values["source.other_aliases"] = aliases[0], tuple(aliases[1:])
     if values.pop("adapters_start_off", False):
-        values["adapters"] = tuple(adapter._replace(scale=0.0) for adapter in values.get("adapters", ()))
+        values["loading.adapters"] = tuple(
+            adapter._replace(scale=0.0) for adapter in values.get("loading.adapters", ())
+        )
     if values.pop("escapes", True):
-        for field in {"stop", "dry_sequence_breakers"} & values.keys():
+        for field in {"generation.stop", "dry_sequence_breakers"} & values.keys():
             values[field] = tuple(map(_unescaped, values[field]))
     if mode := _load_mode(*(values.pop(field, None) for field in ("mmap", "mlock", "direct_io"))):
-        values.setdefault("load_mode", mode)
-    if (cap := values.get("draft_cap")) is not None:
-        values |= {field: min(cap, values[field]) for field in {"draft_max", "tail_max"} & values.keys()}
+        values.setdefault("loading.mode", mode)
+    if (cap := values.get("drafting.hard_max_length")) is not None:
+        for field in {"drafting.max_length", "drafting.tail_max_length"} & values.keys():
+            values[field] = min(cap, values[field])
 
 
 def _load_mode(mmap: bool | None, mlock: bool | None, direct_io: bool | None) -> str | None:
@@ -91,12 +98,12 @@ def _unescaped(text: str) -> str:
 
 
 def _checked(settings: Settings) -> Settings:
-    if settings.model and settings.hf_repo:
+    if settings.source.model and settings.source.hf_repo:
         raise UsageError("-m and -hf both name a model: keep one")
-    if settings.head and settings.head_repo:
+    if settings.drafting.path and settings.drafting.repo:
         raise UsageError("-md and -hfd both name a drafter: keep one")
-    if settings.hf_file and not settings.hf_repo:
+    if settings.source.hf_file and not settings.source.hf_repo:
         raise UsageError("--hf-file needs -hf to name its repository")
-    if bool(settings.ssl_key) != bool(settings.ssl_certificate):
+    if bool(settings.http.ssl_key) != bool(settings.http.ssl_certificate):
         raise UsageError("HTTPS needs both --ssl-key-file and --ssl-cert-file")
     return settings

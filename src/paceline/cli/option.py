@@ -36,7 +36,7 @@ class Spelled:
 
 @dataclass(frozen=True, eq=False)
 class Option(Spelled):
-    field: str  # of Settings, of Sampling, or one that `settings_from` resolves
+    field: str  # a dotted path in Settings, a field of Sampling, or a name that `settings_from` resolves
     value: Value | bool | int | tuple[object, ...]  # how to read the next word; or what a switch sets
     help: str
     default: str | None = None  # in words, where the field's default does not say it

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from itertools import groupby
 
 from paceline.cli.option import Option, Unsupported
@@ -10,7 +9,7 @@ from paceline.cli.options import OPTIONS
 from paceline.cli.options.unsupported import UNSUPPORTED
 from paceline.cli.values import Value
 from paceline.core.requests import Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, value_at
 
 _COMMANDS = """usage: paceline serve [FLAGS]
        paceline sweep KIND ...   measure what drafting does on any llama-server
@@ -21,7 +20,6 @@ A repeated flag takes its last value, unless it adds up. A switch's variable is 
 1 or 0), and a switch with a negative flag has a LLAMA_ARG_NO_ variable too. A default for sampling comes
 from the flag if it is given, else from the model's file, else from the value shown here."""
 _VERDICTS = {False: "Ignored, with a warning", True: "Refused"}
-_DEFAULTS = asdict(Settings()) | asdict(Sampling())
 
 
 def help_text() -> str:
@@ -98,7 +96,8 @@ def _meaning(option: Option) -> str:
 def _default(option: Option) -> str:
     if option.default or not isinstance(option.value, Value):
         return option.default or ""
-    value = _DEFAULTS.get(option.field)
+    field = option.field
+    value = value_at(Settings(), field) if "." in field else getattr(Sampling(), field, None)
     return ";".join(value) if isinstance(value, tuple) else "" if value in (None, {}) else str(value)
 
 

@@ -35,7 +35,7 @@ class ModelInfo:
     unified_cache: bool
     drafter_mode: str | None  # a head's, or "model"
     copies: bool
-    draft_max: int
+    max_draft_length: int
     kernels: str
     inexact_because: str | None  # None in exact mode
     memory: Footprint

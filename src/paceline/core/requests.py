@@ -106,7 +106,9 @@ class Generate:
     max_ms: float | None = None
     n_keep: int = 0  # of the prompt, when the context shifts; -1: all
     n_discard: int = 0  # 0: half of the rest
-    adapter_scales: tuple[float, ...] | None = None  # one for each of `Settings.adapters`; None: its own
+    adapter_scales: tuple[float, ...] | None = (
+        None  # one for each of `Settings.loading.adapters`; None: its own
+    )
     reports_usage: bool = False  # with each token
     so_far: SoFar | None = None
 
@@ -142,7 +144,7 @@ class ManageSlot:
 
     slot: int
     action: Literal["save", "restore", "erase"]
-    file_name: str = ""  # in `Settings.slot_folder`; the worker checks it
+    file_name: str = ""  # in `Settings.prompt_cache.slot_folder`; the worker checks it
 
 
 Request = Generate | Cancel | Tokenize | Detokenize | ApplyTemplate | ManageSlot

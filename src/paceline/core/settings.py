@@ -1,9 +1,10 @@
 """What a server was started with. `None` means that Paceline chooses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from paceline.core.requests import Grammar
 
@@ -23,6 +24,8 @@ ALL_LAYERS = -1
 MAX_DRAFT = 64
 DRAFTERS = ("head", "model", "copies")
 
+Group = TypeVar("Group")
+
 
 class Adapter(NamedTuple):
     """A LoRA file."""
@@ -37,7 +40,9 @@ class TensorOverride(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class Source:
+    """Where the model comes from, and what it is called."""
+
     model: Path | None = None
     hf_repo: str | None = None
     hf_file: str | None = None
@@ -46,21 +51,28 @@ class Settings:
     alias: str | None = None
     other_aliases: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
-    load_mode: str = "auto"
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How a file's weights are read, and what is applied to them."""
+
+    mode: str = "auto"
     lazy_mode: str = "auto"
     check_tensors: bool = False
     repack: bool = True
     adapters: tuple[Adapter, ...] = ()
     metadata: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # replaces the header's
 
+
+@dataclass(frozen=True)
+class Http:
+    """The listener, who may call it, and its optional routes."""
+
     host: str = "127.0.0.1"
     port: int = 9931
-    metrics: bool = False
-    slots_route: bool = True
-    verbosity: int = 3
-    log_file: Path | None = None
-    api_keys: tuple[str, ...] = field(default=(), repr=False)
     api_prefix: str = ""
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
     ssl_key: Path | None = None
     ssl_certificate: Path | None = None
     cors_origins: str = "*"
@@ -68,70 +80,126 @@ class Settings:
     cors_headers: str = "*"
     cors_credentials: bool = True
     page: bool = True
+    metrics: bool = False
+    slots_route: bool = True
     ping_seconds: float | None = 30  # None: no pings
-    sleep_seconds: float | None = None  # None: never
 
+
+@dataclass(frozen=True)
+class Log:
+    """How much is logged, and where."""
+
+    verbosity: int = 3
+    file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """How long a worker may be silent before the watchdog replaces it."""
+
+    seconds: float = 10  # 0: only the deadlines that follow
+    load_ms: int | None = None
+    prefill_ms: int | None = None
+    draft_ms: int | None = None
+    verify_ms: int | None = None
+
+
+@dataclass(frozen=True)
+class Routing:
+    """Which models are served, and when they are loaded and freed."""
+
+    folder: Path | None = None
+    preset: Path | None = None
+    max_models: int = 4  # 0: no limit
+    autoload: bool = True
+    sleep_seconds: float | None = None  # None: never
     drain_seconds: float = 8
-    watchdog_seconds: float = 10  # 0: only the deadlines that follow
-    watchdog_load_ms: int | None = None
-    watchdog_prefill_ms: int | None = None
-    watchdog_draft_ms: int | None = None
-    watchdog_verify_ms: int | None = None
-    models_folder: Path | None = None
-    models_preset: Path | None = None
-    models_max: int = 4  # 0: no limit
-    models_autoload: bool = True
+
+
+@dataclass(frozen=True)
+class Compute:
+    """What runs a pass, and how many tokens it takes."""
 
     threads: int | None = None
     batch_threads: int | None = None
     numa: str | None = None
+    rpc_workers: tuple[str, ...] = ()  # host:port
     kernels: str = "auto"
-
-    context_size: int | None = None
-    slots: int | None = None
-    unified_cache: bool | None = None
     batch_size: int = 2048
     micro_batch_size: int = 512
     continuous_batching: bool = True
+    flash_attention: str = "auto"
+    offloads_wide_passes: bool = True
+    expert_cache_mib: int = 0
+    expert_cache_cpu_share: float | None = None
+
+
+@dataclass(frozen=True)
+class ContextSettings:
+    """The target's cache, and how it is divided among the slots."""
+
+    size: int | None = None
+    slots: int | None = None
+    unified: bool | None = None
     key_type: str = "f16"
     value_type: str = "f16"
-    flash_attention: str = "auto"
     full_window_cache: bool = False
-    context_shift: bool = False
+    cache_on_gpu: bool = True
+    shift: bool = False
     n_keep: int = 0
 
-    rope_scaling: str | None = None
-    rope_freq_base: float | None = None
-    rope_freq_scale: float | None = None
+
+@dataclass(frozen=True)
+class Rope:
+    """How positions are stretched. `None` keeps the file's value."""
+
+    scaling: str | None = None
+    freq_base: float | None = None
+    freq_scale: float | None = None
     yarn_orig_ctx: int | None = None
     yarn_ext_factor: float | None = None
     yarn_attn_factor: float | None = None
     yarn_beta_fast: float | None = None
     yarn_beta_slow: float | None = None
 
-    cache_prompt: bool = True
-    cache_ram_mib: int = 8192  # -1: no limit
+
+@dataclass(frozen=True)
+class PromptCache:
+    """What is kept of earlier prompts."""
+
+    is_enabled: bool = True
+    ram_mib: int = 8192  # -1: no limit
     max_checkpoints: int = 32
     checkpoint_min_step: int = 8192
     slot_similarity: float = 0.1
     slot_folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Which devices hold a file's weights."""
 
     gpu_layers: int | None = None
     devices: tuple[str, ...] | None = None
     split_mode: str = "layer"
     tensor_split: tuple[float, ...] = ()
     main_gpu: int = 0
-    rpc_workers: tuple[str, ...] = ()  # host:port
     tensor_overrides: tuple[TensorOverride, ...] = ()
-    expert_cache_mib: int = 0
-    expert_cache_cpu_share: float | None = None
-    cache_on_gpu: bool = True
-    offloads_wide_passes: bool = True
     pins_weights: bool = True
 
-    fit: bool = True
-    fit_margins_mib: tuple[int, ...] = (1024,)
-    fit_context: int = 4096
+
+@dataclass(frozen=True)
+class Fitting:
+    """How a model that is too large is made to fit."""
+
+    is_enabled: bool = True
+    margins_mib: tuple[int, ...] = (1024,)
+    min_context: int = 4096
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Defaults for a request's answer."""
 
     max_tokens: int | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)  # the fields of Sampling that flags set
@@ -140,10 +208,15 @@ class Settings:
     shows_special: bool = False
     spm_infill: bool = False
 
+
+@dataclass(frozen=True)
+class ChatSettings:
+    """How a conversation becomes a prompt, and how the reply is read."""
+
     jinja: bool = True
-    chat_template: str | None = None  # Jinja source, or the name of one of libllama's own
-    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
-    parses_chat: bool = True
+    template: str | None = None  # Jinja source, or the name of one of libllama's own
+    template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    parses_replies: bool = True
     prefill_assistant: bool = True
     reasoning: bool | None = None
     reasoning_format: str = "deepseek"
@@ -152,27 +225,77 @@ class Settings:
     reasoning_budget_message: str = ""
     reasoning_preserve: bool = True
 
-    drafters: tuple[str, ...] = DRAFTERS
-    head: Path | None = None
-    head_repo: str | None = None
-    draft_max: int | None = None
-    draft_cap: int | None = None  # on an automatic `draft_max`
-    tail_max: int | None = None
+
+@dataclass(frozen=True)
+class Drafting:
+    """What drafts, how long its drafts may be, and the drafter's own context."""
+
+    sources: tuple[str, ...] = DRAFTERS
+    path: Path | None = None
+    repo: str | None = None
+    max_length: int | None = None
+    hard_max_length: int | None = None  # on every draft, whatever `max_length` is
+    tail_max_length: int | None = None
     tail_depth: int = 16384
-    draft_max_depth: int = 0
-    draft_window: int = 4096
-    draft_vocabulary: int | None = None
-    draft_min: int = 0
-    draft_min_confidence: float = 0.0
-    draft_fixed: bool = False
-    head_key_type: str | None = None
-    head_value_type: str | None = None
-    head_batch_size: int | None = None
-    head_gpu_layers: int | None = None
-    head_devices: tuple[str, ...] | None = None
-    head_tensor_overrides: tuple[TensorOverride, ...] = ()
-    head_picks_on_gpu: bool = True
+    max_depth: int = 0
+    window: int = 4096
+    vocabulary: int | None = None
+    min_length: int = 0
+    min_confidence: float = 0.0
+    fixed: bool = False
+    key_type: str | None = None
+    value_type: str | None = None
+    batch_size: int | None = None
+    placement: Placement = Placement()  # as its flags gave it; see `placement_beside`
+    picks_on_gpu: bool = True
 
     @property
-    def may_draft(self) -> bool:
-        return bool(self.drafters and (self.draft_max != 0 or self.tail_max))
+    def is_enabled(self) -> bool:
+        return bool(self.sources and (self.max_length != 0 or self.tail_max_length))
+
+    def placement_beside(self, target: Placement) -> Placement:
+        """Where a drafter in a file of its own goes.
+
+        Its layers and overrides are its own. Its devices are the target's unless a flag names others, and
+        the rest always follows the target.
+        """
+        own = self.placement
+        devices = target.devices if own.devices is None else own.devices
+        return replace(
+            target, gpu_layers=own.gpu_layers, devices=devices, tensor_overrides=own.tensor_overrides
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    source: Source = field(default_factory=Source)
+    loading: Loading = field(default_factory=Loading)
+    http: Http = field(default_factory=Http)
+    log: Log = field(default_factory=Log)
+    watchdog: Deadlines = field(default_factory=Deadlines)
+    router: Routing = field(default_factory=Routing)
+    compute: Compute = field(default_factory=Compute)
+    context: ContextSettings = field(default_factory=ContextSettings)
+    rope: Rope = field(default_factory=Rope)
+    prompt_cache: PromptCache = field(default_factory=PromptCache)
+    placement: Placement = field(default_factory=Placement)
+    fitting: Fitting = field(default_factory=Fitting)
+    generation: Generation = field(default_factory=Generation)
+    chat: ChatSettings = field(default_factory=ChatSettings)
+    drafting: Drafting = field(default_factory=Drafting)
+
+
+def value_at(settings: Settings, path: str) -> Any:
+    """The value at a dotted path, such as `drafting.placement.devices`."""
+    return attrgetter(path)(settings)
+
+
+def with_values(settings: Group, values: Mapping[str, object]) -> Group:
+    """A copy of the settings, or of one group, with a new value at each dotted path."""
+    changed: Any = settings
+    for path, value in values.items():
+        name, _, rest = path.partition(".")
+        changed = replace(
+            changed, **{name: with_values(getattr(changed, name), {rest: value}) if rest else value}
+        )
+    return cast(Group, changed)

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from paceline.core.errors import ModelError, PacelineError
 from paceline.core.events import describe_bytes
-from paceline.core.settings import CACHE_TYPES, Settings
+from paceline.core.settings import (
+    CACHE_TYPES,
+    DRAFTERS,
+    Compute,
+    ContextSettings,
+    Drafting,
+    Placement,
+    Settings,
+)
 from paceline.doctor.finding import Finding
 from paceline.doctor.setup import Setup
 from paceline.loading.dry_run import DryRun
@@ -20,20 +27,20 @@ _SWEEP = "paceline sweep width --streams 1"
 
 
 def of_files(setup: Setup) -> Iterator[Finding]:
-    if "head" in setup.texts and not setup.drafters:
+    if "drafting.path" in setup.texts and not setup.drafters:
         message = "-md names a drafter and --spec-type names none, so it may be loaded and unused."
         yield Finding("head", "warning", message, "Add --spec-type draft-mtp for a head.", "reported", _SWEEP)
     try:
-        if "model" not in setup.texts:
+        if "source.model" not in setup.texts:
             raise ModelError("no -m names one")
-        target = open_model(Path(setup.texts["model"]).expanduser())
+        target = open_model(Path(setup.texts["source.model"]).expanduser())
     except ModelError as error:
         yield from _without_file(setup, str(error))
         return
     try:
-        named = setup.texts.get("head")
+        named = setup.texts.get("drafting.path")
         head, draft_model = (
-            sort_named(Path(named).expanduser(), target, Settings()) if named else (find_head(target), None)
+            sort_named(Path(named).expanduser(), target, DRAFTERS) if named else (find_head(target), None)
         )
         yield from _of_head(setup, target, head)
         drafters = (head if setup.wants_head else None), (draft_model if setup.drafters else None)
@@ -50,13 +57,15 @@ def _without_file(setup: Setup, why: str) -> Iterator[Finding]:
     if setup.wants_head:
         message = "For scale, MTP has cost 0.96 GB of VRAM on a 35B MoE and 1.55 GB on a dense 27B."
         yield Finding("memory", "note", message, "", "reported", "paceline sweep depth")
-    elif not (setup.drafters or "head" in setup.texts or "models_preset" in setup.texts):
+    elif not (setup.drafters or "drafting.path" in setup.texts or "router.preset" in setup.texts):
         message = "Drafting is off, so any head that the model has is unused."
         yield Finding("head", "note", message, "Add --spec-type draft-mtp to use it.", "derived", _SWEEP)
 
 
 def _of_head(setup: Setup, target: ModelFile, head: ModelFile | None) -> Iterator[Finding]:
-    is_only_beside = head and head is not target and "head" not in setup.texts and not setup.is_paceline
+    is_only_beside = (
+        head and head is not target and "drafting.path" not in setup.texts and not setup.is_paceline
+    )
     if setup.wants_head and not head and setup.drafters != {"auto"}:
         lack = (
             "declares a head and lacks its weights"
@@ -88,24 +97,23 @@ def _memory(setup: Setup, files: Located) -> Finding:
     def kind(name: str, default: str = "f16") -> str:
         return given if (given := setup.texts.get(name, default).lower()) in CACHE_TYPES else "q8_0"
 
-    window = setup.number("draft_window")
-    settings = Settings(
-        context_size=setup.number("context_size") or None,
-        slots=min(setup.number("slots") or 0, 256) or None,
-        unified_cache={"on": True, "off": False}.get(setup.texts.get("unified_cache", "")),
-        micro_batch_size=setup.number("micro_batch_size") or Settings.micro_batch_size,
-        key_type=kind("key_type"),
-        value_type=kind("value_type"),
-        draft_window=Settings.draft_window * setup.is_paceline if window is None else window,
-        draft_vocabulary=0,
-        devices=(),
+    window = setup.number("drafting.window")
+    context = ContextSettings(
+        size=setup.number("context.size") or None,
+        slots=min(setup.number("context.slots") or 0, 256) or None,
+        unified={"on": True, "off": False}.get(setup.texts.get("context.unified", "")),
+        key_type=kind("context.key_type"),
+        value_type=kind("context.value_type"),
     )
-    defaults = (settings.key_type, settings.value_type) if setup.is_paceline else ("f16", "f16")
-    settings = replace(
-        settings,
-        head_key_type=kind("head_key_type", defaults[0]),
-        head_value_type=kind("head_value_type", defaults[1]),
+    defaults = (context.key_type, context.value_type) if setup.is_paceline else ("f16", "f16")
+    drafting = Drafting(
+        window=Drafting.window * setup.is_paceline if window is None else window,
+        vocabulary=0,
+        key_type=kind("drafting.key_type", defaults[0]),
+        value_type=kind("drafting.value_type", defaults[1]),
     )
+    compute = Compute(micro_batch_size=setup.number("compute.micro_batch_size") or Compute.micro_batch_size)
+    settings = Settings(compute=compute, context=context, placement=Placement(devices=()), drafting=drafting)
     with ExitStack() as resources:
         dry_run = DryRun(files, settings, resources)
         length = min(setup.length, 64) if setup.drafters else 0

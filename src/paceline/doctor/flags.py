@@ -19,10 +19,10 @@ THRESHOLDS = {
     ),
 }
 _CACHE_FLAGS = {
-    "key_type": "-ctk",
-    "value_type": "-ctv",
-    "head_key_type": "-ctkd",
-    "head_value_type": "-ctvd",
+    "context.key_type": "-ctk",
+    "context.value_type": "-ctv",
+    "drafting.key_type": "-ctkd",
+    "drafting.value_type": "-ctvd",
 }
 _SPEC_TYPE = re.compile(
     r"draft-(simple|eagle3|mtp|dflash2?|dspark|lilicorr)|ngram-(simple|map-k|map-k4v|mod|cache)"
@@ -80,7 +80,7 @@ def _of_width(setup: Setup) -> Iterator[Finding]:
     streams, lengths = (",".join(map(str, sorted({1, most}))) for most in (n_slots, length))
     sweep = f"paceline sweep width --streams {streams} --n-max {lengths}"
     message = f"The verify width is {width}: {n_slots} streams x (1 + {length})."
-    if setup.is_paceline and setup.texts.get("draft_fixed") != "on":
+    if setup.is_paceline and setup.texts.get("drafting.fixed") != "on":
         yield Finding(
             "width",
             "note",
@@ -91,8 +91,8 @@ def _of_width(setup: Setup) -> Iterator[Finding]:
             width,
         )
         return
-    named = re.search("|".join(THRESHOLDS), setup.texts.get("devices", "").lower())
-    is_cpu = setup.texts.get("gpu_layers") == "0" or setup.texts.get("devices") == "none"
+    named = re.search("|".join(THRESHOLDS), setup.texts.get("placement.devices", "").lower())
+    is_cpu = setup.texts.get("placement.gpu_layers") == "0" or setup.texts.get("placement.devices") == "none"
     back_end = setup.back_end or ("cpu" if is_cpu else named[0] if named else None)
     most, why = THRESHOLDS[back_end or "vulkan"]
     where = (
@@ -143,7 +143,7 @@ def _of_caches(setup: Setup) -> Iterator[Finding]:
             "reported",
             "paceline sweep flags",
         )
-    if "q" in types["value_type"] and setup.texts.get("flash_attention", "").lower() in (
+    if "q" in types["context.value_type"] and setup.texts.get("compute.flash_attention", "").lower() in (
         "off",
         "false",
         "0",
@@ -158,9 +158,9 @@ def _of_caches(setup: Setup) -> Iterator[Finding]:
             "derived",
             "paceline sweep flags '--flags=-fa on,-fa off'",
         )
-    if types["key_type"] != types["value_type"]:
+    if types["context.key_type"] != types["context.value_type"]:
         message = (
-            f"Keys are {types['key_type']} and values {types['value_type']}: "
+            f"Keys are {types['context.key_type']} and values {types['context.value_type']}: "
             "a CUDA build has attention kernels only for the pairs that it was built with."
         )
         yield Finding(
@@ -176,13 +176,13 @@ def _of_caches(setup: Setup) -> Iterator[Finding]:
 
 def _of_draft_cache(setup: Setup, types: dict[str, str]) -> Iterator[Finding]:
     inherited = {
-        name: types[name.removeprefix("head_")]
+        name: types[name.replace("drafting.", "context.")]
         for name in types
         if setup.is_paceline and name not in setup.texts
     }
     target, draft = (
         [(types | inherited)[prefix + part] for part in ("key_type", "value_type")]
-        for prefix in ("", "head_")
+        for prefix in ("context.", "drafting.")
     )
     if setup.wants_head and target != draft:
         message = (
@@ -194,8 +194,8 @@ def _of_draft_cache(setup: Setup, types: dict[str, str]) -> Iterator[Finding]:
 
 
 def _of_depth(setup: Setup) -> Iterator[Finding]:
-    window, size = setup.number("draft_window"), setup.number("context_size")
-    if (window == 0 or (window is None and not setup.is_paceline)) and not setup.number("draft_max_depth"):
+    window, size = setup.number("drafting.window"), setup.number("context.size")
+    if (window == 0 or (window is None and not setup.is_paceline)) and not setup.number("drafting.max_depth"):
         extent = f"{size} tokens" if size else "the model's whole context"
         yield Finding(
             "depth",

@@ -15,13 +15,20 @@ from paceline.cli.values import ON_OFF
 
 _AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
 _SERVER = re.compile(r"llama-server|paceline|llama\.cpp:")  # the last is an image
-_NUMBERS = ("slots", "context_size", "micro_batch_size", "draft_max", "draft_window", "draft_max_depth")
+_NUMBERS = (
+    "context.slots",
+    "context.size",
+    "compute.micro_batch_size",
+    "drafting.max_length",
+    "drafting.window",
+    "drafting.max_depth",
+)
 
 
 @dataclass
 class Setup:
     is_paceline: bool = False
-    texts: dict[str, str] = field(default_factory=dict)  # by field of `Settings`; a switch's is "on" or "off"
+    texts: dict[str, str] = field(default_factory=dict)  # by `Option.field`; a switch's is "on" or "off"
     unknown: list[str] = field(default_factory=list)
     spellings: set[str] = field(default_factory=set)  # of its flags, without the dashes
     back_end: str | None = None
@@ -40,16 +47,16 @@ class Setup:
 
     @property
     def n_slots(self) -> int:
-        return self.number("slots") or _AUTOMATIC_SLOTS
+        return self.number("context.slots") or _AUTOMATIC_SLOTS
 
     @property
     def length(self) -> int:
-        return _USUAL_LENGTH if (given := self.number("draft_max")) is None else given
+        return _USUAL_LENGTH if (given := self.number("drafting.max_length")) is None else given
 
     @property
     def drafters(self) -> set[str]:
         default = "auto" if self.is_paceline else "none"
-        return set(self.texts.get("drafters", default).replace(" ", "").split(",")) - {"none"}
+        return set(self.texts.get("drafting.sources", default).replace(" ", "").split(",")) - {"none"}
 
     @property
     def wants_head(self) -> bool:
@@ -61,7 +68,7 @@ class Setup:
         if not (named := option_named(key)):
             self.unknown.append(key)
         elif isinstance(option := named[0], Option) and option.n_values:
-            adds = option.field == "drafters" and option.field in self.texts
+            adds = option.field == "drafting.sources" and option.field in self.texts
             self.texts[option.field] = f"{self.texts[option.field]},{text}" if adds else text or ""
         elif isinstance(option, Option):
             with suppress(ValueError):

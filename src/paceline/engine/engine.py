@@ -8,6 +8,7 @@ from dataclasses import replace
 from paceline.core.errors import ComputeError
 from paceline.core.events import Admitted, Event, Failed, Plan, Progress, Report, Requeued
 from paceline.core.pulse import Stage
+from paceline.core.settings import Settings
 from paceline.drafting.draft import Order
 from paceline.drafting.speculator import NO_DRAFTS, Drafts, Speculator
 from paceline.engine.heartbeat import Heartbeat, work_of
@@ -31,11 +32,17 @@ class Engine:
     """Not thread-safe: one thread makes every call."""
 
     def __init__(
-        self, target: Context, speculator: Speculator, rules: Rules, adapters: Adapters, heartbeat: Heartbeat
+        self,
+        target: Context,
+        speculator: Speculator,
+        settings: Settings,
+        rules: Rules,
+        adapters: Adapters,
+        heartbeat: Heartbeat,
     ) -> None:
         self._target, self._speculator, self._rules = target, speculator, rules
-        self._settings, self._adapters, self._heartbeat = rules.settings, adapters, heartbeat
-        self.pool = SlotPool(target, speculator.drafter, rules.settings)
+        self._settings, self._adapters, self._heartbeat = settings, adapters, heartbeat
+        self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache)
         self._events: list[tuple[int, Event]] = []
         self._forks: dict[int, Collection[int]] = {}
 
@@ -46,7 +53,7 @@ class Engine:
     def submit(self, job: Job, forks: Collection[int] = ()) -> None:
         """`forks` are lengths of the prompt that later prompts are known to share."""
         if job.request.adapter_scales is None:
-            scales = tuple(adapter.scale for adapter in self._settings.adapters)
+            scales = tuple(adapter.scale for adapter in self._settings.loading.adapters)
             job.request = replace(job.request, adapter_scales=scales)
         self.pool.waiting.append(job)
         self._forks[job.id] = forks
@@ -84,7 +91,7 @@ class Engine:
         )
 
     def _admit(self) -> None:
-        may_admit = self._settings.continuous_batching or not self.pool.in_phase(Phase.GENERATE)
+        may_admit = self._settings.compute.continuous_batching or not self.pool.in_phase(Phase.GENERATE)
         for slot in self.pool.matches() if self.pool.waiting and may_admit else ():
             job = slot.job
             self._heartbeat.begin(Stage.PREFILL, len(job.tokens) // _COPIED_FOR_A_ROW)
@@ -99,7 +106,7 @@ class Engine:
         self._events += [(job.id, Requeued()) for job in self.pool.make_room()]
 
     def _draft(self, slots: Sequence[Slot], fillers: Sequence[Slot]) -> Drafts:
-        if slots and self._target.shape.max_draft:
+        if slots and self._target.shape.max_draft_length:
             ids = [slot.id for slot in (*slots, *fillers)]
             depth = sum(slot.depth for slot in slots) // len(slots)
             load = Load.at(len(ids), self._target.rules.count_runs(ids), depth)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from paceline.core.settings import Settings
+from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.fillers import Fillers
 from paceline.engine.job import Job
@@ -13,14 +13,14 @@ from paceline.prompt_cache.ram_cache import RamCache
 
 
 class SlotPool:
-    def __init__(self, target: Context, drafter: Drafter, settings: Settings) -> None:
+    def __init__(self, target: Context, drafter: Drafter, settings: PromptCache) -> None:
         self.slots = [Slot(index, target, drafter, settings) for index in range(target.shape.n_slots)]
         self.waiting: list[Job] = []
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
-        self._ram_cache = RamCache(settings.cache_ram_mib)
+        self._ram_cache = RamCache(settings.ram_mib)
         self._min_shared = settings.slot_similarity
-        self._headroom = self.draft_room = target.shape.max_draft
+        self._headroom = self.draft_room = target.shape.max_draft_length
         self._wants_neighbours = target.rules.consecutive_slots
         self._fillers = Fillers(self.slots, self._ram_cache)
         shares_cells = target.shape.unified and not target.model.only_recurrent

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from paceline.core.errors import ComputeError
-from paceline.core.settings import Settings
+from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.job import Job
 from paceline.native.context import Context, Output
@@ -22,7 +22,7 @@ class Phase(Enum):
 class Slot:
     """`prefix` is what the cache holds. With a job, its tokens are a proper prefix of the job's."""
 
-    def __init__(self, index: int, target: Context, drafter: Drafter, settings: Settings) -> None:
+    def __init__(self, index: int, target: Context, drafter: Drafter, settings: PromptCache) -> None:
         self.id, self._target, self._drafter, self._settings = index, target, drafter, settings
         self.prefix = Prefix(target.is_recurrent or 0 < target.model.sliding_window < target.slot_cells)
         self.phase = Phase.IDLE

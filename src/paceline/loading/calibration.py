@@ -24,7 +24,7 @@ def warm_up(target: Context) -> float:
 
 def calibrate(target: Context, drafter: Drafter) -> CostTable:
     """It leaves the first slot empty."""
-    deadline, widths = time.perf_counter() + WARM_UP_SECONDS, np.arange(1, target.shape.max_draft + 2)
+    deadline, widths = time.perf_counter() + WARM_UP_SECONDS, np.arange(1, target.shape.max_draft_length + 2)
     # Varied tokens, since experts cost by how many are chosen.
     tokens = np.random.default_rng(0).integers(target.model.vocabulary.size, size=256).tolist()
     step_ms = min(_steps_ms(target, drafter, tokens), default=1.0)

@@ -5,7 +5,7 @@ import logging
 from paceline.core.errors import UsageError
 from paceline.core.events import Footprint, ModelInfo
 from paceline.core.requests import Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import ChatSettings, Settings
 from paceline.drafting.speculator import Speculator
 from paceline.loading.sizing import longest_context
 from paceline.models.locate import Located
@@ -30,15 +30,15 @@ def describe(
     inexact_because: str | None,
     memory: Footprint,
 ) -> ModelInfo:
-    model, values = target.model, {**files.target.values, **settings.metadata}
-    for token, _ in settings.sampling.get("logit_bias", ()):
+    model, values = target.model, {**files.target.values, **settings.loading.metadata}
+    for token, _ in settings.generation.sampling.get("logit_bias", ()):
         if token >= model.vocabulary.size:
             raise UsageError(
                 f"--logit-bias names token {token}, and the model's last is {model.vocabulary.size - 1}"
             )
     if not model.vocabulary.ends:
         log.warning("The model has no token that ends an answer.")
-    template = settings.chat_template or values.get("tokenizer.chat_template")
+    template = settings.chat.template or values.get("tokenizer.chat_template")
     from_file = {
         name: round(values[key], 6)
         for suffix, name in _FILE_SAMPLING.items()
@@ -55,17 +55,17 @@ def describe(
         width=model.width,
         trained_context=model.trained_context,
         chat_template=template,
-        has_built_in_template=_is_built_in(template, settings),
+        has_built_in_template=_is_built_in(template, settings.chat),
         bos_text=model.vocabulary.bos_text,
         eos_text=model.vocabulary.eos_text,
         adds_bos=model.vocabulary.adds_bos,
-        sampling=Sampling(**{**from_file, **settings.sampling}),
+        sampling=Sampling(**{**from_file, **settings.generation.sampling}),
         n_slots=target.shape.n_slots,
         slot_context=min(target.slot_cells, longest_context(model, settings)),
         unified_cache=target.shape.unified,
         drafter_mode=speculator.drafter.mode,
         copies=speculator.copies,
-        draft_max=target.shape.max_draft if speculator.copies else speculator.drafter.max_steps,
+        max_draft_length=target.shape.max_draft_length if speculator.copies else speculator.drafter.max_steps,
         kernels=kernels,
         inexact_because=inexact_because,
         memory=memory,
@@ -73,11 +73,11 @@ def describe(
     )
 
 
-def _is_built_in(template: str | None, settings: Settings) -> bool:
+def _is_built_in(template: str | None, chat: ChatSettings) -> bool:
     if template in template_names():
         return True
-    if settings.chat_template and "{" not in settings.chat_template:
+    if chat.template and "{" not in chat.template:
         raise UsageError(f"--chat-template needs Jinja source, or one of {', '.join(template_names())}")
-    if not settings.jinja and apply_template(template or "chatml", [("user", "")], opens=True) is None:
+    if not chat.jinja and apply_template(template or "chatml", [("user", "")], opens=True) is None:
         raise UsageError("--no-jinja cannot be used: libllama has no template like this one")
-    return not settings.jinja
+    return not chat.jinja

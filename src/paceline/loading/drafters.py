@@ -36,19 +36,15 @@ class DrafterLoader:
     def __init__(self, settings: Settings, target: Context, weights: Weights, resources: ExitStack) -> None:
         self._settings, self._target, self._weights, self._resources = settings, target, weights, resources
         self.contexts: list[Context] = []  # those that the drafter keeps
-        self._placement = replace(  # for a file of its own
-            settings,
-            gpu_layers=settings.head_gpu_layers,
-            devices=settings.devices if settings.head_devices is None else settings.head_devices,
-            tensor_overrides=settings.head_tensor_overrides,
-            metadata={},
-        )
-        self._max_steps = target.shape.max_draft
+        # These two are for a file of the drafter's own.
+        self._loading = replace(settings.loading, metadata={})
+        self._placement = settings.drafting.placement_beside(settings.placement)
+        self._max_steps = target.shape.max_draft_length
         self._shape = replace(
             target.shape,
-            max_draft=1,
-            key_type=settings.head_key_type or settings.key_type,
-            value_type=settings.head_value_type or settings.value_type,
+            max_draft_length=1,
+            key_type=settings.drafting.key_type or settings.context.key_type,
+            value_type=settings.drafting.value_type or settings.context.value_type,
             expert_cache_mib=0,
         )
 
@@ -97,7 +93,7 @@ class DrafterLoader:
 
     @property
     def _window(self) -> int:
-        limits = self._settings.draft_window, self._settings.draft_max_depth, self._target.slot_cells
+        limits = self._settings.drafting.window, self._settings.drafting.max_depth, self._target.slot_cells
         return min(filter(None, limits))
 
     def _open(self, model: Model, shape: ContextShape, target: Context | None = None) -> Context:
@@ -107,17 +103,19 @@ class DrafterLoader:
     def _open_draft_model(self, file: ModelFile) -> Context:
         """Unified, so that slots with unequal backlogs share a pass. An idle slot may be one token ahead."""
         n_slots, n_cells = self._shape.n_slots, self._target.n_cells
-        if deepest := self._settings.draft_max_depth:
+        if deepest := self._settings.drafting.max_depth:
             n_cells = min(n_cells, n_slots * (deepest + self._max_steps))
         shape = replace(
             self._shape,
             n_cells=max(n_cells + n_slots, SMALLEST_CONTEXT),
             unified=True,
-            max_draft=0,
+            max_draft_length=0,
             batch_size=self._batch_size(self._shape.batch_size),
             rope=(),
         )
-        return self._open(self._weights.load(file, self._placement, with_head=False, use="drafter"), shape)
+        return self._open(
+            self._weights.load(file, self._loading, self._placement, with_head=False, use="drafter"), shape
+        )
 
     def _open_head(self, file: ModelFile, built_in: bool) -> Context:
         """A unified cache lets slots with unequal backlogs share a pass."""
@@ -125,7 +123,7 @@ class DrafterLoader:
         model = (
             target.model
             if built_in
-            else self._weights.load(file, self._placement, with_head=True, use="drafter")
+            else self._weights.load(file, self._loading, self._placement, with_head=True, use="drafter")
         )
         if file.architecture in SHARED_CACHE_HEADS:
             return self._open(model, replace(target.shape, expert_cache_mib=0), target)
@@ -138,19 +136,22 @@ class DrafterLoader:
         )
 
     def _batch_size(self, default: int) -> int:
-        wanted = self._settings.head_batch_size or default
+        wanted = self._settings.drafting.batch_size or default
         return min(self._shape.batch_size, max(wanted, self._shape.n_slots, self._max_steps + 2))
 
     def _common_tokens(self, file: ModelFile, full: Context) -> Ids | None:
         """A fixed draft uses the full head, so that its counters depend on the request alone."""
         wanted = (
-            0 if self._settings.draft_fixed or full.model.n_heads > 1 else self._settings.draft_vocabulary
+            0
+            if self._settings.drafting.fixed or full.model.n_heads > 1
+            else self._settings.drafting.vocabulary
         )
         return common_tokens(file, self._target.model.vocabulary, wanted)
 
     def _trimmed_model(self, file: ModelFile, tokens: Ids, built_in: bool, weights: Weights) -> Model:
-        placement = self._settings if built_in else self._placement
-        return weights.load(trimmed_head(file, tokens), placement, with_head=True, use="drafter")
+        loading = self._settings.loading if built_in else self._loading
+        placement = self._settings.placement if built_in else self._placement
+        return weights.load(trimmed_head(file, tokens), loading, placement, with_head=True, use="drafter")
 
     def _trim(self, file: ModelFile, full: Context, built_in: bool) -> tuple[Context, Ids] | None:
         if (tokens := self._common_tokens(file, full)) is None:
@@ -160,7 +161,9 @@ class DrafterLoader:
                 model = self._trimmed_model(file, tokens, built_in, Weights(trial))
                 embeddings = trial.enter_context(closing(Embeddings(embeddings_of(file))))
                 trimmed = trial.enter_context(closing(Context(model, full.shape, self._target, embeddings)))
-                _check_trimmed(full, trimmed, tokens, must_be_faster=self._settings.draft_vocabulary is None)
+                _check_trimmed(
+                    full, trimmed, tokens, must_be_faster=self._settings.drafting.vocabulary is None
+                )
             except (OSError, ModelError, ComputeError) as error:
                 log.info("The head keeps its whole vocabulary: %s", error)
                 return None
@@ -170,8 +173,8 @@ class DrafterLoader:
 
     def _use_the_device(self, head: Context, *, for_rows: bool = False) -> None:
         """Where it cannot be done, the host does the same work."""
-        if gpus(self._settings.devices):
-            picks = self._settings.head_picks_on_gpu and head.keep_best(N_CANDIDATES)
+        if gpus(self._settings.placement.devices):
+            picks = self._settings.drafting.picks_on_gpu and head.keep_best(N_CANDIDATES)
             rows = for_rows and self._target.share_device_rows(head)
             log.info(
                 "On the device: hidden rows %s, the drafter's top-k %s",

@@ -19,7 +19,9 @@ class DryRun:
 
     def __init__(self, files: Located, settings: Settings, resources: ExitStack) -> None:
         self._files, self._settings, self._weights = files, settings, Weights(resources, is_dry_run=True)
-        self.model = self._weights.load(files.target, settings, with_head=files.head is files.target)
+        self.model = self._weights.load(
+            files.target, settings.loading, settings.placement, with_head=files.head is files.target
+        )
         if not self.model.is_decoder:
             raise self._not_generative()
 
@@ -33,12 +35,12 @@ class DryRun:
 
     def snapshot_bytes(self, shape: ContextShape) -> int | None:
         """What its drafts need in order to roll back. None if libllama cannot do that."""
-        if not (self.model.has_recurrent_state and shape.max_draft):
+        if not (self.model.has_recurrent_state and shape.max_draft_length):
             return 0
         with closing(self._context(shape)) as context:
-            if context.max_rollback < shape.max_draft:
+            if context.max_rollback < shape.max_draft_length:
                 return None
-        return self._cache_bytes(shape) - self._cache_bytes(replace(shape, max_draft=0))
+        return self._cache_bytes(shape) - self._cache_bytes(replace(shape, max_draft_length=0))
 
     def snapshot_share(self, shape: ContextShape) -> float:
         return (size := self.snapshot_bytes(shape) or 0) and size / self._cache_bytes(shape)

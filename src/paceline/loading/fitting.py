@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from paceline.core.errors import ModelError
 from paceline.core.events import Footprint, describe_bytes
-from paceline.core.settings import EXPERTS, Settings, TensorOverride
+from paceline.core.settings import EXPERTS, Settings, TensorOverride, with_values
 from paceline.native.devices import CPU
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 
@@ -41,12 +41,14 @@ class Fitter:
 
     def fit(self, asked: Layout) -> Layout:
         settings, layout = asked.settings, self._with_fewer_slots(asked)
-        if not settings.fit or self._fits(layout):
+        if not settings.fitting.is_enabled or self._fits(layout):
             return layout
-        if not settings.context_size:
+        if not settings.context.size:
             layout = self._with_less_context(layout)
         is_placed = (
-            settings.gpu_layers is not None or settings.tensor_overrides or settings.split_mode == "tensor"
+            settings.placement.gpu_layers is not None
+            or settings.placement.tensor_overrides
+            or settings.placement.split_mode == "tensor"
         )
         if len(self._room.free) > 1 and not (is_placed or self._fits_gpus(layout)):
             layout = self._with_less_on_gpu(layout)
@@ -57,7 +59,7 @@ class Fitter:
 
     def _with_fewer_slots(self, layout: Layout) -> Layout:
         settings, shape = layout
-        if settings.slots or shape.unified:
+        if settings.context.slots or shape.unified:
             return layout
         sizes = self._measure(layout)[CPU]
         free = self._room.free[CPU] - (0 if self._room.maps_weights else sizes["weights"])
@@ -71,7 +73,7 @@ class Fitter:
         settings, shape = layout
         n_caches = 1 if shape.unified else shape.n_slots
         step = SMALLEST_CONTEXT * n_caches
-        if (least := max(settings.fit_context * n_caches, step)) >= shape.n_cells:
+        if (least := max(settings.fitting.min_context * n_caches, step)) >= shape.n_cells:
             return layout
         sizes = range(least, shape.n_cells, step)[::-1]
         layout = _first([Layout(settings, replace(shape, n_cells=n)) for n in sizes], self._fits)
@@ -87,12 +89,18 @@ class Fitter:
         for count in range(1, n_layers + 1) if self._has_experts else ():
             layers = "|".join(str(index * n_layers // count) for index in range(count))
             overrides = (TensorOverride(rf"blk\.({layers}){EXPERTS}", CPU),)
-            placements.append(replace(layout.settings, tensor_overrides=overrides))
+            placements.append(with_values(layout.settings, {"placement.tensor_overrides": overrides}))
         last = placements[-1] if placements else layout.settings
-        placements += [replace(last, gpu_layers=count) for count in range(n_layers, -1, -1)]
+        placements += [
+            with_values(last, {"placement.gpu_layers": count}) for count in range(n_layers, -1, -1)
+        ]
         layout = _first([Layout(one, layout.shape) for one in placements], self._fits_gpus)
-        flags = [f"-ot '{pattern}={CPU}'" for pattern, _ in layout.settings.tensor_overrides]
-        flags += [] if layout.settings.gpu_layers is None else [f"-ngl {layout.settings.gpu_layers}"]
+        flags = [f"-ot '{pattern}={CPU}'" for pattern, _ in layout.settings.placement.tensor_overrides]
+        flags += (
+            []
+            if layout.settings.placement.gpu_layers is None
+            else [f"-ngl {layout.settings.placement.gpu_layers}"]
+        )
         log.warning("The model does not fit on the GPU, so it runs as with %s", " ".join(flags))
         return layout
 
@@ -102,7 +110,7 @@ class Fitter:
         )
 
     def _fits_gpus(self, layout: Layout) -> bool:
-        margins, needs = layout.settings.fit_margins_mib, self._needs(layout)
+        margins, needs = layout.settings.fitting.margins_mib, self._needs(layout)
         return all(
             not needs[gpu]
             or needs[gpu] + (margins[min(index, len(margins) - 1)] << 20) <= self._room.free[gpu]

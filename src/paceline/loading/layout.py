@@ -2,13 +2,12 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import NamedTuple
 
 import psutil
 
 from paceline.core.events import Footprint
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, value_at, with_values
 from paceline.loading.dry_run import DryRun
 from paceline.loading.fitting import Fitter, Layout, Room
 from paceline.loading.sizing import asked_shape, draft_rules
@@ -21,9 +20,17 @@ from paceline.planning.limits import Rules
 log = logging.getLogger(__name__)
 
 PLACEMENT = (
-    "gpu_layers", "devices", "split_mode", "tensor_split", "main_gpu", "tensor_overrides", "expert_cache_mib",
-    "head_gpu_layers", "head_devices", "head_tensor_overrides",
-)  # fmt: skip
+    "placement.gpu_layers",
+    "placement.devices",
+    "placement.split_mode",
+    "placement.tensor_split",
+    "placement.main_gpu",
+    "placement.tensor_overrides",
+    "compute.expert_cache_mib",
+    "drafting.placement.gpu_layers",
+    "drafting.placement.devices",
+    "drafting.placement.tensor_overrides",
+)
 
 
 class Settled(NamedTuple):
@@ -36,14 +43,14 @@ class Settled(NamedTuple):
 def without_missing_gpus(settings: Settings) -> Settings:
     if gpus():
         return settings
-    defaults = {name: getattr(Settings(), name) for name in PLACEMENT}
-    if any(getattr(settings, name) not in (default, 0, ()) for name, default in defaults.items()):
+    defaults = {name: value_at(Settings(), name) for name in PLACEMENT}
+    if any(value_at(settings, name) not in (default, 0, ()) for name, default in defaults.items()):
         log.warning("Ignoring the flags for GPU placement: this build of libllama finds no GPU.")
-    return replace(settings, **defaults)
+    return with_values(settings, defaults)
 
 
 def settle(files: Located, settings: Settings, *, on_gpu: bool) -> Settled:
-    free = free_bytes(settings.devices) | {CPU: psutil.virtual_memory().available}
+    free = free_bytes(settings.placement.devices) | {CPU: psutil.virtual_memory().available}
     with ExitStack() as resources:
         dry_run, known = DryRun(files, settings, resources), list[tuple[Layout, Footprint]]()
 
@@ -57,10 +64,12 @@ def settle(files: Located, settings: Settings, *, on_gpu: bool) -> Settled:
                 known.append((layout, sizes))
             return sizes
 
-        can_draft = settings.may_draft and (files.head or files.draft_model or "copies" in settings.drafters)
+        can_draft = settings.drafting.is_enabled and (
+            files.head or files.draft_model or "copies" in settings.drafting.sources
+        )
         rules = draft_rules(dry_run, settings) if can_draft else None
         shape = asked_shape(dry_run.model, settings, rules.capacity if rules else 0, on_gpu=on_gpu)
-        room = Room(free, maps_weights=load_mode(files.target, settings) in ("auto", "mmap"))
+        room = Room(free, maps_weights=load_mode(files.target, settings.loading) in ("auto", "mmap"))
         n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
         layout = Fitter(measure, room, n_layers, has_experts=n_experts > 0).fit(Layout(settings, shape))
-        return Settled(*layout, rules or Rules(settings, 0), dry_run.snapshot_share(layout.shape))
+        return Settled(*layout, rules or Rules(settings.drafting, 0), dry_run.snapshot_share(layout.shape))

@@ -2,11 +2,11 @@
 
 import logging
 import os
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import psutil
 
-from paceline.core.settings import ROPE_SCALINGS, Settings
+from paceline.core.settings import ROPE_SCALINGS, Rope, Settings
 from paceline.loading.dry_run import DryRun
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
@@ -15,15 +15,9 @@ from paceline.planning.limits import Rules
 log = logging.getLogger(__name__)
 
 AUTOMATIC_SLOTS = 4
-SHORTEST_CAP, LONGEST_CAP = 3, 15  # on a draft's length, where no flag sets one
+LOWEST_MAX_DRAFT_LENGTH, HIGHEST_MAX_DRAFT_LENGTH = 3, 15  # where no flag sets one
 MOST_LOGIT_ROWS = 128
 SNAPSHOT_SHARE = 0.05  # of the model's size
-
-# Under libllama's own names.
-_ROPE = (
-    "rope_freq_base", "rope_freq_scale", "yarn_orig_ctx", "yarn_ext_factor", "yarn_attn_factor",
-    "yarn_beta_fast", "yarn_beta_slow",
-)  # fmt: skip
 
 
 def draft_rules(dry_run: DryRun, settings: Settings) -> Rules | None:
@@ -36,14 +30,18 @@ def draft_rules(dry_run: DryRun, settings: Settings) -> Rules | None:
         log.warning("Decoding plainly: libllama cannot roll back this model's recurrent state.")
         return None
     affordable = (
-        int(SNAPSHOT_SHARE * dry_run.model.size_bytes / snapshot_bytes) if snapshot_bytes else LONGEST_CAP
+        int(SNAPSHOT_SHARE * dry_run.model.size_bytes / snapshot_bytes)
+        if snapshot_bytes
+        else HIGHEST_MAX_DRAFT_LENGTH
     )
-    longest = (
-        0 if settings.draft_fixed else min(LONGEST_CAP, MOST_LOGIT_ROWS // shape.n_slots - 1, affordable)
-    )
-    longest = max(SHORTEST_CAP, longest) if settings.draft_max is None else settings.draft_max
-    rules = Rules(settings, longest if settings.draft_cap is None else min(longest, settings.draft_cap))
-    if settings.draft_min > rules.capacity:
+    drafting = settings.drafting
+    if (max_length := drafting.max_length) is None:
+        automatic = min(HIGHEST_MAX_DRAFT_LENGTH, MOST_LOGIT_ROWS // shape.n_slots - 1, affordable)
+        max_length = max(LOWEST_MAX_DRAFT_LENGTH, 0 if drafting.fixed else automatic)
+    if drafting.hard_max_length is not None:
+        max_length = min(max_length, drafting.hard_max_length)
+    rules = Rules(drafting, max_length)
+    if drafting.min_length > rules.capacity:
         log.warning(
             "--spec-draft-n-min is above the longest draft, %d, so nothing is drafted.", rules.capacity
         )
@@ -51,47 +49,58 @@ def draft_rules(dry_run: DryRun, settings: Settings) -> Rules | None:
 
 
 def longest_context(model: Model, settings: Settings) -> int:
-    is_stretched = settings.rope_freq_base or settings.rope_freq_scale or settings.rope_scaling == "yarn"
-    return max(model.trained_context, settings.context_size or 0) if is_stretched else model.trained_context
+    is_stretched = settings.rope.freq_base or settings.rope.freq_scale or settings.rope.scaling == "yarn"
+    return max(model.trained_context, settings.context.size or 0) if is_stretched else model.trained_context
 
 
-def asked_shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
+def asked_shape(model: Model, settings: Settings, max_draft_length: int, *, on_gpu: bool) -> ContextShape:
     """As llama-server would, except for automatic slots on a CPU.
 
     There each gets a whole context of its own, so that an answer does not depend on its neighbours.
     """
-    shape, longest = _shape(model, settings, max_draft, on_gpu=on_gpu), longest_context(model, settings)
-    each_its_own = not (settings.slots or shape.unified)
+    shape = _shape(model, settings, max_draft_length, on_gpu=on_gpu)
+    longest = longest_context(model, settings)
+    each_its_own = not (settings.context.slots or shape.unified)
     usable = max(longest, SMALLEST_CONTEXT) * (1 if each_its_own else shape.n_slots)
     if shape.n_cells > usable:
         log.warning("The model was trained on %d tokens, so no slot gets more.", longest)
     return replace(shape, n_cells=min(shape.n_cells, usable) * (shape.n_slots if each_its_own else 1))
 
 
-def _shape(model: Model, settings: Settings, max_draft: int, *, on_gpu: bool) -> ContextShape:
-    n_slots = settings.slots or AUTOMATIC_SLOTS
-    threads = settings.threads or _physical_cores()
-    rope = {name: getattr(settings, name) for name in _ROPE}
-    rope["rope_scaling_type"] = ROPE_SCALINGS.get(settings.rope_scaling or "")
+def _shape(model: Model, settings: Settings, max_draft_length: int, *, on_gpu: bool) -> ContextShape:
+    context, compute = settings.context, settings.compute
+    n_slots = context.slots or AUTOMATIC_SLOTS
+    threads = compute.threads or _physical_cores()
     return ContextShape(
-        n_cells=max(settings.context_size or model.trained_context, SMALLEST_CONTEXT),
+        n_cells=max(context.size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
-        unified=not settings.slots and on_gpu if settings.unified_cache is None else settings.unified_cache,
+        unified=not context.slots and on_gpu if context.unified is None else context.unified,
         # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
-        batch_size=max(min(settings.batch_size, settings.micro_batch_size), n_slots, max_draft + 2),
-        max_draft=max_draft,
+        batch_size=max(min(compute.batch_size, compute.micro_batch_size), n_slots, max_draft_length + 2),
+        max_draft_length=max_draft_length,
         threads=threads,
-        batch_threads=settings.batch_threads or threads,
-        key_type=settings.key_type,
-        value_type=settings.value_type,
-        flash_attention=settings.flash_attention,
-        cache_on_gpu=settings.cache_on_gpu,
-        full_window_cache=settings.full_window_cache,
-        offloads_wide_passes=settings.offloads_wide_passes,
-        expert_cache_mib=settings.expert_cache_mib,
-        expert_cache_cpu_share=settings.expert_cache_cpu_share,
-        rope=tuple((name, value) for name, value in rope.items() if value is not None),
+        batch_threads=compute.batch_threads or threads,
+        key_type=context.key_type,
+        value_type=context.value_type,
+        flash_attention=compute.flash_attention,
+        cache_on_gpu=context.cache_on_gpu,
+        full_window_cache=context.full_window_cache,
+        offloads_wide_passes=compute.offloads_wide_passes,
+        expert_cache_mib=compute.expert_cache_mib,
+        expert_cache_cpu_share=compute.expert_cache_cpu_share,
+        rope=_rope_parameters(settings.rope),
     )
+
+
+def _rope_parameters(rope: Rope) -> tuple[tuple[str, float], ...]:
+    """Those that are set, under libllama's own names."""
+    values = {
+        "rope_freq_base": rope.freq_base,
+        "rope_freq_scale": rope.freq_scale,
+        **{name: value for name, value in asdict(rope).items() if name.startswith("yarn_")},
+        "rope_scaling_type": ROPE_SCALINGS.get(rope.scaling or ""),
+    }
+    return tuple((name, value) for name, value in values.items() if value is not None)
 
 
 def _physical_cores() -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from paceline.core.settings import Settings
+from paceline.core.settings import Loading, Placement
 from paceline.models.files import ModelFile
 from paceline.models.locate import Located
 from paceline.native.kernels import flat_kernels
@@ -32,10 +32,10 @@ def fits_when_packed(files: Located) -> bool:
     return needed <= free
 
 
-def load_mode(file: ModelFile, settings: Settings) -> str:
+def load_mode(file: ModelFile, loading: Loading) -> str:
     """A mapped file would stay resident beside its packed copy."""
     is_packed = any(map(flat_kernels().packs, file.tensors.values()))
-    return "none" if settings.load_mode == "auto" and is_packed else settings.load_mode
+    return "none" if loading.mode == "auto" and is_packed else loading.mode
 
 
 class Weights:
@@ -45,9 +45,11 @@ class Weights:
         self._resources, self._is_dry_run = resources, is_dry_run
         self._loaded: dict[tuple[Path, bool, str], Model] = {}
 
-    def load(self, file: ModelFile, settings: Settings, *, with_head: bool, use: str = "target") -> Model:
+    def load(
+        self, file: ModelFile, loading: Loading, placement: Placement, *, with_head: bool, use: str = "target"
+    ) -> Model:
         if (key := (file.path, with_head, use)) not in self._loaded:
-            settings = replace(settings, load_mode=load_mode(file, settings))
-            model = Model(file.path, settings, with_head=with_head, is_dry_run=self._is_dry_run)
+            loading = replace(loading, mode=load_mode(file, loading))
+            model = Model(file.path, loading, placement, with_head=with_head, is_dry_run=self._is_dry_run)
             self._loaded[key] = self._resources.enter_context(closing(model))
         return self._loaded[key]

@@ -1,11 +1,11 @@
 """Finding the MTP head, or the draft model, that goes with a model."""
 
 import logging
+from collections.abc import Collection
 from difflib import SequenceMatcher
 from pathlib import Path
 
 from paceline.core.errors import ModelError
-from paceline.core.settings import Settings
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile, open_model
 
 log = logging.getLogger(__name__)
@@ -15,10 +15,10 @@ _MOST_PADDING = 512  # models of one family round their vocabulary up differentl
 
 
 def sort_named(
-    path: Path, target: ModelFile, settings: Settings
+    path: Path, target: ModelFile, sources: Collection[str]
 ) -> tuple[ModelFile | None, ModelFile | None]:
-    """The file that `-md` names, as a head or else as a draft model."""
-    file, as_head, as_model = open_model(path), "head" in settings.drafters, "model" in settings.drafters
+    """The file that `-md` names, as a head or else as a draft model, as `sources` allows."""
+    file, as_head, as_model = open_model(path), "head" in sources, "model" in sources
     if file.has_head and as_head:
         try:
             return _checked_head(file, target), None

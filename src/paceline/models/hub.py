@@ -10,7 +10,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from paceline.core.errors import ModelError
-from paceline.core.settings import Settings
+from paceline.core.settings import Source
 from paceline.models.files import open_model, part_names
 from paceline.models.heads import likeness
 
@@ -25,26 +25,26 @@ def download(repo: str, names: Sequence[str], *, offline: bool, token: str | Non
         ]
 
 
-def download_model(reference: str, settings: Settings, *, with_head: bool) -> tuple[Path, Path | None]:
+def download_model(reference: str, source: Source, *, with_head: bool) -> tuple[Path, Path | None]:
     """The model that `repo[:quant]` names, and the repository's separate head if the model needs one."""
     repo, _, quant = reference.partition(":")
-    names = _list_files(repo, settings)
-    model = _download_parts(repo, name := settings.hf_file or choose_file(repo, names, quant), settings)
+    names = _list_files(repo, source)
+    model = _download_parts(repo, name := source.hf_file or choose_file(repo, names, quant), source)
     if not (with_head and _heads(names)) or open_model(model).has_head:
         return model, None
-    return model, _download_parts(repo, max(_heads(names), key=lambda head: likeness(head, name)), settings)
+    return model, _download_parts(repo, max(_heads(names), key=lambda head: likeness(head, name)), source)
 
 
-def download_drafter(reference: str, settings: Settings) -> Path:
+def download_drafter(reference: str, source: Source) -> Path:
     """The repository's separate head, or else its model."""
     repo, _, quant = reference.partition(":")
-    heads = _heads(names := _list_files(repo, settings))
+    heads = _heads(names := _list_files(repo, source))
     name = (
         max(heads, key=lambda head: quant.lower() in head.lower())
         if heads
         else choose_file(repo, names, quant)
     )
-    return _download_parts(repo, name, settings)
+    return _download_parts(repo, name, source)
 
 
 def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
@@ -72,16 +72,16 @@ def _heads(names: Sequence[str]) -> list[str]:
     return [name for name in names if PurePosixPath(name).match("mtp-*.gguf")]
 
 
-def _download_parts(repo: str, name: str, settings: Settings) -> Path:
-    return download(repo, part_names(name), offline=settings.offline, token=settings.hf_token)[0]
+def _download_parts(repo: str, name: str, source: Source) -> Path:
+    return download(repo, part_names(name), offline=source.offline, token=source.hf_token)[0]
 
 
-def _list_files(repo: str, settings: Settings) -> list[str]:
+def _list_files(repo: str, source: Source) -> list[str]:
     """The repository's files; when the hub is out of reach, those already downloaded."""
     with _explained(repo):
         try:
-            if not settings.offline:
-                return huggingface_hub.list_repo_files(repo, token=settings.hf_token)
+            if not source.offline:
+                return huggingface_hub.list_repo_files(repo, token=source.hf_token)
         except Exception:
             if not (cached := _cached_files(repo)):
                 raise

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
-from paceline.core.settings import Settings
+from paceline.core.settings import Drafting, Source
 from paceline.models.files import ModelFile, open_model
 from paceline.models.heads import find_head, sort_named
 
@@ -26,28 +26,28 @@ class Located:
     draft_model: ModelFile | None = None  # in place of a head
 
 
-def locate(settings: Settings) -> Located:
-    wants_head = "head" in settings.drafters and settings.may_draft
-    head_path = settings.head
-    if settings.head_repo and settings.may_draft:
+def locate(source: Source, drafting: Drafting) -> Located:
+    wants_head = "head" in drafting.sources and drafting.is_enabled
+    head_path = drafting.path
+    if drafting.repo and drafting.is_enabled:
         from paceline.models.hub import download_drafter
 
-        head_path = download_drafter(settings.head_repo, settings)
-    if settings.hf_repo:
+        head_path = download_drafter(drafting.repo, source)
+    if source.hf_repo:
         from paceline.models.hub import download_model
 
-        path, hub_head = download_model(settings.hf_repo, settings, with_head=wants_head and not head_path)
+        path, hub_head = download_model(source.hf_repo, source, with_head=wants_head and not head_path)
         head_path = head_path or hub_head
     else:
-        path = settings.model or _demo(settings.offline)
+        path = source.model or _demo(source.offline)
     target = open_model(path)
     if target.is_only_head:
         raise ModelError(f"{path} is only an MTP head: name its model with -m, and this file with -md")
     if target.architecture == "clef":
         raise ModelError(f"{path} is a decision model, and Paceline serves only those that generate text")
-    name = settings.alias or settings.hf_repo or target.path.name
-    if head_path and settings.may_draft and {"head", "model"} & set(settings.drafters):
-        return Located(name, target, *sort_named(head_path, target, settings))
+    name = source.alias or source.hf_repo or target.path.name
+    if head_path and drafting.is_enabled and {"head", "model"} & set(drafting.sources):
+        return Located(name, target, *sort_named(head_path, target, drafting.sources))
     return Located(name, target, find_head(target) if wants_head else None)
 
 

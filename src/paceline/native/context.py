@@ -65,7 +65,7 @@ class Context:
         self.shares_target_cache: bool = bool(llama_cpp.llama_get_ctx_other(self.handle))
         self.is_recurrent = model.has_recurrent_state and target is None
         self.max_rollback: int = (
-            llama_cpp.llama_n_rs_seq(self.handle) if self.is_recurrent else shape.max_draft
+            llama_cpp.llama_n_rs_seq(self.handle) if self.is_recurrent else shape.max_draft_length
         )
         self.rules = PassRules(
             max_tokens=llama_cpp.llama_n_ubatch(self.handle),

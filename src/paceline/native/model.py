@@ -8,7 +8,7 @@ from typing import Any
 import llama_cpp
 
 from paceline.core.errors import ModelError, UsageError
-from paceline.core.settings import LAZY_MODES, LOAD_MODES, SPLIT_MODES, Settings
+from paceline.core.settings import LAZY_MODES, LOAD_MODES, SPLIT_MODES, Loading, Placement
 from paceline.native.devices import buffer_type, gpus
 from paceline.native.library import start, take_error
 from paceline.native.vocabulary import Vocabulary
@@ -21,36 +21,38 @@ class _Override(ctypes.Structure):
 
 
 class Model:
-    """Placed as `settings` says. A built-in head is loaded only `with_head`.
+    """A built-in head is loaded only `with_head`.
 
     A dry run has no weights, and its contexts no caches: they can only be measured.
     """
 
-    def __init__(self, path: Path, settings: Settings, *, with_head: bool, is_dry_run: bool = False) -> None:
+    def __init__(
+        self, path: Path, loading: Loading, placement: Placement, *, with_head: bool, is_dry_run: bool = False
+    ) -> None:
         start()
         params = llama_cpp.llama_model_default_params()
         params.load_mtp = with_head
         params.no_alloc = is_dry_run
-        params.load_mode = LOAD_MODES["none" if is_dry_run else settings.load_mode]
-        params.lazy_mode = LAZY_MODES[settings.lazy_mode]
-        params.check_tensors = settings.check_tensors
-        params.use_extra_bufts, params.no_host = settings.repack, not settings.pins_weights
-        params.split_mode = SPLIT_MODES[settings.split_mode]
-        params.main_gpu = settings.main_gpu
-        params.n_gpu_layers = -1 if settings.gpu_layers is None else settings.gpu_layers
+        params.load_mode = LOAD_MODES["none" if is_dry_run else loading.mode]
+        params.lazy_mode = LAZY_MODES[loading.lazy_mode]
+        params.check_tensors = loading.check_tensors
+        params.use_extra_bufts, params.no_host = loading.repack, not placement.pins_weights
+        params.split_mode = SPLIT_MODES[placement.split_mode]
+        params.main_gpu = placement.main_gpu
+        params.n_gpu_layers = -1 if placement.gpu_layers is None else placement.gpu_layers
         # libllama keeps pointers to these arrays.
-        self._metadata = params.kv_overrides = _metadata(settings.metadata)
-        self._overrides = (_Override * (len(settings.tensor_overrides) + 1))(
-            *(_Override(pattern.encode(), buffer_type(name)) for pattern, name in settings.tensor_overrides)
+        self._metadata = params.kv_overrides = _metadata(loading.metadata)
+        self._overrides = (_Override * (len(placement.tensor_overrides) + 1))(
+            *(_Override(pattern.encode(), buffer_type(name)) for pattern, name in placement.tensor_overrides)
         )
-        if settings.tensor_overrides:
+        if placement.tensor_overrides:
             params.tensor_buft_overrides = ctypes.addressof(self._overrides)
         n_devices = llama_cpp.llama_max_devices()
-        if max(len(settings.tensor_split), len(settings.devices or ())) > n_devices:
+        if max(len(placement.tensor_split), len(placement.devices or ())) > n_devices:
             raise UsageError(f"a model can be split over at most {n_devices} devices")
-        self._split = params.tensor_split = (ctypes.c_float * n_devices)(*settings.tensor_split)
-        if settings.devices is not None:
-            self._devices = (ctypes.c_void_p * (n_devices + 1))(*gpus(settings.devices))
+        self._split = params.tensor_split = (ctypes.c_float * n_devices)(*placement.tensor_split)
+        if placement.devices is not None:
+            self._devices = (ctypes.c_void_p * (n_devices + 1))(*gpus(placement.devices))
             params.devices = ctypes.addressof(self._devices)
 
         self.handle = handle = llama_cpp.llama_model_load_from_file(bytes(path), params)

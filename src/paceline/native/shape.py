@@ -17,7 +17,7 @@ class ContextShape:
     n_slots: int
     unified: bool
     batch_size: int
-    max_draft: int
+    max_draft_length: int
     threads: int
     batch_threads: int
     key_type: str
@@ -32,7 +32,7 @@ class ContextShape:
 
     @property
     def n_outputs(self) -> int:
-        return self.n_slots * (self.max_draft + 1)
+        return self.n_slots * (self.max_draft_length + 1)
 
 
 def context_params(model: Model, shape: ContextShape, target: int | None) -> Any:
@@ -41,7 +41,7 @@ def context_params(model: Model, shape: ContextShape, target: int | None) -> Any
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
     params.n_batch = params.n_ubatch = shape.batch_size
     params.n_outputs_max = shape.n_outputs
-    params.n_outputs_max_per_seq = shape.max_draft + 1
+    params.n_outputs_max_per_seq = shape.max_draft_length + 1
     params.n_threads, params.n_threads_batch = shape.threads, shape.batch_threads
     params.type_k, params.type_v = CACHE_TYPES[shape.key_type], CACHE_TYPES[shape.value_type]
     params.flash_attn_type = FLASH_ATTENTION[shape.flash_attention]
@@ -56,5 +56,5 @@ def context_params(model: Model, shape: ContextShape, target: int | None) -> Any
     if target:
         params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target
     elif model.has_recurrent_state:
-        params.n_rs_seq = shape.max_draft
+        params.n_rs_seq = shape.max_draft_length
     return params

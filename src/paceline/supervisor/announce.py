@@ -14,7 +14,7 @@ def announce_model(model: ModelInfo) -> None:
     cache = "sharing" if model.unified_cache else "each with"
     drafter = "a draft model" if model.drafter_mode == "model" else f"a {model.drafter_mode} MTP head"
     sources = " and ".join([drafter] * bool(model.drafter_mode) + ["copies"] * model.copies)
-    drafts = f"drafts of up to {model.draft_max} from {sources}" if sources else "no drafts"
+    drafts = f"drafts of up to {model.max_draft_length} from {sources}" if sources else "no drafts"
     log.info(
         "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels, %s",
         *(model.name, model.n_slots, cache, model.slot_context, drafts, model.kernels),

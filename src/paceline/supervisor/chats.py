@@ -17,13 +17,13 @@ from paceline.chat.turn import Turn, plan_turn
 from paceline.core.errors import PacelineError, RequestError
 from paceline.core.events import ModelInfo
 from paceline.core.requests import ApplyTemplate
-from paceline.core.settings import Settings
+from paceline.core.settings import ChatSettings
 
 
 class Chats:
     """`apply` has the worker use one of libllama's own templates."""
 
-    def __init__(self, settings: Settings, apply: Callable[[ApplyTemplate], Awaitable[str]]) -> None:
+    def __init__(self, settings: ChatSettings, apply: Callable[[ApplyTemplate], Awaitable[str]]) -> None:
         self._settings, self._apply = settings, apply
         self._sandbox = Sandbox()
         self._caps: dict[Template, dict[str, Any]] = {}

@@ -124,6 +124,6 @@ class Instance:
     def _restart_timer(self) -> None:
         if self._sleep_timer:
             self._sleep_timer.cancel()
-        seconds = self.listing.settings.sleep_seconds
+        seconds = self.listing.settings.router.sleep_seconds
         if seconds is not None and self.status is Status.LOADED and not self._n_working:
             self._sleep_timer = asyncio.get_running_loop().call_later(seconds, self._sleep)

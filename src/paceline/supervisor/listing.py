@@ -22,7 +22,7 @@ class Listing:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.name, *self.settings.other_aliases
+        return self.name, *self.settings.source.other_aliases
 
 
 Catalog = Callable[[], Sequence[Listing]]  # reads the disk at each call

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple, NoReturn
 
 from paceline.core.errors import ModelError, RequestError, UnavailableError
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, Source
 from paceline.supervisor.instance import Instance, Status
 from paceline.supervisor.listing import Catalog, Listing
 
@@ -37,7 +37,9 @@ class Router:
         self._watchers: list[Watcher] = []
         self._changed = asyncio.Event()
         self.is_draining = self._is_stopping = False
-        self._list(catalog() if catalog else [Listing(_name_of(settings), settings, loads_at_start=True)])
+        self._list(
+            catalog() if catalog else [Listing(_name_of(settings.source), settings, loads_at_start=True)]
+        )
 
     @property
     def only(self) -> Instance | None:
@@ -69,7 +71,7 @@ class Router:
         """Takes no more work, and returns when what it has is done or the time for that is up."""
         self.is_draining = True
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.settings.drain_seconds):
+            async with asyncio.timeout(self.settings.router.drain_seconds):
                 await self._until(lambda: not any(instance.is_working for instance in self._all()))
 
     async def prepare(self, instance: Instance, *, loads: bool, wakes: bool) -> None:
@@ -137,7 +139,7 @@ class Router:
         if instance is not next(each for each in self._queue if each.status is Status.UNLOADED):
             return False
         present = [each for each in self._all() if each.status is not Status.UNLOADED or each.has_worker]
-        if not 0 < self.settings.models_max <= len(present):
+        if not 0 < self.settings.router.max_models <= len(present):
             return True
         idle = [each for each in present if each.is_idle]
         if idle and all(each.status is not Status.UNLOADED for each in present):
@@ -185,6 +187,6 @@ class Router:
             await self._changed.wait()
 
 
-def _name_of(settings: Settings) -> str:
+def _name_of(source: Source) -> str:
     """The worker has the last word, once it has found the file."""
-    return settings.alias or settings.hf_repo or (settings.model.name if settings.model else "The demo")
+    return source.alias or source.hf_repo or (source.model.name if source.model else "The demo")

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Stage
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, value_at, with_values
 
 _SHORT, _CONFIDENT, _SMALL_BATCH = 2, 0.9, 128
 _COMMON_TYPES = (None, "f16", "q8_0")
-_TYPE_FLAGS = {"key_type": "-ctk", "value_type": "-ctv", "head_key_type": "-ctkd", "head_value_type": "-ctvd"}
+_TYPE_FLAGS = {
+    "context.key_type": "-ctk",
+    "context.value_type": "-ctv",
+    "drafting.key_type": "-ctkd",
+    "drafting.value_type": "-ctvd",
+}
 
 
 class Step(NamedTuple):
@@ -19,41 +24,49 @@ class Step(NamedTuple):
 
 
 def _shorter_drafts(settings: Settings, model: ModelInfo) -> Step:
-    if not (settings.may_draft and model.draft_max):
+    if not (settings.drafting.is_enabled and model.max_draft_length):
         return Step(settings, "")
-    longest, confidence = min(model.draft_max, _SHORT), max(settings.draft_min_confidence, _CONFIDENT)
-    changed = replace(
-        settings, draft_max=longest, tail_max=None, draft_min=0, draft_min_confidence=confidence
+    longest = min(model.max_draft_length, _SHORT)
+    confidence = max(settings.drafting.min_confidence, _CONFIDENT)
+    drafting = replace(
+        settings.drafting, max_length=longest, tail_max_length=None, min_length=0, min_confidence=confidence
     )
+    changed = replace(settings, drafting=drafting)
     return Step(changed, f"--spec-draft-n-max {longest} --spec-draft-p-min {confidence:g}")
 
 
 def _smaller_batch(settings: Settings, model: ModelInfo) -> Step:
-    is_large = min(settings.batch_size, settings.micro_batch_size) > _SMALL_BATCH
+    is_large = min(settings.compute.batch_size, settings.compute.micro_batch_size) > _SMALL_BATCH
     return Step(
-        replace(settings, batch_size=_SMALL_BATCH) if is_large else settings, f"--batch-size {_SMALL_BATCH}"
+        with_values(settings, {"compute.batch_size": _SMALL_BATCH}) if is_large else settings,
+        f"--batch-size {_SMALL_BATCH}",
     )
 
 
 def _one_batch_at_a_time(settings: Settings, model: ModelInfo) -> Step:
     return Step(
-        replace(settings, continuous_batching=False) if model.n_slots > 1 else settings, "--no-cont-batching"
+        with_values(settings, {"compute.continuous_batching": False}) if model.n_slots > 1 else settings,
+        "--no-cont-batching",
     )
 
 
 def _no_drafts(settings: Settings, model: ModelInfo) -> Step:
-    return Step(replace(settings, drafters=()) if model.draft_max else settings, "--spec-type none")
+    return Step(
+        with_values(settings, {"drafting.sources": ()}) if model.max_draft_length else settings,
+        "--spec-type none",
+    )
 
 
 def _common_caches(settings: Settings, model: ModelInfo) -> Step:
-    rare: dict[str, Any] = {
-        name: "q8_0" for name in _TYPE_FLAGS if getattr(settings, name) not in _COMMON_TYPES
-    }
-    return Step(replace(settings, **rare), " ".join(f"{_TYPE_FLAGS[name]} q8_0" for name in rare))
+    rare = {name: "q8_0" for name in _TYPE_FLAGS if value_at(settings, name) not in _COMMON_TYPES}
+    return Step(with_values(settings, rare), " ".join(f"{_TYPE_FLAGS[name]} q8_0" for name in rare))
 
 
 def _ggml_kernels(settings: Settings, model: ModelInfo) -> Step:
-    return Step(settings if model.kernels == "ggml" else replace(settings, kernels="ggml"), "--kernels ggml")
+    return Step(
+        settings if model.kernels == "ggml" else with_values(settings, {"compute.kernels": "ggml"}),
+        "--kernels ggml",
+    )
 
 
 _Change = Callable[[Settings, ModelInfo], Step]

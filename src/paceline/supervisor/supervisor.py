@@ -44,7 +44,7 @@ class Supervisor:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings  # as they were requested
-        self.totals, self.chats = Totals(), Chats(settings, self._apply_template)
+        self.totals, self.chats = Totals(), Chats(settings.chat, self._apply_template)
         self.tickets: dict[int, Ticket] = {}  # those without an outcome
         self.latest_by_slot: dict[int, Ticket] = {}
         self.collapsed = False  # draft acceptance
@@ -53,7 +53,7 @@ class Supervisor:
         self._worker: WorkerProcess | None = None  # only while it can serve
         self._is_recovering = False
         self._refusal: str | None = "Loading model"  # for new requests
-        self._watchdog, self._ids = Watchdog(settings), itertools.count()
+        self._watchdog, self._ids = Watchdog(settings.watchdog), itertools.count()
         self.reset()
 
     @property
@@ -71,7 +71,7 @@ class Supervisor:
 
     def reset(self) -> None:
         """Forgets what has changed since the start."""
-        self.adapter_scales = tuple(adapter.scale for adapter in self.settings.adapters)
+        self.adapter_scales = tuple(adapter.scale for adapter in self.settings.loading.adapters)
         self.recovery = Recovery(self.settings)
 
     async def run(self, on_ready: Callable[[], None]) -> NoReturn:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import psutil
 
 from paceline.core.pulse import Beat, Pulse, Stage
-from paceline.core.settings import Settings
+from paceline.core.settings import Deadlines
 
 MARGIN = 20  # a pass may take this many times as long as the slowest like it
 PATIENCE = 6  # times the floor, for a worker that may be waiting for a disk or a network
@@ -25,9 +25,9 @@ class Signs(NamedTuple):
 class Verdicts:
     """Time is what the caller says has passed, and not the clock's."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._floor_s = settings.watchdog_seconds
-        given = {stage: getattr(settings, f"watchdog_{stage.name.lower()}_ms", None) for stage in Stage}
+    def __init__(self, deadlines: Deadlines) -> None:
+        self._floor_s = deadlines.seconds
+        given = {stage: getattr(deadlines, f"{stage.name.lower()}_ms", None) for stage in Stage}
         self._given_s = {stage: ms / 1000 for stage, ms in given.items() if ms}
         self.tick_s = min([_LONGEST_TICK, *(s / 4 for s in (self._floor_s, *self._given_s.values()) if s)])
         self.reset()
@@ -61,8 +61,8 @@ class Verdicts:
 class Watchdog:
     """It looks only while `is_needed` is set, and counts its own ticks: a suspended machine has none."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.is_needed, self._verdicts = asyncio.Event(), Verdicts(settings)
+    def __init__(self, deadlines: Deadlines) -> None:
+        self.is_needed, self._verdicts = asyncio.Event(), Verdicts(deadlines)
 
     @property
     def is_worried(self) -> bool:

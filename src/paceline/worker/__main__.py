@@ -52,7 +52,10 @@ class Worker:
 
     def serve(self, loaded: Loaded) -> NoReturn:
         self._loaded, engine = loaded, loaded.engine
-        self._slot_actions = SlotActions(loaded, self._settings, self._inbox.put, _start_thread, self._reply)
+        folder, adapters = self._settings.prompt_cache.slot_folder, self._settings.loading.adapters
+        self._slot_actions = SlotActions(
+            loaded, folder, adapters, self._inbox.put, _start_thread, self._reply
+        )
         gc.freeze()  # or a collection would walk every imported module, in the middle of a round
         self._front.send(loaded.info)
         while True:
@@ -74,7 +77,7 @@ class Worker:
             self._inbox.put(partial(self._slot_actions.cancel, request_id))
         elif isinstance(request, Generate):
             vocabulary = self._loaded.target.model.vocabulary
-            job = Job(request_id, request, vocabulary, info.slot_context, self._settings.context_shift)
+            job = Job(request_id, request, vocabulary, info.slot_context, self._settings.context.shift)
             self._inbox.put(partial(engine.submit, job))
         elif isinstance(request, ManageSlot):
             self._slot_actions.take(request_id, request)
@@ -111,7 +114,7 @@ def main() -> None:
     library.listeners.append(pulse.note)
     sys.setswitchinterval(_SWITCH_SECONDS)
     settings = front.receive()
-    start_logging(settings.verbosity, settings.log_file)
+    start_logging(settings.log.verbosity, settings.log.file)
     worker = Worker(front, settings)
     threading.excepthook = _die_with_thread
     _start_thread(worker.listen)

@@ -19,7 +19,7 @@ from paceline.core.errors import (
 )
 from paceline.core.events import Event, Failed, Finished, Report, SlotManaged
 from paceline.core.requests import Generate, ManageSlot, Sampling
-from paceline.core.settings import Settings
+from paceline.core.settings import Adapter
 from paceline.engine.job import Job
 from paceline.engine.slot import Phase, Slot
 from paceline.loading.load import Loaded
@@ -48,15 +48,16 @@ class SlotActions:
     def __init__(
         self,
         loaded: Loaded,
-        settings: Settings,
+        folder: Path | None,
+        adapters: tuple[Adapter, ...],
         in_engine: Callable[[Task], object],
         aside: Callable[[Task], object],
         reply: Callable[[int, Event], object],
     ) -> None:
-        self._loaded, self._folder = loaded, settings.slot_folder
+        self._loaded, self._folder = loaded, folder
         self._in_engine, self._aside, self._reply = in_engine, aside, reply
-        self._circumstances = f"{loaded.cost_file.key} {settings.adapters!a}"
-        self._n_adapters = len(settings.adapters)
+        self._circumstances = f"{loaded.cost_file.key} {adapters!a}"
+        self._n_adapters = len(adapters)
         self._waiting: list[tuple[_Action, Task]] = []  # for their slots to be idle
         self._replays: dict[int, _Action] = {}
 

@@ -97,7 +97,11 @@ class Answer(Response, ABC):
         """One write for each round, and a ping after a silence."""
         if len(self.choices) > 1:  # a worker reads in order, so after this it has refused any that it will
             await self._supervisor.ask(Detokenize(()))
-        interval, written_at, has_status = self.asked.ping_seconds(self.settings), time.monotonic(), False
+        interval, written_at, has_status = (
+            self.asked.ping_seconds(self.settings.http),
+            time.monotonic(),
+            False,
+        )
         while True:
             await self._wait(interval and written_at + interval - time.monotonic())
             data = self._frame(chunk for choice in self.choices for chunk in self._news(choice))

@@ -136,7 +136,7 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
             figures["__verbose"]["generation_settings"] |= {
                 "chat_format": self.turn.format_name,
                 "generation_prompt": self.turn.generation_prompt,
-                "reasoning_format": self.asked.reasoning_format or self.settings.reasoning_format,
+                "reasoning_format": self.asked.reasoning_format or self.settings.chat.reasoning_format,
             }
         if self.asked.return_origins:
             figures["paceline"] = {

@@ -13,7 +13,7 @@ from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import ModelInfo
 from paceline.core.requests import Generate, Prompt, Speculation
-from paceline.core.settings import Settings
+from paceline.core.settings import Http, Settings
 
 Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
 Stops = Stop | Annotated[list[Stop], Field(max_length=limits.STOP_STRINGS)]
@@ -70,8 +70,8 @@ class GenerationBody(SamplingFields, GrammarFields):
     def n_top_logprobs(self) -> int | None:
         return self.n_probs or None
 
-    def ping_seconds(self, settings: Settings) -> float | None:
-        seconds = settings.ping_seconds if self.sse_ping_interval is None else self.sse_ping_interval
+    def ping_seconds(self, http: Http) -> float | None:
+        seconds = http.ping_seconds if self.sse_ping_interval is None else self.sse_ping_interval
         return seconds if seconds and seconds > 0 else None
 
     def to_request(self, prompt: Prompt, model: ModelInfo, settings: Settings) -> Generate:
@@ -82,20 +82,20 @@ class GenerationBody(SamplingFields, GrammarFields):
         return Generate(
             prompt=prompt,
             sampling=self.sampling(model.sampling),
-            max_tokens=self.max_tokens if self.max_tokens >= 0 else settings.max_tokens,
-            stop=tuple(stop) or settings.stop,
+            max_tokens=self.max_tokens if self.max_tokens >= 0 else settings.generation.max_tokens,
+            stop=tuple(stop) or settings.generation.stop,
             top_logprobs=self.n_top_logprobs(),
-            cache_prompt=settings.cache_prompt if self.cache_prompt is None else self.cache_prompt,
+            cache_prompt=settings.prompt_cache.is_enabled if self.cache_prompt is None else self.cache_prompt,
             slot=self.id_slot if self.id_slot >= 0 else None,
             speculation=Speculation(self.draft_max, self.draft_min, self.draft_min_confidence),
-            grammar=self.own_grammar() or settings.grammar,
-            shows_special=settings.shows_special,
+            grammar=self.own_grammar() or settings.generation.grammar,
+            shows_special=settings.generation.shows_special,
             post_sampling_probs=self.post_sampling_probs,
             min_indent=self.n_indent,
             max_ms=self.t_max_predict_ms if self.t_max_predict_ms > 0 else None,
-            n_keep=settings.n_keep if self.n_keep is None else self.n_keep,
+            n_keep=settings.context.n_keep if self.n_keep is None else self.n_keep,
             n_discard=self.n_discard,
-            adapter_scales=self._adapter_scales(len(settings.adapters)),
+            adapter_scales=self._adapter_scales(len(settings.loading.adapters)),
             reports_usage=self.stream and self.timings_per_token,
         )
 

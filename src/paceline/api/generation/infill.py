@@ -47,13 +47,18 @@ async def _prompt(body: InfillBody, supervisor: Supervisor) -> Prompt:
     ]
     typed = await tokens_of(supervisor, (body.prompt,))
     bos = await tokens_of(supervisor, (model.bos_text,)) if model.adds_bos else []
-    batch = min(settings.batch_size, model.slot_context * 3 // 4)  # the answer needs room too
+    batch = min(settings.compute.batch_size, model.slot_context * 3 // 4)  # the answer needs room too
     before = [marks["pre"], *_last(3 * (batch // 4), prefix), *typed]
     after = [marks["suf"], *suffix[: max(batch // 4 - 2 - len(typed), 0)]]
     excerpts = _last(
-        model.slot_context - batch - 2 * max(body.max_tokens, settings.max_tokens or 0), excerpts
+        model.slot_context - batch - 2 * max(body.max_tokens, settings.generation.max_tokens or 0), excerpts
     )
-    return (*excerpts, *bos, *(after + before if settings.spm_infill else before + after), marks["mid"])
+    return (
+        *excerpts,
+        *bos,
+        *(after + before if settings.generation.spm_infill else before + after),
+        marks["mid"],
+    )
 
 
 def _excerpts(body: InfillBody, marks: Mapping[str, int]) -> Prompt:

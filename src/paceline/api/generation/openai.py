@@ -71,7 +71,7 @@ class OpenAIAnswer(Answer):
 
     def figures(self, choice: Choice) -> Json:
         """What llama-server adds to OpenAI's reply."""
-        verbose = self.asked.verbose or self.settings.verbosity >= _VERBOSE_LEVEL
+        verbose = self.asked.verbose or self.settings.log.verbosity >= _VERBOSE_LEVEL
         details = {"__verbose": summary(self, choice)} if verbose else {}
         return {"timings": timings(choice.finished.usage), **details}
 

@@ -110,7 +110,7 @@ class TurnBody(GenerationBody):
         conversation, settings = self.conversation(), supervisor.settings
         may_call = conversation.tools and conversation.tool_choice != "none"
         if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
-            conversation = replace(conversation, grammar=settings.grammar)
+            conversation = replace(conversation, grammar=settings.generation.grammar)
         return await supervisor.chats.turn(supervisor.model, conversation)
 
     async def n_input_tokens(self, supervisor: Supervisor) -> int:
