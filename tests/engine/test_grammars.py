@@ -142,7 +142,7 @@ def test_a_control_token_shows_only_if_it_is_asked_for(answer):
 
 @pytest.mark.parametrize(("seconds", "error"), [(5, RequestError), (0.5, ComputeError)])
 def test_a_grammar_that_takes_too_long_fails_alone(engines, monkeypatch, seconds, error):
-    monkeypatch.setattr("paceline.sampling.allowance.thread_time", count(step=seconds).__next__)
+    monkeypatch.setattr("paceline.sampling.time_budget.thread_time", count(step=seconds).__next__)
     _, engine = engines
     slow = request(
         prompt(0, 10), 50, sampling={"ignore_eos": False}, grammar=Grammar("gbnf", "root ::= [a-z]{50}")

@@ -18,19 +18,19 @@ from paceline.sampling.feedback import AdaptiveP, Mirostat, log_softmax
 from paceline.sampling.filters import LARGEST
 from paceline.sampling.noise import Noise
 
-Step = Callable[[Ids, Floats], tuple[Ids, Floats]]
+Narrowing = Callable[[Ids, Floats], tuple[Ids, Floats]]
 
 _USUAL = ("top_k", "top_p", "min_p", "temperature")
 _NOT_FOR_GUESSES = ("penalties", "dry", "top_n_sigma")  # they need the real history, or the whole row
-_MOST_STEPS = 32
+_MOST_SAMPLERS = 32
 _MOST_FOR_INFILL = 256  # it compares every pair
 _COLDEST = 1e-6
 
 
-def divide(sampling: Sampling) -> tuple[Sampling, Sequence[str]]:
-    """The settings for the sampler's own quick path, and the steps for a `Chain` if that will not do."""
+def split_samplers(sampling: Sampling) -> tuple[Sampling, Sequence[str]]:
+    """Returns the settings for the sampler's own fast path, and the samplers that need a `SamplerChain`."""
     _check(sampling)
-    names = ["temperature", "mirostat"] if sampling.mirostat else _steps_that_act(sampling)
+    names = ["temperature", "mirostat"] if sampling.mirostat else _active_samplers(sampling)
     own = sampling
     if names[:1] == ["penalties"]:
         del names[0]
@@ -51,11 +51,11 @@ def _check(sampling: Sampling) -> None:
         raise RequestError("repeat_penalty must be more than 0")
     if sampling.mirostat not in (0, 1, 2):
         raise RequestError("mirostat must be 0, 1 or 2")
-    if len(sampling.samplers) > _MOST_STEPS:
-        raise RequestError(f"samplers can have at most {_MOST_STEPS} entries")
+    if len(sampling.samplers) > _MOST_SAMPLERS:
+        raise RequestError(f"samplers can have at most {_MOST_SAMPLERS} entries")
 
 
-def _steps_that_act(sampling: Sampling) -> list[str]:
+def _active_samplers(sampling: Sampling) -> list[str]:
     acts = {
         "penalties": penalises(sampling),
         "dry": sampling.dry_multiplier != 0 and sampling.dry_base >= 1 and sampling.dry_penalty_last_n != 0,
@@ -75,36 +75,36 @@ def _steps_that_act(sampling: Sampling) -> list[str]:
     return [name for name in names if name != "adaptive_p"] + ["adaptive_p"] * ("adaptive_p" in names)
 
 
-class Chain:
+class SamplerChain:
     """What it leaves is to be drawn from at temperature 1."""
 
     def __init__(
         self, names: Sequence[str], sampling: Sampling, vocabulary: Vocabulary, context_size: int
     ) -> None:
         self._xtc_chance = sampling.xtc_probability
-        self._steps = [(name, _step(name, sampling, vocabulary, context_size)) for name in names]
-        self.feedback = last if isinstance(last := self._steps[-1][1], Mirostat | AdaptiveP) else None
+        self._narrowings = [(name, _narrowing(name, sampling, vocabulary, context_size)) for name in names]
+        self.feedback = last if isinstance(last := self._narrowings[-1][1], Mirostat | AdaptiveP) else None
 
     def tell(self, tokens: Sequence[int]) -> None:
         """The history has grown by these."""
-        for _, step in self._steps:
-            if isinstance(step, Filter):
-                step.tell(tokens)
+        for _, narrowing in self._narrowings:
+            if isinstance(narrowing, Filter):
+                narrowing.tell(tokens)
 
     def narrow(
         self, tokens: Ids, logits: Floats, noise: Noise, index: int, *, is_guess: bool
     ) -> tuple[Ids, Floats]:
         tokens, logits = _finite(tokens, logits)
         with np.errstate(all="ignore"):  # a request's numbers may be anything
-            for name, step in self._steps:
+            for name, narrowing in self._narrowings:
                 if is_guess and name in _NOT_FOR_GUESSES:
                     continue
                 if len(tokens) and (name != "xtc" or noise.toss(index, self._xtc_chance)):
-                    tokens, logits = _finite(*step(tokens, logits))
+                    tokens, logits = _finite(*narrowing(tokens, logits))
         return tokens, logits
 
 
-def _step(name: str, sampling: Sampling, vocabulary: Vocabulary, context_size: int) -> Step:
+def _narrowing(name: str, sampling: Sampling, vocabulary: Vocabulary, context_size: int) -> Narrowing:
     match name:
         case "top_k":
             return partial(_best, sampling.top_k)

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from paceline.core.errors import ComputeError, RequestError
 from paceline.core.requests import Grammar
 from paceline.native.vocabulary import Vocabulary
-from paceline.sampling.allowance import Allowance
 from paceline.sampling.gbnf import to_lark
 from paceline.sampling.schemas import rewrite_schemas
+from paceline.sampling.time_budget import TimeBudget
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ class Matcher:
     def __init__(self, lark: str, vocabulary: Vocabulary, markers: Collection[int]) -> None:
         self._vocabulary, self._tokenizer = vocabulary, vocabulary.for_grammars
         self._inner = LLMatcher(self._tokenizer, lark + "\n" + _OPTIONS, log_level=0, limits=_LIMITS)
-        self._allowance = Allowance()  # its forks share it
-        with self._allowance:
+        self._time_budget = TimeBudget()  # its forks share it
+        with self._time_budget:
             self._inner.compute_bitmask()
         if self._inner.is_error():
             raise RequestError(f"the grammar cannot be used: {self._error()}")
@@ -58,12 +58,12 @@ class Matcher:
     def allows(self, token: int) -> bool:
         if token in self._vocabulary.ends:
             return self._inner.is_accepting()
-        with self._allowance:
+        with self._time_budget:
             return token not in self._banned and self._inner.validate_tokens([token]) == 1
 
     def mask(self) -> Mask:
         """`allows`, for every token."""
-        with self._allowance:
+        with self._time_budget:
             bits = np.frombuffer(self._inner.compute_bitmask(), np.uint8)
         if self._inner.is_error():
             raise ComputeError(f"the grammar cannot go on: {self._error()}")
@@ -73,8 +73,8 @@ class Matcher:
 
     def take(self, tokens: list[int]) -> bool:
         """Returns whether the grammar allows them all."""
-        self._allowance.earn(len(tokens))
-        with self._allowance:
+        self._time_budget.earn(len(tokens))
+        with self._time_budget:
             n_taken = self._inner.try_consume_tokens(tokens)
         self._taken += tokens[:n_taken]
         return n_taken == len(tokens)
@@ -87,7 +87,7 @@ class Matcher:
 
     def forced(self) -> list[int]:
         """The tokens of the only text that can come next, less any that could join with what follows."""
-        with self._allowance:
+        with self._time_budget:
             text = self._inner.compute_ff_bytes()
         if not text:
             return []

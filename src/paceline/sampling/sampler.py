@@ -12,7 +12,7 @@ from paceline.native.passes import Floats, Ids
 from paceline.native.top import top
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.adjustments import Adjustments, penalises, token_biases
-from paceline.sampling.chain import Chain, divide
+from paceline.sampling.chain import SamplerChain, split_samplers
 from paceline.sampling.constraint import Constraint, constraint_for
 from paceline.sampling.filters import FEW, LARGEST, candidates, count_candidates
 from paceline.sampling.noise import Noise
@@ -45,7 +45,7 @@ class Sampler:
         n_prompt: int,
         *,
         choice: int = 0,
-        chain: Chain | None = None,
+        chain: SamplerChain | None = None,
         constraint: Constraint | None = None,
     ) -> None:
         self._sampling, self._chain, self._constraint = sampling, chain, constraint
@@ -60,10 +60,10 @@ class Sampler:
 
     @classmethod
     def of(cls, request: Generate, prompt: Sequence[int], vocabulary: Vocabulary, n_ctx: int) -> "Sampler":
-        biases, (own, steps) = token_biases(request.sampling, vocabulary), divide(request.sampling)
+        biases, (own, names) = token_biases(request.sampling, vocabulary), split_samplers(request.sampling)
         if request.grammar and vocabulary.ends and all(biases.get(t) == -math.inf for t in vocabulary.ends):
             raise RequestError("a grammar needs an end token, and ignore_eos or logit_bias bans them all")
-        if chain := Chain(steps, request.sampling, vocabulary, n_ctx) if steps else None:
+        if chain := SamplerChain(names, request.sampling, vocabulary, n_ctx) if names else None:
             chain.tell(prompt)
             if chain.feedback and request.so_far and request.so_far.steering is not None:
                 chain.feedback.steering = request.so_far.steering

@@ -7,7 +7,7 @@ from paceline.core.errors import ComputeError
 MOST_SECONDS, SECONDS_PER_TOKEN = 4.0, 0.1
 
 
-class Allowance:
+class TimeBudget:
     """It is spent in `with` blocks, by the thread's own clock, so a busy machine costs nothing."""
 
     def __init__(self) -> None:
