@@ -24,7 +24,7 @@ from paceline.supervisor.supervisor import Supervisor
         ({"stop": ["a"] * 99}, limits.STOP_STRINGS),
         ({"stop": "a" * 999}, limits.STOP_CHARACTERS),
         ({"stop": ["a" * 999]}, limits.STOP_CHARACTERS),
-        ({"n_probs": 10**30}, limits.RIVALS),
+        ({"n_probs": 10**30}, limits.TOP_LOGPROBS),
         ({"logit_bias": [[1, 0]] * (limits.BIASES + 1)}, limits.BIASES),
         ({"grammar": "#" * 2**21}, limits.GRAMMAR_CHARACTERS),
         ({"json_schema": {"title": "a" * 2**21}}, limits.GRAMMAR_CHARACTERS),

@@ -64,9 +64,9 @@ def play(scenario, room, **routing):
 
 
 @asynccontextmanager
-async def using(router, name, *, works=True, loads=True):
-    with (instance := router.find(name)).held(works=works):
-        await router.prepare(instance, loads=loads, wakes=works)
+async def using(router, name, *, uses_model=True, loads=True):
+    with (instance := router.find(name)).held(uses_model=uses_model):
+        await router.prepare(instance, loads=loads, wakes=uses_model)
         yield instance
 
 
@@ -80,7 +80,7 @@ def test_the_least_recently_used_goes_and_looking_is_no_use(workers):
     async def scenario(router):
         for name in "aba":
             await use(router, name)
-        await use(router, "b", works=False)
+        await use(router, "b", uses_model=False)
         await use(router, "c")
         assert workers.alive == ["a", "c"]
 
@@ -130,7 +130,7 @@ def test_a_wake_that_fails_is_tried_again_by_the_next_request(workers):
         workers.broken.add("a")
         with pytest.raises(ModelError, match="no memory"):
             await use(router, "a", loads=False)
-        assert await use(router, "a", works=False, loads=False) is Status.SLEEPING
+        assert await use(router, "a", uses_model=False, loads=False) is Status.SLEEPING
         workers.broken.clear()
         assert await use(router, "a", turns=20, loads=False) is Status.LOADED
 

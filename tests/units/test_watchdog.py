@@ -1,4 +1,4 @@
-"""Verdicts and steps down, with no process and no clock."""
+"""Detecting hangs and choosing fallbacks, with no process and no clock."""
 
 from types import SimpleNamespace
 
@@ -8,8 +8,8 @@ from paceline.cli.parser import parse
 from paceline.core.pulse import Beat, Pulse, Stage
 from paceline.core.settings import Deadlines, Settings, with_values
 from paceline.engine.heartbeat import Heartbeat
-from paceline.supervisor.safer import next_step
-from paceline.supervisor.watchdog import Signs, Verdicts
+from paceline.supervisor.fallbacks import next_fallback
+from paceline.supervisor.watchdog import Activity, HangDetector
 
 
 @pytest.mark.parametrize(
@@ -29,20 +29,20 @@ from paceline.supervisor.watchdog import Signs, Verdicts
     ],
 )
 def test_how_long_a_silent_worker_has(deadlines, stage, expected_s, state, seconds):
-    verdicts = Verdicts(deadlines)
-    signs = (Signs(state == "stopped", tick * (state == "computing")) for tick in range(2000))
+    detector = HangDetector(deadlines)
+    activity = (Activity(state == "stopped", tick * (state == "computing")) for tick in range(2000))
     ticks = (
         tick
-        for tick, one in enumerate(signs)
-        if verdicts.judge(Beat(1, stage, expected_s), one, verdicts.tick_s)
+        for tick, one in enumerate(activity)
+        if detector.judge(Beat(1, stage, expected_s), one, detector.tick_s)
     )
-    assert next((tick * verdicts.tick_s for tick in ticks), None) == seconds
+    assert next((tick * detector.tick_s for tick in ticks), None) == seconds
 
 
 def test_any_beat_starts_the_clock_again():
-    verdicts = Verdicts(Deadlines())
+    detector = HangDetector(Deadlines())
     assert not any(
-        verdicts.judge(Beat(tick // 15, Stage.VERIFY, 0), Signs(False, 0), 0.5) for tick in range(999)
+        detector.judge(Beat(tick // 15, Stage.VERIFY, 0), Activity(False, 0), 0.5) for tick in range(999)
     )
 
 
@@ -72,10 +72,12 @@ ALONE, PLAIN, LAST = "--no-cont-batching", "--spec-type none", ["-ctv q8_0", "--
         (Stage.LOAD, [PLAIN, SMALLER, *LAST]),
     ],
 )
-def test_the_stage_that_failed_chooses_the_steps(stage, expected):
+def test_the_stage_that_failed_chooses_the_fallbacks(stage, expected):
     settings, taken = with_values(Settings(), {"context.value_type": "q4_0"}), []
-    while step := next_step(settings, SimpleNamespace(max_draft_length=15, n_slots=4, kernels="avx2"), stage):
-        settings = step.settings
-        taken.append(step.flags)
+    while fallback := next_fallback(
+        settings, SimpleNamespace(max_draft_length=15, n_slots=4, kernels="avx2"), stage
+    ):
+        settings = fallback.settings
+        taken.append(fallback.flags)
     assert taken == expected
     assert parse(["-ctv", "q4_0", *" ".join(taken).split()]) == settings

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 ANY_ORIGIN, OWN_ORIGIN = "*", "localhost"  # llama-server's special values of --cors-origins
 
 
-class Guard:
+class AccessGuard:
     """Only the health check and the page's own files need no key."""
 
     def __init__(self, app: ASGIApp, settings: Http, prefix: str) -> None:

@@ -5,10 +5,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
-from paceline.api.serving import LOOKS, supervisor_of
+from paceline.api.serving import DESCRIBES_MODEL, supervisor_of
 from paceline.core.errors import RequestError
 
-router = APIRouter(dependencies=LOOKS)
+router = APIRouter(dependencies=DESCRIBES_MODEL)
 
 
 class Scale(Body):

@@ -6,10 +6,10 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from paceline.api import adapters, metrics, models, openapi, page, slots, status, unsupported
-from paceline.api.access import Guard
+from paceline.api.access import AccessGuard
 from paceline.api.errors import error_response
 from paceline.api.generation.routes import ROUTERS
-from paceline.api.serving import WORKS
+from paceline.api.serving import USES_MODEL
 from paceline.core.errors import PacelineError
 from paceline.supervisor.router import Router
 
@@ -20,7 +20,7 @@ def create_app(router: Router) -> ASGIApp:
     app = FastAPI(openapi_url=None, generate_unique_id_function=openapi.operation_id)
     app.state.router = router
     for routes in ROUTERS:
-        app.include_router(routes, prefix=prefix, dependencies=WORKS)
+        app.include_router(routes, prefix=prefix, dependencies=USES_MODEL)
     for routes in (status.router, models.router, slots.router, adapters.router, metrics.router):
         app.include_router(routes, prefix=prefix)
     app.include_router(unsupported.router, prefix=prefix)
@@ -31,9 +31,9 @@ def create_app(router: Router) -> ASGIApp:
     app.get(f"{prefix}/openapi.json", include_in_schema=False)(lambda: openapi.document(app))
     for kind in (PacelineError, HTTPException, Exception):
         app.add_exception_handler(kind, error_response)
-    app.add_exception_handler(ClientDisconnect, _no_one_to_tell)
-    return Guard(app, settings, prefix)  # outermost, so that every error has its CORS header
+    app.add_exception_handler(ClientDisconnect, _client_disconnected)
+    return AccessGuard(app, settings, prefix)  # outermost, so that every error has its CORS header
 
 
-async def _no_one_to_tell(request: Request, error: Exception) -> Response:
+async def _client_disconnected(request: Request, error: Exception) -> Response:
     return Response(status_code=400)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from paceline.api.serving import LOOKS, supervisor_of
+from paceline.api.serving import DESCRIBES_MODEL, supervisor_of
 from paceline.core.errors import NotSupportedError
 from paceline.core.events import per_second
 from paceline.core.requests import Generate
@@ -15,7 +15,7 @@ from paceline.supervisor.supervisor import Supervisor
 router = APIRouter()
 
 
-@router.get("/metrics", dependencies=LOOKS)
+@router.get("/metrics", dependencies=DESCRIBES_MODEL)
 async def metrics(request: Request) -> Response:
     supervisor = supervisor_of(request)
     if not supervisor.settings.http.metrics:

@@ -23,7 +23,7 @@ _SUCCESS = {"success": True}
 async def list_models(request: Request) -> Json:
     models = router_of(request)
     if only := models.only:
-        async with holding(request, works=False):
+        async with holding(request, uses_model=False):
             return {"object": "list", "data": [_entry(only)], "models": [_ollama_entry(_name(only))]}
     if request.query_params.get("reload"):
         await models.reload()
@@ -94,7 +94,7 @@ def _status_name(status: Status) -> str:
 
 
 def _name(instance: Instance) -> str:
-    return instance.supervisor.model.name if instance.is_described else instance.listing.name
+    return instance.supervisor.model.name if instance.has_model_info else instance.listing.name
 
 
 def _entry(instance: Instance) -> Json:
@@ -109,7 +109,7 @@ def _entry(instance: Instance) -> Json:
         "created": int(supervisor.totals.started),
         "owned_by": "paceline",
     }
-    if instance.is_described:
+    if instance.has_model_info:
         model = supervisor.model
         entry["meta"] = {
             "vocab_type": model.vocab_type,
@@ -138,7 +138,7 @@ def _router_fields(instance: Instance) -> Json:
         "status": status,
         "source": listing.source,
         "can_remove": False,
-        **({"context_length": instance.supervisor.model.trained_context} if instance.is_described else {}),
+        **({"context_length": instance.supervisor.model.trained_context} if instance.has_model_info else {}),
     }
 
 

@@ -17,7 +17,7 @@ from paceline.core.settings import Settings
 from paceline.supervisor.listing import Catalog
 from paceline.supervisor.router import Router
 
-FAREWELL_SECONDS = 1  # for clients to read that the server is stopping
+SHUTDOWN_GRACE_SECONDS = 1  # for clients to read that the server is stopping
 
 
 def serve(settings: Settings, catalog: Catalog | None) -> None:
@@ -62,7 +62,7 @@ class _Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         await asyncio.wait([self._supervising])
-        asyncio.get_running_loop().call_later(FAREWELL_SECONDS, self._hang_up)
+        asyncio.get_running_loop().call_later(SHUTDOWN_GRACE_SECONDS, self._hang_up)
 
     def _drain(self) -> None:
         """A second signal does not wait."""

@@ -1,4 +1,7 @@
-"""Which model a request is for. A route depends on `WORKS` or `LOOKS`, and then asks `supervisor_of`."""
+"""Finding and holding the model that a request is for.
+
+A route depends on `USES_MODEL` or `DESCRIBES_MODEL`, and then calls `supervisor_of`.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -49,16 +52,18 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
 
 
 @asynccontextmanager
-async def holding(request: Request, *, works: bool) -> AsyncIterator[None]:
+async def holding(request: Request, *, uses_model: bool) -> AsyncIterator[None]:
     """Keeps the request's model loaded. Only a request that `works` wakes it, and keeps it awake."""
     router = router_of(request)
-    if works and router.is_draining:
+    if uses_model and router.is_draining:
         raise UnavailableError(STOPPING)
     await request.body()  # first, so that a slow upload holds no model
     request.state.instance = instance = router.only or await _named(request)
-    with instance.held(works=works):
+    with instance.held(uses_model=uses_model):
         if instance.status is not Status.LOADED:
-            await while_connected(request, router.prepare(instance, loads=_autoloads(request), wakes=works))
+            await while_connected(
+                request, router.prepare(instance, loads=_autoloads(request), wakes=uses_model)
+            )
         yield
 
 
@@ -82,15 +87,15 @@ def _autoloads(request: Request) -> bool:
     return not router.only and (asked in ("true", "1") if asked else router.settings.router.autoload)
 
 
-async def _works(request: Request) -> AsyncIterator[None]:
-    async with holding(request, works=True):
+async def _use_model(request: Request) -> AsyncIterator[None]:
+    async with holding(request, uses_model=True):
         yield
 
 
-async def _looks(request: Request) -> AsyncIterator[None]:
-    async with holding(request, works=False):
+async def _describe_model(request: Request) -> AsyncIterator[None]:
+    async with holding(request, uses_model=False):
         yield
 
 
 # FastAPI leaves these only after the response's last byte.
-WORKS, LOOKS = [Depends(_works)], [Depends(_looks)]
+USES_MODEL, DESCRIBES_MODEL = [Depends(_use_model)], [Depends(_describe_model)]

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation.shapes import generation_settings, text_of
-from paceline.api.serving import LOOKS, WORKS, supervisor_of, while_connected
+from paceline.api.serving import DESCRIBES_MODEL, USES_MODEL, supervisor_of, while_connected
 from paceline.core.errors import NotSupportedError, RequestError, UnavailableError
 from paceline.core.events import SlotManaged
 from paceline.core.requests import Generate, ManageSlot
@@ -21,7 +21,7 @@ class FileBody(Body):
     filename: str
 
 
-@router.get("/slots", dependencies=LOOKS)
+@router.get("/slots", dependencies=DESCRIBES_MODEL)
 async def list_slots(request: Request) -> list[Json]:
     supervisor = supervisor_of(request)
     if not supervisor.settings.http.slots_route:
@@ -32,7 +32,7 @@ async def list_slots(request: Request) -> list[Json]:
     return slots
 
 
-@router.post("/slots/{slot}", dependencies=WORKS)
+@router.post("/slots/{slot}", dependencies=USES_MODEL)
 async def manage_slot(request: Request, slot: str) -> Json:
     supervisor = supervisor_of(request)
     order = await _read_order(request, supervisor, slot)

@@ -23,10 +23,12 @@ async def health(request: Request) -> Json:
     models = router_of(request)
     if models.is_draining:
         raise UnavailableError(STOPPING)
-    if models.only and not models.only.is_described:
+    if models.only and not models.only.has_model_info:
         raise UnavailableError("Loading model")
-    if trouble := next(filter(None, (one.supervisor.trouble for one in models.instances.values())), None):
-        raise UnavailableError(trouble)
+    if health_problem := next(
+        filter(None, (one.supervisor.health_problem for one in models.instances.values())), None
+    ):
+        raise UnavailableError(health_problem)
     return {"status": "ok"}
 
 
@@ -40,7 +42,7 @@ async def props(request: Request) -> Json:
     models = router_of(request)
     if not (models.only or request.query_params.get("model")):
         return _router_props(models.settings.router)
-    async with holding(request, works=False):
+    async with holding(request, uses_model=False):
         return await _model_props(instance_of(request))
 
 

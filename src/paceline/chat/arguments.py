@@ -21,7 +21,7 @@ def escaping(sink: Sink) -> Sink:
     return lambda text: sink(to_json(text)[1:-1])
 
 
-class Spelling(Protocol):
+class ArgumentSyntax(Protocol):
     @property
     def last(self) -> str:
         """JSON to add once the call is known to be whole."""
@@ -101,7 +101,7 @@ class Tagged:
                 sink('"')
         else:
             text, closed = yield from reader.collect(*closings)
-            value = to_json(text) if text in choices else _either_way(text, types)
+            value = to_json(text) if text in choices else _json_or_string(text, types)
             sink(value if closed else to_json(text)[:-1])
 
     def _value(self, lark: Lark, member: Parameter, before: str) -> str:
@@ -123,7 +123,7 @@ class Tagged:
         )
 
 
-def _either_way(text: str, types: frozenset[str]) -> str:
+def _json_or_string(text: str, types: frozenset[str]) -> str:
     """As JSON if it is that, of a type that is allowed; else as a string."""
     kinds = {"object": dict, "array": list, "boolean": bool, "integer": int, "null": type(None)}
     allowed = {kinds.get(name) for name in types} | ({int, float} if "number" in types else set())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from paceline.chat.arguments import AsJson, Spelling, Tagged
+from paceline.chat.arguments import ArgumentSyntax, AsJson, Tagged
 from paceline.chat.conversation import Tool
 from paceline.chat.gemma import AsGemma
 from paceline.chat.lark import Lark, either, literal
@@ -26,7 +26,7 @@ class CallFormat:
     name: str
     opening: str
     after_name: str
-    arguments: Spelling
+    arguments: ArgumentSyntax
     closing: str
     between: str | None  # None: one call at most
     other_openings: tuple[str, ...] = ()  # which its models are known to slip into
@@ -74,7 +74,7 @@ class CallFormat:
 
 
 def _calls(
-    name: str, opening: str, after_name: str, arguments: Spelling, closing: str, gap: str = "\n"
+    name: str, opening: str, after_name: str, arguments: ArgumentSyntax, closing: str, gap: str = "\n"
 ) -> CallFormat:
     return CallFormat(name, opening, after_name, arguments, closing, closing + gap + opening)
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from paceline.chat.abilities import Abilities
 from paceline.chat.arguments import to_json
+from paceline.chat.capabilities import Capabilities
 from paceline.chat.conversation import Message, Tool
 from paceline.chat.formats import GENERIC
 from paceline.chat.harmony import HARMONY
@@ -14,27 +14,29 @@ from paceline.core.errors import RequestError
 Editable = dict[str, Any]
 
 
-def suited(messages: Sequence[Message], tools: Sequence[Tool], abilities: Abilities) -> list[Editable]:
+def adapt_messages(
+    messages: Sequence[Message], tools: Sequence[Tool], capabilities: Capabilities
+) -> list[Editable]:
     """Where the template cannot show the tools, the system message describes them."""
-    suiting = list(_with_calls_read(messages, abilities))
-    if tools and not (abilities.tools and abilities.calls):
-        at = int(suiting[0]["role"] in ("system", "developer"))
-        suiting.insert(at, {"role": "system", "content": _instructions(tools, abilities)})
-    suiting = _with_known_roles(suiting, abilities)
-    for message in suiting:
-        if abilities.calls is HARMONY and (reasoning := message.get("reasoning_content")):
+    adapted = list(_with_calls_read(messages, capabilities))
+    if tools and not (capabilities.tools and capabilities.calls):
+        at = int(adapted[0]["role"] in ("system", "developer"))
+        adapted.insert(at, {"role": "system", "content": _instructions(tools, capabilities)})
+    adapted = _with_known_roles(adapted, capabilities)
+    for message in adapted:
+        if capabilities.calls is HARMONY and (reasoning := message.get("reasoning_content")):
             message["thinking"] = reasoning
             if message.get("tool_calls"):  # the template takes one or the other
                 message["content"] = ""
         text = {"type": "text", "text": message["content"]}
-        if abilities.thinking_parts and (reasoning := message.get("reasoning_content")):
+        if capabilities.thinking_parts and (reasoning := message.get("reasoning_content")):
             message["content"] = [{"type": "thinking", "thinking": reasoning}, text]
-        elif not abilities.string_content:
+        elif not capabilities.string_content:
             message["content"] = [text]
-    return suiting
+    return adapted
 
 
-def _with_calls_read(messages: Iterable[Message], abilities: Abilities) -> Iterator[Editable]:
+def _with_calls_read(messages: Iterable[Message], capabilities: Capabilities) -> Iterator[Editable]:
     names: dict[str, str] = {}
     for message in map(dict, messages):
         if not isinstance(made := message.pop("tool_calls", []), list):
@@ -43,11 +45,11 @@ def _with_calls_read(messages: Iterable[Message], abilities: Abilities) -> Itera
         names |= {str(call.get("id")): call["function"]["name"] for call in calls}
         if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")))):
             message.setdefault("name", name)
-        if calls and not abilities.calls:
+        if calls and not capabilities.calls:
             written = (f"<tool_call>\n{to_json(call['function'])}\n</tool_call>" for call in calls)
             message["content"] = "\n".join(filter(None, (message["content"], *written)))
         elif calls:
-            for call in () if abilities.object_arguments else calls:
+            for call in () if capabilities.object_arguments else calls:
                 call["function"]["arguments"] = to_json(call["function"]["arguments"])
             message["tool_calls"] = calls
         yield message
@@ -68,17 +70,17 @@ def _read_call(call: Any) -> Editable:
     return {"type": "function", **call, "function": {"name": name, "arguments": arguments}}
 
 
-def _with_known_roles(messages: Iterable[Editable], abilities: Abilities) -> list[Editable]:
+def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) -> list[Editable]:
     """What has no role of its own is the user's, in its place, so that the prompt before it is unchanged."""
     known: list[Editable] = []
     was_moved = False
     for message in messages:
         role, content = message["role"], message["content"]
-        if role == "developer" and (known or not abilities.developer_role):
+        if role == "developer" and (known or not capabilities.developer_role):
             role = "system"
         opens = all(one["role"] in ("system", "developer") for one in known[:2])
-        is_moved = role == "system" and not (abilities.system_role if opens else abilities.late_system)
-        if role == "tool" and not abilities.calls:
+        is_moved = role == "system" and not (capabilities.system_role if opens else capabilities.late_system)
+        if role == "tool" and not capabilities.calls:
             content, is_moved = f"<tool_response>\n{content}\n</tool_response>", True
         role = "user" if is_moved else role
         if known and (
@@ -91,8 +93,8 @@ def _with_known_roles(messages: Iterable[Editable], abilities: Abilities) -> lis
     return known
 
 
-def _instructions(tools: Sequence[Tool], abilities: Abilities) -> str:
+def _instructions(tools: Sequence[Tool], capabilities: Capabilities) -> str:
     listed = "\n".join(to_json(tool.as_json()["function"]) for tool in tools)
-    example = (abilities.calls or GENERIC).write("TOOL_NAME", "PARAMETER", "VALUE")
+    example = (capabilities.calls or GENERIC).write("TOOL_NAME", "PARAMETER", "VALUE")
     advice = "Write a call like this, and then wait for its result:"
     return f"You can call these tools:\n{listed}\n\n{advice}\n{example}"

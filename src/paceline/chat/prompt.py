@@ -6,10 +6,10 @@ from functools import cached_property
 from os.path import commonprefix
 from typing import Any
 
-from paceline.chat.abilities import KEEPS_REASONING, MARK, Abilities
+from paceline.chat.capabilities import KEEPS_REASONING, MARK, Capabilities
 from paceline.chat.conversation import Conversation, Message
 from paceline.chat.deltas import Content, Delta, Thought
-from paceline.chat.history import suited
+from paceline.chat.history import adapt_messages
 from paceline.chat.parser import Expected
 from paceline.chat.template import Template
 from paceline.core.errors import RequestError
@@ -33,18 +33,22 @@ def continued(settings: ChatSettings, conversation: Conversation) -> Message | N
 
 class Prompter:
     def __init__(
-        self, template: Template, abilities: Abilities, settings: ChatSettings, conversation: Conversation
+        self,
+        template: Template,
+        capabilities: Capabilities,
+        settings: ChatSettings,
+        conversation: Conversation,
     ) -> None:
-        self._template, self._abilities = template, abilities
+        self._template, self._capabilities = template, capabilities
         self._settings, self._conversation = settings, conversation
-        self._variables = _variables(settings, conversation, abilities)
+        self._variables = _variables(settings, conversation, capabilities)
 
     def begin(self) -> tuple[str, str, Expected]:
         """The prompt, its end that belongs to this turn, and how the answer starts."""
-        conversation, thinking = self._conversation, self._abilities.thinking
+        conversation, thinking = self._conversation, self._capabilities.thinking
         last = continued(self._settings, conversation)
         if last and (last["content"] or last.get("reasoning_content")):
-            return self._go_on(last)
+            return self._continue_message(last)
         opens = bool(last) or conversation.add_generation_prompt is not False
         messages = conversation.messages[: -1 if last else None] or conversation.messages
         prompt, opening = self._render(messages, opens=opens), self._opening() if opens else ""
@@ -57,8 +61,8 @@ class Prompter:
             return prompt + thinking.end + "\n\n", opening + thinking.end + "\n\n", Expected()
         return prompt, opening, Expected(thinking, is_thinking)
 
-    def _go_on(self, last: Message) -> tuple[str, str, Expected]:
-        earlier, thinking = self._conversation.messages[:-1], self._abilities.thinking
+    def _continue_message(self, last: Message) -> tuple[str, str, Expected]:
+        earlier, thinking = self._conversation.messages[:-1], self._capabilities.thinking
         content, reasoning = last["content"], str(last.get("reasoning_content") or "")
         wanted = self._conversation.continue_final_message
         is_thinking = bool(thinking) and (
@@ -93,19 +97,21 @@ class Prompter:
         return bool(ending.strip()) and prompt.endswith(ending)
 
     def _render(self, messages: Sequence[Message], *, opens: bool = False, **variables: Any) -> str:
-        abilities, tools = self._abilities, self._conversation.tools
-        shown = tools if abilities.tools and abilities.calls else ()
+        capabilities, tools = self._capabilities, self._conversation.tools
+        shown = tools if capabilities.tools and capabilities.calls else ()
         variables = self._variables | variables | {"add_generation_prompt": opens}
-        return self._template.render(suited(messages, tools, abilities), shown, variables)
+        return self._template.render(adapt_messages(messages, tools, capabilities), shown, variables)
 
 
-def _variables(settings: ChatSettings, conversation: Conversation, abilities: Abilities) -> dict[str, Any]:
+def _variables(
+    settings: ChatSettings, conversation: Conversation, capabilities: Capabilities
+) -> dict[str, Any]:
     variables: dict[str, Any] = {
         **{name: keeps == settings.reasoning_preserve for name, keeps in KEEPS_REASONING.items()},
         "enable_thinking": settings.reasoning is not False,
-        **_effort(settings.reasoning_effort, abilities),
+        **_effort(settings.reasoning_effort, capabilities),
         **settings.template_kwargs,
-        **_effort(conversation.reasoning_effort, abilities),
+        **_effort(conversation.reasoning_effort, capabilities),
         **conversation.variables,
     }
     if not isinstance(variables["enable_thinking"], bool):
@@ -113,8 +119,8 @@ def _variables(settings: ChatSettings, conversation: Conversation, abilities: Ab
     return variables
 
 
-def _effort(level: str | None, abilities: Abilities) -> dict[str, Any]:
-    if level == "none" and level not in abilities.efforts:
+def _effort(level: str | None, capabilities: Capabilities) -> dict[str, Any]:
+    if level == "none" and level not in capabilities.efforts:
         return {"enable_thinking": False}
     named = {"reasoning_effort": level, "reasoning_strength": level} if level else {}
     return named | ({"enable_thinking": False} if level == "none" else {})

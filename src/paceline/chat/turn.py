@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from paceline.chat.abilities import Abilities, abilities_of
+from paceline.chat.capabilities import Capabilities, capabilities_of
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Content
 from paceline.chat.formats import GENERIC, CallFormat, tokens_in
@@ -39,16 +39,16 @@ class Turn:
 
 
 def plan_turn(template: Template, settings: ChatSettings, conversation: Conversation) -> Turn:
-    abilities = abilities_of(template)
-    calls, tools = abilities.calls or GENERIC, _callable(conversation)
-    prompt, generation_prompt, expected = Prompter(template, abilities, settings, conversation).begin()
+    capabilities = capabilities_of(template)
+    calls, tools = capabilities.calls or GENERIC, _callable(conversation)
+    prompt, generation_prompt, expected = Prompter(template, capabilities, settings, conversation).begin()
     if (layout := conversation.reasoning_format or settings.reasoning_format) not in REASONING_FORMATS:
         raise RequestError(f"'reasoning_format' must be one of {', '.join(REASONING_FORMATS)}")
     shows_thinking = layout == "none" or (layout == "deepseek-legacy" and conversation.is_streamed)
     expected = replace(expected, shows_thinking=shows_thinking, calls=calls if tools else None, tools=tools)
-    grammar = _grammar(conversation, calls, tools, abilities)
+    grammar = _grammar(conversation, calls, tools, capabilities)
     if grammar and expected.is_continued and not expected.is_thinking:
-        grammar, expected = _going_on(conversation, grammar, expected)
+        grammar, expected = _continuation(conversation, grammar, expected)
     parses, has_calls = settings.parses_replies, bool(conversation.tools) or calls is HARMONY
     return Turn(
         prompt=prompt,
@@ -56,7 +56,7 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         parser=HarmonyParser if parses and calls is HARMONY else Parser,
         grammar=grammar,
         reasoning=_reasoning(settings, conversation, expected),
-        preserved_tokens=(*tokens_in(*abilities.thinking or ()), *(calls.tokens if has_calls else ())),
+        preserved_tokens=(*tokens_in(*capabilities.thinking or ()), *(calls.tokens if has_calls else ())),
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
         ends_with_user=conversation.messages[-1]["role"] == "user",
@@ -75,7 +75,7 @@ def _callable(conversation: Conversation) -> Sequence[Tool]:
 
 
 def _grammar(
-    conversation: Conversation, calls: CallFormat, tools: Sequence[Tool], abilities: Abilities
+    conversation: Conversation, calls: CallFormat, tools: Sequence[Tool], capabilities: Capabilities
 ) -> Grammar | None:
     """With tools and a schema, the answer is either calls or that JSON."""
     own, body = conversation.grammar, (BODY_BEGINS,) if calls is HARMONY else ()
@@ -84,7 +84,7 @@ def _grammar(
     if own and own.kind != "json_schema":
         raise RequestError("a grammar cannot be used together with tools")
     parallel, lark = conversation.parallel_tool_calls, Lark()
-    start = calls.grammar(lark, tools, parallel=abilities.parallel_calls if parallel is None else parallel)
+    start = calls.grammar(lark, tools, parallel=capabilities.parallel_calls if parallel is None else parallel)
     if conversation.tool_choice != "auto":
         return Grammar("lark", lark.source(f"{'' if body else _GAP} {start}"))
     if not own:
@@ -95,7 +95,9 @@ def _grammar(
     )
 
 
-def _going_on(conversation: Conversation, grammar: Grammar, expected: Expected) -> tuple[Grammar, Expected]:
+def _continuation(
+    conversation: Conversation, grammar: Grammar, expected: Expected
+) -> tuple[Grammar, Expected]:
     """From the last message's text. A call that begins in it is a part of the answer."""
     content = conversation.messages[-1]["content"]
     if not expected.calls:

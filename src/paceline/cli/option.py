@@ -10,7 +10,7 @@ _PREFIX = "LLAMA_ARG_"
 
 
 @dataclass(frozen=True, eq=False)
-class Spelled:
+class NamedOption:
     """`spellings` lists flags and environment variables, where `$` stands for `LLAMA_ARG_`.
 
     Flags after a `/` are the negative ones.
@@ -35,7 +35,7 @@ class Spelled:
 
 
 @dataclass(frozen=True, eq=False)
-class Option(Spelled):
+class Option(NamedOption):
     field: str  # a dotted path in Settings, a field of Sampling, or a name that `settings_from` resolves
     value: Value | bool | int | tuple[object, ...]  # how to read the next word; or what a switch sets
     help: str
@@ -53,7 +53,7 @@ class Option(Spelled):
 
 
 @dataclass(frozen=True, eq=False)
-class Unsupported(Spelled):
+class Unsupported(NamedOption):
     """A flag of llama-server's that is ignored with a warning, or else refused."""
 
     n_values: int

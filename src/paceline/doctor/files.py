@@ -20,7 +20,7 @@ from paceline.doctor.setup import Setup
 from paceline.loading.dry_run import DryRun
 from paceline.loading.sizing import asked_shape
 from paceline.models.files import ModelFile, open_model
-from paceline.models.heads import find_head, sort_named
+from paceline.models.heads import find_head, open_drafter
 from paceline.models.locate import Located
 
 _SWEEP = "paceline sweep width --streams 1"
@@ -40,7 +40,7 @@ def of_files(setup: Setup) -> Iterator[Finding]:
     try:
         named = setup.texts.get("drafting.path")
         head, draft_model = (
-            sort_named(Path(named).expanduser(), target, DRAFTERS) if named else (find_head(target), None)
+            open_drafter(Path(named).expanduser(), target, DRAFTERS) if named else (find_head(target), None)
         )
         yield from _of_head(setup, target, head)
         drafters = (head if setup.wants_head else None), (draft_model if setup.drafters else None)

@@ -14,7 +14,7 @@ _CACHE_SHAPE = ("attention.key_length", "attention.key_length_swa")
 _MOST_PADDING = 512  # models of one family round their vocabulary up differently
 
 
-def sort_named(
+def open_drafter(
     path: Path, target: ModelFile, sources: Collection[str]
 ) -> tuple[ModelFile | None, ModelFile | None]:
     """The file that `-md` names, as a head or else as a draft model, as `sources` allows."""
@@ -42,7 +42,7 @@ def find_head(target: ModelFile) -> ModelFile | None:
     if target.has_head:
         return target
     beside = sorted(target.path.parent.glob("mtp-*.gguf"))
-    for path in sorted(beside, key=lambda path: -likeness(path.name, target.path.name)):
+    for path in sorted(beside, key=lambda path: -name_similarity(path.name, target.path.name)):
         try:
             return _checked_head(open_model(path), target)
         except ModelError as error:
@@ -50,7 +50,7 @@ def find_head(target: ModelFile) -> ModelFile | None:
     return None
 
 
-def likeness(name: str, other: str) -> float:
+def name_similarity(name: str, other: str) -> float:
     return SequenceMatcher(None, name.lower(), other.lower()).ratio()
 
 

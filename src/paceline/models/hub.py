@@ -12,7 +12,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from paceline.core.errors import ModelError
 from paceline.core.settings import Source
 from paceline.models.files import open_model, part_names
-from paceline.models.heads import likeness
+from paceline.models.heads import name_similarity
 
 _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
 
@@ -32,7 +32,9 @@ def download_model(reference: str, source: Source, *, with_head: bool) -> tuple[
     model = _download_parts(repo, name := source.hf_file or choose_file(repo, names, quant), source)
     if not (with_head and _heads(names)) or open_model(model).has_head:
         return model, None
-    return model, _download_parts(repo, max(_heads(names), key=lambda head: likeness(head, name)), source)
+    return model, _download_parts(
+        repo, max(_heads(names), key=lambda head: name_similarity(head, name)), source
+    )
 
 
 def download_drafter(reference: str, source: Source) -> Path:

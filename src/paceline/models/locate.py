@@ -11,7 +11,7 @@ from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
 from paceline.core.settings import Drafting, Source
 from paceline.models.files import ModelFile, open_model
-from paceline.models.heads import find_head, sort_named
+from paceline.models.heads import find_head, open_drafter
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def locate(source: Source, drafting: Drafting) -> Located:
         raise ModelError(f"{path} is a decision model, and Paceline serves only those that generate text")
     name = source.alias or source.hf_repo or target.path.name
     if head_path and drafting.is_enabled and {"head", "model"} & set(drafting.sources):
-        return Located(name, target, *sort_named(head_path, target, drafting.sources))
+        return Located(name, target, *open_drafter(head_path, target, drafting.sources))
     return Located(name, target, find_head(target) if wants_head else None)
 
 

@@ -114,8 +114,8 @@ class Constraint:
             self._budget, self._closing = reasoning.budget, vocabulary.tokenize((closing,), add_special=False)
         self.forced: Sequence[int] = ()
         self._phase, self._text, self._n_reasoned = Phase.OVER, b"", 0
-        self._scout: Constraint | None = None
-        self._scouted: list[int] = []
+        self._lookahead: Constraint | None = None
+        self._lookahead_tokens: list[int] = []
         written = request.grammar.written if request.grammar else ""
         self._enter(*self._markers.read(self._markers.first, written.encode()))
         if self._phase is Phase.OVER:
@@ -134,10 +134,12 @@ class Constraint:
         if self._phase is Phase.OVER:
             return False
         if self._phase is Phase.OPENING:
-            return any(matcher.allows(token) for matcher in self._openings) and self._crosses_well(token)
+            return any(matcher.allows(token) for matcher in self._openings) and self._allows_grammar_start(
+                token
+            )
         if token in self._vocabulary.ends:
             return self._markers.outside is Phase.FREE
-        return self._crosses_well(token)
+        return self._allows_grammar_start(token)
 
     def mask(self) -> Mask:
         """No token outside it is allowed."""
@@ -147,7 +149,7 @@ class Constraint:
         return np.logical_or.reduce(masks) if masks else np.zeros(self._vocabulary.size, np.bool_)
 
     def advance(self, token: int) -> None:
-        self._scout = None
+        self._lookahead = None
         forced, self.forced = self.forced, self.forced[1:]
         if token in self._vocabulary.ends or (forced and token != forced[0]):
             self._enter(Phase.OVER, b"")
@@ -163,15 +165,15 @@ class Constraint:
         """As it would be then, until the next call. Nothing done to that can change a real pick."""
         if not draft:
             return self
-        if not self._scout or list(draft[: len(self._scouted)]) != self._scouted:
-            self._scout, self._scouted = copy(self), []
+        if not self._lookahead or list(draft[: len(self._lookahead_tokens)]) != self._lookahead_tokens:
+            self._lookahead, self._lookahead_tokens = copy(self), []
             if self._spare_matcher:
                 self._spare_matcher.rejoin(self._grammar)
-                self._scout._matcher = self._spare_matcher
-        for token in draft[len(self._scouted) :]:
-            self._scout.advance(token)
-            self._scouted.append(token)
-        return self._scout
+                self._lookahead._matcher = self._spare_matcher
+        for token in draft[len(self._lookahead_tokens) :]:
+            self._lookahead.advance(token)
+            self._lookahead_tokens.append(token)
+        return self._lookahead
 
     @property
     def _grammar(self) -> Matcher:
@@ -181,7 +183,7 @@ class Constraint:
     def _after(self, token: int) -> tuple[Phase, bytes]:
         return self._markers.read(self._phase, self._text + self._vocabulary.piece(token))
 
-    def _crosses_well(self, token: int) -> bool:
+    def _allows_grammar_start(self, token: int) -> bool:
         """If the grammar begins within or before the token, whether it allows that text."""
         if token in self._vocabulary.ends:
             return True

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from paceline.chat.abilities import caps_of
+from paceline.chat.capabilities import caps_of
 from paceline.chat.conversation import Conversation
 from paceline.chat.deltas import Content
 from paceline.chat.parser import Expected
@@ -20,7 +20,7 @@ from paceline.core.requests import ApplyTemplate
 from paceline.core.settings import ChatSettings
 
 
-class Chats:
+class ChatRenderer:
     """`apply` has the worker use one of libllama's own templates."""
 
     def __init__(self, settings: ChatSettings, apply: Callable[[ApplyTemplate], Awaitable[str]]) -> None:

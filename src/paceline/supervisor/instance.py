@@ -43,7 +43,7 @@ class Instance:
         return self._running is not None
 
     @property
-    def is_described(self) -> bool:
+    def has_model_info(self) -> bool:
         """Whether `supervisor.model` tells what a request would get."""
         return self.status not in (Status.UNLOADED, Status.LOADING)
 
@@ -56,17 +56,17 @@ class Instance:
         return self._n_working > 0
 
     @contextmanager
-    def held(self, *, works: bool) -> Iterator[None]:
+    def held(self, *, uses_model: bool) -> Iterator[None]:
         """No hold is evicted. Only one that `works` counts as a use, and puts off sleep."""
         self._n_holds += 1
-        if works:
+        if uses_model:
             self._n_working += 1
             self._note_use()
         try:
             yield
         finally:
             self._n_holds -= 1
-            if works:
+            if uses_model:
                 self._n_working -= 1
                 self._note_use()
             self._on_free()

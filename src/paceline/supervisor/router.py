@@ -79,12 +79,12 @@ class Router:
 
         Unless the request `loads` a model, it does not wait for one that is loading either.
         """
-        if not (instance.is_described or loads):
+        if not (instance.has_model_info or loads):
             self._require_listed(instance)
             if instance.status is Status.LOADING:
                 raise UnavailableError("Loading model")
             raise RequestError("model is not loaded")
-        if instance.is_described and not wakes:
+        if instance.has_model_info and not wakes:
             return
         await self.load(instance)
         await self._until(lambda: instance.status not in (Status.LOADING, Status.WAKING))

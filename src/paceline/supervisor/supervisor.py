@@ -27,8 +27,8 @@ from paceline.core.pulse import Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
 from paceline.core.settings import Settings
 from paceline.supervisor.announce import announce_answer, announce_fault, announce_model
-from paceline.supervisor.chats import Chats
-from paceline.supervisor.life import live
+from paceline.supervisor.chats import ChatRenderer
+from paceline.supervisor.lifetime import run_worker
 from paceline.supervisor.recovery import Fault, Recovery
 from paceline.supervisor.ticket import Ticket
 from paceline.supervisor.totals import Totals
@@ -44,7 +44,7 @@ class Supervisor:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings  # as they were requested
-        self.totals, self.chats = Totals(), Chats(settings.chat, self._apply_template)
+        self.totals, self.chats = Totals(), ChatRenderer(settings.chat, self._apply_template)
         self.tickets: dict[int, Ticket] = {}  # those without an outcome
         self.latest_by_slot: dict[int, Ticket] = {}
         self.collapsed = False  # draft acceptance
@@ -64,10 +64,10 @@ class Supervisor:
         return self._model
 
     @property
-    def trouble(self) -> str | None:
+    def health_problem(self) -> str | None:
         if self._is_recovering:
             return self._refusal or "The model's worker failed, and another is starting"
-        return "The model's worker has stalled" if self._watchdog.is_worried else None
+        return "The model's worker has stalled" if self._watchdog.is_half_overdue else None
 
     def reset(self) -> None:
         """Forgets what has changed since the start."""
@@ -95,7 +95,7 @@ class Supervisor:
         async with aclosing(self.chats):
             while True:
                 self._watchdog.is_needed.set()
-                fault = await live(serve, self._watchdog, self.totals)
+                fault = await run_worker(serve, self._watchdog, self.totals)
                 self._lose_worker()
                 pause_s = self._recover(fault) if self._model else None
                 if pause_s is None or (pause_s and not has_served):
@@ -111,7 +111,9 @@ class Supervisor:
             raise UnavailableError(self._refusal)
         if len(self.tickets) >= limits.QUEUE:
             raise UnavailableError(f"the queue is full: its limit is {limits.QUEUE} requests")
-        ticket = Ticket(next(self._ids), self._settled(request) if isinstance(request, Generate) else request)
+        ticket = Ticket(
+            next(self._ids), self._with_defaults(request) if isinstance(request, Generate) else request
+        )
         self.tickets[ticket.id] = ticket
         self._send(ticket)
         try:
@@ -168,7 +170,7 @@ class Supervisor:
         for ticket in self.recovery.due([ticket for ticket in self.tickets.values() if not ticket.is_sent]):
             self.totals.n_resumed += bool(ticket.admission)
             self._send(ticket)
-        self._mind_watchdog()
+        self._pause_watchdog_if_idle()
 
     def _send(self, ticket: Ticket) -> None:
         if self._worker:
@@ -184,14 +186,14 @@ class Supervisor:
             self._worker.send((ticket.id, Cancel()))
             ticket.is_cancelled = True
 
-    def _mind_watchdog(self) -> None:
+    def _pause_watchdog_if_idle(self) -> None:
         if self._worker and not self.tickets:
             self._watchdog.is_needed.clear()
 
     async def _apply_template(self, question: ApplyTemplate) -> str:
         return b"".join((await self.ask(question)).pieces).decode()
 
-    def _settled(self, request: Generate) -> Generate:
+    def _with_defaults(self, request: Generate) -> Generate:
         """With what it left to the server filled in."""
         if request.sampling.seed in RANDOM_SEEDS:
             request = replace(request, sampling=replace(request.sampling, seed=secrets.randbits(31)))
@@ -224,7 +226,7 @@ class Supervisor:
         ticket.record(event)
         if ticket.outcome:
             del self.tickets[ticket.id]
-            self._mind_watchdog()
+            self._pause_watchdog_if_idle()
         elif ticket.is_overflowing:
             self._cancel(ticket)
         if self.recovery.note_progress(ticket, has_completed=has_completed) and self._worker:

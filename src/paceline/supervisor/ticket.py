@@ -33,7 +33,7 @@ class Ticket:
         self.n_taken = 0  # of them, by a stream
         self.outcome: Finished | Pieces | SlotManaged | Failed | None = None
         self.changed = asyncio.Event()  # set by each event; several tickets may be given the same one
-        self.n_faults = self.n_failed_trials = 0  # see `Recovery`
+        self.n_faults = self.n_failed_probations = 0  # see `Recovery`
         self.is_alone_in_failing = self.is_overflowing = False
         self._admitted = self._first_token = 0.0  # times
 

@@ -15,14 +15,14 @@ _STOPPED = 0.3  # of the floor, for a worker that cannot be merely slow
 _LONGEST_TICK = 0.5  # seconds
 
 
-class Signs(NamedTuple):
+class Activity(NamedTuple):
     """Of life, as the system sees them."""
 
     is_stopped: bool
     effort: float  # grows with any computing or reading
 
 
-class Verdicts:
+class HangDetector:
     """Time is what the caller says has passed, and not the clock's."""
 
     def __init__(self, deadlines: Deadlines) -> None:
@@ -37,14 +37,14 @@ class Verdicts:
         self._silent_s = self._still_s = self._stopped_s = 0.0
         self.overdue = 0.0  # the share of a deadline that has passed
 
-    def judge(self, beat: Beat, signs: Signs, passed_s: float) -> str | None:
+    def judge(self, beat: Beat, activity: Activity, passed_s: float) -> str | None:
         """What is wrong, once a deadline has passed."""
         is_silent = self._last is not None and beat.number == self._last[0]
-        is_still = is_silent and self._last == (beat.number, signs.effort)
-        self._last = beat.number, signs.effort
+        is_still = is_silent and self._last == (beat.number, activity.effort)
+        self._last = beat.number, activity.effort
         self._silent_s = (self._silent_s + passed_s) * is_silent
         self._still_s = (self._still_s + passed_s) * is_still
-        self._stopped_s = (self._stopped_s + passed_s) * (is_still and signs.is_stopped)
+        self._stopped_s = (self._stopped_s + passed_s) * (is_still and activity.is_stopped)
 
         is_pass = beat.stage not in (Stage.LOAD, Stage.IDLE)
         measured_s = self._floor_s and max(self._floor_s, MARGIN * beat.expected_s) if is_pass else 0
@@ -62,32 +62,32 @@ class Watchdog:
     """It looks only while `is_needed` is set, and counts its own ticks: a suspended machine has none."""
 
     def __init__(self, deadlines: Deadlines) -> None:
-        self.is_needed, self._verdicts = asyncio.Event(), Verdicts(deadlines)
+        self.is_needed, self._detector = asyncio.Event(), HangDetector(deadlines)
 
     @property
-    def is_worried(self) -> bool:
-        return self.is_needed.is_set() and self._verdicts.overdue > 0.5
+    def is_half_overdue(self) -> bool:
+        return self.is_needed.is_set() and self._detector.overdue > 0.5
 
     async def watch(self, pid: int, pulse: Pulse) -> str:
         """Returns what is wrong."""
         try:
             while True:
                 if not self.is_needed.is_set():
-                    self._verdicts.reset()
+                    self._detector.reset()
                     await self.is_needed.wait()
-                await asyncio.sleep(tick_s := self._verdicts.tick_s)
+                await asyncio.sleep(tick_s := self._detector.tick_s)
                 if self.is_needed.is_set() and (
-                    why := self._verdicts.judge(pulse.latest(), _signs(pid), tick_s)
+                    why := self._detector.judge(pulse.latest(), _activity(pid), tick_s)
                 ):
                     return why
         finally:
-            self._verdicts.reset()
+            self._detector.reset()
 
 
-def _signs(pid: int) -> Signs:
+def _activity(pid: int) -> Activity:
     is_stopped, effort = False, 0.0
     with suppress(psutil.Error, AttributeError, OSError):  # not every system counts reads
         process = psutil.Process(pid)
         is_stopped, effort = process.status() == psutil.STATUS_STOPPED, sum(process.cpu_times()[:2])
         effort += process.io_counters().read_bytes
-    return Signs(is_stopped, effort)
+    return Activity(is_stopped, effort)

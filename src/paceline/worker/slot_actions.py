@@ -43,7 +43,10 @@ class _Action:
 
 
 class SlotActions:
-    """`in_engine` runs a task on the engine's thread, and `aside` on another. Any thread may `reply`."""
+    """Carries out `ManageSlot` requests.
+
+    `in_engine` runs a task on the engine's thread, and `in_background` on another. Any thread may `reply`.
+    """
 
     def __init__(
         self,
@@ -51,11 +54,11 @@ class SlotActions:
         folder: Path | None,
         adapters: tuple[Adapter, ...],
         in_engine: Callable[[Task], object],
-        aside: Callable[[Task], object],
+        in_background: Callable[[Task], object],
         reply: Callable[[int, Event], object],
     ) -> None:
         self._loaded, self._folder = loaded, folder
-        self._in_engine, self._aside, self._reply = in_engine, aside, reply
+        self._in_engine, self._in_background, self._reply = in_engine, in_background, reply
         self._circumstances = f"{loaded.cost_file.key} {adapters!a}"
         self._n_adapters = len(adapters)
         self._waiting: list[tuple[_Action, Task]] = []  # for their slots to be idle
@@ -69,7 +72,7 @@ class SlotActions:
         elif request.action == "save":
             self._when_idle(action, partial(self._save, action, self._path(request.file_name)))
         else:
-            self._aside(partial(self._read, action, self._path(request.file_name)))
+            self._in_background(partial(self._read, action, self._path(request.file_name)))
 
     def cancel(self, request_id: int) -> None:
         """On the engine's thread. It drops an action that is still waiting for its slot."""
@@ -79,7 +82,7 @@ class SlotActions:
 
     def conclude(self, report: Report) -> Report:
         """Call it after each round, and send what it returns."""
-        self._attend()
+        self._run_ready()
         if not self._replays:
             return report
         events = []
@@ -95,11 +98,11 @@ class SlotActions:
     def _when_idle(self, action: _Action, task: Task) -> None:
         def enlist() -> None:
             self._waiting.append((action, task))
-            self._attend()
+            self._run_ready()
 
         self._in_engine(enlist)
 
-    def _attend(self) -> None:
+    def _run_ready(self) -> None:
         for action, task in [one for one in self._waiting if one[0].slot.phase is Phase.IDLE]:
             self._waiting.remove((action, task))
             with self._failing(action):
@@ -111,7 +114,7 @@ class SlotActions:
         self._done(action, n_tokens)
 
     def _save(self, action: _Action, path: Path) -> None:
-        self._aside(partial(self._write, action, path, action.slot.snapshot()))
+        self._in_background(partial(self._write, action, path, action.slot.snapshot()))
 
     def _write(self, action: _Action, path: Path, snapshot: Snapshot) -> None:
         with self._failing(action):

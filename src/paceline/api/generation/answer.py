@@ -104,7 +104,7 @@ class Answer(Response, ABC):
         )
         while True:
             await self._wait(interval and written_at + interval - time.monotonic())
-            data = self._frame(chunk for choice in self.choices for chunk in self._news(choice))
+            data = self._frame(chunk for choice in self.choices for chunk in self._new_chunks(choice))
             if error := self._failure():
                 if not has_status:
                     raise error
@@ -123,7 +123,7 @@ class Answer(Response, ABC):
             if not goes_on:
                 return
 
-    def _news(self, choice: Choice) -> Iterator[Json]:
+    def _new_chunks(self, choice: Choice) -> Iterator[Json]:
         """The chunks for all that has happened to a choice since the last call."""
         ticket = choice.ticket
         if self.asked.return_progress and (progress := choice.new_progress()):

@@ -152,7 +152,7 @@ class MessageAnswer(BlockAnswer):
         message = self._message(choice.admission.n_prompt, choice.admission.n_cached, 0)
         return [{"type": "message_start", "message": message}]
 
-    def still_there(self) -> Json:
+    def keep_alive(self) -> Json:
         return {"type": "ping"}
 
     def opened(self, block: Block) -> list[Json]:

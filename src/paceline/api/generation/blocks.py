@@ -53,7 +53,7 @@ class BlockAnswer(TurnAnswer):
     def begun(self, choice: Choice) -> list[Json]: ...
 
     @abstractmethod
-    def still_there(self) -> Json: ...
+    def keep_alive(self) -> Json: ...
 
     @abstractmethod
     def opened(self, block: Block) -> list[Json]: ...
@@ -73,7 +73,7 @@ class BlockAnswer(TurnAnswer):
         return self.reply(choice)
 
     def progress_chunks(self, choice: Choice) -> list[Json]:
-        return self.opening_chunks(choice) or [self.still_there()]
+        return self.opening_chunks(choice) or [self.keep_alive()]
 
     def opening_chunks(self, choice: Choice) -> list[Json]:
         had_begun, self._has_begun = self._has_begun, True

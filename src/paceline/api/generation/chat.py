@@ -9,7 +9,7 @@ from pydantic import Field
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation.choice import Choice
-from paceline.api.generation.fields import Rivals
+from paceline.api.generation.fields import TopLogprobCount
 from paceline.api.generation.openai import OpenAIAnswer
 from paceline.api.generation.shapes import new_id
 from paceline.api.generation.turns import Part, TurnAnswer, TurnBody, call, flat
@@ -54,7 +54,7 @@ class ChatBody(TurnBody):
     tools: Sequence[ChatTool] = ()
     tool_choice: Literal["auto", "none", "required"] | ChatTool = "auto"
     logprobs: bool = False
-    top_logprobs: Rivals | None = None
+    top_logprobs: TopLogprobCount | None = None
     return_origins: bool = False
 
     def n_top_logprobs(self) -> int | None:
@@ -127,23 +127,23 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
         chunks.append(self.last_chunk(choice, {"delta": {}}))
         if self.asked.stream_options.include_usage and all(other.is_closed for other in self.choices):
             chunks.append(self.envelope | {"choices": [], "usage": self.usage()})
-        chunks[-1] |= self.figures(choice)
+        chunks[-1] |= self.extras(choice)
         return chunks
 
-    def figures(self, choice: Choice) -> Json:
-        figures, usage = super().figures(choice), choice.finished.usage
-        if "__verbose" in figures:
-            figures["__verbose"]["generation_settings"] |= {
+    def extras(self, choice: Choice) -> Json:
+        extras, usage = super().extras(choice), choice.finished.usage
+        if "__verbose" in extras:
+            extras["__verbose"]["generation_settings"] |= {
                 "chat_format": self.turn.format_name,
                 "generation_prompt": self.turn.generation_prompt,
                 "reasoning_format": self.asked.reasoning_format or self.settings.chat.reasoning_format,
             }
         if self.asked.return_origins:
-            figures["paceline"] = {
+            extras["paceline"] = {
                 "n_drafts": usage.n_drafts,
                 "accepted_by_position": usage.accepted_by_position,
             }
-        return figures
+        return extras
 
 
 def _merged(deltas: Sequence[Delta]) -> Json:

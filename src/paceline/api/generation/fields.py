@@ -17,7 +17,7 @@ from paceline.core.settings import Http, Settings
 
 Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
 Stops = Stop | Annotated[list[Stop], Field(max_length=limits.STOP_STRINGS)]
-Rivals = Annotated[int, Field(ge=0, le=limits.RIVALS)]
+TopLogprobCount = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
 
 
 class StreamOptions(Body):
@@ -51,7 +51,7 @@ class GenerationBody(SamplingFields, GrammarFields):
     t_max_predict_ms: Annotated[float, Field(ge=-1)] = -1
     n_indent: Count = 0
     stop: Stops = []  # noqa: RUF012
-    n_probs: Rivals = 0
+    n_probs: TopLogprobCount = 0
     post_sampling_probs: bool = False
 
     cache_prompt: bool | None = None

@@ -46,7 +46,7 @@ class OpenAIAnswer(Answer):
             | {"finish_reason": self.finish_reason(choice)}
             for choice in self.choices
         ]
-        return self.envelope | {"choices": choices, "usage": self.usage()} | self.figures(self.choices[0])
+        return self.envelope | {"choices": choices, "usage": self.usage()} | self.extras(self.choices[0])
 
     def chunk(self, choice: Choice, content: Json, tokens: Sequence[Token] = ()) -> Json:
         return self.envelope | {"choices": [self._entry(choice, content, tokens)]}
@@ -69,7 +69,7 @@ class OpenAIAnswer(Answer):
             "prompt_tokens_details": {"cached_tokens": sum(usage.n_cached for usage in prompts.values())},
         }
 
-    def figures(self, choice: Choice) -> Json:
+    def extras(self, choice: Choice) -> Json:
         """What llama-server adds to OpenAI's reply."""
         verbose = self.asked.verbose or self.settings.log.verbosity >= _VERBOSE_LEVEL
         details = {"__verbose": summary(self, choice)} if verbose else {}
@@ -110,4 +110,4 @@ class TextAnswer(OpenAIAnswer):
 
     def closing_chunks(self, choice: Choice) -> list[Json]:
         """llama-server gives this route's usage in the last chunk, asked or not."""
-        return [self.last_chunk(choice, {"text": ""}) | {"usage": self.usage()} | self.figures(choice)]
+        return [self.last_chunk(choice, {"text": ""}) | {"usage": self.usage()} | self.extras(choice)]

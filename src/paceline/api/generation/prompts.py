@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from paceline.api.bodies import Body, Text, aliased, as_prompt
-from paceline.api.generation.fields import GenerationBody, Rivals
+from paceline.api.generation.fields import GenerationBody, TopLogprobCount
 from paceline.api.generation.grammar_fields import Trigger, TriggerKind
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
@@ -24,7 +24,7 @@ class PromptBody(GenerationBody):
     lacks = {"suffix": ("",), "best_of": (1,), "tools": ([],), "image_data": ([],)}  # noqa: RUF012
 
     prompt: Text | PromptObject | list[Text | PromptObject]
-    logprobs: bool | Rivals = False  # how many rivals to list
+    logprobs: bool | TopLogprobCount = False  # how many rivals to list
     grammar_lazy: bool = False
     grammar_triggers: Annotated[Sequence[Trigger], Field(max_length=limits.TRIGGERS)] = ()
     preserved_tokens: Sequence[str] = ()

@@ -133,9 +133,9 @@ class ResponseAnswer(BlockAnswer):
         }
 
     def begun(self, choice: Choice) -> list[Json]:
-        return [self._event("created", response=self._unfinished), self.still_there()]
+        return [self._event("created", response=self._unfinished), self.keep_alive()]
 
-    def still_there(self) -> Json:
+    def keep_alive(self) -> Json:
         return self._event("in_progress", response=self._unfinished)
 
     def opened(self, block: Block) -> list[Json]:

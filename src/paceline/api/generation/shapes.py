@@ -66,11 +66,11 @@ def generation_settings(request: Generate, settings: Settings | None = None) -> 
 def probabilities(tokens: Iterable[Token], request: Generate) -> list[Json]:
     """Empty unless the request asked for them."""
     plain = request.post_sampling_probs
-    rivals = "top_probs" if plain else "top_logprobs"
+    top_key = "top_probs" if plain else "top_logprobs"
     return [
         {
             **_probability(token.logprob, plain),
-            rivals: [_probability(top, plain) for top in token.top_logprobs],
+            top_key: [_probability(top, plain) for top in token.top_logprobs],
         }
         for token in tokens
         if token.logprob

@@ -30,7 +30,7 @@ _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
-class Abilities:
+class Capabilities:
     string_content: bool
     typed_content: bool
     system_role: bool
@@ -106,7 +106,7 @@ _QUESTION, _ANSWER = _said("user", "Well?"), _said("assistant", "Yes.")
 
 
 @lru_cache(maxsize=4)
-def abilities_of(template: Template) -> Abilities:
+def capabilities_of(template: Template) -> Capabilities:
     probe, source = _Probe(template), template.source
     string_content = MARK in probe(_said("user", MARK))
     probe.is_typed = True
@@ -121,7 +121,7 @@ def abilities_of(template: Template) -> Abilities:
     shows_part = any(MARK + one.end in shown for one in THINKINGS)  # some only dump the part as JSON
     by_effort = {one: probe(_QUESTION, reasoning_effort=one, enable_thinking=True) for one in _EFFORTS}
     heeds_effort = len(set(by_effort.values())) > 1
-    return Abilities(
+    return Capabilities(
         string_content=not probe.is_typed,
         typed_content=typed_content,
         system_role=MARK in probe(_said("system", MARK), _QUESTION),
@@ -152,4 +152,4 @@ def _find_calls(probe: _Probe) -> tuple[CallFormat | None, object]:
 
 
 def caps_of(template: Template) -> dict[str, Any]:
-    return abilities_of(template).as_caps()
+    return capabilities_of(template).as_caps()

@@ -18,58 +18,58 @@ _TYPE_FLAGS = {
 }
 
 
-class Step(NamedTuple):
+class Fallback(NamedTuple):
     settings: Settings
     flags: str  # that would give the same
 
 
-def _shorter_drafts(settings: Settings, model: ModelInfo) -> Step:
+def _shorter_drafts(settings: Settings, model: ModelInfo) -> Fallback:
     if not (settings.drafting.is_enabled and model.max_draft_length):
-        return Step(settings, "")
+        return Fallback(settings, "")
     longest = min(model.max_draft_length, _SHORT)
     confidence = max(settings.drafting.min_confidence, _CONFIDENT)
     drafting = replace(
         settings.drafting, max_length=longest, tail_max_length=None, min_length=0, min_confidence=confidence
     )
     changed = replace(settings, drafting=drafting)
-    return Step(changed, f"--spec-draft-n-max {longest} --spec-draft-p-min {confidence:g}")
+    return Fallback(changed, f"--spec-draft-n-max {longest} --spec-draft-p-min {confidence:g}")
 
 
-def _smaller_batch(settings: Settings, model: ModelInfo) -> Step:
+def _smaller_batch(settings: Settings, model: ModelInfo) -> Fallback:
     is_large = min(settings.compute.batch_size, settings.compute.micro_batch_size) > _SMALL_BATCH
-    return Step(
+    return Fallback(
         with_values(settings, {"compute.batch_size": _SMALL_BATCH}) if is_large else settings,
         f"--batch-size {_SMALL_BATCH}",
     )
 
 
-def _one_batch_at_a_time(settings: Settings, model: ModelInfo) -> Step:
-    return Step(
+def _one_batch_at_a_time(settings: Settings, model: ModelInfo) -> Fallback:
+    return Fallback(
         with_values(settings, {"compute.continuous_batching": False}) if model.n_slots > 1 else settings,
         "--no-cont-batching",
     )
 
 
-def _no_drafts(settings: Settings, model: ModelInfo) -> Step:
-    return Step(
+def _no_drafts(settings: Settings, model: ModelInfo) -> Fallback:
+    return Fallback(
         with_values(settings, {"drafting.sources": ()}) if model.max_draft_length else settings,
         "--spec-type none",
     )
 
 
-def _common_caches(settings: Settings, model: ModelInfo) -> Step:
+def _common_caches(settings: Settings, model: ModelInfo) -> Fallback:
     rare = {name: "q8_0" for name in _TYPE_FLAGS if value_at(settings, name) not in _COMMON_TYPES}
-    return Step(with_values(settings, rare), " ".join(f"{_TYPE_FLAGS[name]} q8_0" for name in rare))
+    return Fallback(with_values(settings, rare), " ".join(f"{_TYPE_FLAGS[name]} q8_0" for name in rare))
 
 
-def _ggml_kernels(settings: Settings, model: ModelInfo) -> Step:
-    return Step(
+def _ggml_kernels(settings: Settings, model: ModelInfo) -> Fallback:
+    return Fallback(
         settings if model.kernels == "ggml" else with_values(settings, {"compute.kernels": "ggml"}),
         "--kernels ggml",
     )
 
 
-_Change = Callable[[Settings, ModelInfo], Step]
+_Change = Callable[[Settings, ModelInfo], Fallback]
 _USUAL = (_shorter_drafts, _smaller_batch, _one_batch_at_a_time, _no_drafts)
 _BY_STAGE: dict[Stage, tuple[_Change, ...]] = {
     Stage.LOAD: (_no_drafts, _smaller_batch),
@@ -79,6 +79,6 @@ _BY_STAGE: dict[Stage, tuple[_Change, ...]] = {
 _LAST = (_common_caches, _ggml_kernels)  # they change the arithmetic, and so the answers
 
 
-def next_step(settings: Settings, model: ModelInfo, failed: Stage) -> Step | None:
-    steps = (change(settings, model) for change in (*_BY_STAGE.get(failed, _USUAL), *_LAST))
-    return next((step for step in steps if step.settings != settings), None)
+def next_fallback(settings: Settings, model: ModelInfo, failed: Stage) -> Fallback | None:
+    fallbacks = (change(settings, model) for change in (*_BY_STAGE.get(failed, _USUAL), *_LAST))
+    return next((fallback for fallback in fallbacks if fallback.settings != settings), None)

@@ -15,7 +15,7 @@ from paceline.supervisor.watchdog import Watchdog
 Serve = Callable[[WorkerProcess], Coroutine[Any, Any, Fault]]
 
 
-async def live(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault:
+async def run_worker(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault:
     """The worker is gone when this returns."""
     with tempfile.TemporaryFile() as shared:
         shared.truncate(SIZE)
