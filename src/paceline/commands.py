@@ -27,12 +27,12 @@ def main() -> NoReturn:
 
 
 def server_main() -> NoReturn:
-    """For tools that take one executable in llama-server's place."""
+    """Runs `paceline serve`, for tools that take one executable in llama-server's place."""
     sys.exit(run(["serve", *sys.argv[1:]]))
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Returns the exit status."""
+    """Runs a command, and returns its exit status."""
     try:
         if arguments and arguments[0] in _TOOLS:
             getattr(import_module(_TOOLS[arguments[0]]), arguments[0])(arguments[1:])
@@ -66,6 +66,6 @@ def _serve(arguments: Sequence[str]) -> None:
         log.warning("Ignoring --models-dir and --models-preset: a model is named, so only that is served.")
         is_router = False
 
-    from paceline.api.server import serve  # slow to import, and --help has no need of it
+    from paceline.api.server import serve  # it is slow to import, and --help has no need of it
 
     serve(settings, partial(list_models, *layers) if is_router else None)

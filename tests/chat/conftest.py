@@ -17,7 +17,7 @@ def permits(models):
         request = Generate((), Sampling(), grammar=turn.grammar, reasoning=turn.reasoning)
         constraint = Constraint(request, model.vocabulary)
         for token in [*model.vocabulary.tokenize((text,), add_special=False), EOS]:
-            constraint.forced = ()  # they are one spelling of several
+            constraint.forced = ()  # forced tokens are only one of several ways to tokenize the text
             if not constraint.allows(token):
                 return False
             constraint.advance(token)

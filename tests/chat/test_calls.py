@@ -53,7 +53,7 @@ def history(calls):
 
 
 def written(name, calls):
-    """By the template, in a prompt's history."""
+    """Returns the calls as the template writes them in a prompt's history."""
     turn = turn_of(name, history(calls), tools=TOOLS)
     form, text = turn.expected.calls, turn.prompt.partition("Please")[2].partition("Done")[0]
     if name == GPT_OSS or not form.closing:
@@ -198,7 +198,7 @@ def test_a_tool_with_any_parameters_or_very_many(permits):
 
 
 def test_every_template_for_chat_can_take_an_agents_conversation():
-    """Those with an unknown format, or none, are told of the generic one."""
+    """A model whose template has an unknown call format, or none, is told of the generic one."""
     messages = [
         {"role": "system", "content": "First"},
         *history(CALLS[1:2]),

@@ -4,7 +4,7 @@ from support.servers import serving
 
 @pytest.fixture(scope="session")
 def server(models):
-    """Two slots of 512 tokens. Tests leave it idle."""
+    """A server with two slots of 512 tokens. Tests must leave it idle."""
     flags = ("-m", models["quantised"], "-a", "tiny", "-c", 1024, "-np", 2, "--metrics", "--spec-draft-fixed")
     with serving(*flags, "--temp", 0, "--ignore-eos") as served:
         yield served

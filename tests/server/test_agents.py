@@ -22,7 +22,7 @@ LETTERS = {"logit_bias": [[ord(letter), 60] for letter in "nopq"]}
 
 @pytest.fixture(scope="module")
 def server(models):
-    """Its weights are random, so a budget ends its reasoning and the grammar makes its calls."""
+    """The model's weights are random, so a budget ends its reasoning and the grammar makes its calls."""
     flags = ("--chat-template-file", template_file(QWEN_XML), "--reasoning-budget", 5, "--temp", 0)
     with serving(
         "-m", models["hybrid"], "-c", 4096, "--rope-scale", 2, "--spec-draft-fixed", *flags

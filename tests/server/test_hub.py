@@ -39,7 +39,7 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(tmp_path):
-    """The environment that points at it. Its model is split, in a folder, with the head apart."""
+    """The environment that points at the hub, whose model is split, in a folder, with a separate head."""
     (folder := tmp_path / "repo" / "Q8_0").mkdir(parents=True)
     tiny.dense(folder / "tiny-Q8_0.gguf", n_heads=0, tensors_per_part=12)
     tiny.dense(folder.parent / "mtp-tiny.gguf", trunk=False)

@@ -16,7 +16,7 @@ ENDLESS = {"prompt": "Hello", "ignore_eos": True}
 
 @pytest.fixture(scope="module")
 def flags(tmp_path_factory):
-    """One slot, with a context that takes minutes to fill."""
+    """A server with one slot, whose context takes minutes to fill."""
     return "-m", endless_model(tmp_path_factory.mktemp("long") / "tiny.gguf"), "-np", 1, "--metrics"
 
 

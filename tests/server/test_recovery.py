@@ -94,7 +94,7 @@ def test_a_fault_while_waking(model, fault):
 
 @pytest.fixture
 def sabotaged(model, tmp_path):
-    """Its workers run `fault`, a statement, before each pass and each draft."""
+    """Starts a server whose workers run `fault`, a statement, before each pass and each draft."""
 
     def serve(fault, *flags):
         (tmp_path / "sitecustomize.py").write_text(SABOTAGE.format(fault=fault))

@@ -20,7 +20,7 @@ async def pause(turns=20):
 
 
 class Workers:
-    """Each takes a few turns of the loop to load, and to go."""
+    """Fake workers, each of which takes a few turns of the event loop to load and to exit."""
 
     def __init__(self):
         self.alive, self.started, self.most, self.broken = [], [], 0, set()

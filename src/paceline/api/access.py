@@ -1,4 +1,4 @@
-"""Who may call, and with how much: API keys, the origins of pages in a browser, and a body's size."""
+"""Access control: API keys, the origins of pages in a browser, and the size of a body."""
 
 import ipaddress
 import logging
@@ -20,7 +20,10 @@ ANY_ORIGIN, OWN_ORIGIN = "*", "localhost"  # llama-server's special values of --
 
 
 class AccessGuard:
-    """Only the health check and the page's own files need no key."""
+    """Refuses requests with a wrong key, origin or size.
+
+    Only the health check and the page's own files need no key.
+    """
 
     def __init__(self, app: ASGIApp, settings: Http, prefix: str) -> None:
         self._app, self._settings = app, settings
@@ -42,7 +45,7 @@ class AccessGuard:
         )
 
     def _intercept(self, scope: Scope, headers: Headers) -> Response | None:
-        if scope["method"] == "OPTIONS":  # a browser's question before the request, which carries no key
+        if scope["method"] == "OPTIONS":  # a browser's preflight request carries no key
             allowed = {
                 "Access-Control-Allow-Credentials": str(self._settings.cors_credentials).lower(),
                 "Access-Control-Allow-Methods": self._settings.cors_methods,
@@ -73,15 +76,22 @@ class AccessGuard:
         return {}
 
     def _knows_origin(self, scope: Scope, headers: Headers) -> bool:
-        """A missing CORS header would only hide the reply: the request would still run."""
+        """Whether the request comes from an allowed origin.
+
+        Others must be refused: a missing CORS header would only hide the reply, and the request would still
+        run.
+        """
         if origin := headers.get("origin", "").lower():
             return origin in self._origins or _host_of(origin) == headers.get("host", "").lower()
-        if headers.get("sec-fetch-site") in ("cross-site", "same-site"):  # as for a link or an image
+        if headers.get("sec-fetch-site") in ("cross-site", "same-site"):  # links and images send no Origin
             return headers.get("sec-fetch-mode") == "navigate" and scope["path"] in self._page_paths
         return True
 
     def _knows_host(self, scope: Scope, headers: Headers) -> bool:
-        """A site that points its own name at the loopback address would pass for this server's origin."""
+        """Whether the Host header is acceptable, which guards against DNS rebinding.
+
+        A site that points its own name at the loopback address would otherwise pass for this server's origin.
+        """
         host = headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         on_loopback = scope.get("server") and _is_local(scope["server"][0])
@@ -103,7 +113,7 @@ def _limited(receive: Receive, headers: Headers) -> Receive:
 
 
 def _host_of(origin: str) -> str:
-    """With its port."""
+    """Returns the origin's host, with its port."""
     return origin.split("://")[-1]
 
 

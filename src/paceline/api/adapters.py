@@ -1,4 +1,4 @@
-"""The scales of the LoRA adapters, for requests that give none of their own."""
+"""Routes for the LoRA adapters' scales, which apply to requests that give none of their own."""
 
 from fastapi import APIRouter, Request
 from pydantic import TypeAdapter, ValidationError

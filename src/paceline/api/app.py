@@ -1,4 +1,4 @@
-"""The routes, put together."""
+"""Assembling the routes into one application."""
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
@@ -32,7 +32,8 @@ def create_app(router: Router) -> ASGIApp:
     for kind in (PacelineError, HTTPException, Exception):
         app.add_exception_handler(kind, error_response)
     app.add_exception_handler(ClientDisconnect, _client_disconnected)
-    return AccessGuard(app, settings, prefix)  # outermost, so that every error has its CORS header
+    # The guard is outermost, so that every error has its CORS header.
+    return AccessGuard(app, settings, prefix)
 
 
 async def _client_disconnected(request: Request, error: Exception) -> Response:

@@ -28,7 +28,7 @@ class Body(BaseModel):
 
     @classmethod
     async def read(cls, request: Request) -> Self:
-        """Whatever the content type says: curl calls JSON a form unless told otherwise."""
+        """Parses the body as JSON whatever its content type, since curl's default labels it a form."""
         try:
             return cls.model_validate_json((await request.body()).removeprefix(codecs.BOM_UTF8))
         except ValidationError as error:
@@ -51,12 +51,12 @@ def as_prompt(text: Text) -> Prompt:
 
 
 def _explain(error: ValidationError) -> str:
-    # For a field of several types, the type that got furthest has the most telling complaint.
+    # For a field with several types, the type that validated furthest gives the most useful error.
     problem = max(
         error.errors(), key=lambda problem: (len(problem["loc"]), not problem["type"].endswith("_type"))
     )
     if problem["type"] == "json_invalid" and "recursion limit" in problem["msg"]:
-        return "the body is nested beyond the limit of 200 levels"  # the parser's own
+        return "the body is nested beyond the limit of 200 levels"  # the JSON parser sets this limit
     if problem["type"] == "json_invalid":
         return f"the body is not valid JSON: {problem['ctx']['error']}"
     if not problem["loc"]:

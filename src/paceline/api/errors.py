@@ -30,7 +30,7 @@ _REFUSALS = {401: "authentication_error", 403: "permission_error", 404: "not_fou
 
 
 def refusal(status: int, message: str) -> JSONResponse:
-    """For what is HTTP's own affair: a route, a key or an origin."""
+    """Returns the response for an error at the level of HTTP: a wrong route, key or origin."""
     kind = _REFUSALS.get(status, "invalid_request_error")
     return JSONResponse({"error": {"code": status, "message": message, "type": kind}}, status)
 
@@ -43,7 +43,7 @@ def error_body(error: PacelineError) -> Json:
 async def error_response(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         message = f"{error.detail}: {request.method} {request.url.path}"
-        return refusal(404, message)  # for a wrong method too, as in llama-server
+        return refusal(404, message)  # a wrong method gets 404 too, as in llama-server
     if not isinstance(error, PacelineError):
         error = PacelineError(f"an internal error, which the server's log describes: {type(error).__name__}")
     body = error_body(error)

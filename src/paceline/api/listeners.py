@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def listening(settings: Http) -> Iterator[list[socket.socket]]:
-    """One socket for each name in `--host`. A name that ends in `.sock` is a Unix socket's path."""
+    """Opens a socket for each name in `--host`. A name that ends in `.sock` is a Unix socket's path."""
     scheme = "https" if settings.ssl_certificate else "http"
     with ExitStack() as stack:
         listeners = []
@@ -40,7 +40,8 @@ def tls_context(settings: Http) -> ssl.SSLContext | None:
         raise UsageError("TLS needs both --ssl-cert-file and --ssl-key-file")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        context.load_cert_chain(certificate, key, password="")  # or OpenSSL would ask the terminal for one
+        # With no password given, OpenSSL would ask the terminal for one.
+        context.load_cert_chain(certificate, key, password="")
     except ssl.SSLError:
         raise UsageError(
             f"{certificate} and {key} are not a PEM certificate and its unencrypted key"

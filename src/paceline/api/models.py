@@ -13,7 +13,7 @@ from paceline.supervisor.instance import Instance, Status
 from paceline.supervisor.router import Change, Router
 
 router = APIRouter()
-management = APIRouter()  # a server with one model lacks these
+management = APIRouter()  # a server with one model lacks these routes
 
 _SUCCESS = {"success": True}
 
@@ -98,7 +98,7 @@ def _name(instance: Instance) -> str:
 
 
 def _entry(instance: Instance) -> Json:
-    """OpenAI's, with what llama-server adds."""
+    """Returns the model's entry in OpenAI's format, with the fields that llama-server adds."""
     supervisor, name = instance.supervisor, _name(instance)
     entry: Json = {
         "id": name,

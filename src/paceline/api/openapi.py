@@ -14,7 +14,7 @@ from paceline.api.generation.prompts import PromptBody
 from paceline.api.serving import ModelBody
 from paceline.core.versions import VERSION
 
-# By the start of an operation's id, which is its function's name.
+# Each body maps to the routes that take it. An operation's id starts with the name of its route's function.
 _BODIES: dict[type[Body], tuple[Callable[..., Any], ...]] = {
     completion.CompletionBody: (completion.complete,),
     PromptBody: (openai.complete_text,),

@@ -17,11 +17,14 @@ from paceline.core.settings import Settings
 from paceline.supervisor.listing import Catalog
 from paceline.supervisor.router import Router
 
-SHUTDOWN_GRACE_SECONDS = 1  # for clients to read that the server is stopping
+SHUTDOWN_GRACE_SECONDS = 1  # clients get this long to read that the server is stopping
 
 
 def serve(settings: Settings, catalog: Catalog | None) -> None:
-    """The port is taken first, so that a clash shows before a long load and `/health` answers during it."""
+    """Serves until a signal.
+
+    The port is taken first, so that a clash shows before a long load and `/health` answers during it.
+    """
     router, tls = Router(settings, catalog), tls_context(settings.http)
     with listening(settings.http) as listeners:
         uvloop.run(_run(router, listeners, tls))
@@ -35,7 +38,7 @@ async def _run(router: Router, listeners: list[socket.socket], tls: ssl.SSLConte
 
 
 def _import_app(router: Router) -> ASGIApp:
-    """This takes half a second, which the worker can spend on loading."""
+    """Imports and builds the app. That takes half a second, during which the worker is already loading."""
     from paceline.api.app import create_app
 
     return create_app(router)
@@ -65,7 +68,7 @@ class _Server(uvicorn.Server):
         asyncio.get_running_loop().call_later(SHUTDOWN_GRACE_SECONDS, self._hang_up)
 
     def _drain(self) -> None:
-        """A second signal does not wait."""
+        """Stops once the running requests have ended. A second signal stops the server at once."""
         if self._draining:
             self._draining.cancel()
         else:

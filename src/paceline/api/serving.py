@@ -39,7 +39,10 @@ def supervisor_of(request: Request) -> Supervisor:
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Cancels the work if the client leaves. The body must have been read: nothing else may arrive."""
+    """Awaits the work, and cancels it if the client leaves.
+
+    The body must have been read already, because any further message is taken for a disconnection.
+    """
     working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
@@ -53,11 +56,11 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
 
 @asynccontextmanager
 async def holding(request: Request, *, uses_model: bool) -> AsyncIterator[None]:
-    """Keeps the request's model loaded. Only a request that `works` wakes it, and keeps it awake."""
+    """Keeps the request's model loaded. Only `uses_model` wakes it and keeps it awake."""
     router = router_of(request)
     if uses_model and router.is_draining:
         raise UnavailableError(STOPPING)
-    await request.body()  # first, so that a slow upload holds no model
+    await request.body()  # this comes first, so that a slow upload holds no model
     request.state.instance = instance = router.only or await _named(request)
     with instance.held(uses_model=uses_model):
         if instance.status is not Status.LOADED:
@@ -73,7 +76,7 @@ async def _named(request: Request) -> Instance:
         try:
             name = (await ModelBody.read(request)).model or name
         except RequestError:
-            if not name:  # otherwise the body is the route's affair: some take a list, or nothing
+            if not name:  # with a name in the query, the body may be a list, or empty
                 raise
     if not name:
         raise RequestError("model name is missing from the request")
@@ -97,5 +100,5 @@ async def _describe_model(request: Request) -> AsyncIterator[None]:
         yield
 
 
-# FastAPI leaves these only after the response's last byte.
+# FastAPI exits these dependencies only after the response's last byte.
 USES_MODEL, DESCRIBES_MODEL = [Depends(_use_model)], [Depends(_describe_model)]

@@ -1,4 +1,4 @@
-"""Routes that describe the server. The front answers them, however busy or fast asleep the worker is."""
+"""Routes that describe the server. The front answers them even while the worker is busy or asleep."""
 
 from fastapi import APIRouter, Request
 
@@ -19,7 +19,7 @@ _SERVER = {"build_info": BUILD, "ui_settings": {}, "cors_proxy_enabled": False}
 
 
 async def health(request: Request) -> Json:
-    """A router is healthy while its models load, but not while one is in trouble."""
+    """A router is healthy while its models load, but not while a worker has stalled or is being replaced."""
     models = router_of(request)
     if models.is_draining:
         raise UnavailableError(STOPPING)

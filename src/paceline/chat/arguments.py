@@ -17,17 +17,17 @@ def to_json(value: object) -> str:
 
 
 def escaping(sink: Sink) -> Sink:
-    """For the inside of a JSON string."""
+    """Returns a sink that escapes its text for the inside of a JSON string."""
     return lambda text: sink(to_json(text)[1:-1])
 
 
 class ArgumentSyntax(Protocol):
     @property
     def last(self) -> str:
-        """JSON to add once the call is known to be whole."""
+        """The JSON text to add once the call is known to be complete."""
 
     def write(self, key: str, text: str) -> str:
-        """One argument, which is a string."""
+        """Returns the text of one argument whose value is a string."""
 
     def read(self, reader: Reader, parameters: Parameter, sink: Sink) -> Reading[None]: ...
 
@@ -49,13 +49,16 @@ class AsJson:
 
 @dataclass(frozen=True)
 class Tagged:
-    """Each is `opening`, a key, `middle`, a value and `closing`. Only a value that is no string is JSON."""
+    """Arguments written as `opening`, a key, `middle`, a value and `closing`.
+
+    A string value is written as it is, and any other value as JSON.
+    """
 
     opening: str
     middle: str
     closing: str
-    padding: str = ""  # before `closing`, and no part of the value
-    json_middle: str | None = None  # if the text says which values are JSON
+    padding: str = ""  # it comes before `closing`, and is no part of the value
+    json_middle: str | None = None  # it replaces `middle` before a JSON value, if the format marks those
 
     last = "}"
 
@@ -124,7 +127,7 @@ class Tagged:
 
 
 def _json_or_string(text: str, types: frozenset[str]) -> str:
-    """As JSON if it is that, of a type that is allowed; else as a string."""
+    """Returns the text as it is if it is JSON of an allowed type, and otherwise as a JSON string."""
     kinds = {"object": dict, "array": list, "boolean": bool, "integer": int, "null": type(None)}
     allowed = {kinds.get(name) for name in types} | ({int, float} if "number" in types else set())
     as_json = _AS_PYTHON.get(text, text)

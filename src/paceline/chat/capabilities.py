@@ -1,4 +1,4 @@
-"""What a template can show, found by rendering small conversations with it."""
+"""What a template supports, found by rendering small conversations with it."""
 
 import json
 from dataclasses import dataclass
@@ -34,19 +34,19 @@ class Capabilities:
     string_content: bool
     typed_content: bool
     system_role: bool
-    late_system: bool  # after the first message
+    late_system: bool  # it shows a system message that is not the first message
     developer_role: bool
     tools: bool
-    calls: CallFormat | None  # None unless it shows calls, in a known format, and their results
+    calls: CallFormat | None  # None unless it shows calls in a known format, and their results
     parallel_calls: bool
     object_arguments: bool
     thinking: Thinking | None
     thinking_parts: bool  # it takes reasoning as a part of the content
-    keeps_reasoning: bool  # of earlier turns
-    efforts: tuple[str, ...]  # those that it takes, if it heeds any
+    keeps_reasoning: bool  # it keeps the reasoning of earlier turns
+    efforts: tuple[str, ...]  # the reasoning efforts that it accepts; empty if none changes the prompt
 
     def as_caps(self) -> dict[str, Any]:
-        """Under llama-server's names."""
+        """Returns the capabilities under llama-server's names."""
         return {
             "supports_string_content": self.string_content,
             "supports_typed_content": self.typed_content,
@@ -69,7 +69,7 @@ class _Probe:
         self._template, self.is_typed = template, False
 
     def __call__(self, *messages: Message, tools: bool = False, **variables: Any) -> str:
-        """Empty if the template refuses."""
+        """Renders the messages. The result is empty if the template refuses them."""
         if self.is_typed:
             messages = tuple(
                 {**one, "content": [{"type": "text", "text": one["content"]}]} for one in messages
@@ -141,7 +141,10 @@ def capabilities_of(template: Template) -> Capabilities:
 
 
 def _find_calls(probe: _Probe) -> tuple[CallFormat | None, object]:
-    """Also the form in which the template wants arguments. Templates are careless with white space."""
+    """Returns the template's call format, and the form in which it wants arguments.
+
+    Templates are careless with white space, so a format may also match without it.
+    """
     for arguments in ({_KEY: _VALUE}, json.dumps({_KEY: _VALUE})):
         text = probe.calling(arguments, _FIRST)
         for tidy in (str, lambda text: "".join(text.split())):

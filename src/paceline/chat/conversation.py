@@ -25,9 +25,9 @@ class Tool:
 
 @dataclass(frozen=True)
 class Conversation:
-    """`None` leaves a choice to the flags and the template.
+    """A chat request. A field that is `None` is left to the flags and the template.
 
-    Messages have OpenAI's shape, each with its `content` as one text. Other fields reach the template.
+    Messages have OpenAI's shape, each with its `content` as one text. Their other fields reach the template.
     """
 
     messages: Sequence[Message]
@@ -41,6 +41,6 @@ class Conversation:
     reasoning_budget: int | None = None
     reasoning_budget_message: str | None = None
     add_generation_prompt: bool | None = None
-    continue_final_message: bool | str = False  # or the field to continue
+    continue_final_message: bool | str = False  # a string names the field to continue
     echo: bool = False  # the answer starts with the message that it continues
     is_streamed: bool = False

@@ -15,21 +15,25 @@ _TOKEN = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+]|\uff5cDSML\uff5c")
 
 
 def tokens_in(*texts: str) -> tuple[str, ...]:
-    """The parts of these markers that a vocabulary may have a control token for."""
+    """Returns the parts of these markers that a vocabulary may have a control token for."""
     return tuple(dict.fromkeys(token for text in texts for token in _TOKEN.findall(text)))
 
 
 @dataclass(frozen=True)
 class CallFormat:
-    """`opening`, a name, `after_name` and arguments; the same again after each `between`; `closing`."""
+    """How a family of models writes tool calls.
+
+    The text is `opening`, a name, `after_name` and the arguments. Each further call follows `between`, and
+    `closing` ends the last.
+    """
 
     name: str
     opening: str
     after_name: str
     arguments: ArgumentSyntax
     closing: str
-    between: str | None  # None: one call at most
-    other_openings: tuple[str, ...] = ()  # which its models are known to slip into
+    between: str | None  # None if the format allows only one call
+    other_openings: tuple[str, ...] = ()  # its models are known to write these by mistake
     ends_reasoning: bool = False  # its models may start a call without closing their reasoning
 
     @property
@@ -45,18 +49,21 @@ class CallFormat:
         return tokens_in(self.write("", "", ""), self.between or "")
 
     def write(self, name: str, key: str, text: str) -> str:
-        """A call with one argument."""
+        """Returns the text of a call with one argument."""
         return self.opening + name + self.after_name + self.arguments.write(key, text) + self.closing
 
     def triggers(self, tools: Sequence[Tool]) -> tuple[str, ...]:
-        """A first token is enough. An opening that could be ordinary text needs a tool's name too."""
+        """Returns the patterns that start the grammar.
+
+        An opening's first token is enough. An opening that could be ordinary text needs a tool's name too.
+        """
         names = "|".join(re.escape(tool.name + self.after_name[:1]) for tool in tools)
         named = [f"{re.escape(opening)}(?:{names})" for opening in self.openings]
         first = _TOKEN.match(self.opening)
         return (re.escape(first[0]), *named[1:]) if first else tuple(named)
 
     def unfinished(self, text: str, tools: Sequence[Tool]) -> str:
-        """The end of `text`, if that is a call which has begun and is not closed."""
+        """Returns the end of `text` if that is a call which has begun and is not closed, and otherwise ""."""
         first = (_TOKEN.match(self.opening) or [self.opening])[0]
         _, found, rest = text.rpartition(first)
         heads, call = (self.opening + tool.name + self.after_name for tool in tools), found + rest
@@ -116,10 +123,10 @@ _DSML_ARGUMENTS = Tagged(
 )
 _LLAMA_OPENINGS = ('{"type": "function", "name": "',)
 
-# For a template that shows no calls, or shows them in a way that is not listed.
+# This format serves a template that shows no calls, or shows them in a way that is not listed.
 GENERIC = _calls("Qwen JSON", '<tool_call>\n{"name": "', '", "arguments": ', AsJson(), "}\n</tool_call>")
 
-# A template has the first whose spelling of a call it renders.
+# A template's format is the first of these that matches how it renders a call.
 FORMATS = (
     GENERIC,
     _xml("tool_call"),
@@ -141,7 +148,7 @@ class Thinking(NamedTuple):
     end: str
 
 
-# A template has the first whose end it mentions.
+# A template's markers are the first pair of which its source mentions the start or the end.
 THINKINGS = (
     Thinking("<|channel>thought", "<channel|>"),
     Thinking("[THINK]", "[/THINK]"),

@@ -1,4 +1,4 @@
-"""Gemma 4's arguments: JSON with bare keys, and strings between a token of their own, without escapes."""
+"""Gemma 4's arguments: JSON with bare keys, whose strings are quoted by a special token and not escaped."""
 
 from paceline.chat.arguments import escaping, to_json
 from paceline.chat.lark import Lark, either, literal
@@ -14,7 +14,7 @@ _SCALARS = {
     "null": '"null"',
 }
 _KEY = r"/[^\s:,{}\[\]<]+/"
-_DEEPEST = 4  # of a schema's levels that the grammar follows, since a schema may refer to itself
+_DEEPEST = 4  # the grammar follows this many levels of a schema, which may refer to itself
 
 
 class AsGemma:

@@ -1,4 +1,4 @@
-"""gpt-oss's answers: a row of messages, each with a header that names its channel and any recipient."""
+"""gpt-oss's answers: a series of messages, each with a header that names its channel and any recipient."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from paceline.chat.reader import Reading
 
 BODY, END, _RECIPIENT = "<|message|>", "<|end|>", " to=functions."
 ANALYSIS = Thinking(f"<|channel|>analysis{BODY}", END)
-BODY_BEGINS = f"(?<={re.escape(BODY)})"  # a trigger; the reasoning's own header does not count
+# This is a grammar trigger. The reasoning's own header does not set it off.
+BODY_BEGINS = f"(?<={re.escape(BODY)})"
 
 _REST_OF_HEADER = r"/( ?(<\|channel\|>commentary|<\|constrain\|>|json)){0,3} ?<\|message\|>/"
 

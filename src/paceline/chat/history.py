@@ -1,4 +1,4 @@
-"""A conversation's messages, made into ones that its template can show."""
+"""Adapting a conversation's messages to what its template can show."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ Editable = dict[str, Any]
 def adapt_messages(
     messages: Sequence[Message], tools: Sequence[Tool], capabilities: Capabilities
 ) -> list[Editable]:
-    """Where the template cannot show the tools, the system message describes them."""
+    """Returns messages that the template can show. If it cannot show tools, a system message lists them."""
     adapted = list(_with_calls_read(messages, capabilities))
     if tools and not (capabilities.tools and capabilities.calls):
         at = int(adapted[0]["role"] in ("system", "developer"))
@@ -26,7 +26,7 @@ def adapt_messages(
     for message in adapted:
         if capabilities.calls is HARMONY and (reasoning := message.get("reasoning_content")):
             message["thinking"] = reasoning
-            if message.get("tool_calls"):  # the template takes one or the other
+            if message.get("tool_calls"):  # the template takes reasoning or content, not both
                 message["content"] = ""
         text = {"type": "text", "text": message["content"]}
         if capabilities.thinking_parts and (reasoning := message.get("reasoning_content")):
@@ -71,7 +71,10 @@ def _read_call(call: Any) -> Editable:
 
 
 def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) -> list[Editable]:
-    """What has no role of its own is the user's, in its place, so that the prompt before it is unchanged."""
+    """Turns each message whose role the template lacks into a user's message.
+
+    The message keeps its place, so that the prompt before it is unchanged.
+    """
     known: list[Editable] = []
     was_moved = False
     for message in messages:

@@ -16,7 +16,7 @@ def either(options: Iterable[str]) -> str:
 
 
 class Lark:
-    """Each method returns what stands for its rule in another."""
+    """Builds a grammar. Each method that adds a rule returns the text by which other rules refer to it."""
 
     def __init__(self) -> None:
         self._rules: list[str] = []
@@ -32,7 +32,7 @@ class Lark:
         return self._names[body, attributes]
 
     def named(self, name: str, body: str) -> str:
-        """For a rule that refers to itself."""
+        """Adds a rule under a given name, so that it can refer to itself."""
         if (rule := f"{name}: {body}") not in self._rules:
             self._rules.append(rule)
         return name
@@ -41,11 +41,14 @@ class Lark:
         return self.rule(f"%json {json.dumps(schema)}")
 
     def text_ending(self, marker: str) -> str:
-        """Any text, up to and with the first `marker`."""
+        """Adds a rule for any text up to and including the first `marker`."""
         return self.rule(f"{ANY_TEXT} {literal(marker)}", "[lazy]")
 
     def members(self, required: Sequence[str], optional: Sequence[str], comma: str = "") -> str:
-        """Each at most once, in any order. Past 64 they may be left out or repeated."""
+        """Adds a rule that takes each member at most once, in any order.
+
+        Members after the 64th are not tracked, so they may be left out or repeated.
+        """
         name, members = f"r{len(self._rules)}", [*required, *optional]
         n_required = min(len(required), _MOST_TRACKED)
         options = [f'"" %if is_ones([0:{n_required}])' if required else '""']

@@ -8,12 +8,12 @@ Schema = Mapping[str, Any]
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _ANY = frozenset({*_TYPES.values(), "null"})
-_DEEPEST = 16  # references within references
+_DEEPEST = 16  # the most levels of references that are followed
 
 
 class Parameter(NamedTuple):
-    schema: Schema  # with its own reference followed
-    root: Schema  # the tool's, which references point into
+    schema: Schema  # its own `$ref` has been followed
+    root: Schema  # the tool's whole schema, which references point into
     is_required: bool = False
 
     @property
@@ -28,10 +28,10 @@ class Parameter(NamedTuple):
 
     @property
     def members(self) -> dict[str, "Parameter"]:
-        """Empty if it lists none."""
+        """An object's properties by name. It is empty if the schema lists none."""
         parts = list(_parts(self.schema, self.root, _DEEPEST))
         if any(part.get(key) for part in parts for key in ("anyOf", "oneOf", "additionalProperties")):
-            parts = [self.schema]  # the others' members would not be all
+            parts = [self.schema]  # merging the parts would not give all of the members
         required = [name for part in parts for name in _as_list(part.get("required"))]
         listed: dict[str, Schema] = {}
         for own in (part.get("properties") for part in parts):
@@ -48,7 +48,7 @@ class Parameter(NamedTuple):
         return Parameter(_followed(schema, self.root), self.root, is_required)
 
     def standalone(self) -> Schema:
-        """Its schema, with what that refers to."""
+        """Returns its schema, together with the definitions that it refers to."""
         if '"$ref"' not in json.dumps(self.schema):
             return self.schema
         whole = json.dumps({**self.schema, "$defs": {"root": self.root}})
@@ -84,7 +84,7 @@ def _types(schema: Schema, root: Schema, depth: int) -> Iterator[str]:
 
 
 def _parts(schema: Schema, root: Schema, depth: int) -> Iterator[Schema]:
-    """Itself, and all that `allOf` adds to it."""
+    """Yields the schema, and every schema that `allOf` adds to it."""
     yield schema
     for part in _as_list(schema.get("allOf")) if depth else ():
         yield from _parts(_followed(part, root), root, depth // 2)

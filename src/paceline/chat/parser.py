@@ -12,20 +12,20 @@ from paceline.chat.reader import Reader, Reading
 
 @dataclass(frozen=True)
 class Expected:
-    """What an answer may hold. With none of it, all is content."""
+    """What the parser should expect in an answer. With the defaults, the whole answer is content."""
 
     thinking: Thinking | None = None
     is_thinking: bool = False  # the prompt has opened the reasoning
     is_continued: bool = False  # the prompt holds the start of the answer's own text
-    shows_thinking: bool = False  # it stays in the content, markers and all
+    shows_thinking: bool = False  # the reasoning stays in the content, with its markers
     calls: CallFormat | None = None
     tools: Sequence[Tool] = ()
-    echo: Sequence[Delta] = ()  # to come first
-    begun: str = ""  # a call, with which the prompt ends
+    echo: Sequence[Delta] = ()  # these deltas come before the answer's own
+    begun: str = ""  # the start of a call, if the prompt ends with one
 
 
 class Parser:
-    """For one answer. Joined, its deltas do not depend on how the text was cut."""
+    """Parses one answer. Once joined, its deltas do not depend on how the text was split."""
 
     def __init__(self, expected: Expected) -> None:
         self.expected, self.reader = expected, Reader()
@@ -41,7 +41,7 @@ class Parser:
         return deltas
 
     def finish(self) -> list[Delta]:
-        """What was held back."""
+        """Ends the text, and returns the deltas that were held back."""
         self.reader.has_ended = True
         return self.feed("")
 
@@ -63,7 +63,7 @@ class Parser:
         self._deltas += [Content(text) if self.expected.shows_thinking else Thought(text)] if text else []
 
     def marker(self, text: str) -> None:
-        """Of the reasoning, or space beside one."""
+        """Takes a reasoning marker or the space beside one, which is content only if reasoning is shown."""
         self.content(text if self.expected.shows_thinking else "")
 
     def start_call(self, name: str) -> None:
@@ -91,14 +91,14 @@ class Parser:
             yield from reader.space(self.marker)
 
     def _read_calls(self, calls: CallFormat, opening: str) -> Reading[None]:
-        """What turns out to be no call is content."""
+        """Reads the calls after an opening. Text that turns out not to be a call becomes content."""
         tools = {tool.name + calls.after_name: tool for tool in self.expected.tools}
         ends, before = (calls.closing, *calls.betweens), opening
         while named := (yield from self.reader.one_of(*tools)):
             self.start_call((tool := tools[named]).name)
             yield from calls.arguments.read(self.reader, parameters_of(tool.parameters), self.arguments)
             if (end := (yield from self.reader.one_of(*ends))) is None:
-                if self.reader.has_ended:  # cut off, in the middle of a marker at most
+                if self.reader.has_ended:  # the answer was cut off, and at most part of a marker is left
                     self.reader.text = ""
                 return
             self.arguments(calls.arguments.last)

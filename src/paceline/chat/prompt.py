@@ -17,7 +17,7 @@ from paceline.core.settings import ChatSettings
 
 
 def continued(settings: ChatSettings, conversation: Conversation) -> Message | None:
-    """The last message, if the answer is to go on from it."""
+    """Returns the last message if the answer is to continue it."""
     *earlier, last = conversation.messages
     if conversation.continue_final_message and conversation.add_generation_prompt:
         raise RequestError("'continue_final_message' and 'add_generation_prompt' cannot both be true")
@@ -44,7 +44,7 @@ class Prompter:
         self._variables = _variables(settings, conversation, capabilities)
 
     def begin(self) -> tuple[str, str, Expected]:
-        """The prompt, its end that belongs to this turn, and how the answer starts."""
+        """Returns the prompt, the end of it that belongs to this turn, and how the answer starts."""
         conversation, thinking = self._conversation, self._capabilities.thinking
         last = continued(self._settings, conversation)
         if last and (last["content"] or last.get("reasoning_content")):
@@ -57,7 +57,7 @@ class Prompter:
         if not thinking or prompt.rstrip().endswith(thinking.end):
             return prompt, opening, Expected()
         is_thinking = prompt.rstrip().endswith(thinking.start)
-        if is_thinking and not self._variables["enable_thinking"]:  # the template has no switch for it
+        if is_thinking and not self._variables["enable_thinking"]:  # the template cannot turn it off
             return prompt + thinking.end + "\n\n", opening + thinking.end + "\n\n", Expected()
         return prompt, opening, Expected(thinking, is_thinking)
 
@@ -92,7 +92,10 @@ class Prompter:
         return opened[len(commonprefix([self._closed_question, opened])) :]  # noqa: RUF071
 
     def _is_closed(self, prompt: str) -> bool:
-        """Gemma 4's template ends the model's turn after a tool's result, if text came with the call."""
+        """Whether the prompt ends with a closed turn.
+
+        Gemma 4's template ends the model's turn after a tool's result, if text came with the call.
+        """
         ending = self._closed_question.partition(MARK)[2]
         return bool(ending.strip()) and prompt.endswith(ending)
 

@@ -20,14 +20,14 @@ _SPACE = re.compile(r"\s*")
 
 
 class Reader:
-    """Where a marker is returned, None means that there is none."""
+    """Holds the unread text. A method that returns a marker returns None if it finds none."""
 
     def __init__(self) -> None:
         self.text = ""  # not yet read
         self.has_ended = False
 
     def until(self, *markers: str, sink: Sink) -> Reading[str | None]:
-        """Passes on all text before the first marker, and reads that too."""
+        """Passes all text before the first marker to `sink`, and then reads and returns that marker."""
         pattern, beginnings = _prepared(markers)
         longest = max(map(len, markers), default=0)
         while True:
@@ -48,7 +48,7 @@ class Reader:
         return "".join(pieces), marker
 
     def one_of(self, *markers: str) -> Reading[str | None]:
-        """Reads the longest that comes next."""
+        """Reads and returns the longest of the markers that comes next."""
         pattern, beginnings = _prepared(markers)
         while self.text in beginnings and not self.has_ended:
             yield
@@ -58,11 +58,11 @@ class Reader:
         yield from self._run_of(_SPACE, sink)
 
     def scalar(self, sink: Sink) -> Reading[None]:
-        """A number, or a word such as `true`."""
+        """Reads a number, or a word such as `true`."""
         yield from self._run_of(_IN_SCALAR, sink)
 
     def json_value(self, sink: Sink) -> Reading[None]:
-        """It is passed on as it is written, and is not checked."""
+        """Passes one JSON value to `sink` as it is written, without checking it."""
         yield from self.space()
         if not self.text.startswith(('"', "{", "[")):
             return (yield from self.scalar(sink))
@@ -107,6 +107,6 @@ class Reader:
 
 @lru_cache(maxsize=64)
 def _prepared(markers: tuple[str, ...]) -> tuple[re.Pattern[str], frozenset[str]]:
-    """A pattern that prefers the longest, and every text that could still grow into one."""
+    """Returns a pattern that prefers the longest marker, and every text that could still grow into one."""
     pattern = "|".join(map(re.escape, sorted(markers, key=len, reverse=True))) if markers else "(?!)"
     return re.compile(pattern), frozenset(marker[:size] for marker in markers for size in range(len(marker)))

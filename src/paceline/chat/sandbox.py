@@ -19,18 +19,18 @@ from paceline.core.process import WorkerDied, WorkerProcess, start_worker
 T = TypeVar("T")
 
 MOST_SECONDS, MOST_BYTES = 10, 2**30
-_GRACE_SECONDS = 5  # for it to start, and for its own alarm to ring
+_GRACE_SECONDS = 5  # extra time for the process to start, and for its own alarm to ring
 
 
 class Sandbox:
-    """Its process starts when it is first needed, and again after a template has brought it down."""
+    """Runs tasks in a process, which starts when first needed and again after a template has killed it."""
 
     def __init__(self) -> None:
         self._process: WorkerProcess | None = None
         self._resources, self._turn = AsyncExitStack(), asyncio.Lock()
 
     async def run(self, task: Callable[[], T]) -> T:
-        """The task and its result must be picklable."""
+        """Runs the task in the sandbox. The task and its result must be picklable."""
         async with self._turn:
             result = await self._outcome(task)
         if isinstance(result, PacelineError):
@@ -38,7 +38,7 @@ class Sandbox:
         return result
 
     async def _outcome(self, task: Callable[[], T]) -> T | PacelineError:
-        """A process from earlier may have been killed or frozen while idle, so its loss earns a retry."""
+        """Tries twice if the process is an old one, which may have been killed or frozen while idle."""
         for _ in range(2 if self._process else 1):
             started = time.monotonic()
             try:

@@ -16,7 +16,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from paceline.chat.conversation import Message, Tool
 from paceline.core.errors import ModelError, RequestError
 
-# For a model that brings no template.
+# This template serves a model that brings none.
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"

@@ -1,4 +1,4 @@
-"""From a conversation to the assistant's next turn in it. This runs a template: see `Sandbox`."""
+"""Planning the assistant's next turn in a conversation. This runs a template, so it belongs in `Sandbox`."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _GAP = r"/[ \n]{1,4}/?"
 
 @dataclass(frozen=True)
 class Turn:
-    """The fields are for `Generate`, where `grammar` replaces the request's own."""
+    """The prompt and the other fields for a turn's `Generate`. `grammar` replaces the request's own."""
 
     prompt: str
     expected: Expected = Expected()  # noqa: RUF009
@@ -77,7 +77,7 @@ def _callable(conversation: Conversation) -> Sequence[Tool]:
 def _grammar(
     conversation: Conversation, calls: CallFormat, tools: Sequence[Tool], capabilities: Capabilities
 ) -> Grammar | None:
-    """With tools and a schema, the answer is either calls or that JSON."""
+    """Returns the turn's grammar. With both tools and a schema, the answer is either calls or that JSON."""
     own, body = conversation.grammar, (BODY_BEGINS,) if calls is HARMONY else ()
     if not tools:
         return own and replace(own, triggers=body)
@@ -98,7 +98,10 @@ def _grammar(
 def _continuation(
     conversation: Conversation, grammar: Grammar, expected: Expected
 ) -> tuple[Grammar, Expected]:
-    """From the last message's text. A call that begins in it is a part of the answer."""
+    """Adjusts the grammar and the parser to continue the last message's text.
+
+    A call that begins in that text is a part of the answer.
+    """
     content = conversation.messages[-1]["content"]
     if not expected.calls:
         return grammar if grammar.triggers else replace(grammar, written=content), expected

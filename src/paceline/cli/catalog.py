@@ -16,7 +16,7 @@ from paceline.supervisor.listing import Listing, Source
 
 log = logging.getLogger(__name__)
 
-# Settings of the server, which a preset cannot change and /models does not show.
+# These settings belong to the whole server, so a preset cannot change them and /models does not show them.
 _SERVERS_OWN = {
     "http.host", "http.port", "http.api_prefix", "http.api_keys", "http.ssl_key", "http.ssl_certificate",
     "http.page", "http.cors_origins", "http.cors_methods", "http.cors_headers", "http.cors_credentials",
@@ -53,7 +53,7 @@ def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[
 
 
 def _find(folder: Path | None) -> dict[str, tuple[Source, list[Given]]]:
-    """By name, where a model is and the option that loads it."""
+    """Returns, by each model's name, where it was found and the option that loads it."""
     found: dict[str, tuple[Source, list[Given]]] = {}
     for name in cached_models():
         found[name] = "cache", [read_key("hf-repo", name)]
@@ -97,7 +97,7 @@ def _listing(
 
 
 def _spelled(options: Iterable[Given]) -> Iterator[tuple[str, str | None]]:
-    """The flag and any value of each that anyone with a key may see."""
+    """Yields the flag and any value of each option that anyone with an API key may see."""
     for option, _, text, value in options:
         if isinstance(option, Option) and option.field not in {*_SERVERS_OWN, "source.hf_token"}:
             is_off = not option.n_values and value != option.value
@@ -106,12 +106,15 @@ def _spelled(options: Iterable[Given]) -> Iterator[tuple[str, str | None]]:
 
 
 def _printable(text: str) -> str:
-    """A file's name may be bytes that JSON cannot carry."""
+    """Replaces the bytes in a file's name that JSON cannot carry."""
     return text.encode(errors="replace").decode()
 
 
 def _cached_names(presets: Iterable[Settings], cached: Sequence[str]) -> set[str]:
-    """Those that the presets load. One that names no quantisation means its repository's only file."""
+    """Returns the cached models that the presets load.
+
+    A preset that names no quantisation means its repository's only cached file.
+    """
     names = set()
     for settings in presets:
         repo, _, quant = canonical_name(settings.source.hf_repo or "").partition(":")

@@ -11,7 +11,7 @@ _PART = re.compile(r"-(\d{5})-of-\d{5}$")
 
 
 def models_in(folder: Path) -> dict[str, Path]:
-    """A file goes by its own name, and a subfolder's model by the subfolder's."""
+    """Returns the models by name. A file gives its own name, and a subfolder gives its name to its model."""
     try:
         entries = sorted(folder.iterdir())
         found = {path.stem: path for path in _models(entries)}
@@ -24,7 +24,7 @@ def models_in(folder: Path) -> dict[str, Path]:
 
 
 def cached_models() -> list[str]:
-    """What `-hf` has downloaded, each as `repo:QUANT`."""
+    """Returns the models that `-hf` has downloaded, each as `repo:QUANT`."""
     from huggingface_hub.constants import HF_HUB_CACHE  # a server with one model has no need of it
 
     return sorted(
@@ -43,7 +43,7 @@ def quant_of(path: Path) -> str | None:
 
 
 def _models(paths: Iterable[Path]) -> list[Path]:
-    """Without heads and projectors, and with only the first part of a split model."""
+    """Returns the models among the paths: no heads or projectors, and only a split model's first part."""
     return sorted(
         path
         for path in paths

@@ -11,7 +11,7 @@ from paceline.core.requests import Sampling
 from paceline.core.settings import Settings, with_values
 
 OFF = object()  # the value of a switch that has no negative, set to false
-# Fields that name one thing in several ways, so that a layer with any of them replaces all.
+# The fields of each set name one thing in several ways, so a layer with any of them replaces them all.
 _SOURCES = (
     {"source.model", "source.hf_repo"},
     {"drafting.path", "drafting.repo"},
@@ -49,7 +49,7 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
 
 
 def warnings_for(*layers: Sequence[Given]) -> list[str]:
-    """One for each option that is ignored."""
+    """Returns a warning for each option that is ignored."""
     ignored = {option: name for option, name, *_ in in_force(layers) if isinstance(option, Unsupported)}
     return [f"Ignoring {name}: {option.reason}." for option, name in ignored.items()]
 
@@ -65,7 +65,7 @@ def in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:
 
 
 def _resolve(values: dict[str, Any]) -> None:
-    """Takes out the options that only modify others."""
+    """Applies the options that only modify others, and removes those that are not settings."""
     if aliases := sorted(set(values.pop("aliases", ()))):
         values["source.alias"], values["source.other_aliases"] = aliases[0], tuple(aliases[1:])
     if values.pop("adapters_start_off", False):

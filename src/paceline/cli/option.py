@@ -1,4 +1,4 @@
-"""What a row of the option table is."""
+"""The types of the option table's rows."""
 
 import operator
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class NamedOption:
 
     @cached_property
     def negatives(self) -> list[str]:
-        """Flags, and the variables that go with them."""
+        """The negative flags, and the variables that go with them."""
         flags = [word for word in self.spellings.partition("/")[2].split() if word.startswith("-")]
         return flags + [name.replace(_PREFIX, f"{_PREFIX}NO_") for name in self.variables if flags]
 
@@ -37,7 +37,7 @@ class NamedOption:
 @dataclass(frozen=True, eq=False)
 class Option(NamedOption):
     field: str  # a dotted path in Settings, a field of Sampling, or a name that `settings_from` resolves
-    value: Value | bool | int | tuple[object, ...]  # how to read the next word; or what a switch sets
+    value: Value | bool | int | tuple[object, ...]  # how to read the next word, or what a switch sets
     help: str
     default: str | None = None  # in words, where the field's default does not say it
 

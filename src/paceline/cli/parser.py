@@ -20,16 +20,16 @@ _BY_FLAG = {flag: option for option in ALL for flag in option.flags}
 _BY_VARIABLE = {name: option for option in ALL for name in option.variables} | {
     name: option for option in ALL for name in option.negatives if name not in _BY_FLAG
 }
-# A flag by its name without dashes, or a variable.
+# A preset's key is a flag's name without its dashes, or a variable.
 _BY_KEY = {flag.lstrip("-"): flag for flag in _BY_FLAG} | {name: name for name in _BY_VARIABLE}
 
 
 class UnknownKeyError(UsageError):
-    """A preset's, which unlike a bad value is a fault of the whole file."""
+    """A preset has an unknown key. Unlike a bad value, that is an error in the whole file."""
 
 
 def parse(arguments: Sequence[str]) -> Settings:
-    """A command line over this process's environment."""
+    """Returns the settings from a command line, which overrides this process's environment."""
     return settings_from(read_environment(os.environ), read_arguments(arguments))
 
 
@@ -38,12 +38,12 @@ def read_arguments(arguments: Sequence[str]) -> list[Given]:
 
 
 def read_environment(environment: Mapping[str, str]) -> list[Given]:
-    """An empty variable counts as unset, as compose files leave them."""
+    """Reads the options' variables. An empty one counts as unset, since compose files leave them empty."""
     return [read_key(name, text) for name in _BY_VARIABLE if (text := environment.get(name, "").strip())]
 
 
 def read_key(key: str, text: str, *, other_keys: Sequence[str] = ()) -> Given:
-    """A preset's `key = text`. `other_keys` are the caller's own, to suggest in place of an unknown one."""
+    """Reads a preset's `key = text`. `other_keys` are the caller's own, to suggest for an unknown key."""
     if key.startswith("-") or not (named := option_named(key)):
         (nearest,) = get_close_matches(key, [*_BY_KEY, *other_keys], n=1, cutoff=0)
         raise UnknownKeyError(f"there is no key '{key}'; the nearest is '{nearest}'")
@@ -54,7 +54,7 @@ def read_key(key: str, text: str, *, other_keys: Sequence[str] = ()) -> Given:
 
 
 def option_named(name: str) -> tuple[Option | Unsupported, bool] | None:
-    """By a flag, a preset's key or a variable; with whether that spelling switches it off."""
+    """Finds an option by a flag, a preset's key or a variable, and says if that spelling switches it off."""
     key = name.lstrip("-")
     if not (spelling := _BY_KEY.get(key) or _BY_KEY.get(key.replace("_", "-"))):
         return None

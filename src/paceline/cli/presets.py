@@ -34,9 +34,9 @@ class Entry(NamedTuple):
 
 @dataclass
 class Section:
-    options: dict[str, Given] = field(default_factory=dict)  # by key: a repeated one takes its last value
+    options: dict[str, Given] = field(default_factory=dict)  # a repeated key takes its last value
     switches: dict[str, bool] = field(default_factory=dict)  # the keys that only presets have
-    problems: list[str] = field(default_factory=list)  # bad values, which cost only this section's model
+    problems: list[str] = field(default_factory=list)  # bad values; they stop only this section's model
 
 
 def read_presets(path: Path) -> dict[str, Section]:
@@ -52,25 +52,25 @@ def read_presets(path: Path) -> dict[str, Section]:
 
 
 def entries(path: Path) -> Iterator[Entry]:
-    """Keys above the first section belong to one named `default`."""
+    """Yields the headings and keys. Keys above the first section belong to a section named `default`."""
     name = "default"
     for place, line in _lines(path):
         if header := re.fullmatch(r"\[\s*([^]]*[^]\s])\s*]\s*(?:[;#].*)?", line):
             yield Entry(place, name := canonical_name(header[1]))
         elif pair := re.match(r"([\w.-]+)\s*=([^;#]*)", line):
             yield Entry(place, name, pair[1], pair[2].strip())
-        else:  # the line is not quoted, since it may hold a key
+        else:  # the line is not quoted, since it may hold an API key
             raise UsageError(f"{place}: expected [name], or key = value")
 
 
 def canonical_name(name: str) -> str:
-    """`repo:ud-q4_k_xl` is `repo:Q4_K_XL`, the name under which the cached file is listed."""
+    """Returns the name under which a cached file is listed: `repo:ud-q4_k_xl` becomes `repo:Q4_K_XL`."""
     repo, colon, tag = name.rpartition(":")
     return f"{repo}:{re.split('[-.]', tag)[-1].upper()}" if colon else name
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Those that say something, each with its place."""
+    """Yields the place and text of each line that is neither blank nor a comment."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:

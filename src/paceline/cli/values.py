@@ -21,16 +21,16 @@ Join = Callable[[Any, Any], Any]
 
 @dataclass(frozen=True)
 class Value:
-    name: str  # stands for it in the help
+    name: str  # the placeholder in the help
     read: Callable[[str], Any]
-    join: Join | None = None  # an earlier value and a later one, if a repeated flag adds up
+    join: Join | None = None  # combines an earlier value with a later one, if a repeated flag adds up
 
     def then(self, convert: Callable[[Any], Any]) -> "Value":
         return replace(self, read=lambda text: convert(self.read(text)))
 
 
 def integer(low: int = -INT32_MAX, high: int = INT32_MAX, *, automatic: Collection[str] = ()) -> Value:
-    """Each of the `automatic` spellings gives None."""
+    """Reads a whole number within bounds. Each of the `automatic` spellings gives None."""
 
     def read(text: str) -> int | None:
         if text in automatic:
@@ -55,7 +55,7 @@ def number(low: float = -math.inf, high: float = math.inf) -> Value:
 
 
 def choice(names: Collection[str], name: str | None = None) -> Value:
-    """`on`, `off` and `auto` have llama-server's other spellings too."""
+    """Reads one of the names. `on`, `off` and `auto` have llama-server's other spellings too."""
 
     def read(text: str) -> str:
         if (text := _SYNONYMS.get(text.lower(), text.lower())) not in names:
@@ -75,7 +75,7 @@ def text(name: str, *, may_be_empty: bool = False) -> Value:
 
 
 def listed(item: Value, separators: str = ",", *, adds: bool = False) -> Value:
-    """One item or more. An item that holds a comma is put in double quotes."""
+    """Reads a list of one item or more. An item that holds a comma must be in double quotes."""
 
     def read(text: str) -> tuple[Any, ...]:
         line = re.sub(f"[{separators}\r\n]", ",", text)
@@ -86,7 +86,7 @@ def listed(item: Value, separators: str = ",", *, adds: bool = False) -> Value:
 
 
 def repeated(item: Value) -> Value:
-    """One item for each use of the flag."""
+    """Reads one item for each use of the flag."""
     return Value(item.name, lambda text: (item.read(text),), operator.add)
 
 
@@ -104,7 +104,7 @@ def from_file(read: Callable[[str], Any], join: Join | None = None) -> Value:
 
 
 def to_float(text: str) -> float:
-    """NaN if it is not a number."""
+    """Returns NaN if the text is not a number."""
     try:
         return float(text)
     except ValueError:
@@ -114,7 +114,7 @@ def to_float(text: str) -> float:
 def _path(name: str) -> Path:
     try:
         return Path(name).expanduser()
-    except RuntimeError:  # no such user
+    except RuntimeError:  # `~user` names an unknown user
         return Path(name)
 
 

@@ -9,7 +9,7 @@ from paceline.core.settings import ALL_LAYERS, CACHE_TYPES, EXPERTS, Adapter, Te
 
 _DENSE = r"\.ffn_(up|down|gate)\."
 _MOST_LAYERS = 1024
-_MOST_METADATA_BYTES = 127  # of a key, and of a text
+_MOST_METADATA_BYTES = 127  # the limit for a key, and for a text value
 _METADATA_TYPES = {
     "int": integer(-(2**63), 2**63 - 1),
     "float": number(),

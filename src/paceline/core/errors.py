@@ -2,7 +2,7 @@
 
 
 class PacelineError(Exception):
-    """`details` are further fields for an error body."""
+    """The base of these errors. `details` are further fields for an error body."""
 
     def __init__(self, message: str, **details: int) -> None:
         super().__init__(message)
@@ -30,7 +30,7 @@ class ContextExceededError(RequestError):
 
 
 class TooLargeError(RequestError):
-    """The body is."""
+    """The request's body is too large."""
 
 
 class NotSupportedError(PacelineError):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 TRACE = 15  # libllama's own messages
 
-# Indexed by llama-server's --log-verbosity.
+# llama-server's --log-verbosity is an index into these levels.
 LEVELS = (logging.CRITICAL, logging.ERROR, logging.WARNING, logging.INFO, TRACE, logging.DEBUG)
 
 

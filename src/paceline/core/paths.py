@@ -16,7 +16,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write, which becomes `path` only once the block has ended well."""
+    """Yields a temporary path to write, which replaces `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         yield (unfinished := Path(scratch) / path.name)

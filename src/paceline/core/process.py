@@ -14,13 +14,13 @@ from paceline.core.frames import LENGTH, frame
 
 _DYING_SECONDS = 30
 _ENVIRONMENT = {
-    "GGML_NO_BACKTRACE": "1",  # else an abort first attaches a debugger, which can hang
+    "GGML_NO_BACKTRACE": "1",  # otherwise an abort first attaches a debugger, which can hang
     "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would spin on the compute cores
 }
 
 
 class WorkerDied(Exception):
-    """The message says how."""
+    """The worker process has ended, and the message says how."""
 
 
 class WorkerProcess:
@@ -31,7 +31,7 @@ class WorkerProcess:
         self.pid = process.pid
 
     def send(self, message: object) -> None:
-        """Never fails: the worker's death is for `receive` to report."""
+        """Sends a message and never fails. If the worker has died, `receive` reports it."""
         if not self._writer.is_closing():
             self._writer.write(frame(message))
 
@@ -45,7 +45,7 @@ class WorkerProcess:
 
 @asynccontextmanager
 async def start_worker(module: str, *descriptors: int) -> AsyncIterator[WorkerProcess]:
-    """The process is gone when the block ends. If the front is killed, the closed socket ends it."""
+    """Runs a process until the block ends. If the front is killed, the closed socket ends the process."""
     ours, theirs = socket.socketpair()
     with theirs:
         passed = theirs.fileno(), *descriptors

@@ -21,11 +21,14 @@ class Stage(Enum):
 class Beat(NamedTuple):
     number: int
     stage: Stage
-    expected_s: float  # until the next
+    expected_s: float  # the expected time until the next beat
 
 
 class Pulse:
-    """`descriptor` is of a file of `SIZE` zeros. Without one, no other process sees it."""
+    """The shared memory that holds a worker's latest beat and libllama's last messages.
+
+    `descriptor` refers to a file of `SIZE` zero bytes. Without one, no other process sees the memory.
+    """
 
     def __init__(self, descriptor: int = -1) -> None:
         self._memory, self._n_beats = mmap.mmap(descriptor, SIZE), 0
@@ -35,7 +38,7 @@ class Pulse:
         _BEAT.pack_into(self._memory, 0, self._n_beats, stage._value_, expected_s)
 
     def note(self, message: str) -> None:
-        """The last few are kept."""
+        """Stores a message. Only the last few are kept."""
         latest = message.encode()[:_NOTE_BYTES].ljust(_NOTE_BYTES, b"\0")
         self._memory[_BEAT.size :] = self._memory[_BEAT.size + _NOTE_BYTES :] + latest
 

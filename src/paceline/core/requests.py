@@ -44,12 +44,12 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Grammar:
-    """With triggers, the answer is free until one appears, and is bound from where that begins."""
+    """A grammar for the answer. With triggers, it applies only from where the first trigger begins."""
 
     kind: Literal["gbnf", "json_schema", "lark"]
     source: str
     triggers: tuple[str, ...] = ()  # regular expressions; one with a group binds from its first group
-    written: str = ""  # its start, with which the prompt ends
+    written: str = ""  # the start of the grammar's text, if the prompt already ends with it
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,15 @@ class Reasoning:
     start: str
     end: str
     is_open: bool = False  # the prompt has opened it already
-    budget: int | None = None  # tokens, after which `message` and `end` are forced
+    budget: int | None = None  # after this many tokens, `message` and `end` are forced
     message: str = ""
-    ends_before: str = ""  # text that ends it too, and belongs to what follows
-    recurs: bool = True  # otherwise `start` counts only as the answer's first text
+    ends_before: str = ""  # this text also ends the reasoning, and belongs to what follows
+    recurs: bool = True  # if false, `start` counts only as the answer's first text
 
 
 @dataclass(frozen=True)
 class Speculation:
-    """A request's own limits on its drafts, under llama-server's names. None leaves the flag's."""
+    """A request's own limits on its drafts, under llama-server's names. None keeps the flag's value."""
 
     n_max: int | None = None
     n_min: int | None = None
@@ -79,7 +79,7 @@ class SoFar:
     """The part of an answer that an earlier worker gave."""
 
     tokens: tuple[int, ...]
-    steering: float | None  # the last token's
+    steering: float | None  # the sampler's feedback state after the last token
     n_cached: int
     prompt_s: float
     generation_s: float
@@ -93,29 +93,30 @@ class Generate:
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None  # None: no logprobs at all
     cache_prompt: bool = True
-    ends_with_user: bool = False  # a template may later rewrite all that follows, a loop of tool calls too
+    # The prompt ends with the user's message. A template may later rewrite all that follows it, even a loop
+    # of tool calls.
+    ends_with_user: bool = False
     slot: int | None = None
     speculation: Speculation = Speculation()
     choice: int = 0  # which of several answers to one prompt this is; each has its own noise
     grammar: Grammar | None = None
     reasoning: Reasoning | None = None
     preserved_tokens: tuple[str, ...] = ()  # control tokens whose text stays in the answer
-    shows_special: bool = False  # all of them do
+    shows_special: bool = False  # the text of every control token stays in the answer
     post_sampling_probs: bool = False
     min_indent: int = 0
     max_ms: float | None = None
-    n_keep: int = 0  # of the prompt, when the context shifts; -1: all
-    n_discard: int = 0  # 0: half of the rest
-    adapter_scales: tuple[float, ...] | None = (
-        None  # one for each of `Settings.loading.adapters`; None: its own
-    )
-    reports_usage: bool = False  # with each token
+    n_keep: int = 0  # prompt tokens that a context shift keeps; -1: all
+    n_discard: int = 0  # tokens that a context shift drops; 0: half of the rest
+    # There is a scale for each of `Settings.loading.adapters`. None keeps the server's scales.
+    adapter_scales: tuple[float, ...] | None = None
+    reports_usage: bool = False  # each token carries the usage so far
     so_far: SoFar | None = None
 
 
 @dataclass(frozen=True)
 class Cancel:
-    """Sent with the id of the request to end."""
+    """Ends the request whose id is sent with it."""
 
 
 @dataclass(frozen=True)
@@ -132,15 +133,15 @@ class Detokenize:
 
 @dataclass(frozen=True)
 class ApplyTemplate:
-    """With the one of libllama's own that `ModelInfo.chat_template` names or resembles."""
+    """Renders messages with the libllama template that `ModelInfo.chat_template` names or resembles."""
 
     messages: tuple[tuple[str, str], ...]  # each one's role and content
-    opens: bool  # the assistant's turn
+    opens: bool  # whether the prompt opens the assistant's turn
 
 
 @dataclass(frozen=True)
 class ManageSlot:
-    """It waits until the slot is idle."""
+    """Saves, restores or erases a slot, once that slot is idle."""
 
     slot: int
     action: Literal["save", "restore", "erase"]

@@ -17,7 +17,7 @@ _BY_WORD = {
 
 
 def samplers_by_name(names: Iterable[str]) -> tuple[str, ...]:
-    """Their usual names, as in `Sampling.samplers`. Raises `ValueError` for one that is unknown."""
+    """Returns the names as `Sampling.samplers` spells them. Raises `ValueError` for an unknown one."""
     return tuple(
         _find(_BY_WORD, name.strip().lower().replace("_", "").replace("-", ""), name) for name in names
     )

@@ -19,7 +19,7 @@ LAZY_MODES = {"off": 0, "auto": 1, "on": 2}
 NUMA_STRATEGIES = {"distribute": 1, "isolate": 2, "numactl": 3}
 ROPE_SCALINGS = {"none": 0, "linear": 1, "yarn": 2}
 REASONING_FORMATS = ("deepseek", "auto", "deepseek-legacy", "none")
-EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"  # in the name of a weight
+EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"  # matches the names of the experts' weights
 ALL_LAYERS = -1
 MAX_DRAFT = 64
 DRAFTERS = ("head", "model", "copies")
@@ -97,7 +97,7 @@ class Log:
 class Deadlines:
     """How long a worker may be silent before the watchdog replaces it."""
 
-    seconds: float = 10  # 0: only the deadlines that follow
+    seconds: float = 10  # 0: only the deadlines below apply
     load_ms: int | None = None
     prefill_ms: int | None = None
     draft_ms: int | None = None
@@ -234,7 +234,7 @@ class Drafting:
     path: Path | None = None
     repo: str | None = None
     max_length: int | None = None
-    hard_max_length: int | None = None  # on every draft, whatever `max_length` is
+    hard_max_length: int | None = None  # caps every draft, whatever `max_length` is
     tail_max_length: int | None = None
     tail_depth: int = 16384
     max_depth: int = 0

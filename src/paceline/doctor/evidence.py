@@ -65,7 +65,7 @@ def of_log(path: Path, back_end: str | None) -> Iterator[Finding]:
 
 
 def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -> Iterator[Finding]:
-    """It only looks: no request is made of the model."""
+    """Yields findings about a running server. It only reads its state, and sends the model no request."""
     headers, query = (
         {"Authorization": f"Bearer {key}"} if key else {},
         {"model": model, "autoload": "false"} if model else {},
@@ -140,7 +140,7 @@ def _setup(is_paceline: bool, n_slots: str, length: str, back_end: str | None) -
 
 
 def _of_acceptance(counts: Sequence[tuple[int, int]]) -> Iterator[Finding]:
-    """Each pair is accepted and drafted."""
+    """Yields findings about acceptance. Each pair counts the accepted tokens and the drafted ones."""
     if not (n_drafted := sum(drafted for _, drafted in counts)):
         advice = "Check that the model has a head, and that --spec-type draft-mtp is given."
         yield Finding(

@@ -1,4 +1,4 @@
-"""What a model's files add: whether there is a head, and the memory."""
+"""Findings from a model's files: whether there is a head, and how much memory it needs."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -92,7 +92,7 @@ def _of_head(setup: Setup, target: ModelFile, head: ModelFile | None) -> Iterato
 
 
 def _memory(setup: Setup, files: Located) -> Finding:
-    """By libllama's own account, with nothing allocated."""
+    """Estimates the memory from libllama's own figures, without allocating any."""
 
     def kind(name: str, default: str = "f16") -> str:
         return given if (given := setup.texts.get(name, default).lower()) in CACHE_TYPES else "q8_0"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# Measured here or by the server in question; derived from llama.cpp's source; or only reported by others.
+# A finding was measured (here or by the server in question), derived from llama.cpp's source, or only
+# reported by others.
 Basis = Literal["measured", "derived", "reported"]
 
 
@@ -14,6 +15,6 @@ class Finding:
     message: str
     advice: str
     basis: Basis
-    sweep: str  # that would settle it
+    sweep: str  # the sweep command that would settle it
     value: float | None = None  # its main figure
-    model: str | None = None  # in a preset
+    model: str | None = None  # the preset's model that it is about

@@ -1,4 +1,4 @@
-"""What a server's flags alone say."""
+"""Findings from a server's flags alone."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from paceline.core.settings import CACHE_TYPES
 from paceline.doctor.finding import Finding
 from paceline.doctor.setup import Setup
 
-# The most rows in a pass before each back end changes to other kernels, and what they are.
+# For each back end, this gives the most rows in a pass before it changes kernels, and describes the kernels.
 THRESHOLDS = {
     "vulkan": (8, "mat-vec kernels take up to 8 rows, or 4 with coopmat2"),
     "cuda": (8, "mat-vec kernels take up to 8 rows; Ampere and later have a few-row kernel up to 24"),
@@ -30,7 +30,7 @@ _SPEC_TYPE = re.compile(
 _RENAMED = {"draft": "max", "draft-n": "max", "draft-max": "max", "draft-min": "min", "draft-n-min": "min"}
 _PACELINES = re.compile(
     r"watchdog-.*|kernels|drain-seconds|spec-draft-(fixed|vocab)"
-)  # forks have the others
+)  # forks of llama.cpp have Paceline's other flags too
 _DEEP = 32768  # tokens
 
 

@@ -14,7 +14,7 @@ from paceline.cli.presets import FOR_ALL, OWN_KEYS, entries
 from paceline.cli.values import ON_OFF
 
 _AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
-_SERVER = re.compile(r"llama-server|paceline|llama\.cpp:")  # the last is an image
+_SERVER = re.compile(r"llama-server|paceline|llama\.cpp:")  # the last matches a container image
 _NUMBERS = (
     "context.slots",
     "context.size",
@@ -28,11 +28,11 @@ _NUMBERS = (
 @dataclass
 class Setup:
     is_paceline: bool = False
-    texts: dict[str, str] = field(default_factory=dict)  # by `Option.field`; a switch's is "on" or "off"
+    texts: dict[str, str] = field(default_factory=dict)  # values by `Option.field`; a switch is "on" or "off"
     unknown: list[str] = field(default_factory=list)
-    spellings: set[str] = field(default_factory=set)  # of its flags, without the dashes
+    spellings: set[str] = field(default_factory=set)  # the flags that were given, without their dashes
     back_end: str | None = None
-    is_named: bool = False  # or it is only taken to be llama-server
+    is_named: bool = False  # if false, the server is only assumed to be llama-server
 
     def number(self, name: str) -> int | None:
         text = self.texts.get(name, "")
@@ -63,7 +63,7 @@ class Setup:
         return bool(self.length) and not self.drafters.isdisjoint(("draft-mtp", "mtp", "auto"))
 
     def take(self, key: str, text: str | None) -> None:
-        """`text` is None for a switch on a command line."""
+        """Records one option. `text` is None for a switch on a command line."""
         self.spellings.add(key.lstrip("-").replace("_", "-"))
         if not (named := option_named(key)):
             self.unknown.append(key)
@@ -76,7 +76,7 @@ class Setup:
 
 
 def from_command(words: Sequence[str], environment: Mapping[str, str]) -> Setup:
-    """Whatever comes before the server's own name, such as `docker run`, is passed over."""
+    """Reads a command line. Whatever comes before the server's name, such as `docker run`, is skipped."""
     with suppress(ValueError):
         words = (shlex.split(words[0]) if len(words) == 1 else []) or words
     names = [Path(word).name for word in words]
@@ -100,7 +100,7 @@ def _pairs(words: Iterable[str]) -> Iterator[tuple[str, str | None]]:
 
 
 def from_preset(path: Path, command: Sequence[str]) -> dict[str, Setup]:
-    """By model. The router's own command line wins over the file."""
+    """Returns each model's setup. The router's own command line wins over the file."""
     sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for entry in entries(path):
         sections[entry.section] += (

@@ -15,7 +15,7 @@ from paceline.native.shape import ContextShape
 
 
 class DryRun:
-    """Of one placement of the weights, with any shape of context."""
+    """Measures one placement of the weights, with any shape of context."""
 
     def __init__(self, files: Located, settings: Settings, resources: ExitStack) -> None:
         self._files, self._settings, self._weights = files, settings, Weights(resources, is_dry_run=True)
@@ -28,13 +28,16 @@ class DryRun:
     def footprint(self, shape: ContextShape) -> Footprint:
         with ExitStack() as resources:
             target = resources.enter_context(closing(self._context(shape)))
-            loader = DrafterLoader(self._settings, target, self._weights, resources)
-            with suppress(ModelError):  # the real load says what is wrong with the drafter
-                loader.dry_run(self._files)
-            return footprint(target, loader.contexts, self.snapshot_share(shape))
+            contexts: list[Context] = []
+            if shape.max_draft_length and (self._files.head or self._files.draft_model):
+                with suppress(ModelError):  # The real load says what is wrong with the drafter.
+                    loader = DrafterLoader(self._files, self._settings, target, self._weights, resources)
+                    contexts = loader.contexts
+                    loader.dry_run()
+            return footprint(target, contexts, self.snapshot_share(shape))
 
     def snapshot_bytes(self, shape: ContextShape) -> int | None:
-        """What its drafts need in order to roll back. None if libllama cannot do that."""
+        """Returns the memory that drafts need in order to roll back, or None if libllama cannot do that."""
         if not (self.model.has_recurrent_state and shape.max_draft_length):
             return 0
         with closing(self._context(shape)) as context:

@@ -9,7 +9,10 @@ from paceline.native.passes import Entry
 
 
 def why_inexact(file: ModelFile, target: Context, kernels: str, *, on_gpu: bool) -> str | None:
-    """None if exact mode holds. It runs short passes, and leaves the first slot empty."""
+    """Returns why exact mode does not hold, or None.
+
+    It runs short passes, and leaves the first slot empty.
+    """
     if on_gpu:
         return "a GPU is in use"
     if names := accelerators():
@@ -28,13 +31,13 @@ def why_inexact(file: ModelFile, target: Context, kernels: str, *, on_gpu: bool)
 
 
 def _window(file: ModelFile, model: Model) -> int:
-    """libllama reports none for the hybrid DeepSeek V4, which has one."""
+    """Returns the sliding window's size. libllama reports none for the hybrid DeepSeek V4, which has one."""
     declared = file.parameter("attention.sliding_window") if model.has_recurrent_state else 0
     return int(model.sliding_window or declared or 0)
 
 
 def _leaves_work_to_ggml(target: Context) -> bool:
-    """libllama may build one graph for a single token and another for several."""
+    """Tries two widths, since libllama may build one graph for a single token and another for several."""
     before = flat_kernels().n_declined
     for width in (2, 1):
         target.forward([Entry(0, 0, [0] * width, n_outputs=1)])

@@ -17,8 +17,8 @@ from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 
 log = logging.getLogger(__name__)
 
-COMFORTABLE_SHARE = 0.25  # of the free main memory, for the caches of automatic slots
-_HOST_MARGIN = 0.2  # of it, which a context that is chosen here leaves free
+COMFORTABLE_SHARE = 0.25  # the caches of automatic slots may take this share of the free main memory
+_HOST_MARGIN = 0.2  # a context that is chosen here leaves this share of the free main memory unused
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
 class Room(NamedTuple):
     free: Mapping[str, int]  # bytes by device, the GPUs in their order
-    maps_weights: bool  # those in main memory, which then need not fit
+    maps_weights: bool  # whether the weights in main memory are mapped, in which case they need not fit
 
 
 class Fitter:
@@ -84,7 +84,10 @@ class Fitter:
         return layout
 
     def _with_less_on_gpu(self, layout: Layout) -> Layout:
-        """Experts go first, from layers that are evenly spread so that every GPU is relieved."""
+        """Moves weights off the GPU.
+
+        Experts go first, from evenly spread layers, so that every GPU is relieved.
+        """
         n_layers, placements = self._n_layers, list[Settings]()
         for count in range(1, n_layers + 1) if self._has_experts else ():
             layers = "|".join(str(index * n_layers // count) for index in range(count))
@@ -133,5 +136,5 @@ class Fitter:
 
 
 def _first(options: Sequence[T], fits: Callable[[T], bool]) -> T:
-    """Of those that fit, which all come after those that do not; the last if none does."""
+    """Returns the first option that fits, or the last if none does. Those that fit must all come last."""
     return options[bisect_left(options, True, hi=len(options) - 1, key=fits)]

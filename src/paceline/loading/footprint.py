@@ -11,7 +11,10 @@ PARTS = ("weights", "cache", "snapshots", "drafter", "buffers")
 
 
 def footprint(target: Context, drafters: Sequence[Context], snapshot_share: float) -> Footprint:
-    """A built-in head's weights count as the target's. `snapshot_share` is of the target's cache."""
+    """Returns the memory in use. A built-in head's weights count as the target's.
+
+    `snapshot_share` is the share of the target's cache that holds rollback snapshots.
+    """
     parts: dict[str, Counter[str]] = defaultdict(Counter)
     for device, (weights, cache, buffers) in memory_of(target).items():
         snapshots = round(cache * snapshot_share)

@@ -19,10 +19,13 @@ _PACKING_GROWTH = 1.03  # Q4_K grows the most
 
 
 def fits_when_packed(files: Located) -> bool:
-    """Packed weights are a copy in memory, which a model that only fits when mapped cannot afford."""
+    """Whether the packed weights fit in memory.
+
+    They are a copy, which a model that only fits when mapped cannot afford.
+    """
     distinct = {file.path: file for file in (files.target, files.head, files.draft_model) if file}
     sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]
-    # The largest is held once more while it is read, and again if it is a tied embedding.
+    # The largest tensor is held once more while it is read, and again if it is a tied embedding.
     needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), psutil.virtual_memory().available
     if needed > free:
         log.warning(
@@ -33,7 +36,7 @@ def fits_when_packed(files: Located) -> bool:
 
 
 def load_mode(file: ModelFile, loading: Loading) -> str:
-    """A mapped file would stay resident beside its packed copy."""
+    """Returns the load mode. `auto` does not map a packed file, which would stay resident beside its copy."""
     is_packed = any(map(flat_kernels().packs, file.tensors.values()))
     return "none" if loading.mode == "auto" and is_packed else loading.mode
 

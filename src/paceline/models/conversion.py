@@ -31,7 +31,7 @@ class Checkpoint:
             return np.asarray(file.get_tensor(f"model.{name}.weight"), np.float32)
 
     def attention(self, layer: int) -> Tensors:
-        """With both of the block's norms."""
+        """Returns a block's attention weights, and both of its norms."""
         return {
             "attn_norm": self[f"layers.{layer}.input_layernorm"],
             "attn_qkv": np.concatenate([self[f"layers.{layer}.self_attn.{part}_proj"] for part in "qkv"]),
@@ -44,7 +44,7 @@ class Checkpoint:
         return self.attention(layer) | mlp
 
     def writer(self, architecture: str, n_blocks: int) -> gguf.GGUFWriter:
-        """With the tokenizer, and the parameters that every layout has."""
+        """Returns a writer that already has the tokenizer, and the parameters that every layout has."""
         config, writer = self.config, gguf.GGUFWriter(None, architecture, use_temp_file=True)
         writer.add_name(self._name)
         writer.add_license("apache-2.0")
@@ -91,7 +91,7 @@ def add_tensor(writer: gguf.GGUFWriter, name: str, values: np.ndarray, *, is_exa
 
 
 def finish(writer: gguf.GGUFWriter, path: Path) -> None:
-    """`path` appears only once it is whole."""
+    """Writes the file. `path` appears only once it is complete."""
     with replacing(path) as unfinished:
         writer.write_header_to_file(unfinished)
         writer.write_kv_data_to_file()

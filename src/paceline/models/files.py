@@ -30,12 +30,12 @@ class ModelFile:
 
     @property
     def width(self) -> int:
-        """Of the hidden rows that pass between a target and its head."""
+        """The width of the hidden rows that pass between a target and its head."""
         return int(self.parameter("embedding_length_out") or self.parameter("embedding_length") or 0)
 
     @property
     def has_head(self) -> bool:
-        """Many files declare a head and were converted without its weights."""
+        """Whether a head's weights are present. Many files declare a head and were converted without them."""
         return bool(self.parameter("nextn_predict_layers")) and any("nextn." in name for name in self.tensors)
 
     @property
@@ -45,7 +45,7 @@ class ModelFile:
 
     @property
     def identity(self) -> str:
-        """Changes when the file does."""
+        """A text that changes whenever the file does."""
         return f"{self.path.resolve()!a} {self.size_bytes} {self.path.stat().st_mtime_ns}"
 
     def parameter(self, name: str) -> Any:
@@ -53,7 +53,7 @@ class ModelFile:
 
 
 def part_names(name: str) -> list[str]:
-    """All the files of the model that `name` is a part of."""
+    """Returns the names of all the files of the model that `name` is a part of."""
     if not (match := _PART.fullmatch(name)):
         return [name]
     count = max(1, int(match["count"]))
@@ -61,7 +61,7 @@ def part_names(name: str) -> list[str]:
 
 
 def open_model(path: Path) -> ModelFile:
-    """`path` may be any part of a split model."""
+    """Checks a model's files and reads their headers. `path` may be any part of a split model."""
     parts = [path.parent / name for name in part_names(path.name)]
     headers = [_checked_header(part) for part in parts]
     tensors = {name: tensor for header in headers for name, tensor in header.tensors.items()}

@@ -17,7 +17,10 @@ _MOST_PADDING = 512  # models of one family round their vocabulary up differentl
 def open_drafter(
     path: Path, target: ModelFile, sources: Collection[str]
 ) -> tuple[ModelFile | None, ModelFile | None]:
-    """The file that `-md` names, as a head or else as a draft model, as `sources` allows."""
+    """Opens the file that `-md` names, and returns `(head, None)` or `(None, draft model)`.
+
+    It is taken as a head where `sources` allows both.
+    """
     file, as_head, as_model = open_model(path), "head" in sources, "model" in sources
     if file.has_head and as_head:
         try:
@@ -38,7 +41,7 @@ def open_drafter(
 
 
 def find_head(target: ModelFile) -> ModelFile | None:
-    """`target` itself if it has a head, else an `mtp-*.gguf` beside it that fits."""
+    """Returns `target` itself if it has a head, and otherwise any `mtp-*.gguf` beside it that fits."""
     if target.has_head:
         return target
     beside = sorted(target.path.parent.glob("mtp-*.gguf"))

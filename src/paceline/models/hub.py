@@ -26,7 +26,7 @@ def download(repo: str, names: Sequence[str], *, offline: bool, token: str | Non
 
 
 def download_model(reference: str, source: Source, *, with_head: bool) -> tuple[Path, Path | None]:
-    """The model that `repo[:quant]` names, and the repository's separate head if the model needs one."""
+    """Downloads the model that `repo[:quant]` names, and the repository's separate head if it needs one."""
     repo, _, quant = reference.partition(":")
     names = _list_files(repo, source)
     model = _download_parts(repo, name := source.hf_file or choose_file(repo, names, quant), source)
@@ -38,7 +38,7 @@ def download_model(reference: str, source: Source, *, with_head: bool) -> tuple[
 
 
 def download_drafter(reference: str, source: Source) -> Path:
-    """The repository's separate head, or else its model."""
+    """Downloads the repository's separate head, or its model if it has no such head."""
     repo, _, quant = reference.partition(":")
     heads = _heads(names := _list_files(repo, source))
     name = (
@@ -50,7 +50,7 @@ def download_drafter(reference: str, source: Source) -> Path:
 
 
 def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
-    """The first part of the model with this quantisation; without one, of a usual one."""
+    """Returns the first part of the model with this quantisation, or with a usual one if none is given."""
     models = sorted(
         {
             part_names(name)[0]
@@ -79,7 +79,7 @@ def _download_parts(repo: str, name: str, source: Source) -> Path:
 
 
 def _list_files(repo: str, source: Source) -> list[str]:
-    """The repository's files; when the hub is out of reach, those already downloaded."""
+    """Returns the repository's files, or only those already downloaded if the hub is out of reach."""
     with _explained(repo):
         try:
             if not source.offline:

@@ -1,4 +1,7 @@
-"""A copy of a head that scores only the commoner tokens. On a large vocabulary the rest is most of a step."""
+"""A copy of a head that scores only the commoner tokens.
+
+On a large vocabulary, scoring the other tokens is most of a draft step's cost.
+"""
 
 import hashlib
 import logging
@@ -17,14 +20,17 @@ from paceline.native.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-# Those whose heads are known to take a token as its embedding row, unchanged.
+# The heads of these architectures are known to take a token as its embedding row, unchanged.
 _ARCHITECTURES = ("mimo2", "qwen35", "qwen35moe")
-_SMALLEST_AUTOMATIC = 32768  # vocabulary
+_SMALLEST_AUTOMATIC = 32768  # a smaller vocabulary is trimmed only on request
 _AUTOMATIC_SHARE = 3 / 8
 
 
 def common_tokens(head: ModelFile, vocabulary: Vocabulary, count: int | None) -> Ids | None:
-    """The lowest ids, which a tokenizer learnt first, and the special ones. None if there is no trimming."""
+    """Returns the tokens to keep, or None if the head is not to be trimmed.
+
+    They are the lowest ids, which a tokenizer learnt first, and the special tokens.
+    """
     if count is None:
         count = int(vocabulary.size * _AUTOMATIC_SHARE) if vocabulary.size >= _SMALLEST_AUTOMATIC else 0
     if not (0 < count < vocabulary.size and head.architecture in _ARCHITECTURES):
@@ -39,10 +45,10 @@ def embeddings_of(head: ModelFile) -> TensorInfo:
 
 
 def trimmed_head(head: ModelFile, tokens: Ids) -> ModelFile:
-    """Written into the cache the first time. Raises `OSError` if it cannot be."""
+    """Returns the trimmed head, which is written to the cache once. Raises `OSError` if that fails."""
     digest = hashlib.sha256(head.identity.encode() + tokens.tobytes()).hexdigest()[:16]
     path = cache_folder() / "heads" / f"{head.path.stem[:64]}-{digest}.gguf"
-    with suppress(ModelError):  # missing or damaged
+    with suppress(ModelError):  # the file is missing or damaged
         return open_model(path)
     log.info("Writing a head of %d tokens to %s, once", len(tokens), path)
     with replacing(path) as unfinished:

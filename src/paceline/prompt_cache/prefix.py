@@ -9,7 +9,7 @@ from paceline.drafting.drafter import DrafterState
 # A chat template may rewrite the last few tokens of a prompt in the next turn.
 MARGIN = 8
 
-_N_RECENT = 2  # checkpoints that are kept however close they lie
+_N_RECENT = 2  # this many of the latest checkpoints are kept however close they lie
 _BLOCK = 256
 _FEWEST_WORTH_A_COPY = 24  # tokens
 _COPIES_FOR_A_RUN = 32  # running a token costs at least as much as copying this many
@@ -19,13 +19,13 @@ class Checkpoint(NamedTuple):
     """State that cannot be cut back, as it was after `length` tokens."""
 
     length: int
-    is_fork: bool  # texts have been seen to part just after it
+    is_fork: bool  # prompts have been seen to diverge just after it
     state: bytearray
 
 
 @dataclass
 class Prefix:
-    forgets: bool  # it has recurrent state or a sliding window, and so goes back only to a checkpoint
+    forgets: bool  # the cache has recurrent state or a sliding window, so it rewinds only to a checkpoint
     tokens: list[int] = field(default_factory=list)
     checkpoints: Sequence[Checkpoint] = ()  # shortest first
     adapter_scales: tuple[float, ...] = ()
@@ -36,11 +36,11 @@ class Prefix:
         return replace(self, tokens=list(self.tokens))
 
     def common_length(self, tokens: list[int], adapter_scales: tuple[float, ...]) -> int:
-        """A text that runs with other adapter scales shares nothing."""
+        """Returns how many leading tokens are shared. A text with other adapter scales shares none."""
         return common_length(self.tokens, tokens) if adapter_scales == self.adapter_scales else 0
 
     def resumable(self, n_common: int) -> int:
-        """About how many tokens need not be run again."""
+        """Returns about how many of `n_common` shared tokens need not be run again."""
         if not self.forgets or n_common == len(self.tokens):
             return n_common
         return checkpoint.length if (checkpoint := self.checkpoint_within(n_common)) else 0
@@ -49,14 +49,17 @@ class Prefix:
         return next((one for one in reversed(self.checkpoints) if one.length <= length), None)
 
     def outlives(self, n_common: int) -> bool:
-        """Whether it is still worth keeping beside a text that shares this many tokens."""
+        """Whether this prefix is still worth keeping beside a text that shares `n_common` tokens with it."""
         return self.is_worth_a_copy(min(self.n_prompt, len(self.tokens)) - n_common)
 
     def is_worth_a_copy(self, n_saved: int) -> bool:
         return n_saved >= max(_FEWEST_WORTH_A_COPY, len(self.tokens) // _COPIES_FOR_A_RUN)
 
     def add_checkpoint(self, new: Checkpoint, most: int, min_step: int) -> None:
-        """Of older ones it keeps the forks, the user's last message, and one in every `min_step` tokens."""
+        """Adds a checkpoint and thins out the older ones.
+
+        It keeps the forks, the one at the user's last message, and one in every `min_step` tokens.
+        """
         kept: list[Checkpoint] = []
         asked = self.checkpoint_within(self.n_asked)
         for old in (checkpoints := [*self.checkpoints, new])[:-_N_RECENT]:
@@ -84,7 +87,7 @@ class Snapshot:
 
 
 def common_length(a: list[int], b: list[int]) -> int:
-    """A block at a time, since each request is held against every kept text."""
+    """Compares a block at a time, for speed, since each request is compared with every kept text."""
     end, start = min(len(a), len(b)), 0
     while start + _BLOCK <= end and a[start : start + _BLOCK] == b[start : start + _BLOCK]:
         start += _BLOCK

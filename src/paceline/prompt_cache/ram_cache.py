@@ -7,7 +7,7 @@ import psutil
 
 from paceline.prompt_cache.prefix import Prefix, Snapshot
 
-_FREE_SHARE = 0.5  # of the memory that it holds or could take
+_FREE_SHARE = 0.5  # the cache may take this share of the free memory plus what it already holds
 
 
 class RamCache:
@@ -28,7 +28,7 @@ class RamCache:
             self.snapshots.append(take_snapshot())
 
     def note_use(self, snapshot: Snapshot, n_common: int) -> None:
-        """One whose text is being continued will be out of date."""
+        """Marks a snapshot as recently used, or drops it if the text that continues it makes it obsolete."""
         self.snapshots.remove(snapshot)
         if snapshot.prefix.outlives(n_common):
             self.snapshots.append(snapshot)

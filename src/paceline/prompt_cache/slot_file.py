@@ -28,12 +28,12 @@ _SAMPLE_BYTES = 256
 
 class SavedSlot(NamedTuple):
     snapshot: Snapshot
-    model: str  # its `fingerprint`
+    model: str  # the model's `fingerprint`
     circumstances: str
 
 
 def fingerprint(model: ModelFile) -> str:
-    """From a sample of each tensor, so that it survives a move and tells fine-tunes apart."""
+    """Hashes a sample of each tensor, so that the result survives a move and tells fine-tunes apart."""
     digest = hashlib.sha256()
     for name, tensor in sorted(model.tensors.items()):
         with tensor.path.open("rb") as file:
@@ -44,7 +44,7 @@ def fingerprint(model: ModelFile) -> str:
 
 
 def write(path: Path, saved: SavedSlot) -> None:
-    """Whatever happens, `path` is either as it was or complete."""
+    """Writes the file atomically: whatever happens, `path` is either as it was or complete."""
     prefix, drafter = saved.snapshot.prefix, saved.snapshot.drafter
     blobs = {"target": saved.snapshot.target, "drafter": drafter.cache}
     blobs |= {f"checkpoint.{one.length}": one.state for one in prefix.checkpoints}

@@ -1,4 +1,4 @@
-"""The rarer samplers, and any samplers in an unusual order: a chain of steps over the whole row."""
+"""The rarer samplers, and any samplers in an unusual order, applied in turn to the whole row of logits."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ Narrowing = Callable[[Ids, Floats], tuple[Ids, Floats]]
 _USUAL = ("top_k", "top_p", "min_p", "temperature")
 _NOT_FOR_GUESSES = ("penalties", "dry", "top_n_sigma")  # they need the real history, or the whole row
 _MOST_SAMPLERS = 32
-_MOST_FOR_INFILL = 256  # it compares every pair
+_MOST_FOR_INFILL = 256  # the infill sampler compares every pair of tokens
 _COLDEST = 1e-6
 
 
@@ -76,7 +76,7 @@ def _active_samplers(sampling: Sampling) -> list[str]:
 
 
 class SamplerChain:
-    """What it leaves is to be drawn from at temperature 1."""
+    """Samplers that narrow the tokens in turn. The caller draws from what is left at temperature 1."""
 
     def __init__(
         self, names: Sequence[str], sampling: Sampling, vocabulary: Vocabulary, context_size: int
@@ -86,7 +86,7 @@ class SamplerChain:
         self.feedback = last if isinstance(last := self._narrowings[-1][1], Mirostat | AdaptiveP) else None
 
     def tell(self, tokens: Sequence[int]) -> None:
-        """The history has grown by these."""
+        """Tells the samplers that these tokens were added to the history."""
         for _, narrowing in self._narrowings:
             if isinstance(narrowing, Filter):
                 narrowing.tell(tokens)
@@ -132,7 +132,10 @@ def _best(count: int, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
 
 
 def _temper(sampling: Sampling, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
-    """A dynamic temperature rises over its range with the entropy, as a share of the most there could be."""
+    """Applies the temperature.
+
+    A dynamic temperature rises over its range with the entropy, taken as a share of the greatest possible.
+    """
     temperature, reach = sampling.temperature, sampling.dynatemp_range
     if reach > 0 and len(tokens) > 1 and not sampling.mirostat:
         log_chances = log_softmax(logits)

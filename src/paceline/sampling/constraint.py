@@ -48,7 +48,10 @@ class Markers:
             self.first = Phase.STARTING
 
     def read(self, phase: Phase, text: bytes) -> tuple[Phase, bytes]:
-        """The phase after `text`, and the end of it that still matters. If bound, that is the grammar's."""
+        """Returns the phase after `text`, and the end of `text` that still matters.
+
+        If the phase is `BOUND`, that end is the text which the grammar must take.
+        """
         if phase is Phase.REASONING:
             thought, ended, rest = text.partition(self._end)
             if self._ends_before and (at := thought.find(self._ends_before)) >= 0:
@@ -93,7 +96,10 @@ def _bound_from(match: regex.Match[bytes]) -> int:
 
 
 class Constraint:
-    """Its state follows from the tokens given to `advance`. While any are `forced`, they come next."""
+    """Limits an answer's tokens. Its state follows from the tokens given to `advance`.
+
+    While `forced` holds any tokens, they must come next.
+    """
 
     def __init__(self, request: Generate, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._markers = vocabulary, Markers(request)
@@ -123,7 +129,7 @@ class Constraint:
 
     @property
     def binds(self) -> bool:
-        """Otherwise it refuses only the odd token, and has no `mask`."""
+        """Whether a `mask` applies now. If not, the constraint refuses only an occasional token."""
         return self._phase not in (Phase.FREE, Phase.STARTING, Phase.REASONING)
 
     def allows(self, token: int) -> bool:
@@ -142,7 +148,7 @@ class Constraint:
         return self._allows_grammar_start(token)
 
     def mask(self) -> Mask:
-        """No token outside it is allowed."""
+        """Returns a mask outside which no token is allowed."""
         if self._phase is Phase.BOUND:
             return self._grammar.mask()
         masks = [matcher.mask() for matcher in self._openings] if self._phase is Phase.OPENING else []
@@ -162,7 +168,10 @@ class Constraint:
             self._enter(*self._markers.read(self._markers.outside, b""))
 
     def after(self, draft: Sequence[int]) -> "Constraint":
-        """As it would be then, until the next call. Nothing done to that can change a real pick."""
+        """Returns the constraint as it would be after `draft`, which is valid until the next call.
+
+        Looking ahead in this way cannot change a real pick.
+        """
         if not draft:
             return self
         if not self._lookahead or list(draft[: len(self._lookahead_tokens)]) != self._lookahead_tokens:
@@ -184,7 +193,7 @@ class Constraint:
         return self._markers.read(self._phase, self._text + self._vocabulary.piece(token))
 
     def _allows_grammar_start(self, token: int) -> bool:
-        """If the grammar begins within or before the token, whether it allows that text."""
+        """Whether the grammar allows its text, if it begins within or before the token. Otherwise true."""
         if token in self._vocabulary.ends:
             return True
         phase, text = self._after(token)
@@ -210,7 +219,7 @@ class Constraint:
             self.forced = self._grammar.forced()
 
     def _is_spent(self) -> bool:
-        """The budget is, and the text is not in the middle of a character."""
+        """Whether the reasoning budget is spent, and the text is not in the middle of a character."""
         if self._budget is None or not 0 <= self._budget <= self._n_reasoned:
             return False
         return codecs.utf_8_decode(self._text, "ignore", False)[1] == len(self._text)

@@ -1,4 +1,7 @@
-"""Samplers that steer by how likely their earlier picks were. libllama's draw from their own randomness."""
+"""Samplers that steer by how likely their earlier picks were.
+
+libllama's versions are not used, because they draw from their own random numbers.
+"""
 
 import math
 
@@ -9,7 +12,7 @@ from paceline.core.requests import Sampling
 from paceline.native.passes import Floats, Ids
 from paceline.native.top import top
 
-_ZIPF_TOKENS = 100  # how many of the best Mirostat 1 fits Zipf's law to
+_ZIPF_TOKENS = 100  # Mirostat 1 fits Zipf's law to this many of the best tokens
 _PEAK_WIDTH, _PEAK_SHARPNESS = 0.3, 10
 
 
@@ -23,7 +26,7 @@ class Mirostat:
 
     def __init__(self, sampling: Sampling, n_vocab: int) -> None:
         self._sampling, self._n_vocab = sampling, n_vocab
-        self.steering = 2 * sampling.mirostat_tau  # the most surprise
+        self.steering = 2 * sampling.mirostat_tau  # the greatest surprise that a token may have
 
     def __call__(self, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
         count = self._zipf_count(logits) if self._sampling.mirostat == 1 else self._plain_count(logits)
@@ -32,7 +35,7 @@ class Mirostat:
         return self._last
 
     def learn(self, token: int) -> None:
-        """It was picked from what the last call left."""
+        """Updates the steering. `token` must have been picked from what the last call left."""
         surprise = -_log_chance(token, *self._last) / math.log(2)
         self.steering -= self._sampling.mirostat_eta * (surprise - self._sampling.mirostat_tau)
 
@@ -50,7 +53,7 @@ class AdaptiveP:
     """Favours tokens whose chance is near an aim, which is set so that the picks average the target."""
 
     def __init__(self, sampling: Sampling) -> None:
-        self._target = self.steering = min(sampling.adaptive_target, 1)  # the second is the average
+        self._target = self.steering = min(sampling.adaptive_target, 1)  # `steering` is the running average
         self._decay = min(max(sampling.adaptive_decay, 0), 0.99)
 
     def __call__(self, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
@@ -60,7 +63,7 @@ class AdaptiveP:
         return tokens, (-_PEAK_SHARPNESS * distances**2 / (1 + distances)).astype(np.float32)
 
     def learn(self, token: int) -> None:
-        """It was picked from what the last call left."""
+        """Updates the steering. `token` must have been picked from what the last call left."""
         self.steering += (1 - self._decay) * (math.exp(_log_chance(token, *self._last)) - self.steering)
 
 

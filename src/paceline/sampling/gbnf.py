@@ -16,14 +16,14 @@ from typing import NoReturn
 from paceline.core.errors import RequestError
 from paceline.native.vocabulary import Vocabulary
 
-Item = Callable[[bool], str]  # its lark, given whether the whole grammar is one lexeme
+Item = Callable[[bool], str]  # returns its lark, given whether the whole grammar is one lexeme
 
 _SPACE = re.compile(r"(?:[ \t]|#[^\r\n]*)*")
 _LINES = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*)*")
 _NAME = r"[\w-]+"
 _CHARACTER = r'\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\[trn\\"\[\]-]|[^\\]'
 _REPEAT = r"[*+?]|\{\s*(\d+)\s*(,\s*(\d*)\s*)?\}"
-_DEEPEST_LEXEME = 100  # rules within rules; llguidance recurses over them
+_DEEPEST_LEXEME = 100  # levels of nested rules, over which llguidance recurses
 
 
 def to_lark(source: str, vocabulary: Vocabulary) -> str:
@@ -68,7 +68,7 @@ class _Reader:
         return "\n".join(lines)
 
     def _make_loop(self, rule: int) -> None:
-        """`a ::= x a | y` is `x* y`, whose cost for a token does not grow with the text."""
+        """Rewrites `a ::= x a | y` as `x* y`, whose cost for a token does not grow with the text."""
         loops, exits = [], []
         for option in self._bodies[rule]:
             if len(option) > 1 and option[-1] == _Use(rule):

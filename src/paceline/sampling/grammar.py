@@ -21,9 +21,10 @@ log = logging.getLogger(__name__)
 
 Mask = NDArray[np.bool_]
 
-# llguidance would force tokens itself, and spell a control token out as plain text.
+# Without this option, llguidance would force tokens itself, and spell a control token out as plain text.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
-# Its defaults suit a mask for every token, which renews the lexer's fuel, and lexemes of many characters.
+# llguidance's default limits assume a mask for every token, which renews the lexer's fuel, and lexemes of
+# many characters.
 _LIMITS = LLParserLimits(
     step_lexer_fuel=20_000_000, step_max_items=10_000_000, max_items_in_row=50_000, verbose_errors=False
 )
@@ -32,7 +33,7 @@ _FORCED_TOKEN = rb"\xff\[\d+\]"  # how a named token appears among forced bytes
 
 
 class Matcher:
-    """`markers` are tokens that stand for their text, even if they are control tokens."""
+    """Follows a grammar. `markers` are tokens that stand for their text, even if they are control tokens."""
 
     def __init__(self, lark: str, vocabulary: Vocabulary, markers: Collection[int]) -> None:
         self._vocabulary, self._tokenizer = vocabulary, vocabulary.for_grammars
@@ -62,7 +63,7 @@ class Matcher:
             return token not in self._banned and self._inner.validate_tokens([token]) == 1
 
     def mask(self) -> Mask:
-        """`allows`, for every token."""
+        """Returns what `allows` would say of every token."""
         with self._time_budget:
             bits = np.frombuffer(self._inner.compute_bitmask(), np.uint8)
         if self._inner.is_error():
@@ -72,7 +73,7 @@ class Matcher:
         return mask
 
     def take(self, tokens: list[int]) -> bool:
-        """Returns whether the grammar allows them all."""
+        """Advances over the tokens, and returns whether the grammar allows them all."""
         self._time_budget.earn(len(tokens))
         with self._time_budget:
             n_taken = self._inner.try_consume_tokens(tokens)
@@ -86,7 +87,7 @@ class Matcher:
         return self.take(tokens)
 
     def forced(self) -> list[int]:
-        """The tokens of the only text that can come next, less any that could join with what follows."""
+        """Returns the tokens of the only text that can come next, less any that may join what follows."""
         with self._time_budget:
             text = self._inner.compute_ff_bytes()
         if not text:
@@ -98,14 +99,14 @@ class Matcher:
         return tokens[: self._inner.validate_tokens(tokens)]
 
     def fork(self) -> "Matcher":
-        """It takes time in proportion to the text so far."""
+        """Returns an independent copy, which takes time in proportion to the text so far."""
         fork = copy(self)
         fork._inner, fork._taken = self._inner.deep_copy(), list(self._taken)
         fork._n_followed = len(self._taken)
         return fork
 
     def rejoin(self, leader: "Matcher") -> None:
-        """Become as the matcher that this was forked from is now, at the cost of the difference only."""
+        """Catches up with `leader`, from which this was forked, at the cost of only their difference."""
         self._inner.rollback(len(self._taken) - self._n_followed)
         del self._taken[self._n_followed :]
         if not self.take(leader._taken[self._n_followed :]) or self._inner.is_error():
@@ -113,7 +114,7 @@ class Matcher:
         self._n_followed = len(self._taken)
 
     def _spell(self, parts: Sequence[bytes]) -> list[int]:
-        """Plain text and markers, by turns."""
+        """Tokenizes `parts`, which are plain text and markers by turns."""
         tokens: list[int] = []
         for index, part in enumerate(parts):
             if index % 2 == 0:
@@ -123,7 +124,7 @@ class Matcher:
         return tokens
 
     def _error(self) -> str:
-        """Without the lines that quote the grammar, which may not be the one that the client wrote."""
+        """Returns the error without its quotes of the grammar, which may not be the client's own text."""
         reason = re.split(r"\n\s*(?:\d+ \||<non-verbose/>)", self._inner.get_error())[0]
         return " ".join(reason.replace("NoExtensionBias", "it allows no token").split())[:500]
 

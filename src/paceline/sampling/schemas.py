@@ -22,7 +22,7 @@ _LARK_PART = re.compile(r'(%json\s*)|"(?:\\.|[^"\\])*"|(?://|#).*|/(?:\\.|[^/\\]
 
 
 def rewrite_schemas(lark: str, *, loosen: bool) -> str:
-    """Each `%json` of a grammar, prepared. To `loosen` is slower, and drops what would not compile."""
+    """Prepares each `%json` schema in a grammar. `loosen` is slower, and drops what would not compile."""
     parts, done, at = [], 0, 0
     while part := _LARK_PART.search(lark, at):
         at = part.end()
@@ -62,7 +62,7 @@ def _nodes(schema: Any) -> Iterator[Schema]:
 
 
 def _is_merged(node: Schema) -> bool:
-    """Its properties come from several places, which must not shut each other's out."""
+    """Whether the node's properties come from several schemas, which must not exclude each other's."""
     parts = [keyword for keyword in ("properties", "$ref", *_COMBINERS) if keyword in node]
     return len(parts) > 1 or (isinstance(node.get("allOf"), list) and len(node["allOf"]) > 1)
 
@@ -74,7 +74,7 @@ def _lists_its_properties(node: Schema) -> bool:
 
 
 def _drop_what_fails(node: Schema) -> None:
-    """Keywords that do not compile even alone, such as a pattern that looks ahead."""
+    """Drops the keywords that do not compile even alone, such as a pattern that looks ahead."""
     for keyword in node.keys() - {*_HOLD_SCHEMAS, *_NAME_SCHEMAS, "$ref", "x-guidance"}:
         alone = {keyword: node[keyword], "x-guidance": _OPTIONS}
         if not _compiles(alone):

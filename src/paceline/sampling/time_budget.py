@@ -8,7 +8,10 @@ MOST_SECONDS, SECONDS_PER_TOKEN = 4.0, 0.1
 
 
 class TimeBudget:
-    """It is spent in `with` blocks, by the thread's own clock, so a busy machine costs nothing."""
+    """A grammar's time budget, which `with` blocks spend and each token partly refills.
+
+    It counts the thread's CPU time, so a busy machine does not use it up.
+    """
 
     def __init__(self) -> None:
         self._left_s, self._entered_s = MOST_SECONDS, 0.0

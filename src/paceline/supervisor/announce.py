@@ -30,7 +30,7 @@ def announce_answer(request_id: int, finished: Finished) -> None:
         *(usage.n_prompt, usage.n_cached, usage.prompt_ms),
         *(usage.n_generated, per_second(usage.n_timed, usage.generation_ms)),
     )
-    if usage.n_drafted:  # in llama-server's format, which people's scripts look for
+    if usage.n_drafted:  # these lines have llama-server's format, which people's scripts look for
         log.info(
             "Request %d: draft acceptance = %.5f (%5d accepted / %5d generated), mean len = %5.2f",
             *(request_id, usage.n_accepted / usage.n_drafted, usage.n_accepted, usage.n_drafted),

@@ -1,4 +1,4 @@
-"""One model's template, wherever it has to run."""
+"""Rendering one model's chat template, in the sandbox or in the worker."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -21,7 +21,7 @@ from paceline.core.settings import ChatSettings
 
 
 class ChatRenderer:
-    """`apply` has the worker use one of libllama's own templates."""
+    """Turns conversations into prompts. `apply` has the worker use one of libllama's own templates."""
 
     def __init__(self, settings: ChatSettings, apply: Callable[[ApplyTemplate], Awaitable[str]]) -> None:
         self._settings, self._apply = settings, apply
@@ -29,20 +29,23 @@ class ChatRenderer:
         self._caps: dict[Template, dict[str, Any]] = {}
 
     async def turn(self, model: ModelInfo, conversation: Conversation) -> Turn:
-        """The tokenizer's own BOS is left out of the prompt, so that it does not come twice."""
+        """Plans the next turn. A BOS that the tokenizer adds is left out, so that it does not come twice."""
         if model.has_built_in_template:
             return await self._plain_turn(conversation)
         turn = await self._sandbox.run(partial(plan_turn, _template(model), self._settings, conversation))
         return replace(turn, prompt=turn.prompt.removeprefix(model.bos_text)) if model.adds_bos else turn
 
     async def describe(self, model: ModelInfo) -> dict[str, Any]:
-        """For `/props`, which leaves no process behind."""
+        """Describes the template for `/props`.
+
+        It uses a sandbox of its own, so that no process stays behind.
+        """
         template = Template(CHATML) if model.has_built_in_template else _template(model)
         if template not in self._caps:
             async with aclosing(Sandbox()) as sandbox:
                 try:
                     self._caps[template] = await sandbox.run(partial(caps_of, template))
-                except PacelineError:  # a chat is told why
+                except PacelineError:  # a chat request will report the error
                     self._caps[template] = {}
         return {"chat_template": _template(model).source, "chat_template_caps": self._caps[template]}
 

@@ -1,4 +1,4 @@
-"""Safer settings, to try one after another while a fault keeps coming back."""
+"""Stepping down: safer settings to fall back to, one after another, while a fault keeps coming back."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +20,7 @@ _TYPE_FLAGS = {
 
 class Fallback(NamedTuple):
     settings: Settings
-    flags: str  # that would give the same
+    flags: str  # the flags that would make the same change
 
 
 def _shorter_drafts(settings: Settings, model: ModelInfo) -> Fallback:

@@ -1,4 +1,4 @@
-"""One model's way from unloaded to loaded, asleep and back."""
+"""One model's lifecycle: unloaded, loaded, asleep and back."""
 
 import asyncio
 import logging
@@ -23,16 +23,19 @@ class Status(Enum):
 
 
 class Instance:
-    """The status changes at once. A worker that was told to go takes a moment longer: see `has_worker`."""
+    """A model and its status.
+
+    The status changes at once, but a worker that was told to stop takes a moment longer: see `has_worker`.
+    """
 
     def __init__(
         self, listing: Listing, on_status: Callable[["Instance"], None], on_free: Callable[[], None]
     ) -> None:
-        """`on_free` is called when a request lets go, and when a worker has gone."""
+        """`on_free` is called when a request releases its hold, and when a worker has exited."""
         self.listing, self._on_status, self._on_free = listing, on_status, on_free
         self.supervisor = Supervisor(listing.settings)
         self.status = Status.UNLOADED
-        self.failure = ModelError(listing.problem) if listing.problem else None  # of the latest load
+        self.failure = ModelError(listing.problem) if listing.problem else None  # why the latest load failed
         self.last_used = 0.0
         self._n_holds = self._n_working = 0
         self._running: asyncio.Task[None] | None = None
@@ -57,7 +60,7 @@ class Instance:
 
     @contextmanager
     def held(self, *, uses_model: bool) -> Iterator[None]:
-        """No hold is evicted. Only one that `works` counts as a use, and puts off sleep."""
+        """Protects the model from eviction. Only `uses_model` counts as a use, and puts off sleep."""
         self._n_holds += 1
         if uses_model:
             self._n_working += 1
@@ -79,7 +82,7 @@ class Instance:
         self._set(Status.WAKING if self.status is Status.SLEEPING else Status.LOADING)
 
     def unload(self, why: str) -> None:
-        """Requests in flight fail with `why`."""
+        """Unloads the model. Requests in flight fail with `why`."""
         if self.status is not Status.UNLOADED:
             self.failure = None
             self.supervisor.reset()
@@ -88,7 +91,7 @@ class Instance:
     async def _run(self) -> None:
         try:
             await self.supervisor.run(lambda: self._set(Status.LOADED))
-        except Exception as error:  # whatever it is, it costs this model only
+        except Exception as error:  # whatever the error is, only this model fails
             if not isinstance(error, PacelineError):
                 log.exception("The supervisor of %s failed", self.listing.name)
             self.failure = ModelError(str(error))

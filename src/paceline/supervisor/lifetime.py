@@ -1,4 +1,4 @@
-"""One worker, from its start to its fault."""
+"""The lifetime of one worker process, from its start to its fault."""
 
 import asyncio
 import tempfile
@@ -16,7 +16,7 @@ Serve = Callable[[WorkerProcess], Coroutine[Any, Any, Fault]]
 
 
 async def run_worker(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault:
-    """The worker is gone when this returns."""
+    """Starts a worker and serves it until it fails or hangs. The worker is gone when this returns."""
     with tempfile.TemporaryFile() as shared:
         shared.truncate(SIZE)
         with closing(Pulse(shared.fileno())) as pulse:

@@ -15,10 +15,10 @@ class Listing:
     settings: Settings
     source: Source = "preset"
     loads_at_start: bool = False
-    is_hidden: bool = False  # from the list; requests still reach it
+    is_hidden: bool = False  # it is left out of the list, but requests still reach it
     problem: str | None = None  # why it cannot be loaded, where its options already show that
     arguments: tuple[str, ...] = ()  # its options, without secrets, as a command line
-    preset: str = ""  # and as a section of a preset file
+    preset: str = ""  # the same options, as a section of a preset file
 
     @property
     def names(self) -> tuple[str, ...]:

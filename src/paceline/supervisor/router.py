@@ -32,8 +32,8 @@ class Router:
         """Without a catalog, the one model is the one that `settings` names."""
         self.settings, self._catalog = settings, catalog
         self.instances: dict[str, Instance] = {}
-        self._leaving: list[Instance] = []  # no longer listed, and their workers may still hold memory
-        self._queue: list[Instance] = []  # once for each request that waits for room
+        self._leaving: list[Instance] = []  # these are no longer listed, but their workers may hold memory
+        self._queue: list[Instance] = []  # one entry for each request that waits for room
         self._watchers: list[Watcher] = []
         self._changed = asyncio.Event()
         self.is_draining = self._is_stopping = False
@@ -50,7 +50,7 @@ class Router:
         return next((each for each in self.instances.values() if name in each.listing.names), None)
 
     async def run(self) -> NoReturn:
-        """Until cancelled, or until the only model cannot be loaded."""
+        """Runs until it is cancelled, or until the only model cannot be loaded."""
         try:
             for instance in self.instances.values():
                 if instance.listing.loads_at_start and not instance.listing.problem:
@@ -75,9 +75,9 @@ class Router:
                 await self._until(lambda: not any(instance.is_working for instance in self._all()))
 
     async def prepare(self, instance: Instance, *, loads: bool, wakes: bool) -> None:
-        """Returns once the instance, which the caller holds, is described; if it `wakes`, once it can work.
+        """Returns once the instance has its model's info or, with `wakes`, once it can work.
 
-        Unless the request `loads` a model, it does not wait for one that is loading either.
+        The caller must hold the instance. Without `loads`, this neither starts a load nor waits for one.
         """
         if not (instance.has_model_info or loads):
             self._require_listed(instance)
@@ -106,7 +106,7 @@ class Router:
             self._notify()
 
     async def unload(self, instance: Instance) -> None:
-        """Returns when its memory is free."""
+        """Unloads the model, and returns when its memory is free."""
         instance.unload("the model was unloaded")
         await self._until(lambda: not (instance.has_worker and instance.status is Status.UNLOADED))
 
@@ -135,7 +135,7 @@ class Router:
         return True
 
     def _make_room(self, instance: Instance) -> bool:
-        """Whether there is room for it now. If not, an eviction may have begun."""
+        """Returns whether there is room for the instance now. If not, it may have begun an eviction."""
         if instance is not next(each for each in self._queue if each.status is Status.UNLOADED):
             return False
         present = [each for each in self._all() if each.status is not Status.UNLOADED or each.has_worker]
@@ -171,7 +171,7 @@ class Router:
         return [*self.instances.values(), *self._leaving]
 
     def _announce(self, instance: Instance) -> None:
-        ends_server = self.only and instance.status is Status.UNLOADED  # and the command says why
+        ends_server = self.only and instance.status is Status.UNLOADED  # the command then reports why
         if instance.failure and not ends_server:
             log.error("%s failed to load: %s", instance.listing.name, instance.failure)
         for watcher in self._watchers:
@@ -188,5 +188,5 @@ class Router:
 
 
 def _name_of(source: Source) -> str:
-    """The worker has the last word, once it has found the file."""
+    """Returns a provisional name. The worker gives the final one, once it has found the file."""
     return source.alias or source.hf_repo or (source.model.name if source.model else "The demo")

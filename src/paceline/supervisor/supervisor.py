@@ -40,25 +40,25 @@ RANDOM_SEEDS = (-1, 0xFFFFFFFF)  # both of llama-server's spellings
 
 
 class Supervisor:
-    """It outlives its workers, so the totals and the adapters' scales last through a fault or a sleep."""
+    """Serves one model. It outlives its workers, so totals and adapter scales survive a fault or a sleep."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings  # as they were requested
         self.totals, self.chats = Totals(), ChatRenderer(settings.chat, self._apply_template)
-        self.tickets: dict[int, Ticket] = {}  # those without an outcome
+        self.tickets: dict[int, Ticket] = {}  # the requests that have not ended, by id
         self.latest_by_slot: dict[int, Ticket] = {}
-        self.collapsed = False  # draft acceptance
-        self.costs: CostCurve | None = None  # the latest
+        self.collapsed = False  # whether draft acceptance has collapsed
+        self.costs: CostCurve | None = None  # the latest that a worker reported
         self._model: ModelInfo | None = None
-        self._worker: WorkerProcess | None = None  # only while it can serve
+        self._worker: WorkerProcess | None = None  # set only while the worker can serve
         self._is_recovering = False
-        self._refusal: str | None = "Loading model"  # for new requests
+        self._refusal: str | None = "Loading model"  # why new requests are refused, if they are
         self._watchdog, self._ids = Watchdog(settings.watchdog), itertools.count()
         self.reset()
 
     @property
     def model(self) -> ModelInfo:
-        """As the latest worker described it. Raises `UnavailableError` until one has."""
+        """The model as the latest worker described it. Raises `UnavailableError` until one has."""
         if not self._model:
             raise UnavailableError("Loading model")
         return self._model
@@ -70,12 +70,15 @@ class Supervisor:
         return "The model's worker has stalled" if self._watchdog.is_half_overdue else None
 
     def reset(self) -> None:
-        """Forgets what has changed since the start."""
+        """Puts the adapters' scales and any fallback settings back to what was requested."""
         self.adapter_scales = tuple(adapter.scale for adapter in self.settings.loading.adapters)
         self.recovery = Recovery(self.settings)
 
     async def run(self, on_ready: Callable[[], None]) -> NoReturn:
-        """Until cancelled, or until the model cannot be loaded. The caller then calls `fail_all`."""
+        """Runs workers until cancelled, or until the model cannot be loaded.
+
+        The caller then calls `fail_all`.
+        """
         has_served = False
 
         async def serve(worker: WorkerProcess) -> Fault:
@@ -106,7 +109,7 @@ class Supervisor:
 
     @contextmanager
     def submit(self, request: Request) -> Iterator[Ticket]:
-        """A request that has not ended when the block does is cancelled."""
+        """Yields the request's ticket. A request that has not ended when the block does is cancelled."""
         if self._refusal:
             raise UnavailableError(self._refusal)
         if len(self.tickets) >= limits.QUEUE:
@@ -145,7 +148,7 @@ class Supervisor:
         self.latest_by_slot.clear()
 
     def _recover(self, fault: Fault) -> float:
-        """Returns how long to wait before the next worker."""
+        """Deals with a failed worker's requests, and returns how long to wait before the next worker."""
         announce_fault(fault)
         present = [ticket for ticket in self.tickets.values() if ticket.is_sent]
         culprit, pause_s = self.recovery.decide(fault, self.model, present)
@@ -179,7 +182,7 @@ class Supervisor:
             self._watchdog.is_needed.set()
 
     def _cancel(self, ticket: Ticket) -> None:
-        """A worker answers with the request's last event."""
+        """Ends a request. If a worker has it, the request ends when the worker sends its last event."""
         if not (self._worker and ticket.is_sent):
             self._deliver(ticket, Failed(UnavailableError("the request was cancelled")))
         elif not ticket.is_cancelled:
@@ -194,7 +197,7 @@ class Supervisor:
         return b"".join((await self.ask(question)).pieces).decode()
 
     def _with_defaults(self, request: Generate) -> Generate:
-        """With what it left to the server filled in."""
+        """Returns the request with the seed and adapter scales that it left to the server filled in."""
         if request.sampling.seed in RANDOM_SEEDS:
             request = replace(request, sampling=replace(request.sampling, seed=secrets.randbits(31)))
         if request.adapter_scales is None and self.adapter_scales:

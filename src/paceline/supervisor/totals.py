@@ -16,7 +16,7 @@ class Totals:
     n_generated: int = 0
     n_timed: int = 0
     generation_ms: float = 0
-    longest: int = 0  # prompt and answer
+    longest: int = 0  # tokens in the longest prompt and answer together
     n_passes: int = 0
     n_slots_passed: int = 0
     n_drafts: int = 0
@@ -28,7 +28,7 @@ class Totals:
     accepted_by_position: Counter[int] = field(default_factory=Counter)
 
     def add(self, usage: Usage, progress: Progress | None) -> None:
-        """Without an answer, only `progress` says how much of the prompt was read."""
+        """Counts a request. If it has no answer, only `progress` says how much of the prompt was read."""
         if read := Progress(usage.n_prompt, usage.prompt_ms) if usage.n_generated else progress:
             self.n_evaluated += max(read.n_processed - usage.n_cached, 0)
             self.n_cached += usage.n_cached

@@ -10,20 +10,20 @@ from paceline.core.pulse import Beat, Pulse, Stage
 from paceline.core.settings import Deadlines
 
 MARGIN = 20  # a pass may take this many times as long as the slowest like it
-PATIENCE = 6  # times the floor, for a worker that may be waiting for a disk or a network
-_STOPPED = 0.3  # of the floor, for a worker that cannot be merely slow
+PATIENCE = 6  # this many times the floor is allowed to a worker that may be waiting for a disk or a network
+_STOPPED = 0.3  # this share of the floor is allowed to a stopped process, which cannot be merely slow
 _LONGEST_TICK = 0.5  # seconds
 
 
 class Activity(NamedTuple):
-    """Of life, as the system sees them."""
+    """A process's signs of life, as the operating system reports them."""
 
     is_stopped: bool
     effort: float  # grows with any computing or reading
 
 
 class HangDetector:
-    """Time is what the caller says has passed, and not the clock's."""
+    """Decides whether a worker hangs. It reads no clock: the caller says how much time has passed."""
 
     def __init__(self, deadlines: Deadlines) -> None:
         self._floor_s = deadlines.seconds
@@ -38,7 +38,7 @@ class HangDetector:
         self.overdue = 0.0  # the share of a deadline that has passed
 
     def judge(self, beat: Beat, activity: Activity, passed_s: float) -> str | None:
-        """What is wrong, once a deadline has passed."""
+        """Returns what is wrong once a deadline has passed, and None until then."""
         is_silent = self._last is not None and beat.number == self._last[0]
         is_still = is_silent and self._last == (beat.number, activity.effort)
         self._last = beat.number, activity.effort
@@ -59,7 +59,10 @@ class HangDetector:
 
 
 class Watchdog:
-    """It looks only while `is_needed` is set, and counts its own ticks: a suspended machine has none."""
+    """Watches a worker while `is_needed` is set.
+
+    It measures time by counting its own ticks, so time in which the machine was suspended does not count.
+    """
 
     def __init__(self, deadlines: Deadlines) -> None:
         self.is_needed, self._detector = asyncio.Event(), HangDetector(deadlines)
@@ -69,7 +72,7 @@ class Watchdog:
         return self.is_needed.is_set() and self._detector.overdue > 0.5
 
     async def watch(self, pid: int, pulse: Pulse) -> str:
-        """Returns what is wrong."""
+        """Waits until the worker hangs, and returns what is wrong with it."""
         try:
             while True:
                 if not self.is_needed.is_set():

@@ -27,13 +27,12 @@ from paceline.native import library
 from paceline.native.chat_templates import apply_template
 from paceline.worker.slot_actions import SlotActions, Task
 
-_SWITCH_SECONDS = (
-    1e-4  # how long the engine waits for the GIL, after each native call, while a request is read
-)
+# While a request is being read, the engine waits this long for the GIL after each native call.
+_SWITCH_SECONDS = 1e-4
 
 
 class Worker:
-    # The front sends no request before these are there.
+    # The front sends no request before `serve` has set these.
     _loaded: Loaded
     _slot_actions: SlotActions
 
@@ -42,7 +41,10 @@ class Worker:
         self._inbox: SimpleQueue[Task] = SimpleQueue()  # for the engine's thread
 
     def listen(self) -> NoReturn:
-        """Tokenizing happens here, so that it neither waits for a round nor delays one."""
+        """Reads requests.
+
+        They are tokenized here, so that tokenizing neither waits for a round nor delays one.
+        """
         while True:
             request_id, request = self._front.receive()
             try:
@@ -56,7 +58,7 @@ class Worker:
         self._slot_actions = SlotActions(
             loaded, folder, adapters, self._inbox.put, _start_thread, self._reply
         )
-        gc.freeze()  # or a collection would walk every imported module, in the middle of a round
+        gc.freeze()  # otherwise a collection would walk every imported module, in the middle of a round
         self._front.send(loaded.info)
         while True:
             while not (engine.has_work and self._inbox.empty()):
@@ -103,7 +105,10 @@ def _start_thread(task: Task) -> None:
 
 
 def _die_with_thread(failure: threading.ExceptHookArgs) -> None:
-    """Without one of its threads the worker would leave requests unanswered; dead, it is replaced."""
+    """Ends the process so that it is replaced.
+
+    Without one of its threads, it would leave requests unanswered.
+    """
     threading.__excepthook__(failure)
     os._exit(1)
 

@@ -1,4 +1,4 @@
-"""Saving, restoring and erasing slots. Files are read and written beside the rounds, not between them."""
+"""Saving, restoring and erasing slots. Files are read and written on other threads, while rounds go on."""
 
 import logging
 import time
@@ -61,11 +61,11 @@ class SlotActions:
         self._in_engine, self._in_background, self._reply = in_engine, in_background, reply
         self._circumstances = f"{loaded.cost_file.key} {adapters!a}"
         self._n_adapters = len(adapters)
-        self._waiting: list[tuple[_Action, Task]] = []  # for their slots to be idle
+        self._waiting: list[tuple[_Action, Task]] = []  # these wait for their slots to be idle
         self._replays: dict[int, _Action] = {}
 
     def take(self, request_id: int, request: ManageSlot) -> None:
-        """From any thread."""
+        """Starts an action. Any thread may call this."""
         action = _Action(request_id, self._loaded.engine.pool.slots[request.slot])
         if request.action == "erase":
             self._when_idle(action, partial(self._erase, action))
@@ -75,13 +75,16 @@ class SlotActions:
             self._in_background(partial(self._read, action, self._path(request.file_name)))
 
     def cancel(self, request_id: int) -> None:
-        """On the engine's thread. It drops an action that is still waiting for its slot."""
+        """Drops an action that is still waiting for its slot. Call it on the engine's thread."""
         for one in [one for one in self._waiting if one[0].id == request_id]:
             self._waiting.remove(one)
             self._reply(request_id, Failed(UnavailableError("the action was cancelled")))
 
     def conclude(self, report: Report) -> Report:
-        """Call it after each round, and send what it returns."""
+        """Runs the actions whose slots are now idle, and takes the events of replays out of the report.
+
+        Call it after each round, and send the report that it returns.
+        """
         self._run_ready()
         if not self._replays:
             return report

@@ -26,17 +26,17 @@ _STREAM_HEADERS = [
     (b"x-accel-buffering", b"no"),
 ]
 _PING = b":\n\n"
-# In ASCII, because some clients split lines wherever Unicode allows.
+# The JSON is written in ASCII, because some clients split lines wherever Unicode allows.
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Answer(Response, ABC):
-    """A subclass gives one route's shapes.
+    """The response to a generating request. A subclass gives the JSON shapes of one route.
 
-    A stream's status waits until its requests have slots, so that a refusal gets a real error status.
+    A stream's HTTP status waits until its requests have slots, so that a refusal gets a real error status.
     """
 
-    names_events = False  # after each chunk's type
+    names_events = False  # whether each event is named after its chunk's type
     end_of_stream = b""
 
     def __init__(self, supervisor: Supervisor, body: GenerationBody, requests: Sequence[Generate]) -> None:
@@ -55,10 +55,13 @@ class Answer(Response, ABC):
 
     @abstractmethod
     def progress_chunks(self, choice: Choice) -> list[Json]:
-        """At least one, to carry a report on the prompt."""
+        """Returns at least one chunk. The last will carry a report of progress through the prompt."""
 
     def opening_chunks(self, choice: Choice) -> list[Json]:
-        """They wait for the first token, since benchmarks take their time for that token's."""
+        """Returns the chunks that open a choice.
+
+        They are sent only with the first token, because benchmarks time the first chunk as that token.
+        """
         return []
 
     @abstractmethod
@@ -94,8 +97,9 @@ class Answer(Response, ABC):
         await JSONResponse(self.whole())(scope, receive, send)
 
     async def _send_stream(self, send: Send) -> None:
-        """One write for each round, and a ping after a silence."""
-        if len(self.choices) > 1:  # a worker reads in order, so after this it has refused any that it will
+        """Writes once for each round, and sends a ping after a silence."""
+        # A worker reads requests in order, so once it answers this one, it has sent any refusals.
+        if len(self.choices) > 1:
             await self._supervisor.ask(Detokenize(()))
         interval, written_at, has_status = (
             self.asked.ping_seconds(self.settings.http),
@@ -124,7 +128,7 @@ class Answer(Response, ABC):
                 return
 
     def _new_chunks(self, choice: Choice) -> Iterator[Json]:
-        """The chunks for all that has happened to a choice since the last call."""
+        """Yields the chunks for all that has happened to a choice since the last call."""
         ticket = choice.ticket
         if self.asked.return_progress and (progress := choice.new_progress()):
             yield from _with_last(self.progress_chunks(choice), prompt_progress=progress)
@@ -144,7 +148,7 @@ class Answer(Response, ABC):
         return next((outcome.error for outcome in outcomes if isinstance(outcome, Failed)), None)
 
     async def _wait(self, seconds: float | None = None) -> None:
-        """For a change in any ticket, or for that long."""
+        """Waits until any ticket changes, or until `seconds` have passed."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._changed.wait()

@@ -56,7 +56,7 @@ class Message(Body):
     content: str | list[InputBlock]
 
     def for_template(self) -> Iterator[Json]:
-        """Each result of a tool is a message of its own, and comes before the rest."""
+        """Yields the template's messages. Each tool result is a message of its own, and comes first."""
         if isinstance(self.content, str):
             yield {"role": self.role, "content": self.content}
             return
@@ -70,7 +70,7 @@ class Message(Body):
                 case "thinking" | "redacted_thinking":
                     message["reasoning_content"] = message.get("reasoning_content", "") + block.thinking
                 case kind if kind == "server_tool_use" or kind.endswith("_tool_result"):
-                    pass  # left out, like the tool that Anthropic ran
+                    pass  # these are left out, like the tool that Anthropic ran
                 case _:
                     texts.append(block.own_text)
         if texts or message:
@@ -79,7 +79,7 @@ class Message(Body):
 
 class AnthropicTool(Body):
     name: str = ""
-    type: str = "custom"  # the others are defined at Anthropic, so no schema comes with them
+    type: str = "custom"  # other types are defined at Anthropic, so no schema comes with them
     description: str = ""
     input_schema: Json = Field(default_factory=dict)
 
@@ -209,9 +209,9 @@ def _content(block: Block) -> Json:
 
 
 def _input(block: Block) -> Json:
-    """Empty for a call that was cut off."""
+    """Returns a call's arguments, which are empty if the call was cut off."""
     with suppress(ValueError, RecursionError):
-        # The reply must be JSON again, which has no NaN.
+        # The arguments go into a JSON reply, which cannot hold NaN.
         if isinstance(arguments := json.loads(block.text, parse_constant=str), dict):
             return arguments
     return {}

@@ -1,4 +1,4 @@
-"""An answer as a row of blocks that open, grow and close, which is how Anthropic and Responses send it."""
+"""An answer as a series of blocks that open, grow and close, as Anthropic and Responses send it."""
 
 import secrets
 from abc import abstractmethod
@@ -23,18 +23,18 @@ _KINDS: dict[type[Delta], Kind] = {Thought: "thought", Content: "text", CallStar
 class Block:
     index: int
     kind: Kind
-    name: str = ""  # a call's
+    name: str = ""  # the tool's name, for a call
     pieces: list[str] = field(default_factory=list)
     id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property
     def text(self) -> str:
-        """A call's is its arguments."""
+        """The block's text so far. For a call, that is its arguments."""
         return "".join(self.pieces)
 
 
 class BlockAnswer(TurnAnswer):
-    """One block is open at a time. A subclass gives the events."""
+    """An answer that has one block open at a time. A subclass gives the events."""
 
     names_events = True
 
@@ -47,7 +47,7 @@ class BlockAnswer(TurnAnswer):
 
     @abstractmethod
     def reply(self, choice: Choice) -> Json:
-        """The finished answer, from `blocks`."""
+        """Returns the finished answer, built from `blocks`."""
 
     @abstractmethod
     def begun(self, choice: Choice) -> list[Json]: ...

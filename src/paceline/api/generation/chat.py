@@ -27,7 +27,10 @@ class Message(Body):
     content: str | list[Part] | None = None
 
     def for_template(self) -> Json:
-        """With its other fields, which some templates read, and its content as one text."""
+        """Returns the message with its content as one text.
+
+        Its other fields stay: some templates read them.
+        """
         if self.content is None and self.role != "assistant":
             raise RequestError(f"a message from '{self.role}' needs 'content'")
         return {**(self.model_extra or {}), "role": self.role, "content": flat(self.content or "")}
@@ -114,7 +117,7 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
     progress_chunks = opening_chunks
 
     def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
-        """Never more than one, since benchmarks count them. Text that is held back needs none."""
+        """Returns at most one chunk, since benchmarks count them. Text that is held back needs none."""
         deltas = self.deltas(choice, [token])
         if not (deltas or token.logprob or self.asked.return_origins):
             return []

@@ -34,7 +34,10 @@ class Choice:
         return self.ticket.outcome
 
     def new_progress(self) -> Json | None:
-        """How far the prompt has got, if that is news. The first report is of what the cache held."""
+        """Returns the progress through the prompt if it has changed.
+
+        The first report counts the tokens that the cache already held.
+        """
         if self.is_open or not (admission := self.ticket.admission):
             return None
         progress = self.ticket.progress or Progress(admission.n_cached, 0)

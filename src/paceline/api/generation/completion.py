@@ -72,7 +72,10 @@ def _chunk(choice: Choice, tokens: Sequence[Token]) -> Json:
 
 
 def _only(paths: Sequence[str], reply: Json) -> Json:
-    """A path such as `timings/prompt_n` becomes a key. One that leads nowhere is left out."""
+    """Picks fields out of the reply.
+
+    A path such as `timings/prompt_n` becomes a key of the result. A path that leads nowhere is left out.
+    """
     found = {}
     for path in paths:
         with suppress(KeyError, TypeError):

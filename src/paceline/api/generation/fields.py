@@ -35,7 +35,8 @@ def _speculative(name: str, **bounds: Any) -> Any:
 
 
 class GenerationBody(SamplingFields, GrammarFields):
-    # Fields that would change the answer and that a route lacks, each with the values that ask for nothing.
+    # These fields would change the answer, and the route lacks them. Each maps to the values that ask for
+    # nothing, and so are accepted.
     lacks: ClassVar[Mapping[str, Sequence[Any]]] = {}
 
     stream: bool = False
@@ -103,7 +104,7 @@ class GenerationBody(SamplingFields, GrammarFields):
         return [replace(request, choice=choice) for choice in range(self.n_choices)]
 
     def _adapter_scales(self, n_adapters: int) -> tuple[float, ...] | None:
-        """An adapter that a list leaves out is switched off."""
+        """Returns each adapter's scale, or None if the request gives none. An adapter left out is off."""
         scales = {entry.id: entry.scale for entry in self.lora}
         if unknown := scales.keys() - range(n_adapters):
             raise RequestError(f"'lora': there is no adapter {min(unknown)}; this model has {n_adapters}")

@@ -40,7 +40,7 @@ class GrammarFields(Body):
 
     def own_grammar(self) -> Grammar | None:
         schema = self.json_schema
-        if not schema and "grammar" in self.model_fields_set:  # a form's two empty boxes ask for nothing
+        if not schema and "grammar" in self.model_fields_set:  # a form with both left empty asks for nothing
             schema = None
         if self.response_format.type != "text":
             schema = self.response_format.shape or schema or {}

@@ -39,7 +39,7 @@ async def infill(request: Request) -> Response:
 
 
 async def _prompt(body: InfillBody, supervisor: Supervisor) -> Prompt:
-    """As in llama-server, prefix and suffix share a batch 3 to 1, and excerpts get the rest."""
+    """As in llama-server, prefix and suffix share a batch 3 to 1, and excerpts get the remaining context."""
     model, settings, marks = supervisor.model, supervisor.settings, supervisor.model.infill_tokens
     prefix, suffix, excerpts = [
         await tokens_of(supervisor, text, parse_special=False)
@@ -62,7 +62,7 @@ async def _prompt(body: InfillBody, supervisor: Supervisor) -> Prompt:
 
 
 def _excerpts(body: InfillBody, marks: Mapping[str, int]) -> Prompt:
-    """Laid out as the files of a repository, where the model has tokens for that."""
+    """Lays the excerpts out as the files of a repository, if the model has tokens for that."""
     parts: list[str | int] = [marks["rep"], "myproject\n"] if "rep" in marks else []
     for excerpt in body.input_extra:
         parts += [marks["sep"], f"{excerpt.filename}\n"] if "sep" in marks else ["\n\n--- snippet ---\n\n"]

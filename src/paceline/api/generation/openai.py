@@ -18,7 +18,7 @@ from paceline.core.events import StopReason, Token
 
 router = APIRouter()
 
-_VERBOSE_LEVEL = 10  # of the log, from which llama-server adds `__verbose` unasked
+_VERBOSE_LEVEL = 10  # from this log verbosity on, llama-server adds `__verbose` unasked
 
 
 @router.post("/v1/completions")
@@ -35,7 +35,7 @@ class OpenAIAnswer(Answer):
 
     @abstractmethod
     def whole_content(self, choice: Choice) -> Json:
-        """The fields of a finished choice that carry its text."""
+        """Returns the fields of a finished choice that carry its text."""
 
     def finish_reason(self, choice: Choice) -> str:
         return "length" if choice.finished.reason is StopReason.LIMIT else "stop"
@@ -57,7 +57,7 @@ class OpenAIAnswer(Answer):
         return chunk
 
     def usage(self) -> Json:
-        """Of the choices that have finished. A prompt counts once, however many choices it has."""
+        """Returns the usage of the finished choices. A prompt counts once, however many choices it has."""
         finished = [choice for choice in self.choices if choice.has_finished]
         prompts = {choice.index // self.asked.n_choices: choice.finished.usage for choice in finished[::-1]}
         n_prompt = sum(usage.n_prompt for usage in prompts.values())
@@ -70,7 +70,7 @@ class OpenAIAnswer(Answer):
         }
 
     def extras(self, choice: Choice) -> Json:
-        """What llama-server adds to OpenAI's reply."""
+        """Returns the fields that llama-server adds to OpenAI's reply."""
         verbose = self.asked.verbose or self.settings.log.verbosity >= _VERBOSE_LEVEL
         details = {"__verbose": summary(self, choice)} if verbose else {}
         return {"timings": timings(choice.finished.usage), **details}

@@ -1,4 +1,4 @@
-"""The body of a route that takes its prompts as they are."""
+"""The body of a route that takes raw prompts, with no chat template."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ class PromptBody(GenerationBody):
     lacks = {"suffix": ("",), "best_of": (1,), "tools": ([],), "image_data": ([],)}  # noqa: RUF012
 
     prompt: Text | PromptObject | list[Text | PromptObject]
-    logprobs: bool | TopLogprobCount = False  # how many rivals to list
+    logprobs: bool | TopLogprobCount = False  # how many of the likeliest tokens to list
     grammar_lazy: bool = False
     grammar_triggers: Annotated[Sequence[Trigger], Field(max_length=limits.TRIGGERS)] = ()
     preserved_tokens: Sequence[str] = ()

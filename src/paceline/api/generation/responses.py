@@ -76,7 +76,7 @@ class ResponsesBody(TurnBody):
 
 
 def _messages(items: Iterable[Item]) -> list[Json]:
-    """The assistant's reasoning, text and calls come as items of their own, and make one message."""
+    """Converts items to messages. The assistant's reasoning, text and calls merge into one message."""
     messages: list[Json] = []
     for item in items:
         if item.type == "function_call_output":
@@ -160,7 +160,7 @@ class ResponseAnswer(BlockAnswer):
         ]
 
     def ended(self, choice: Choice) -> list[Json]:
-        """Clients wait for this event, so it also ends an answer whose status is `incomplete`."""
+        """Returns `response.completed`, even for an `incomplete` answer, because clients wait for it."""
         return [self._event("completed", response=self.reply(choice), timings=timings(choice.finished.usage))]
 
     def _event(self, name: str, /, **fields: object) -> Json:

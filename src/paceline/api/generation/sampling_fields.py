@@ -1,4 +1,4 @@
-"""The fields that say how tokens are picked. Each has its name in `Sampling`."""
+"""The fields that say how tokens are picked. Each has the same name as in `Sampling`."""
 
 import math
 import re
@@ -18,7 +18,7 @@ Biases = list[tuple[StrictInt | str, Bias]] | dict[str, Bias]
 
 
 def _clamped(low: float, high: float = math.inf) -> AfterValidator:
-    """Where llama-server takes the nearest value that it can use, and does not complain."""
+    """Clamps a field for which llama-server silently takes the nearest value that it can use."""
     return AfterValidator(lambda value: min(max(value, low), high))
 
 

@@ -35,7 +35,7 @@ def timings(usage: Usage) -> Json:
 
 
 def generation_settings(request: Generate, settings: Settings | None = None) -> Json:
-    """What a request is run with, less what only its own reply should show."""
+    """Returns the settings that a request runs with, except those that only its own reply should show."""
     settings = settings or Settings()
     limit = -1 if request.max_tokens is None else request.max_tokens
     return {
@@ -64,7 +64,7 @@ def generation_settings(request: Generate, settings: Settings | None = None) -> 
 
 
 def probabilities(tokens: Iterable[Token], request: Generate) -> list[Json]:
-    """Empty unless the request asked for them."""
+    """Returns the tokens' probabilities. The list is empty unless the request asked for them."""
     plain = request.post_sampling_probs
     top_key = "top_probs" if plain else "top_logprobs"
     return [

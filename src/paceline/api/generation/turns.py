@@ -1,4 +1,4 @@
-"""What the three chat dialects share: the way from a body to a turn, and from its tokens to deltas."""
+"""What the three chat APIs share: turning a body into a turn, and the turn's tokens into deltas."""
 
 import re
 from abc import abstractmethod
@@ -74,13 +74,13 @@ class TurnBody(GenerationBody):
     @model_validator(mode="before")
     @classmethod
     def _with_extra_params(cls, data: Any) -> Any:
-        """Where llama-server takes its own fields in Anthropic's dialect and in Responses."""
+        """Merges in `extra_params`, where llama-server takes its own fields in Messages and Responses."""
         extra = data.get("extra_params") if isinstance(data, dict) else None
         return data | {k: v for k, v in extra.items() if v is not None} if isinstance(extra, dict) else data
 
     @abstractmethod
     def conversation(self) -> Conversation:
-        """The messages and tools, and whatever else a dialect spells in its own way."""
+        """Returns the messages, the tools, and whatever else this API spells in its own way."""
 
     def conversation_of(
         self, messages: Sequence[Message], tools: Sequence[Tool], tool_choice: ToolChoice
@@ -133,7 +133,7 @@ class TurnAnswer(Answer):
         self._calling: set[Choice] = set()
 
     def deltas(self, choice: Choice, tokens: Iterable[Token], *, last: bool = False) -> list[Delta]:
-        """Each token is given once, in order."""
+        """Parses a choice's tokens into deltas. The caller must give each token once, in order."""
         parser = self._parsers[choice]
         deltas = [delta for token in tokens for delta in parser.feed(token.text)]
         deltas += parser.finish() if last else []
@@ -142,7 +142,7 @@ class TurnAnswer(Answer):
         return deltas
 
     def ending(self, choice: Choice) -> Literal["length", "tool_calls", "stop"]:
-        """Once its last deltas have been taken."""
+        """Returns why the choice ended. Call it only after its last deltas have been taken."""
         if choice.finished.reason is StopReason.LIMIT:
             return "length"
         return "tool_calls" if choice in self._calling else "stop"

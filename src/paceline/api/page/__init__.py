@@ -1,4 +1,4 @@
-"""The page at `/`: the files beside this one, as they are."""
+"""The page at `/`, which serves the files beside this one unchanged."""
 
 from importlib.resources import files
 

@@ -4,7 +4,7 @@ export function element(tag, className = "", text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-/** Each bar is a `label` and its `parts` from top to bottom: values by class name. */
+/** Each bar has a `label` and `parts`, which map class names to values, from top to bottom. */
 function drawBars(chart, bars, top) {
   const total = (bar) => Object.values(bar.parts).reduce((sum, value) => sum + value);
   top ??= Math.max(...bars.map(total));

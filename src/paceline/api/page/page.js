@@ -4,7 +4,7 @@ import { drawAcceptance, drawCosts, element } from "./charts.js";
 import { events, get, useKey } from "./server.js";
 
 const $ = (id) => document.getElementById(id);
-const PROPS_MS = 1000; // between looks at the cost curve, while tokens arrive
+const PROPS_MS = 1000; // how often the cost curve is fetched while tokens arrive
 
 let messages = [];
 let answering = null; // an AbortController
@@ -40,7 +40,7 @@ class Answer {
     }
   }
 
-  /** Tokens a second. A round's tokens arrive together, so the first moments say nothing. */
+  /** The speed in tokens a second. A round's tokens arrive together, so the first moments say nothing. */
   get speed() {
     const ms = performance.now() - this.#firstMs;
     return ms > 250 ? 1000 * (this.#nTokens - 1) / ms : undefined;
@@ -64,7 +64,7 @@ function showFigures(answer, speed) {
   }
 }
 
-/** Looking never loads a model, so one that is not loaded shows nothing. */
+/** Asking about a model never loads it, so one that is not loaded shows nothing. */
 async function showProps() {
   const query = new URLSearchParams({ model: $("model").value, autoload: false });
   const { model_alias: name, paceline } = await get(`props?${query}`).catch(() => ({}));

@@ -6,7 +6,7 @@ from paceline.cli.values import FILE, FOLDER, NEW_FILE, from_file, integer, list
 
 def _keys(lines: str) -> tuple[str, ...]:
     if not (keys := tuple(key for key in map(str.strip, lines.splitlines()) if key[:1] not in ("", "#"))):
-        raise ValueError("a file with at least one key")  # or the server would be open to all
+        raise ValueError("a file with at least one key")  # with no keys, the server would be open to all
     return keys
 
 

@@ -1,4 +1,4 @@
-"""llama-server's other flags. One is ignored only if every answer is still what its user asked for."""
+"""llama-server's other flags. A flag is ignored only if every answer is still what its user asked for."""
 
 from paceline.cli.option import Unsupported
 
@@ -9,7 +9,7 @@ def _group(reason: str, *flags: str, refused: bool = False) -> list[Unsupported]
 
 
 def _scheduling(name: str, short: str = "") -> list[str]:
-    """For the target and the drafter, in narrow passes and in wide ones."""
+    """Returns a scheduling flag's four forms: for the target and the drafter, in narrow and wide passes."""
     spellings = {
         f"--{name}": "",
         f"--{name}-batch": "b",
