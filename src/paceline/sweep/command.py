@@ -20,7 +20,7 @@ _LISTENER = (
 )
 _TOKENS = ("-hft", "--hf-token")
 _SECRET_VARIABLE = re.compile(r"[A-Z_\d]*(?:KEY|TOKEN|SECRET|PASSWORD)=(.+)")
-_DISTINCTIVE = 6  # characters; a shorter secret is hidden only where it is a whole word
+_DISTINCTIVE = 6  # A secret of fewer characters is hidden only where it is a whole word.
 _LENGTH = ("--spec-draft-n-max", "--draft", "--draft-n", "--draft-max")
 _DRAFTER = (
     "-md",
@@ -37,7 +37,7 @@ WINDOW, FIXED = "--spec-draft-window", "--spec-draft-fixed"
 
 class Command:
     def __init__(self, words: Sequence[str], drafting: str | None, *, may_plan: bool = False) -> None:
-        """`drafting` is the flags that turn it on, with `{n}` for the length."""
+        """`drafting` is the flags that turn drafting on, with `{n}` for the length."""
         self._secrets = [value for flag in ("--api-key", *_TOKENS) for value in _split(words, [flag])[1]]
         self._secrets += [found[1] for found in map(_SECRET_VARIABLE.fullmatch, words) if found]
         self._words, types = _split(_split(words, _LISTENER + _LENGTH)[0], ["--spec-type"])
@@ -68,7 +68,7 @@ class Command:
         return flag in self._flags
 
     def drafting(self, setting: Setting) -> list[str]:
-        """The flags that set it apart from the user's own command."""
+        """Returns the flags that set this setting apart from the user's own command."""
         flags = shlex.split(self._drafting.replace("{n}", str(setting.n_max))) if setting.n_max else []
         flags += ["--spec-type", "none"] if not setting.n_max and self._is_standard else []
         flags += [WINDOW, str(setting.window)] if setting.window is not None and self.knows(WINDOW) else []
@@ -76,11 +76,12 @@ class Command:
         return flags + shlex.split(setting.flags or "")
 
     def of(self, setting: Setting, n_slots: int, slot_context: int) -> list[str]:
-        """The user's context size stands, unless it varies or a depth needs another."""
+        """Returns a setting's command. It keeps the user's context size, unless the setting needs another."""
         words, sizes = _split(_split(self._words, _SLOTS + (() if setting.n_max else _DRAFTER))[0], _CONTEXT)
         size = setting.ctx_size or (sizes[-1] if sizes and setting.depth is None else n_slots * slot_context)
         words += ["-c", str(size), "-np", str(n_slots), *self.drafting(setting)]
-        if setting.check == "isolation" and self.knows("--cache-ram"):  # which would mend a disturbed slot
+        # The prompt cache would mend a disturbed slot, and so hide the fault.
+        if setting.check == "isolation" and self.knows("--cache-ram"):
             words += ["--cache-ram", "0"]
         return words + [FIXED] * (bool(setting.n_max) and not self._may_plan and self.knows(FIXED))
 
@@ -98,7 +99,7 @@ class Command:
 
 
 def _split(words: Sequence[str], flags: Collection[str]) -> tuple[list[str], list[str]]:
-    """The words without these flags, and the values that the flags had."""
+    """Returns the words without these flags, and the values that the flags had."""
     kept, values, rest = [], [], iter(words)
     for word in rest:
         flag, is_joined, value = word.partition("=")

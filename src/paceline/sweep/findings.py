@@ -8,14 +8,14 @@ from itertools import pairwise
 from paceline.sweep.rows import Row, Spread, Status
 from paceline.sweep.trial import Setting, Trial
 
-_PERIOD = 2048  # which has been blamed for collapses
-_CLIFF = 0.85  # of the narrower width's speed
+_PERIOD = 2048  # Collapses have been reported to recur with this period in the context size.
+_CLIFF = 0.85  # A cliff is a fall below this share of the narrower width's speed.
 _LEVEL_ACCEPTANCE, _LEVEL_GAIN = 0.1, 0.05
 _LIKELY_GAIN = 1.1
 
 
 def cliffs(curve: Sequence[Row]) -> list[int]:
-    """The widths after which the speed falls, in every repeat."""
+    """Returns the widths after which the speed falls in every repeat."""
     speeds = [(row.setting.streams, row.tps) for row in curve if row.tps]
     return [
         width for (width, a), (_, b) in pairwise(speeds) if b.median < _CLIFF * a.median and b.high < a.low
@@ -101,7 +101,7 @@ def _of_outputs(drafted: Sequence[Row]) -> Iterator[str]:
 
 
 def recommendations(rows: Sequence[Row], flags_of: Callable[[Setting], str]) -> Iterator[tuple[Setting, str]]:
-    """For each baseline, the fastest setting that beats it, or else the baseline itself."""
+    """For each baseline, yields the fastest setting that beats it, or else the baseline itself."""
     for baseline in (row for row in rows if row.setting == row.setting.baseline and row.tps):
         gains = {
             row.setting: (row.speedup.median, row.has(Status.NOISE))
@@ -126,7 +126,7 @@ def _pays(row: Row, speedup: Spread) -> bool:
 
 
 def _lines(rows: Sequence[Row], name: str) -> dict[Setting, dict[int, Row]]:
-    """Drafted rows that differ only in this, in its order."""
+    """Groups the drafted rows that differ only in the named field, by that field's value."""
     lines: dict[Setting, dict[int, Row]] = defaultdict(dict)
     for row in rows:
         if row.setting.n_max != 0 and (value := getattr(row.setting, name)) is not None:

@@ -10,8 +10,8 @@ from paceline.sweep.command import WINDOW, Command
 from paceline.sweep.rows import Row, Status
 from paceline.sweep.trial import Setting
 
-FINEST = 256  # tokens; libllama rounds a context to this
-# What people have been told to try when a server hangs.
+FINEST = 256  # libllama rounds a context to a multiple of this many tokens.
+# These flags are the usual advice for a server that hangs.
 _ADVICE = (
     "-ctk q8_0 -ctv q8_0 -ctkd q8_0 -ctvd q8_0",
     "--spec-draft-p-min 0.9",
@@ -22,7 +22,7 @@ _ADVICE = (
 
 
 def settings_of(given: argparse.Namespace, command: Command | None) -> list[Setting]:
-    """Each comes after its baseline. Without a command, the server is already running."""
+    """Each setting comes after its baseline. Without a command, the server is already running."""
     drafted = [Setting(streams, n_max) for streams in given.streams for n_max in given.n_max]
     varied = list(_VARIED[given.kind](drafted, given, command))
     settings = [one for setting in varied for one in (setting.baseline, setting)]
@@ -97,7 +97,7 @@ _VARIED = {
 
 
 def between(rows: Sequence[Row]) -> list[Setting]:
-    """The context sizes half-way across each boundary between sound rows and broken ones."""
+    """Returns the context sizes half-way across each boundary between sound rows and broken ones."""
     broken, halves = (Status.COLLAPSED, Status.HUNG, Status.CRASHED, Status.NEVER_DRAFTED), []
     for like in dict.fromkeys(replace(row.setting, ctx_size=None) for row in rows if row.setting.n_max):
         line = {row.setting.ctx_size or 0: row for row in rows if replace(row.setting, ctx_size=None) == like}

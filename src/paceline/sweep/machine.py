@@ -18,7 +18,7 @@ def hardware() -> str:
 
 
 def gpu_megabytes() -> float | None:
-    """In use on all NVIDIA cards, by any program."""
+    """Returns the memory that any program is using on all NVIDIA cards."""
     return sum(2**20 / 1e6 * int(mib) for mib in _nvidia("memory.used") if mib.isdigit()) or None
 
 

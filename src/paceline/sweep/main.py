@@ -32,7 +32,8 @@ from paceline.sweep.runner import Method, Runner
 from paceline.sweep.trial import Setting
 from paceline.sweep.urls import server_url, without_secrets
 
-_INCIDENTAL = ("out", "timeout", "api_key", "url", "prompts")  # options that do not make it another sweep
+# A change in these options does not make it another sweep.
+_INCIDENTAL = ("out", "timeout", "api_key", "url", "prompts")
 
 
 def sweep(arguments: Sequence[str]) -> None:
@@ -48,8 +49,8 @@ def sweep(arguments: Sequence[str]) -> None:
     }
     folder = given.out or Path(f"sweep-{given.kind}-{_digest(what)}")
     header = {"sweep": what, "hardware": hardware(), "started": date.today().isoformat(), "paceline": VERSION}
-    for number in (signal.SIGTERM, signal.SIGHUP):  # like Ctrl-C, they stop the server too
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Like Ctrl-C, they stop the server too.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # It is ignored under nohup.
             signal.signal(number, signal.default_int_handler)
     with recording(folder, header) as records:
         try:
@@ -67,7 +68,7 @@ def _run(given: argparse.Namespace, method: Method, records: Records) -> None:
         TimeRemainingColumn(),
         TextColumn("{task.description}", markup=False),
     )
-    # It is drawn only between trials, so that it takes no time from them.
+    # The bar is drawn only between trials, so that it takes no time from them.
     with Progress(
         *columns, console=Console(stderr=True), auto_refresh=False, transient=True, speed_estimate_period=1e9
     ) as bar:

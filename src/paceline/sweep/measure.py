@@ -14,7 +14,7 @@ _WARM_UP = "Count from one to twenty."
 
 
 class Visit:
-    """To one server. No prompt comes twice, so that no cache or n-gram memory flatters a repeat."""
+    """Runs trials on one server. No prompt comes twice, so no cache or n-gram memory flatters a repeat."""
 
     def __init__(self, client: Client, prompts: Sequence[str], n_tokens: int, *, caps_drafts: bool) -> None:
         self._client, self._prompts, self._n_tokens, self._caps_drafts = (
@@ -30,7 +30,7 @@ class Visit:
         return self._client.ask([body] * setting.streams)[0]
 
     def trial(self, setting: Setting, repeat: int, first_prompt: int) -> Trial:
-        """It uses a prompt for each stream, from `first_prompt` on."""
+        """The trial uses a prompt for each stream, from `first_prompt` on."""
         if setting.check == "isolation":
             return self._isolation(setting, first_prompt)
         prompts = [self._filler(setting) + self._prompt(first_prompt + at) for at in range(setting.streams)]
@@ -51,7 +51,8 @@ class Visit:
     def _isolation(self, setting: Setting, first_prompt: int) -> Trial:
         """Slot 1 answers and then goes on: once alone, and once with slot 0 running far in between."""
         opening, seen = _user(self._prompt(first_prompt)), []
-        long = _user(self._filler(setting) + self._prompt(first_prompt + 1))  # its probes may take any slot
+        # The filler is made first, because the probes that size it may take any slot.
+        long = _user(self._filler(setting) + self._prompt(first_prompt + 1))
         for is_disturbed in (False, True):
             (first,) = self._client.ask(
                 [self._body(setting, opening) | {"id_slot": 1, "cache_prompt": False}]
@@ -75,12 +76,12 @@ class Visit:
         }
 
     def _prompt(self, index: int) -> str:
-        """When they run out, they come again under a heading that sets them apart."""
+        """When the prompts run out, they come again under a heading that sets them apart."""
         lap, at = divmod(index, len(self._prompts))
         return f"Request {index}, for a new reader.\n" * bool(lap) + self._prompts[at]
 
     def _filler(self, setting: Setting) -> str:
-        """Digits, of which a deeper filler only has more, so that the cache carries over."""
+        """Returns digits to fill the depth. A deeper filler extends a shallower one, which stays cached."""
         if not setting.depth:
             return ""
         if self._tokens_per_number is None:
@@ -94,7 +95,7 @@ class Visit:
 
 
 def _disturbances(alone: Answer, disturbed: Answer) -> Iterator[str]:
-    """More reuse is none: a server may have kept the first conversation, and so drafts otherwise."""
+    """More reuse is no disturbance: a server that has kept the first conversation may draft otherwise."""
     if alone.text != disturbed.text:
         yield "text"
     if alone.count("cache_n") > disturbed.count("cache_n"):

@@ -30,7 +30,7 @@ def names(text: str) -> list[str]:
 
 
 def alternatives(text: str) -> list[str]:
-    """A comma inside a flag's value is not followed by a dash."""
+    """Splits sets of flags at commas. A comma that no dash follows is part of a flag's value."""
     return [shlex.join(shlex.split(part)) for part in re.split(r",(?=\s*(?:-|,|$))", text)]
 
 
@@ -41,7 +41,7 @@ def seconds(text: str) -> float:
 
 
 def read(arguments: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]:
-    """The options, and the server's command."""
+    """Returns the options, and the server's command."""
     parser = argparse.ArgumentParser(
         "paceline sweep", description="Measure what drafting does on any llama-server."
     )

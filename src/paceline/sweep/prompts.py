@@ -17,7 +17,7 @@ def read_prompts(path: Path) -> list[str]:
 
 
 def read_categories(path: Path) -> list[tuple[str, str]]:
-    """Each prompt with its `category`, which may be empty."""
+    """Returns each prompt with its `category`, which may be empty."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -39,7 +39,7 @@ def evenly_spaced(prompts: Sequence[_Prompt], count: int) -> list[_Prompt]:
 
 
 def spread_out(prompts: Sequence[str]) -> list[str]:
-    """Each once, in an order of which every beginning is about evenly spaced."""
+    """Returns each prompt once, in an order whose first few are always spread over the whole list."""
     distinct = list(dict.fromkeys(prompts))
     return [distinct[at] for at in sorted(range(len(distinct)), key=lambda at: f"{at:032b}"[::-1])]
 

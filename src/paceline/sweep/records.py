@@ -18,7 +18,7 @@ RESULTS = ("summary.json", "summary.csv", "summary.md", "report.html")
 
 
 class Records:
-    """`header["sweep"]` is all that makes one sweep another."""
+    """The trials of one sweep. A file is resumed only if its `header["sweep"]` is the same."""
 
     def __init__(self, file: BinaryIO, path: Path, header: Mapping[str, Any]) -> None:
         self._file, self.header = file, {"format": FORMAT, **json.loads(json.dumps(header))}
@@ -33,7 +33,7 @@ class Records:
                 raise UsageError(f"{path.parent} holds a sweep with another {names}: choose another --out")
             self.header = stored
         self._has_header = bool(lines)
-        file.truncate(file.tell() - len(unfinished))  # what a killed sweep was writing
+        file.truncate(file.tell() - len(unfinished))  # A killed sweep can leave half a line.
 
     def add(self, trial: Trial) -> None:
         entries = [asdict(trial)] if self._has_header else [self.header, asdict(trial)]

@@ -50,7 +50,8 @@ def _draw(axes: Axes, points: Sequence[Json], x: str, y: str) -> None:
     series = defaultdict(list)
     apart = [name for name in ("n_max", "streams", "cache_type") if name != x]
     apart = [name for name in apart if name == "n_max" or len({point.get(name) for point in points}) > 1]
-    for point in sorted(points, key=lambda p: p.get("n_max") == 0):  # a length keeps its colour in all plots
+    # The baseline comes last, so that a length keeps its colour in all plots.
+    for point in sorted(points, key=lambda p: p.get("n_max") == 0):
         series[", ".join(f"{name} {point[name]}" for name in apart if name in point)].append(point)
     is_named = x in ("flags", "window")
     for label, line in series.items():

@@ -10,18 +10,19 @@ from typing import NamedTuple
 
 from paceline.sweep.trial import Setting, Trial
 
-_STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # 95%, for 1 to 9 degrees of freedom
-_LEAST_NOISE, _UNKNOWN_NOISE = 0.03, 0.1  # the second is for a single pair
-_WIDE_SCATTER, _WIDE_PAIRS = 0.1, 3  # a busy machine's deviation, and how many pairs that is worth
-_UNSTABLE = 0.25  # of a baseline's median
-_FEWEST_DRAFTED = 30  # to call a collapse
-_FEWEST_PER_DRAFT = 0.1  # accepted tokens
-_EARLY = 0.5  # of the tokens that were asked for
-_LOOP_SPAN, _LOOPING = 16, 0.35  # characters, and the share of such spans that are new
+# These are the two-sided 95% points of Student's t, for 1 to 9 degrees of freedom.
+STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
+_LEAST_NOISE, _UNKNOWN_NOISE = 0.03, 0.1  # The second is assumed for a single pair.
+_WIDE_SCATTER, _WIDE_PAIRS = 0.1, 3  # A busy machine's deviation counts as this many more pairs.
+_UNSTABLE = 0.25  # A baseline is unstable if it strays by this share of its median.
+_FEWEST_DRAFTED = 30  # Fewer drafted tokens cannot show a collapse.
+_FEWEST_PER_DRAFT = 0.1  # Fewer accepted tokens in each draft are a collapse.
+_EARLY = 0.5  # An answer ends early if it has less than this share of the tokens that were asked for.
+_LOOP_SPAN, _LOOPING = 16, 0.35  # A text loops if less than this share of its spans of characters are new.
 
 
 class Status(Enum):
-    """A row has the first that applies."""
+    """A row's status is the first of these that applies."""
 
     HUNG = "hung"
     CRASHED = "crashed"
@@ -52,7 +53,7 @@ class Row:
     setting: Setting
     trials: Sequence[Trial]
     speedup: Spread | None = None
-    reasons: dict[Status, str] = field(default_factory=dict)  # all that apply
+    reasons: dict[Status, str] = field(default_factory=dict)  # It has every status that applies.
 
     @property
     def status(self) -> Status:
@@ -60,7 +61,7 @@ class Row:
 
     @property
     def sound(self) -> list[Trial]:
-        """One that ends early or loops says nothing of speed, and counts only if there is no other."""
+        """A trial that ends early or loops says nothing of speed, and counts only if there is no other."""
         whole = [trial for trial in self.trials if not trial.fault]
         return [trial for trial in whole if not (_ends_early(trial) or _loops(trial))] or whole
 
@@ -153,7 +154,7 @@ def _instability(baseline: Row, rows: Iterable[Row]) -> Iterator[tuple[Status, s
 
 
 def _comparison(row: Row, baseline: Row) -> Iterator[tuple[Status, str]]:
-    """A paired t-test on the logarithms of the ratios, which also sets `row.speedup`."""
+    """Runs a paired t-test on the logarithms of the ratios, and sets `row.speedup`."""
     plain = {trial.repeat: trial for trial in baseline.sound if trial.tps}
     pairs = [(trial, plain[trial.repeat]) for trial in row.sound if trial.repeat in plain and trial.tps]
     row.speedup = Spread.of(ours.tps / theirs.tps for ours, theirs in pairs)
@@ -182,7 +183,7 @@ def _comparison(row: Row, baseline: Row) -> Iterator[tuple[Status, str]]:
 
 
 def _noise(logs: Sequence[float]) -> float:
-    """How far from 0 chance could put their mean.
+    """Returns how far from 0 chance could put the mean of these logarithms.
 
     Two or three pairs say so little of their own scatter that a halved speed would pass for noise.
     So the margin is never wider than with some pairs from a busy machine beside them.
@@ -192,6 +193,6 @@ def _noise(logs: Sequence[float]) -> float:
     def margin(borrowed: int) -> float:
         freedom = own + borrowed
         pooled = (own * variance(logs) + borrowed * _WIDE_SCATTER**2) / freedom
-        return _STUDENT[min(freedom, len(_STUDENT)) - 1] * math.sqrt(pooled / len(logs))
+        return STUDENT_95[min(freedom, len(STUDENT_95)) - 1] * math.sqrt(pooled / len(logs))
 
     return max(_LEAST_NOISE, min(margin(0), margin(_WIDE_PAIRS)))

@@ -1,4 +1,4 @@
-"""Running a sweep's trials, in turns, and whatever the server does."""
+"""Running a sweep's trials in turns, and recording a server's hangs and crashes as results."""
 
 import os
 import secrets
@@ -8,16 +8,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from paceline.core.errors import PacelineError, UsageError
-from paceline.sweep.client import AbsentError, BrokenError, Client, HungError
+from paceline.sweep.client import Client
 from paceline.sweep.command import Command
 from paceline.sweep.machine import gpu_megabytes
 from paceline.sweep.measure import Visit
 from paceline.sweep.records import Records
 from paceline.sweep.server import NeverReadyError, Server, start_server
+from paceline.sweep.streaming import AbsentError, BrokenError, HungError
 from paceline.sweep.trial import Setting, Trial
 
-_LOADING_PATIENCE = 5  # times that for a token
-_PROMPT_ROOM = 2048  # tokens
+_LOADING_PATIENCE = 5  # A load may take this many times the wait for a token.
+_PROMPT_ROOM = 2048  # A slot has this many tokens for the prompt.
 _DRAFTS_ANYWAY = (
     "the server drafts even for the baseline. If LLAMA_ARG_SPEC_TYPE or a script turns that on, "
     "put the flag in the command instead"
@@ -29,7 +30,7 @@ class Method:
     prompts: Sequence[str]
     n_tokens: int
     n_repeats: int
-    client: Client  # its URL is a running server's, unless there is a command
+    client: Client  # Its URL is a running server's, unless there is a command.
     command: Command | None
 
 
@@ -39,7 +40,7 @@ class Runner:
     def __init__(self, method: Method, records: Records, tell: Callable[[int, int, Setting], object]) -> None:
         """`tell` is given how many trials are done, of how many, and what is next."""
         self._method, self._records, self._tell = method, records, tell
-        self._next_prompt = secrets.randbelow(10**6)  # a running server may remember an earlier sweep's
+        self._next_prompt = secrets.randbelow(10**6)  # A running server may remember earlier prompts.
 
     def run(self, settings: Sequence[Setting]) -> None:
         for repeat in range(self._method.n_repeats):
@@ -50,13 +51,13 @@ class Runner:
                     self._visit(command, due, repeat, settings)
 
     def obeys_caps(self) -> bool:
-        """Whether a request can switch the running server's drafting off."""
+        """Returns whether a request can switch the running server's drafting off."""
         return not self._new_visit(self._method.client).warm_up(Setting()).count("draft_n")
 
     def _visit(
         self, command: Sequence[str], due: Sequence[Setting], repeat: int, everything: Sequence[Setting]
     ) -> None:
-        """It ends at the first fault, which is that setting's result."""
+        """Runs these settings on one server until the first fault, which is that setting's result."""
         setting, server, client = due[0], None, self._method.client
         self._report(everything, setting)
         with ExitStack() as stack:
@@ -65,13 +66,12 @@ class Runner:
                     server = stack.enter_context(
                         start_server("it", command, _LOADING_PATIENCE * client.patience_s)
                     )
-                    client = replace(
-                        client, url=str(server.client.base_url), key=os.environ.get("LLAMA_API_KEY")
-                    )
+                    client = replace(client, url=server.url, key=os.environ.get("LLAMA_API_KEY"))
                 visit = self._new_visit(client)
                 for setting in due:
                     self._report(everything, setting)
-                    if setting is due[0] or setting.depth is None:  # or it would displace the filler
+                    # A later warm-up would displace the cached filler.
+                    if setting is due[0] or setting.depth is None:
                         visit.warm_up(setting)
                     trial = visit.trial(setting, repeat, self._first_prompt(setting, repeat, everything))
                     if command and setting.n_max == 0 and trial.n_drafted:
@@ -93,7 +93,7 @@ class Runner:
             f". Its log ends:\n{server.last_words()}" if server and isinstance(error, BrokenError) else ""
         )
         detail = self._method.command.hide(detail) if self._method.command else detail
-        is_varied = setting.ctx_size or setting.cache_type  # so the next baseline may work
+        is_varied = setting.ctx_size or setting.cache_type  # Then the next baseline may work.
         if not (self._records.trials or server or is_varied or isinstance(error, HungError)):
             raise PacelineError(f"the server fails even for the baseline: {detail}")
         self._records.add(
@@ -110,7 +110,7 @@ class Runner:
         return Visit(client, method.prompts, method.n_tokens, caps_drafts=not method.command)
 
     def _first_prompt(self, setting: Setting, repeat: int, everything: Sequence[Setting]) -> int:
-        """In a server of our own, the same as the baseline's, and none that shares that server has."""
+        """On a server that the sweep starts, a setting gets its baseline's prompts, and none comes twice."""
         if not self._method.command:
             self._next_prompt += setting.streams
             return self._next_prompt - setting.streams
@@ -130,7 +130,7 @@ class Runner:
         return groups
 
     def _is_due(self, setting: Setting, repeat: int) -> bool:
-        """One that has hung or crashed is not tried again."""
+        """A setting that has hung or crashed is not tried again."""
         done = [trial for trial in self._records.trials if trial.setting == setting]
         is_over = any(trial.fault or trial.repeat == repeat for trial in done)
         return not (is_over or (repeat and setting.check == "isolation"))

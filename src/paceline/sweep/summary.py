@@ -58,7 +58,7 @@ def _spread(name: str, spread: Spread | None) -> Json:
 
 
 def table(summary: Json) -> list[list[str]]:
-    """For people, with a heading. A figure is a median, with the lowest and the highest in brackets."""
+    """Returns a heading and rows. A figure is a median, with the lowest and the highest in brackets."""
     rows = summary["rows"]
     varied = [name for name in _VARYING if any(name in row for row in rows)]
     shows_amounts = summary["sweep"]["kind"] in ("depth", "window")
@@ -148,7 +148,7 @@ def _markdown_lines(summary: Json) -> Iterator[str]:
 
 
 def _plain(text: str) -> str:
-    """Nothing in it is markup, a link or a mention."""
+    """Escapes the text, so that nothing in it becomes markup, a link or a mention."""
     return re.sub(
         r"[\\`*\[\]<>|&~@#$]|(?<![^\W_])_|_(?![^\W_])|:(?=/)",
         lambda m: f"&#{ord(m[0])};",

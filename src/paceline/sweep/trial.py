@@ -8,10 +8,10 @@ Check = Literal["speed", "curve", "isolation"]
 
 @dataclass(frozen=True)
 class Setting:
-    """What does not vary is None."""
+    """A field that the sweep does not vary is None."""
 
     streams: int = 1
-    n_max: int | None = 0  # None: as a running server has it
+    n_max: int | None = 0  # None leaves a running server's own length.
     ctx_size: int | None = None
     cache_type: str | None = None
     depth: int | None = None
@@ -37,19 +37,19 @@ class Setting:
 
 @dataclass(frozen=True)
 class Trial:
-    """Those with the same `repeat` and baseline had the same prompts, if we started their servers."""
+    """Trials with the same `repeat` and baseline had the same prompts, if the sweep started the servers."""
 
     setting: Setting
     repeat: int
-    fault: Literal["hung", "crashed", "failed", ""] = ""  # "failed" is of a check
+    fault: Literal["hung", "crashed", "failed", ""] = ""  # Only a check can fail.
     detail: str = ""
-    tps: float = 0  # over all streams, from when each had its first token
-    shortest_share: float = 1  # of the tokens that were asked for, in the shortest answer
+    tps: float = 0  # It covers all streams, from when each had its first token.
+    shortest_share: float = 1  # The shortest answer had this share of the tokens that were asked for.
     n_drafted: int = 0
     n_accepted: int = 0
     n_prompt: int = 0
     prompts_digest: str = ""
     texts: list[str] = field(default_factory=list)
-    memory_mb: float | None = None  # the peak, in main memory
+    memory_mb: float | None = None  # It is the peak in main memory.
     gpu_mb: float | None = None
     build: str = ""

@@ -6,7 +6,7 @@ from paceline.core.errors import UsageError
 
 
 def server_url(text: str) -> str:
-    """Without any `/v1`, and with a scheme."""
+    """Returns the address with a scheme, and without any `/v1`."""
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
     except httpx.InvalidURL as error:
