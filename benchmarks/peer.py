@@ -15,7 +15,7 @@ from paceline.core.errors import PacelineError
 from paceline.core.paths import cache_folder, replacing
 from paceline.core.versions import BINDINGS_VERSION
 
-# llama.cpp's defaults (native CPU, OpenMP, repacking), less the parts that download things, and its warnings.
+# These keep llama.cpp's defaults (native CPU, OpenMP, repacking), and turn off its downloads and warnings.
 CMAKE_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",
@@ -43,7 +43,7 @@ def build_llama_server(options: Sequence[str] = ()) -> Path:
 
 
 def pinned_source() -> Path:
-    """The folder of llama.cpp's source, downloaded the first time."""
+    """Returns the folder of llama.cpp's source, downloading it the first time."""
     _folder().mkdir(parents=True, exist_ok=True)
     with (_folder() / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

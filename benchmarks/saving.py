@@ -1,6 +1,7 @@
 """`--save`: a benchmark's figures in a file, from which `make docs` writes the benchmarks page."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -11,8 +12,17 @@ from paceline.core.paths import replacing
 from paceline.sweep.machine import hardware
 
 
+def check_writable(path: Path | None) -> None:
+    """Refuses a path that `save` could not write, before any time is spent on measuring."""
+    if not path:
+        return
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"cannot write {path}: --save needs a file in a folder that can be written")
+
+
 def save(path: Path | None, target: str, results: Sequence[object]) -> None:
-    """`target` is make's."""
+    """Writes the results, with the hardware and the command. `target` is the make target that was run."""
     if not path:
         return
     arguments = shlex.join(sys.argv[1:]).replace('"', r"\"")

@@ -11,10 +11,9 @@ from pathlib import Path
 from benchmarks.arguments import file, run
 from benchmarks.gpu import agreement
 from benchmarks.markdown import markdown
+from benchmarks.models.catalog import demo_file
 from benchmarks.peer import build_llama_server
 from paceline.core.errors import PacelineError
-from paceline.core.settings import Settings
-from paceline.models.locate import locate
 from paceline.sweep.arguments import count, flags
 from paceline.sweep.machine import hardware
 from paceline.sweep.options import PROMPTS
@@ -22,7 +21,7 @@ from paceline.sweep.prompts import evenly_spaced, read_prompts
 from paceline.sweep.server import PACELINE
 
 _PLANNED = ("--planner", "--n-max", "7")
-_N_CHECKED = 8  # prompts
+_N_CHECKED_PROMPTS = 8
 
 
 def _arguments() -> argparse.Namespace:
@@ -43,11 +42,11 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> None:
     given = _arguments()
-    common = ["-m", str(given.model or locate(Settings()).target.path), *shlex.split(given.flags)]
+    common = ["-m", str(given.model or demo_file()), *shlex.split(given.flags)]
     peer = (given.llama_server or build_llama_server(given.cmake)).absolute()
     ours, theirs = [*PACELINE, *common], [str(peer), *common]
     print("Checking tokens and acceptance.", flush=True)
-    prompts = evenly_spaced(read_prompts(PROMPTS), _N_CHECKED)
+    prompts = evenly_spaced(read_prompts(PROMPTS), _N_CHECKED_PROMPTS)
     runs = agreement.run_all({"Paceline": ours, "llama-server": theirs}, prompts, given.tokens)
     problems = list(agreement.problems(runs, wants_gpu=given.back_end != "cpu"))
     checks = [*agreement.table(runs), "", *(problems or ["The tokens and the acceptance agree."])]
@@ -89,7 +88,7 @@ def _sweep(options: Sequence[object], command: Sequence[str]) -> None:
 
 
 def _head_to_head(folder: Path) -> Iterator[str]:
-    """Paceline's is its planner's, whether or not plain decoding was faster."""
+    """Paceline's speed is that of its planner, even where plain decoding was faster."""
     lines = []
     for kind, name in (("width", "streams"), ("depth", "depth")):
         ours, theirs = (

@@ -16,14 +16,14 @@ _REFERENCE, _THEIR_DRAFTS, _OUR_DRAFTS = (
     f"Paceline {_MTP} --spec-draft-fixed",
 )
 SETTINGS = (_REFERENCE, _THEIR_DRAFTS, "Paceline --spec-type none", _OUR_DRAFTS, "Paceline")
-_NEAR_TIE = 0.5  # in log-probability; other kernels or another width can round that differently
-_LEAST_ACCEPTANCE = 0.8  # of llama-server's, on texts that may have parted
+_NEAR_TIE = 0.5  # Other kernels or another width can reverse a gap in log-probability of this size.
+_LEAST_ACCEPTANCE = 0.8  # It is a share of llama-server's, and allows for texts that have parted.
 
 
 @dataclass(frozen=True)
 class Run:
     answers: Sequence[Any]
-    devices: Sequence[str] = ()  # that hold part of the model, if the server says
+    devices: Sequence[str] = ()  # They hold part of the model. Only Paceline reports them.
 
     @property
     def acceptance(self) -> float:
@@ -34,7 +34,7 @@ class Run:
         return float(n_accepted / max(n_drafted, 1))
 
     def gaps(self, reference: "Run") -> Iterator[float]:
-        """Where each answer parts from the reference's, how much less likely that found this token."""
+        """Where an answer parts from the reference's, yields how much less likely the reference found it."""
         for ours, theirs in zip(self.answers, reference.answers, strict=True):
             for token, pick in zip(ours["tokens"], theirs["completion_probabilities"], strict=False):
                 if token != pick["id"]:
@@ -44,7 +44,7 @@ class Run:
 
 
 def run_all(commands: dict[str, list[str]], prompts: Sequence[str], n_tokens: int) -> dict[str, Run]:
-    """One server at a time, since a GPU may hold only one."""
+    """Runs one server at a time, since a GPU may hold only one."""
     runs = {}
     for setting in SETTINGS:
         name, *flags = shlex.split(setting)

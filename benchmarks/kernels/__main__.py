@@ -3,16 +3,15 @@
 import argparse
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.arguments import file, run
+from benchmarks.arguments import run
 from benchmarks.kernels import accuracy, rounds
 from benchmarks.kernels.table import Plan, heading, measure, rows
+from benchmarks.models.catalog import NAMES, model, model_files
 from benchmarks.prompts import BUILT_IN
-from benchmarks.saving import save
-from paceline.core.settings import CACHE_TYPES, Settings
-from paceline.models.locate import locate
+from benchmarks.saving import check_writable, save
+from paceline.core.settings import CACHE_TYPES, Compute, ContextSettings, Settings, with_values
 from paceline.sweep.arguments import count, counts
 from paceline.sweep.prompts import read_prompts
 
@@ -20,7 +19,7 @@ from paceline.sweep.prompts import read_prompts
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench-kernels ARGS=", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", type=file, help="GGUF files, one for each format (default: the demo)")
+    add("models", nargs="*", type=model, help=f"GGUF files, or {NAMES} (default: the demo)")
     add(
         "--rows",
         type=counts,
@@ -48,6 +47,7 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> None:
     given, lines = _arguments(), []
+    check_writable(given.save)
     for line in _lines(given):
         print(line, flush=True)
         lines.append(line)
@@ -56,24 +56,25 @@ def main() -> None:
 
 def _lines(given: argparse.Namespace) -> Iterator[str]:
     settings = Settings(
-        threads=given.threads, kernels=given.kernels, key_type=given.cache_type, value_type=given.cache_type
+        compute=Compute(threads=given.threads, kernels=given.kernels),
+        context=ContextSettings(key_type=given.cache_type, value_type=given.cache_type),
     )
-    texts, models = read_prompts(given.prompts), given.models or [locate(Settings()).target.path]
+    texts, models = read_prompts(given.prompts), model_files(given.models)
     if given.accuracy:
         yield from accuracy.HEADING
-        for model in models:
-            ours, theirs = accuracy.divergences(model, settings, texts)
-            yield f"| {model.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |"
+        for path in models:
+            ours, theirs = accuracy.divergences(path, settings, texts)
+            yield f"| {path.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |"
     elif given.host:
         yield from rounds.HEADING
-        for model in models:
-            yield from rounds.rows(replace(settings, model=model), texts, given.depths)
+        for path in models:
+            yield from rounds.rows(with_values(settings, {"source.model": path}), texts, given.depths)
     else:
         plan = Plan(settings, texts, sorted({1, *given.rows}), given.depths, given.rounds, given.llama_bench)
         yield from heading(plan.widths)
-        for model in models:
-            for timings in measure(model, plan):
-                yield from rows(model.stem, timings)
+        for path in models:
+            for timings in measure(path, plan):
+                yield from rows(path.stem, timings)
 
 
 if __name__ == "__main__":

@@ -3,15 +3,14 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from paceline.engine.sizing import asked_shape
 
 from benchmarks.kernels.passes import flat_instruction_set, some_tokens
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, with_values
+from paceline.loading.sizing import asked_shape
 from paceline.models.files import open_model
 from paceline.native.context import Context
 from paceline.native.kernels import GGML, flat_kernels
@@ -23,11 +22,14 @@ N_TOKENS, WIDTH = 512, 16
 
 
 def divergences(path: Path, settings: Settings, texts: Sequence[str]) -> tuple[float, float]:
-    """Mean KL divergence in nats, for the flat kernels and for ggml's."""
+    """Returns the mean KL divergence in nats, for the flat kernels and for ggml's."""
     flat, path = flat_instruction_set(settings), open_model(path).path
     with tempfile.TemporaryDirectory() as scratch:
         write_as_floats(path, floats := Path(scratch) / "float32.gguf")
-        precise = replace(settings, key_type="f32", value_type="f32", flash_attention="off")
+        precise = with_values(
+            settings,
+            {"context.key_type": "f32", "context.value_type": "f32", "compute.flash_attention": "off"},
+        )
         truth = _log_probabilities(floats, precise, GGML, texts)
     ours, theirs = (
         float(
@@ -41,10 +43,10 @@ def divergences(path: Path, settings: Settings, texts: Sequence[str]) -> tuple[f
 def _log_probabilities(
     path: Path, settings: Settings, kernels: str, texts: Sequence[str]
 ) -> NDArray[np.float64]:
-    settings = replace(settings, context_size=N_TOKENS, slots=1, devices=())
+    settings = with_values(settings, {"context.size": N_TOKENS, "context.slots": 1, "placement.devices": ()})
     flat_kernels().select(kernels)
     with (
-        closing(Model(path, settings, with_head=False)) as model,
+        closing(Model(path, settings.loading, settings.placement, with_head=False)) as model,
         closing(Context(model, asked_shape(model, settings, WIDTH - 1, on_gpu=False))) as context,
     ):
         tokens = some_tokens(model, texts, N_TOKENS)

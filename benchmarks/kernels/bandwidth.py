@@ -8,7 +8,7 @@ import numpy as np
 from paceline.models.files import ModelFile
 from paceline.native.kernels import flat_kernels
 
-_BYTES = 1 << 30  # far more than any cache
+_BYTES = 1 << 30  # This is far more than any cache holds.
 
 
 class Memory:
@@ -16,7 +16,7 @@ class Memory:
         self._parts = np.array_split(np.ones(_BYTES, np.uint8), n_threads)
 
     def bytes_per_second(self) -> float:
-        """The best of a few reads, since it is a ceiling."""
+        """Returns the best of a few reads, since it serves as a ceiling."""
         with ThreadPoolExecutor(len(self._parts)) as pool:
             seconds = timeit.repeat(
                 lambda: list(pool.map(flat_kernels().read_through, self._parts)), number=1
@@ -25,7 +25,7 @@ class Memory:
 
 
 def weight_bytes_per_token(file: ModelFile) -> float:
-    """Less the head, the experts that a token is not routed to, and embeddings that are only looked up."""
+    """Leaves out the head, the experts that a token skips, and embeddings that are only looked up."""
     n_blocks = file.parameter("block_count")
     unread = [f"blk.{n_blocks - 1 - index}." for index in range(file.parameter("nextn_predict_layers") or 0)]
     unread += ["token_embd."] if "output.weight" in file.tensors else []

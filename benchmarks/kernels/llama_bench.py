@@ -11,7 +11,7 @@ from paceline.core.errors import PacelineError
 def passes_ms(
     command: Sequence[str], model: Path, widths: Sequence[int], n_threads: int
 ) -> dict[int, list[float]]:
-    """From an empty context, and with logits for the last row only, both of which favour it."""
+    """It starts from an empty context, and has logits for the last row only. Both favour it."""
     options = ["-m", model, "-p", ",".join(map(str, widths)), "-n", 0, "-t", n_threads, "-r", 3, "-o", "json"]
     try:
         result = subprocess.run(

@@ -3,20 +3,20 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from paceline.engine.sizing import asked_shape
-
+from benchmarks.models.twins import is_twin, twin_tokens
 from paceline.core.errors import UsageError
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, with_values
+from paceline.loading.sizing import asked_shape
 from paceline.native.context import Context
 from paceline.native.kernels import GGML, flat_kernels
 from paceline.native.model import Model
 from paceline.native.passes import Entry
 
-WIDEST_VERIFY = 64  # a wider pass is timed as a prefill, with logits for its last row only
+WIDEST_VERIFY = 64  # A wider pass is timed as a prefill, with logits for its last row only.
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Contender:
             self.depth = end
 
     def pass_ms(self, tokens: Sequence[int]) -> float:
-        """The second of two like passes: the first builds the graph, which later rounds reuse."""
+        """Times the second of two like passes, because the first builds a graph that rounds reuse."""
         flat_kernels().select(self.kernels)
         is_verify = len(tokens) <= WIDEST_VERIFY
         entry = Entry(0, self.depth, tokens, n_outputs=len(tokens) if is_verify else 1)
@@ -50,7 +50,7 @@ class Contender:
 
 
 def flat_instruction_set(settings: Settings) -> str:
-    if (name := flat_kernels().choose(settings.kernels)) == GGML:
+    if (name := flat_kernels().choose(settings.compute.kernels)) == GGML:
         raise UsageError("there are no flat kernels to measure")
     return name
 
@@ -58,17 +58,27 @@ def flat_instruction_set(settings: Settings) -> str:
 def load_contenders(
     path: Path, settings: Settings, widths: Sequence[int], resources: ExitStack
 ) -> list[Contender]:
-    """Ours first. ggml's flash attention is often slower than none, so both run where they can."""
+    """The flat kernels come first. ggml runs with and without flash attention, which often slows it."""
     flat = flat_instruction_set(settings)
-    settings = replace(settings, load_mode="none", devices=(), slots=1, micro_batch_size=max(512, *widths))
+    settings = with_values(
+        settings,
+        {
+            "loading.mode": "none",
+            "placement.devices": (),
+            "context.slots": 1,
+            "compute.micro_batch_size": max(512, *widths),
+        },
+    )
     max_draft = max(width for width in (1, *widths) if width <= WIDEST_VERIFY) - 1
-    theirs = {"ggml": "on"} | ({} if "q" in settings.value_type else {"ggml, -fa off": "off"})
+    theirs = {"ggml": "on"} | ({} if "q" in settings.context.value_type else {"ggml, -fa off": "off"})
     contenders = []
     for kernels, variants in ((flat, {flat: "on"}), (GGML, theirs)):
         flat_kernels().select(kernels)
-        model = resources.enter_context(closing(Model(path, settings, with_head=False)))
+        model = Model(path, settings.loading, settings.placement, with_head=False)
+        resources.callback(model.close)
         for name, flash in variants.items():
-            shape = asked_shape(model, replace(settings, flash_attention=flash), max_draft, on_gpu=False)
+            variant = with_values(settings, {"compute.flash_attention": flash})
+            shape = asked_shape(model, variant, max_draft, on_gpu=False)
             contenders.append(
                 Contender(name, kernels, resources.enter_context(closing(Context(model, shape))))
             )
@@ -76,6 +86,8 @@ def load_contenders(
 
 
 def some_tokens(model: Model, texts: Sequence[str], count: int) -> list[int]:
-    """Real text, because a mixture of experts costs what its routing makes it cost."""
+    """Returns real text, since a mixture of experts' cost depends on its routing. A twin gets seeded ids."""
+    if is_twin(model.vocabulary.size, max(model.vocabulary.ends, default=None)):
+        return twin_tokens(count, seed=0)
     once = model.vocabulary.tokenize(("\n\n".join(texts[:count]),), add_special=True)
     return list(islice(cycle(once), count))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
@@ -11,7 +11,7 @@ from benchmarks.kernels import llama_bench
 from benchmarks.kernels.bandwidth import Memory, weight_bytes_per_token
 from benchmarks.kernels.passes import Contender, load_contenders, some_tokens
 from paceline.core.errors import UsageError
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, with_values
 from paceline.models.files import open_model
 
 
@@ -19,15 +19,15 @@ from paceline.models.files import open_model
 class Plan:
     settings: Settings
     texts: Sequence[str]
-    widths: Sequence[int]  # rising, from 1
-    depths: Sequence[int]  # rising
+    widths: Sequence[int]  # They rise from 1.
+    depths: Sequence[int]  # They rise.
     n_rounds: int
-    llama_bench: Sequence[str] = ()  # a command, timed at the first depth only
+    llama_bench: Sequence[str] = ()  # This command is timed at the first depth only.
 
 
 @dataclass
 class Timings:
-    """Of one model at one depth."""
+    """The measurements of one model at one depth."""
 
     depth: int
     bytes_per_token: float
@@ -41,7 +41,7 @@ def measure(path: Path, plan: Plan) -> Iterator[Timings]:
     file, longest = open_model(path), plan.depths[-1] + plan.widths[-1]
     with ExitStack() as resources:
         contenders = load_contenders(
-            file.path, replace(plan.settings, context_size=longest), plan.widths, resources
+            file.path, with_values(plan.settings, {"context.size": longest}), plan.widths, resources
         )
         ours = contenders[0].context
         if longest > ours.slot_cells:
@@ -75,13 +75,13 @@ def _take_turns(
 
 
 def heading(widths: Sequence[int]) -> Iterator[str]:
-    """Lines of Markdown, as are those of `rows`."""
+    """Yields the lines of Markdown that go above those of `rows`."""
     yield f"| Model | Depth | Kernels | {' | '.join(map(str, widths))} | Spread | Bandwidth at 1 row |"
     yield f"| --- | ---: | --- |{' ---: |' * (len(widths) + 2)}"
 
 
 def rows(model: str, timings: Timings) -> Iterator[str]:
-    """Medians. Of ggml's variants, each cell has the faster. The spread is a usual cell's range."""
+    """Each cell is a median, of the faster of ggml's variants. The spread is the median cell's range."""
     best: dict[str, dict[int, list[float]]] = defaultdict(dict)
     for variant, samples_by_width in timings.pass_ms.items():
         row = best[variant.partition(",")[0]]

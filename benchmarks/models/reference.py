@@ -1,6 +1,5 @@
-"""Write the models that docs/benchmarks.md measures, in Q8_0, from weights on the hub."""
+"""The reference models: real weights from the hub, written in Q8_0."""
 
-import argparse
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -81,10 +80,10 @@ def write_hybrid(path: Path) -> None:
 
 
 def gated(block: Tensors) -> Tensors:
-    """A Llama block's function, in a layout that norms queries and keys and gates the output.
+    """Rewrites a Llama block for a layout that norms queries and keys and gates the output.
 
-    A huge bias in each head's padding makes the norm divide by a constant, which its weight undoes.
-    The gate is always one half.
+    It computes the same function. A huge bias in each head's padding makes the norm divide by a constant,
+    which its weight undoes. The gate is always one half.
     """
     q, k, v = split(block.pop("attn_qkv"))
     is_real = np.arange(PADDED_SIZE) < HEAD_SIZE
@@ -109,7 +108,7 @@ def padded(rows: np.ndarray, size: int = PADDED_SIZE) -> np.ndarray:
 
 
 def recurrent(width: int, inner_width: int, chance: np.random.Generator) -> Tensors:
-    """A random delta net, strong enough to move the logits and too weak to spoil the text."""
+    """Returns a random delta net that is strong enough to move the logits and too weak to spoil the text."""
     n_values, n_mixed = STATE_SIZE * VALUE_HEADS, STATE_SIZE * (2 * KEY_HEADS + VALUE_HEADS)
     shapes = {
         "attn_qkv": (n_mixed, width),
@@ -141,12 +140,3 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "small": partial(write_headless, "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "moe": partial(write_headless, "ibm-granite/granite-3.1-1b-a400m-instruct"),
 }
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="+", choices=WRITERS)
-    given = parser.parse_args()
-    for name in given.names:
-        WRITERS[name](path := given.folder / f"{name}-Q8_0.gguf")
-        print(path)

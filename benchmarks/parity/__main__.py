@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.arguments import file, run
+from benchmarks.models.catalog import demo_file
 from benchmarks.parity.cases import CASES, KEY, MODEL, Case
 from benchmarks.parity.deliberate import DELIBERATE
 from benchmarks.parity.outline import Facts, differences, outline
@@ -19,7 +20,7 @@ from paceline.core.errors import PacelineError
 from paceline.sweep.server import PACELINE, start_server
 
 _COMMON = "-c 4096 -np 2 --temp 0 --offline --spec-type draft-mtp --spec-draft-n-max 2"
-_TEMPLATE = "models/templates/Qwen3.5-4B.jinja"  # it has reasoning and tools
+_TEMPLATE = "models/templates/Qwen3.5-4B.jinja"  # It has reasoning and tools.
 
 
 def _arguments() -> argparse.Namespace:
@@ -40,7 +41,7 @@ def _flags(setting: str, model: Path, folder: Path) -> list[str]:
     elif setting == "open":
         flags = ["-m", model, "--metrics", "--slot-save-path", folder]
         flags += ["--chat-template-file", pinned_source() / _TEMPLATE]
-        for token, name in enumerate(("pre", "suf", "mid"), 3):  # any tokens will do for /infill
+        for token, name in enumerate(("pre", "suf", "mid"), 3):  # Any tokens will do for /infill.
             flags += ["--override-kv", f"tokenizer.ggml.fim_{name}_token_id=int:{token}"]
     return [*_COMMON.split(), *map(str, flags)]
 
@@ -58,14 +59,12 @@ def _outlines(
             raise PacelineError(f"{name} stopped answering {error.request.url.path}: {error!r}") from None
 
 
-def _demo() -> Path:
-    with start_server("Paceline", [*PACELINE, "--spec-type", "none"]) as scout:
-        return Path(scout.ask("/props")["model_path"])
-
-
 def main() -> None:
     given = _arguments()
-    peer, model = (given.llama_server or build_llama_server()).absolute(), (given.model or _demo()).absolute()
+    peer, model = (
+        (given.llama_server or build_llama_server()).absolute(),
+        (given.model or demo_file()).absolute(),
+    )
     verdict = Verdict(DELIBERATE)
     for setting, every in CASES.items():
         if not (cases := [case for case in every if re.search(given.only, case.name)]):

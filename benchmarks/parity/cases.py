@@ -8,17 +8,17 @@ from typing import Any
 import httpx
 
 KEY = "parity"
-MODEL = "model"  # its name under the router
+MODEL = "model"  # This is its name under the router.
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 
-_Variants = dict[str, dict[str, Any]]  # fields, by what they are about
+_Variants = dict[str, dict[str, Any]]  # Each variant's name maps to its fields.
 
 
 @dataclass(frozen=True)
 class Case:
-    route: str  # a path to post to, or a method and a path
+    route: str  # It is a path to post to, or a method and a path.
     about: str = ""
-    body: Any = None  # bytes go as they are
+    body: Any = None  # Bytes are sent as they are, and anything else as JSON.
     headers: Mapping[str, str] = field(default_factory=dict)
 
     @property

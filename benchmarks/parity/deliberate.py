@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 
 class Deliberate(NamedTuple):
-    case: str  # a pattern to find in its name
-    difference: str  # a pattern for the whole of it
+    case: str  # This pattern is searched for in a request's name.
+    difference: str  # This pattern must match the whole difference.
     reason: str
 
     def covers(self, case: str, difference: str) -> bool:

@@ -10,7 +10,7 @@ import httpx
 
 Facts = frozenset[str]
 
-# Keys whose values are part of the protocol.
+# The values of these keys are part of the protocol.
 _ENUMERATIONS = {
     "type", "object", "role", "status", "value", "code", "index", "output_index", "content_index",
     "finish_reason", "stop_reason", "stop_type", "stop", "success",
@@ -29,12 +29,12 @@ def outline(response: httpx.Response) -> Facts:
     elif media_type == "text/event-stream":
         facts.update(_stream_facts(response.text))
     elif media_type == "text/plain":
-        facts.update(re.findall(r"^# (TYPE .+)", response.text, re.MULTILINE))  # Prometheus
+        facts.update(re.findall(r"^# (TYPE .+)", response.text, re.MULTILINE))  # These are metrics.
     return frozenset(facts)
 
 
 def differences(theirs: Facts, ours: Facts) -> list[str]:
-    """With `-` what Paceline lacks, and with `+` what it adds. Unequal statuses are all there is to say."""
+    """Marks what Paceline lacks with `-`, and what it adds with `+`. Unequal statuses hide the rest."""
     statuses = [next(fact for fact in facts if fact.startswith("status ")) for facts in (theirs, ours)]
     if statuses[0] != statuses[1]:
         return [" -> ".join(statuses).replace("> status", ">")]
@@ -65,7 +65,7 @@ def _facts(path: str, value: Any) -> Iterator[str]:
 
 
 def _stream_facts(text: str) -> Iterator[str]:
-    """Each kind of event's fields, and which kind follows which. Pings depend on speed, and do not count."""
+    """Yields the fields and the order of the kinds of event. Pings depend on speed, and do not count."""
     *blocks, rest = text.split("\n\n")
     if rest:
         yield "the last event has no end"
@@ -82,7 +82,7 @@ def _stream_facts(text: str) -> Iterator[str]:
 
 
 def _kind(data: str) -> str:
-    """Of an event that has no name. A quotation mark inside a string is escaped, so no text can match."""
+    """Classifies an unnamed event. A quotation mark inside a string is escaped, so no text can match."""
     patterns = {
         "done": r"^\[DONE\]$",
         "error": r'"error":',

@@ -9,7 +9,9 @@ from benchmarks.parity.deliberate import Deliberate
 class Verdict:
     def __init__(self, deliberate: Sequence[Deliberate]) -> None:
         self._deliberate = deliberate
-        self._n_explained = Counter(dict.fromkeys((row.reason for row in deliberate), 0))  # requests
+        self._n_explained = Counter(
+            dict.fromkeys((row.reason for row in deliberate), 0)
+        )  # It counts requests.
         self.n_cases = 0
         self.unexplained: dict[str, list[str]] = {}
 
@@ -24,7 +26,7 @@ class Verdict:
         self._n_explained.update(reasons)
 
     def report(self) -> Iterator[str]:
-        """Lines of Markdown."""
+        """Yields lines of Markdown."""
         yield "| Requests | Deliberate difference |"
         yield "| ---: | --- |"
         yield from (f"| {count} | {reason} |" for reason, count in self._n_explained.items())

@@ -1,17 +1,15 @@
-"""`make soak`: mixed requests, disconnects, sleeps and faults. Each answer must equal its twin."""
+"""`make soak`: mixed requests, disconnects, sleeps and faults. Each answer must equal its first run."""
 
 import argparse
-import os
 import random
 import shlex
-import subprocess
-import sys
-from contextlib import ExitStack
+from contextlib import nullcontext
 
 from rich.console import Console
 from rich.progress import track
 
 from benchmarks.arguments import file, run
+from benchmarks.contention import busy_cores
 from benchmarks.prompts import BUILT_IN
 from benchmarks.soak.mix import mix
 from benchmarks.soak.trial import N_CLIENTS, Trial
@@ -22,7 +20,6 @@ from paceline.sweep.server import PACELINE, start_server
 
 _FLAGS = f"-np {N_CLIENTS} -c {2048 * N_CLIENTS} --cache-ram 64 --sleep-idle-seconds 2 --metrics"
 _FEWEST_WAVES, _WAVES_PER_SLEEP = 6, 5
-_SPINNER = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
 
 
 def _arguments() -> argparse.Namespace:
@@ -47,15 +44,14 @@ def main() -> None:
         *shlex.split(f"{_FLAGS} {given.flags}"),
         *(("-m", str(given.model)) if given.model else ()),
     ]
-    with start_server("Paceline", command) as server, ExitStack() as rivals:
+    with start_server("Paceline", command) as server:
         if because := server.ask("/props")["paceline"]["inexact_because"]:
             raise PacelineError(f"answers can be compared only in exact mode, and {because}")
         trial = Trial(server, mix(read_prompts(BUILT_IN), given.kinds, chance), chance)
-        for _ in range((os.cpu_count() or 1) * given.contend):
-            rivals.callback(rivals.enter_context(subprocess.Popen([sys.executable, "-c", _SPINNER])).kill)
-        for wave in track(range(n_waves), "Soaking", console=Console(stderr=True), auto_refresh=False):
-            amounts = 60 * given.minutes / n_waves, -(-given.requests // n_waves)
-            trial.wave(*amounts, has_fault=wave < given.faults, sleeps=wave % _WAVES_PER_SLEEP == 2)
+        amounts = 60 * given.minutes / n_waves, -(-given.requests // n_waves)
+        with busy_cores() if given.contend else nullcontext():
+            for wave in track(range(n_waves), "Soaking", console=Console(stderr=True), auto_refresh=False):
+                trial.wave(*amounts, has_fault=wave < given.faults, sleeps=wave % _WAVES_PER_SLEEP == 2)
         print(trial.conclude())
 
 

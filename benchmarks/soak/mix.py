@@ -31,7 +31,7 @@ class Asked(NamedTuple):
     body: dict[str, Any]
 
     def answer(self, client: httpx.Client, *, streams: bool, n_events: int | None = None) -> str:
-        """All of its text. With `n_events`, the client leaves after that many."""
+        """Returns all of the answer's text. With `n_events`, the client leaves after that many."""
         with client.stream("POST", self.path, json=self.body | {"stream": streams}) as response:
             lines = (line.removeprefix("data: ") for line in response.iter_lines() if "{" in line)
             return "".join(text for line in islice(lines, n_events) for text in _texts(json.loads(line)))

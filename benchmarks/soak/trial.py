@@ -21,11 +21,11 @@ from paceline.sweep.server import Server
 N_CLIENTS = 4
 _FAULTS = (signal.SIGKILL, signal.SIGSTOP, signal.SIGABRT)
 _LEAVING_SHARE = 0.1
-_MOST_GROWTH, _MOST_MORE_FILES = 1.1, 2  # from the first third of the waves to the last
+_MOST_GROWTH, _MOST_MORE_FILES = 1.1, 2  # Both compare the last third of the waves with the first.
 
 
 class Size(NamedTuple):
-    """After a wave."""
+    """What the server holds after a wave."""
 
     front_mb: float
     worker_mb: float
@@ -35,11 +35,11 @@ class Size(NamedTuple):
 class Trial:
     def __init__(self, server: Server, asked: Sequence[Asked], chance: random.Random) -> None:
         self._server, self._chance = server, chance
-        self._twins = [(one, one.answer(server.client, streams=False)) for one in asked]
+        self._expected = [(one, one.answer(server.client, streams=False)) for one in asked]
         self.counts, self.sizes = Counter[str](), list[Size]()
 
     def wave(self, seconds: float, n_requests: int, *, has_fault: bool, sleeps: bool) -> None:
-        """It lasts until both amounts are reached. A fault after a sleep comes during the waking."""
+        """A wave lasts until both amounts are reached. A fault after a sleep comes during the waking."""
         while sleeps and not self._server.ask("/props")["is_sleeping"]:
             time.sleep(0.2)
         deadline, may_end = time.monotonic() + seconds, Event()
@@ -86,12 +86,12 @@ class Trial:
         counts, is_last = Counter[str](), False
         while not is_last:
             is_last = may_end.is_set() and counts.total() + 1 >= n_requests
-            (asked, twin), leaves = chance.choice(self._twins), chance.random() < _LEAVING_SHARE
+            (asked, expected), leaves = chance.choice(self._expected), chance.random() < _LEAVING_SHARE
             streams = leaves or chance.random() < 0.7
             text = asked.answer(self._server.client, streams=streams, n_events=3 if leaves else None)
-            if text != (twin[: len(text)] if leaves else twin):
-                raise PacelineError(f"{asked} gave {text!r} in place of {twin!r}")
-            counts["disconnects" if leaves else "answers equal to their twins"] += 1
+            if text != (expected[: len(text)] if leaves else expected):
+                raise PacelineError(f"{asked} gave {text!r} in place of {expected!r}")
+            counts["disconnects" if leaves else "answers equal to their first run"] += 1
         return counts
 
     def _strike(self, fault: signal.Signals) -> None:
@@ -102,7 +102,7 @@ class Trial:
         while self._server.process.status() != psutil.STATUS_ZOMBIE:
             for child in self._server.process.children():
                 with suppress(psutil.Error):
-                    if "paceline.engine.worker" in child.cmdline():
+                    if "paceline.worker" in child.cmdline():
                         return child
-            self._server.ask("/tokenize", {})  # wakes it
+            self._server.ask("/tokenize", {})  # A request wakes a sleeping server.
         raise PacelineError("the server has ended")

@@ -8,10 +8,11 @@ from support.servers import COMMAND
 from benchmarks.gpu.agreement import SETTINGS, Run, problems
 
 
-def test_it_checks_sweeps_and_writes_one_report(models, tmp_path):
+def test_it_checks_sweeps_and_writes_one_report(models, tmp_path, pytestconfig):
     options = ["--flags=-t 1 --ignore-eos", "--streams", 1, "--depths", 200, "--tokens", 20, "--repeats", 1]
     options += [models["quantised"], "--llama-server", COMMAND, "--out", tmp_path]
-    done = subprocess.run([sys.executable, "-m", "benchmarks.gpu", *map(str, options)], capture_output=True)
+    command = [sys.executable, "-m", "benchmarks.gpu", *map(str, options)]
+    done = subprocess.run(command, capture_output=True, cwd=pytestconfig.rootpath)
     report = (tmp_path / "report.md").read_text() if not done.stderr.count(b"Traceback") else done.stderr
     assert report.count("| 8 of 8 |") == len(SETTINGS)
     assert all(words in report for words in ("| streams 1 |", "| depth 200 |", "sweep width", "sweep depth"))

@@ -14,7 +14,7 @@ from benchmarks.kernels.bandwidth import weight_bytes_per_token
 from benchmarks.kernels.llama_bench import passes_ms
 from benchmarks.kernels.table import Plan, Timings, measure, rows
 from paceline.core.errors import PacelineError
-from paceline.core.settings import Settings
+from paceline.core.settings import Compute, Settings, Source
 from paceline.models.files import open_model
 from paceline.native.kernels import flat_kernels
 
@@ -31,7 +31,7 @@ needs_kernels = pytest.mark.skipif(not flat_kernels().instruction_sets, reason="
 @needs_kernels
 def test_on_real_weights_the_kernels_are_as_close_to_float32_as_ggmls(demo):
     text = (Path(paceline.__file__).parent / "models" / "demo_head" / "LICENSE").read_text()
-    ours, theirs = divergences(demo, Settings(threads=2), [" ".join(text.split())])
+    ours, theirs = divergences(demo, Settings(compute=Compute(threads=2)), [" ".join(text.split())])
     assert 0 < ours < 1.1 * theirs < 0.01
 
 
@@ -39,7 +39,12 @@ def test_on_real_weights_the_kernels_are_as_close_to_float32_as_ggmls(demo):
 @pytest.mark.parametrize("name", ["quantised", "hybrid"])
 def test_everyone_is_timed_at_every_width_and_depth(models, name):
     plan = Plan(
-        Settings(threads=2), ["Some text"], [1, 4, 100], [16, 600], 2, [sys.executable, "-c", LLAMA_BENCH]
+        Settings(compute=Compute(threads=2)),
+        ["Some text"],
+        [1, 4, 100],
+        [16, 600],
+        2,
+        [sys.executable, "-c", LLAMA_BENCH],
     )
     shallow, deep = measure(models[name], plan)
     assert list(deep.pass_ms) == [flat_kernels().instruction_sets[0], "ggml", "ggml, -fa off"]
@@ -68,7 +73,9 @@ def test_a_peer_that_fails_is_quoted(tmp_path):
 
 
 def test_the_rest_of_a_round_is_timed_for_each_sampling_and_depth(models):
-    lines = list(rounds.rows(Settings(model=models["single"], threads=1), ["Some text"], [16, 300]))
+    lines = list(
+        rounds.rows(Settings(Source(models["single"]), compute=Compute(threads=1)), ["Some text"], [16, 300])
+    )
     cells = [line.split(" | ") for line in lines]
     assert [(row[1], row[2]) for row in cells] == [(d, s) for d in ("16", "300") for s in rounds.SAMPLINGS]
     assert all(float(row[3]) > 0 and 1 < float(row[6]) <= 4 for row in cells)
