@@ -1,6 +1,7 @@
 """Write the tables and plots of docs/benchmarks.md from the figures that benchmarks have saved.
 
-A table stands between `<!-- KIND NAME... -->` and `<!-- end -->`. Each name is a path in docs/figures.
+A table stands between `<!-- KIND NAME... -->` and `<!-- end -->`. Each kind is a function in `TABLES`,
+and each name is a path in docs/figures.
 """
 
 import json
@@ -12,12 +13,19 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.bench.table import Figures, best_peer, shown
+from benchmarks.bench.loads import load_name
+from benchmarks.bench.settings import PLAIN, Kind, kind_of
+from benchmarks.bench.table import Figures, best_of, over
 from benchmarks.markdown import markdown
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 FIGURES = PAGE.with_name("figures")
-PLAIN, GGML = "Paceline --spec-type none", "Paceline --kernels ggml"
+GGML = "Paceline --kernels ggml"
+STARTS = {
+    "restart": "First answer after a restart",
+    "depth": "First answer at a new depth",
+    "busy": "Second answer after a busy start",
+}
 STREAMS = ("zen4/1-stream", "zen4/2-streams", "zen4/4-streams", "zen4/8-streams")
 
 
@@ -25,17 +33,19 @@ def saved(name: str) -> Any:
     return json.loads((FIGURES / f"{name}.json").read_bytes())
 
 
+def results(names: Sequence[str]) -> list[Any]:
+    return [run for name in names for run in saved(name)["results"]]
+
+
 def runs(names: Sequence[str]) -> Iterator[tuple[list[str], dict[str, Figures], Figures]]:
-    """For each model of each file: a row's first cells, the settings by name, and llama-server's best."""
+    """Yields, for each model and load, a row's first cells, the settings by name and llama-server's best."""
     for name in names:
-        title = Path(name).name.replace("-", " ").capitalize()
-        for run in saved(name)["results"]:
+        title = re.sub("Spec bench.*", "Spec-Bench", Path(name).name.replace("-", " ").capitalize())
+        has_several_loads = len({run["streams"] for run in results([name])}) > 1
+        for run in results([name]):
+            workload = f"{title}, {load_name(run['streams']).lower()}" if has_several_loads else title
             settings = {one["name"]: one for one in run["settings"]}
-            yield (
-                [re.sub("Spec bench.*", "Spec-Bench", title), f"`{run['model']}`"],
-                settings,
-                best_peer(run["settings"]) or {},
-            )
+            yield [workload, f"`{run['model']}`"], settings, best_of(run["settings"], Kind.PEER) or {}
 
 
 def against_peer(names: Sequence[str]) -> Iterable[str]:
@@ -45,9 +55,7 @@ def against_peer(names: Sequence[str]) -> Iterable[str]:
             f"{settings[name]['tps']:.1f}" if name in settings else "" for name in ("Paceline", PLAIN, GGML)
         ]
         flags = best["name"].removeprefix("llama-server").replace("--spec-type", "").strip()
-        lines.append(
-            [*title, *ours, f"{best['tps']:.1f}" + f", `{flags}`" * bool(flags), shown(best["ratio"])]
-        )
+        lines.append([*title, *ours, f"{best['tps']:.1f}" + f", `{flags}`" * bool(flags), over(best)])
     heading = (
         "Workload",
         "Model",
@@ -61,7 +69,7 @@ def against_peer(names: Sequence[str]) -> Iterable[str]:
 
 
 def by_category(names: Sequence[str]) -> Iterable[str]:
-    """Against llama-server's best setting for each."""
+    """Each category is held to llama-server's best setting for it."""
     columns: dict[str, dict[str, str]] = {}
     for (_, model), settings, _ in runs(names):
         theirs = [one["tps_by_category"] for name, one in settings.items() if name.startswith("llama-server")]
@@ -84,15 +92,46 @@ def costs(names: Sequence[str]) -> Iterable[str]:
 
 
 def against_itself(names: Sequence[str]) -> Iterable[str]:
-    lines = []
-    for title, settings, _ in runs(names):
-        fixed = [one for name, one in settings.items() if "fixed" in name]
-        best = max(fixed, key=lambda one: one["tps"], default=None)
-        length = best and re.findall(r"n-max (\d+)", best["name"])[0]
-        lines.append(
-            [*title, shown(settings[PLAIN]["ratio"]), f"{shown(best['ratio'])}, of {length}" if best else ""]
-        )
-    return markdown(["Workload", "Model", "Over no drafts", "Over the best fixed length"], lines)
+    rows = [(title, list(settings.values())) for title, settings, _ in runs(names)]
+    return _planner_table(["Workload", "Model"], rows)
+
+
+def by_load(names: Sequence[str]) -> Iterable[str]:
+    """Runs of one model and load share a row, since their settings may not have fitted in memory at once."""
+    rows: dict[tuple[str, str], list[Figures]] = {}
+    for run in (run for run in results(names) if "start" not in run):
+        rows.setdefault((f"`{run['model']}`", load_name(run["streams"])), []).extend(run["settings"])
+    return _planner_table(["Model", "Load"], list(rows.items()))
+
+
+def starts(names: Sequence[str]) -> Iterable[str]:
+    rows = [
+        ([f"`{run['model']}`", STARTS[run["start"]]], run["settings"])
+        for run in results(names)
+        if "start" in run
+    ]
+    return _planner_table(["Model", "Measure"], rows)
+
+
+def _planner_table(
+    heading: Sequence[str], rows: Sequence[tuple[Sequence[str], Sequence[Figures]]]
+) -> Iterable[str]:
+    """Each row is its first cells and its settings. A column that no row has is left out."""
+    ratios = [dict(_planner_ratios(settings)) for _, settings in rows]
+    columns = list(dict.fromkeys(column for row in ratios for column in row))
+    lines = (
+        [*title, *(row.get(column, "") for column in columns)]
+        for (title, _), row in zip(rows, ratios, strict=True)
+    )
+    return markdown([*heading, *columns], lines)
+
+
+def _planner_ratios(settings: Sequence[Figures]) -> Iterator[tuple[str, str]]:
+    yield from (("Over no drafts", over(one)) for one in settings if one["name"] == PLAIN)
+    if best := best_of(settings, Kind.FIXED):
+        lengths = re.findall(r"(?:n-max|--draft|--draft-n|--draft-max)[ =](\d+)", best["name"])
+        yield "Over the best fixed length", over(best) + (f", of {lengths[-1]}" if lengths else "")
+    yield from ((f"Over {one['name']}", over(one)) for one in settings if kind_of(one["name"]) is Kind.OTHER)
 
 
 def as_printed(names: Sequence[str]) -> Iterable[str]:
@@ -113,7 +152,7 @@ def commands(cpus: Sequence[str]) -> Iterable[str]:
 
 TABLES: dict[str, Callable[[Sequence[str]], Iterable[str]]] = {
     table.__name__: table
-    for table in (against_peer, by_category, costs, against_itself, as_printed, commands)
+    for table in (against_peer, by_category, costs, against_itself, by_load, starts, as_printed, commands)
 }
 
 
@@ -149,7 +188,7 @@ def plot_rows(figure: Figure) -> None:
     figure.axes[0].set(ylabel="milliseconds", ylim=(0, None))
 
 
-if __name__ == "__main__":
+def main() -> None:
     PAGE.write_text(page(), "utf-8")
     matplotlib.rcParams.update(
         {"svg.hashsalt": "", "svg.fonttype": "none", "axes.grid": True, "grid.alpha": 0.25}
@@ -158,3 +197,7 @@ if __name__ == "__main__":
         plot(figure := Figure(figsize=(9, 3.2), layout="constrained"))
         figure.axes[1].legend(fontsize="small")
         figure.savefig(FIGURES / f"{name}.svg", metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,67 +1,74 @@
-"""`make bench`: how much faster is Paceline than llama-server's best setting?"""
+"""`make bench`: Paceline's speed over that of its other settings, of other builds and of llama-server."""
 
 import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from benchmarks.arguments import fields, file, run
-from benchmarks.bench.compare import AGAINST, BESIDE, compare
-from benchmarks.bench.table import figures_of, report
+from benchmarks.arguments import run
+from benchmarks.bench import options
+from benchmarks.bench.compare import compare
+from benchmarks.bench.loads import load_name
+from benchmarks.bench.settings import AGAINST, Setting, our_settings, peer_settings
+from benchmarks.bench.starts import compare_starts
+from benchmarks.bench.table import Figures, figures_of, report, start_figures_of, start_report
+from benchmarks.bench.turns import Precision
 from benchmarks.bench.workload import Workload
+from benchmarks.models.catalog import is_twin_file, model_files
 from benchmarks.peer import build_llama_server
-from benchmarks.prompts import BUILT_IN
-from benchmarks.saving import save
-from paceline.core.settings import CACHE_TYPES
-from paceline.sweep.arguments import count, flags
-from paceline.sweep.prompts import evenly_spaced, read_categories
+from benchmarks.saving import check_writable, save
+from paceline.sweep.prompts import read_categories
 
 
-def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    add = parser.add_argument
-    add("models", nargs="*", type=file, help="GGUF files (default: the demo)")
-    add("--prompts", type=Path, default=BUILT_IN, help="text, or .jsonl with 'prompt' or 'turns'")
-    add("--limit", type=count, default=24, help="prompts to use, evenly spaced (default: 24)")
-    add("--tokens", type=count, default=128, help="the longest answer (default: 128)")
-    add("--streams", type=count, default=1, help="requests at once, all of full length (default: 1)")
-    add("--depth", type=count, default=0, help="tokens of cached text to put before every prompt")
-    add("--ctx-size", type=count, default=4096, help="for each stream, beside the depth (default: 4096)")
-    add("--cache-type", choices=CACHE_TYPES, default="f16", help="of keys and values (default: f16)")
-    add("--threads", type=count, help="for both servers (default: physical cores)")
-    add("--fields", type=fields, default={}, metavar="JSON", help="for every request (default: greedy)")
-    again: dict[str, Any] = {"type": flags, "action": "append", "metavar": "=FLAGS"}
-    add("--beside", **again, help="another Paceline; repeat it for more (default: plain, and a fixed 3)")
-    add("--against", **again, help="a llama-server; repeat it for more (default: ten likely settings)")
-    add("--alone", action="store_true", help="run no llama-server")
-    add("--llama-server", type=file, help="an executable to use in place of building one")
-    add("--save", type=Path, metavar="FILE", help="the figures, as JSON")
-    return parser.parse_args()
-
-
-def main() -> None:
-    given = _arguments()
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = options.read(arguments)
+    check_writable(given.save)
     prompts = read_categories(given.prompts)
     workload = Workload(
         texts=[text for text, _ in prompts],
         limit=given.limit,
         n_tokens=given.tokens,
-        n_streams=given.streams,
+        loads=given.streams,
         depth=given.depth,
         context_size=given.ctx_size,
         cache_type=given.cache_type,
         threads=given.threads,
         fields=given.fields,
     )
-    peer = None if given.alone else (given.llama_server or build_llama_server()).absolute()
-    against = () if given.alone else given.against or AGAINST
-    categories = [category for _, category in evenly_spaced(prompts, given.limit)]
-    saved = []
-    for model in given.models or [None]:
-        name, results = compare(model, peer, workload, given.beside or BESIDE, against)
-        settings = figures_of(results, categories if all(categories) and given.streams == 1 else ())
-        print("", f"{name}: {workload}", "", *report(settings), sep="\n", flush=True)
-        saved.append({"model": name.removesuffix(".gguf"), "streams": given.streams, "settings": settings})
+    precision = Precision(given.within / 100, 60 * given.minutes) if given.within else None
+    models, settings, saved = model_files(given.models), _settings(given), list[Figures]()
+
+    def keep(model: Path, what: Figures, title: str, lines: Iterator[str]) -> None:
+        print("", f"{model.stem}, {title}", "", *lines, sep="\n", flush=True)
+        saved.append({"model": model.stem, "within": given.within, **what})
         save(given.save, "bench", saved)
+
+    for model in models:
+        for start in given.start:
+            figures = start_figures_of(compare_starts(model, settings, workload, start, precision))
+            what = {"streams": 1, "start": start, "settings": figures}
+            keep(model, what, f"--start {start}: answers of {given.tokens} tokens", start_report(figures))
+        if not given.start:
+            categories = [] if is_twin_file(model) else _categories(workload, dict(prompts))
+            with closing(compare(model, settings, workload, precision)) as comparisons:
+                for load, results in comparisons:
+                    figures = figures_of(results, categories if load == 1 else ())
+                    what = {"streams": load, "settings": figures}
+                    keep(model, what, f"{load_name(load).lower()}: {workload}", report(figures))
+
+
+def _settings(given: argparse.Namespace) -> list[Setting]:
+    settings = [*our_settings(given.beside), *given.other]
+    if given.alone:
+        return settings
+    executable = (given.llama_server or build_llama_server()).absolute()
+    return settings + peer_settings(executable, given.against or AGAINST, given.cache_type)
+
+
+def _categories(workload: Workload, category_of: dict[str, str]) -> list[str]:
+    """Returns the category of each prompt in turn, or none unless every prompt has one."""
+    categories = [category_of[text] for text in workload.prompt_texts]
+    return categories if all(categories) else []
 
 
 if __name__ == "__main__":

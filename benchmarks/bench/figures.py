@@ -1,23 +1,40 @@
-"""From samples to the figures that are reported. Lists of samples are in the order of their turns."""
+"""From samples to rates and ratios. A list of samples has one for each turn, from the first turn on."""
 
-import random
-import statistics
+import math
 from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
 
-from paceline.sweep.server import Sample
+from benchmarks.bench.samples import Sample
+from paceline.sweep.rows import STUDENT_95
 
-Rate = Callable[[Sequence[Sample]], float]
-
-
-def generation_rate(samples: Sequence[Sample]) -> float:
-    """Tokens a second once every stream has begun, over all the samples together."""
-    seconds = sum(sample.ended_s - sample.started_s for sample in samples)
-    return sum(sample.n_timed for sample in samples) / seconds if seconds else 0.0
+Part = Callable[[Sample], tuple[int, float]]  # It picks the tokens and the seconds that a rate counts.
 
 
-def overall_rate(samples: Sequence[Sample]) -> float:
-    """Tokens a second with the wait for the first included."""
-    return sum(sample.n_tokens for sample in samples) / sum(sample.ended_s for sample in samples)
+class Ratio(NamedTuple):
+    """An estimate and its 95% interval. After a single turn all three are equal."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def margin(self) -> float:
+        return max(self.high - self.value, self.value - self.low)
+
+
+def generation(sample: Sample) -> tuple[int, float]:
+    return sample.n_timed, sample.timed_s
+
+
+def overall(sample: Sample) -> tuple[int, float]:
+    return sample.n_tokens, sample.total_s
+
+
+def rate(samples: Sequence[Sample], part: Part = generation) -> float:
+    """Returns tokens a second, over all the samples together."""
+    seconds = sum(part(sample)[1] for sample in samples)
+    return sum(part(sample)[0] for sample in samples) / seconds if seconds else 0.0
 
 
 def acceptance(samples: Sequence[Sample]) -> float | None:
@@ -25,11 +42,33 @@ def acceptance(samples: Sequence[Sample]) -> float | None:
     return sum(sample.n_accepted for sample in samples) / n_drafted if n_drafted else None
 
 
-def ratio(rate: Rate, ours: Sequence[Sample], theirs: Sequence[Sample]) -> tuple[float, float, float] | None:
-    """Ours over theirs, and its 95% interval from resampling the turns. None if theirs is zero."""
-    if not rate(theirs):
+def ratio(ours: Sequence[Sample], theirs: Sequence[Sample], part: Part = generation) -> Ratio | None:
+    """Returns our rate over theirs on the turns that both took, or None if either rate is zero.
+
+    The ratio is (a / s) / (b / t), where a and b are mean tokens and s and t are mean seconds. To first order
+    turn i moves its logarithm by a_i/a - s_i/s - b_i/b + t_i/t. The interval is Student's for the mean of
+    those terms, so whatever slows both sides of a turn alike cancels.
+    """
+    n_turns = min(len(ours), len(theirs))
+    ours, theirs = ours[:n_turns], theirs[:n_turns]
+    if not (rate(ours, part) and rate(theirs, part)):
         return None
-    chance, pairs = random.Random(0), list(zip(ours, theirs, strict=True))
-    draws = (zip(*chance.choices(pairs, k=len(pairs)), strict=True) for _ in range(1000))
-    cuts = statistics.quantiles([rate(a) / rate(b) for a, b in draws if rate(b)], n=40)
-    return rate(ours) / rate(theirs), cuts[0], cuts[-1]
+    value = rate(ours, part) / rate(theirs, part)
+    if n_turns == 1:
+        return Ratio(value, value, value)
+    terms = [a - b for a, b in zip(_influences(ours, part), _influences(theirs, part), strict=True)]
+    factor = math.exp(student_95(n_turns - 1) * stdev(terms) / math.sqrt(n_turns))
+    return Ratio(value, value / factor, value * factor)
+
+
+def student_95(freedom: int) -> float:
+    """Returns the two-sided 95% point of Student's t. Past the table, a Cornish-Fisher series gives it."""
+    if freedom <= len(STUDENT_95):
+        return STUDENT_95[freedom - 1]
+    return 1.96 + 2.373 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3
+
+
+def _influences(samples: Sequence[Sample], part: Part) -> list[float]:
+    parts = list(map(part, samples))
+    mean_tokens, mean_seconds = map(fmean, zip(*parts, strict=True))
+    return [n_tokens / mean_tokens - seconds / mean_seconds for n_tokens, seconds in parts]

@@ -1,0 +1,89 @@
+"""The settings under comparison. Each is a server's command, and has a cache folder of its own."""
+
+import shlex
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from paceline.core.errors import PacelineError
+from paceline.core.paths import cache_folder
+from paceline.sweep.server import PACELINE, Server, start_server
+
+OURS, PEER = "Paceline", "llama-server"
+NO_DRAFTS = "--spec-type none"
+PLAIN = f"{OURS} {NO_DRAFTS}"
+
+_MTP = "--spec-type draft-mtp --spec-draft-n-max"
+_THEIR_DRAFTS = ("", f"{_MTP} 1", f"{_MTP} 3", "--spec-type ngram-simple", "--spec-type ngram-mod")
+BESIDE = (NO_DRAFTS, f"{_MTP} 3 --spec-draft-fixed")
+AGAINST = (*_THEIR_DRAFTS, *(f"{flags} -fa off".strip() for flags in _THEIR_DRAFTS))
+
+# Its prompt cache would only cost llama-server time and memory here, and a mapped file would cost it memory.
+_PEER_FLAGS = ("-lm", "none", "--cache-ram", "0")
+
+
+class Kind(Enum):
+    FIXED = auto()  # Paceline with a fixed draft length.
+    PEER = auto()  # llama-server.
+    OWN = auto()  # Paceline's defaults, or any other flags.
+    OTHER = auto()  # Another executable of Paceline.
+
+
+def kind_of(name: str) -> Kind:
+    """A setting's name gives its kind, in saved figures too."""
+    if name.startswith(PEER):
+        return Kind.PEER
+    if not name.startswith(OURS):
+        return Kind.OTHER
+    return Kind.FIXED if "--spec-draft-fixed" in name.split() else Kind.OWN
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    program: Sequence[str]
+    flags: Sequence[str] = ()  # They follow the common flags, and so override them.
+
+    def start(self, common_flags: Sequence[str], cache: Path) -> AbstractContextManager[Server]:
+        return start_server(self.name, [*self.program, *common_flags, *self.flags], cache=cache)
+
+
+def our_settings(beside: Sequence[str]) -> list[Setting]:
+    """Returns Paceline's defaults, and then a setting for each string of flags."""
+    distinct = dict.fromkeys(["", *beside])
+    return [Setting(f"{OURS} {flags}".strip(), PACELINE, shlex.split(flags)) for flags in distinct]
+
+
+def peer_settings(executable: Path, against: Sequence[str], cache_type: str) -> list[Setting]:
+    """A quantised cache needs flash attention, so the settings that turn it off are then left out."""
+    return [
+        Setting(f"{PEER} {flags}".strip(), [str(executable), *_PEER_FLAGS], shlex.split(flags))
+        for flags in dict.fromkeys(against)
+        if "q" not in cache_type or "-fa off" not in flags
+    ]
+
+
+def kernels_of(server: Server) -> str:
+    return str(server.ask("/props")["paceline"]["kernels"])
+
+
+def check_kernels(server: Server, expected: str) -> None:
+    """A server that finds too little memory falls back to ggml's kernels, which would spoil its ratio."""
+    is_ours = kind_of(server.name) in (Kind.OWN, Kind.FIXED)
+    if is_ours and "--kernels" not in server.name and (kernels := kernels_of(server)) != expected:
+        raise PacelineError(
+            f"{server.name} runs on the {kernels} kernels, and the first server ran on {expected}. "
+            "If memory is short, compare fewer settings at once"
+        )
+
+
+@contextmanager
+def private_cache() -> Iterator[Path]:
+    """Yields a cache folder with no stored costs. It shares only the user's trimmed heads."""
+    (heads := cache_folder().absolute() / "heads").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="paceline-bench-") as folder:
+        (Path(folder) / "heads").symlink_to(heads)
+        yield Path(folder)
