@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -53,9 +54,9 @@ def test_the_queue_and_unread_output_are_bounded(monkeypatch):
     with supervisor.submit(request) as ticket:
         with pytest.raises(UnavailableError, match="its limit is 1 requests"), supervisor.submit(request):
             pass
-        for n_taken in (0, 1, 2, 2, 2):
+        for n_to_read in (0, 1, 1, 0, 0):
             assert not ticket.outcome
-            ticket.n_taken = n_taken
+            assert len(list(islice(ticket.read_tokens(), n_to_read))) == n_to_read
             supervisor._deliver(ticket, Token(1, "a", top_logprobs=(Logprob(1, b"a", 0),) * 3))
     assert (isinstance(ticket.outcome.error, UnavailableError), supervisor.tickets) == (True, {})
 

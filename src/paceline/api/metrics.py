@@ -72,7 +72,7 @@ class _Collector:
         ]
 
     def _gauges(self) -> list[tuple[str, str, float]]:
-        totals, n_running = self._totals, sum(ticket.has_slot for ticket in self._tickets)
+        totals, n_running = self._totals, sum(ticket.status.has_slot for ticket in self._tickets)
         return [
             ("n_tokens_max", "The longest prompt and answer so far", totals.longest),
             ("prompt_tokens_seconds", "Mean prompt speed", per_second(totals.n_evaluated, totals.prompt_ms)),

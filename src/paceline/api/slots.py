@@ -62,7 +62,7 @@ async def _read_order(request: Request, supervisor: Supervisor, slot: str) -> Ma
 def _slot(supervisor: Supervisor, slot: int) -> Json:
     """Describes a slot. An idle slot still shows its last request."""
     model, ticket = supervisor.model, supervisor.latest_by_slot.get(slot)
-    is_busy = bool(ticket and ticket.admission and ticket.has_slot and ticket.admission.slot == slot)
+    is_busy = bool(ticket and ticket.admission and ticket.status.has_slot and ticket.admission.slot == slot)
     state = {"id": slot, "n_ctx": model.slot_context, "speculative": model.max_draft_length > 0}
     return state | {"is_processing": is_busy} | (_progress(supervisor, ticket, is_busy) if ticket else {})
 

@@ -30,7 +30,7 @@ from paceline.supervisor.announce import announce_answer, announce_fault, announ
 from paceline.supervisor.chats import ChatRenderer
 from paceline.supervisor.lifetime import run_worker
 from paceline.supervisor.recovery import Fault, Recovery
-from paceline.supervisor.ticket import Ticket
+from paceline.supervisor.ticket import Ticket, TicketStatus
 from paceline.supervisor.totals import Totals
 from paceline.supervisor.watchdog import Watchdog
 
@@ -108,15 +108,18 @@ class Supervisor:
                 self._refusal = None
 
     @contextmanager
-    def submit(self, request: Request) -> Iterator[Ticket]:
-        """Yields the request's ticket. A request that has not ended when the block does is cancelled."""
+    def submit(self, request: Request, changed: asyncio.Event | None = None) -> Iterator[Ticket]:
+        """Yields the request's ticket, each of whose events sets `changed`.
+
+        A request that has not ended when the block does is cancelled.
+        """
         if self._refusal:
             raise UnavailableError(self._refusal)
         if len(self.tickets) >= limits.QUEUE:
             raise UnavailableError(f"the queue is full: its limit is {limits.QUEUE} requests")
-        ticket = Ticket(
-            next(self._ids), self._with_defaults(request) if isinstance(request, Generate) else request
-        )
+        if isinstance(request, Generate):
+            request = self._with_defaults(request)
+        ticket = Ticket(next(self._ids), request, changed)
         self.tickets[ticket.id] = ticket
         self._send(ticket)
         try:
@@ -150,17 +153,19 @@ class Supervisor:
     def _recover(self, fault: Fault) -> float:
         """Deals with a failed worker's requests, and returns how long to wait before the next worker."""
         announce_fault(fault)
-        present = [ticket for ticket in self.tickets.values() if ticket.is_sent]
+        present = [ticket for ticket in self.tickets.values() if ticket.status is not TicketStatus.UNSENT]
         culprit, pause_s = self.recovery.decide(fault, self.model, present)
         self.totals.n_restarts += 1
         for ticket in present:
-            ticket.is_sent = ticket.has_slot = False
             if ticket is culprit:
                 log.error("Request %d keeps bringing the worker down, and is given up.", ticket.id)
                 why = f"this request keeps bringing the model's worker down: it {fault.how}"
                 self._deliver(ticket, Failed(ComputeError(why)))
-            elif ticket.is_cancelled or isinstance(ticket.request, ManageSlot):  # its slot is empty now
+            elif ticket.status.is_cancelling or isinstance(ticket.request, ManageSlot):
+                # A slot action is not resumed, because the next worker's slots are empty.
                 self._deliver(ticket, Failed(UnavailableError(f"the model's worker {fault.how}")))
+            else:
+                ticket.mark_unsent()
         if pause_s:
             log.error("No safer setting helps. The next worker starts in %d s.", pause_s)
             self.fail_all(
@@ -170,7 +175,8 @@ class Supervisor:
         return pause_s
 
     def _send_waiting(self) -> None:
-        for ticket in self.recovery.due([ticket for ticket in self.tickets.values() if not ticket.is_sent]):
+        waiting = [ticket for ticket in self.tickets.values() if ticket.status is TicketStatus.UNSENT]
+        for ticket in self.recovery.due(waiting):
             self.totals.n_resumed += bool(ticket.admission)
             self._send(ticket)
         self._pause_watchdog_if_idle()
@@ -178,16 +184,16 @@ class Supervisor:
     def _send(self, ticket: Ticket) -> None:
         if self._worker:
             self._worker.send((ticket.id, ticket.rest_of_request()))
-            ticket.is_sent = True
+            ticket.mark_sent()
             self._watchdog.is_needed.set()
 
-    def _cancel(self, ticket: Ticket) -> None:
+    def _cancel(self, ticket: Ticket, error: PacelineError | None = None) -> None:
         """Ends a request. If a worker has it, the request ends when the worker sends its last event."""
-        if not (self._worker and ticket.is_sent):
+        if not self._worker or ticket.status is TicketStatus.UNSENT:
             self._deliver(ticket, Failed(UnavailableError("the request was cancelled")))
-        elif not ticket.is_cancelled:
+        elif not ticket.status.is_cancelling:
             self._worker.send((ticket.id, Cancel()))
-            ticket.is_cancelled = True
+            ticket.mark_cancelling(error)
 
     def _pause_watchdog_if_idle(self) -> None:
         if self._worker and not self.tickets:
@@ -223,14 +229,13 @@ class Supervisor:
         elif isinstance(event, Finished):
             self.totals.add(event.usage, ticket.progress)
             announce_answer(ticket.id, event)
-            if not (has_completed := event.reason is not StopReason.CANCELLED):
-                why = f"the answer passed the limit of {limits.UNREAD} unread tokens and rivals"
-                event = Failed(UnavailableError(why)) if ticket.is_overflowing else event
+            has_completed = event.reason is not StopReason.CANCELLED
         ticket.record(event)
         if ticket.outcome:
             del self.tickets[ticket.id]
             self._pause_watchdog_if_idle()
         elif ticket.is_overflowing:
-            self._cancel(ticket)
+            why = f"the answer passed the limit of {limits.UNREAD} unread tokens and rivals"
+            self._cancel(ticket, UnavailableError(why))
         if self.recovery.note_progress(ticket, has_completed=has_completed) and self._worker:
             self._send_waiting()

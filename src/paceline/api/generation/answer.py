@@ -73,8 +73,7 @@ class Answer(Response, ABC):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with ExitStack() as submitted:
             for index, request in enumerate(self._requests):
-                ticket = submitted.enter_context(self._supervisor.submit(request))
-                ticket.changed = self._changed
+                ticket = submitted.enter_context(self._supervisor.submit(request, self._changed))
                 self.choices.append(Choice(index, ticket))
             sending = asyncio.create_task(
                 self._send_stream(send) if self.asked.stream else self._send_whole(scope, receive, send)
@@ -135,8 +134,7 @@ class Answer(Response, ABC):
         if not choice.is_open and (ticket.tokens or choice.has_finished):
             choice.is_open = True
             yield from self.opening_chunks(choice)
-        for token in ticket.tokens[choice.ticket.n_taken :]:
-            choice.ticket.n_taken += 1
+        for token in ticket.read_tokens():
             chunks = self.token_chunks(choice, token)
             yield from _with_last(chunks, timings=timings(token.usage)) if token.usage else chunks
         if choice.has_finished and not choice.is_closed:

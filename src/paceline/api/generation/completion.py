@@ -65,7 +65,7 @@ def _chunk(choice: Choice, tokens: Sequence[Token]) -> Json:
         "tokens": [token.token for token in tokens],
         "stop": False,
         "id_slot": choice.admission.slot,
-        "tokens_predicted": choice.ticket.n_taken,
+        "tokens_predicted": choice.ticket.n_read,
         "tokens_evaluated": choice.admission.n_prompt,
         **({"completion_probabilities": entries} if entries else {}),
     }

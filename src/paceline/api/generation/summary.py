@@ -13,7 +13,7 @@ _NO_GRAMMAR = Grammar("gbnf", "")
 def summary(answer: Answer, choice: Choice, *, with_tokens: bool = False) -> Json:
     """Returns the summary of a choice, without the tokens that a stream has already sent."""
     request, finished, usage = choice.request, choice.finished, choice.finished.usage
-    unsent = choice.ticket.tokens[choice.ticket.n_taken :]
+    unsent = choice.ticket.unread_tokens
     grammar = request.grammar or _NO_GRAMMAR
     entries = probabilities(unsent, request)
     return {
