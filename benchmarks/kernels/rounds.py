@@ -7,16 +7,17 @@ from dataclasses import replace
 from statistics import median
 
 import numpy as np
-from paceline.engine.loading import Loaded, load
 
 from benchmarks.kernels.passes import some_tokens
 from paceline.core.errors import UsageError
 from paceline.core.requests import Generate, Sampling
-from paceline.core.settings import Settings
-from paceline.drafting.head import Head
+from paceline.core.settings import Settings, with_values
 from paceline.engine.job import Job
-from paceline.planning.costs import CostTable, Curve, Load
-from paceline.planning.planner import Planner, Spent
+from paceline.loading.load import Loaded, load
+from paceline.planning.acceptance import Acceptance
+from paceline.planning.costs import CostTable
+from paceline.planning.planner import Outcome, Planner
+from paceline.drafting.stepwise import StepwiseDrafter
 
 LENGTH, N_TOKENS = 3, 200
 SAMPLINGS = {
@@ -31,25 +32,30 @@ HEADING = (
 
 
 class _EagerPlanner(Planner):
-    """Does a planner's work, but is always told that drafts are free."""
+    """It does a planner's work, but is always told that drafts are free."""
 
-    def close(self, length: int, n_steps: int, spent: Spent, n_tokens: float) -> None:
-        super().close(length, n_steps, Spent(1.0, 1e-3 * n_steps), n_tokens)
+    def learn(self, outcome: Outcome) -> None:
+        super().learn(outcome._replace(verify_ms=1.0, steps_ms=[1e-3] * len(outcome.steps_ms), drafting_ms=0))
 
 
 def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Iterator[str]:
-    """Lines of Markdown: medians over the rounds of one stream, with the head drafting 3."""
-    n_cells = depths[-1] + N_TOKENS
-    settings = replace(
-        settings, slots=1, context_size=n_cells, draft_min=LENGTH, draft_max=LENGTH, devices=()
+    """Yields lines of Markdown with medians over the rounds of one stream, with the head drafting 3."""
+    settings = with_values(
+        settings,
+        {
+            "context.slots": 1,
+            "context.size": depths[-1] + N_TOKENS,
+            "drafting.sources": ("head",),
+            "drafting.min_length": LENGTH,
+            "drafting.max_length": LENGTH,
+            "placement.devices": (),
+        },
     )
     with ExitStack() as resources:
-        loaded = load(replace(settings, drafters=("head",)), resources)
-        if not isinstance(head := loaded.speculator.drafter, Head):
+        loaded = load(settings, resources)
+        if not isinstance(head := loaded.speculator.drafter, StepwiseDrafter):
             raise UsageError(f"{loaded.info.name} has no head")
-        loaded.speculator.planner = _EagerPlanner(
-            CostTable({Load(1, 1, 0): Curve(np.ones(LENGTH + 1), 1e-3, 1)})
-        )
+        loaded.speculator.planner = _EagerPlanner(CostTable.unmeasured(LENGTH), Acceptance())
         prompt = tuple(some_tokens(loaded.target.model, texts, depths[-1]))
         for depth in depths:
             for name, sampling in SAMPLINGS.items():
@@ -60,8 +66,8 @@ def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Ite
                 yield f"| {' | '.join(map(str, row))} |"
 
 
-def _rounds(loaded: Loaded, head: Head, request: Generate) -> Iterator[tuple[float, float, float, int]]:
-    """For each with a full draft, seconds outside libllama, in the target and in a step; and its tokens."""
+def _rounds(loaded: Loaded, head: StepwiseDrafter, request: Generate) -> Iterator[tuple[float, float, float, int]]:
+    """Yields the host's, the target's and a step's seconds, and the tokens, of each fully drafted round."""
     job = Job(0, request, loaded.target.model.vocabulary, loaded.info.slot_context)
     loaded.engine.submit(job)
     while loaded.engine.has_work:

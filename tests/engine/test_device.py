@@ -56,23 +56,21 @@ def test_guesses_and_answers_are_those_of_the_host(models, name, settings, monke
 def test_steady_drafting_moves_no_target_row_and_no_head_logits(models, name, monkeypatch):
     calls = Counter()
 
-    def count(name):
-        real = getattr(llama_cpp, name)
-        monkeypatch.setattr(llama_cpp, name, lambda *given: (calls.update([name]), real(*given))[1])
+    def count(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: (calls.update([name]), real(*given))[1])
 
     with running(models[name], slots=2, draft_fixed=True) as engine:
         tickets = [engine.submit(request(prompt(seed, 20), 100)) for seed in range(2)]
         for _ in range(4):
             engine.step()
-        for counted in (
-            "llama_get_embeddings_nextn_rows",
-            "llama_set_embeddings_nextn_rows",
-            "llama_get_logits",
-        ):
-            count(counted)
+        for counted in ("llama_get_embeddings_nextn_rows", "llama_set_embeddings_nextn_rows"):
+            count(llama_cpp, counted)
+        for context in (engine.loaded.target, engine.loaded.speculator.drafter.context):
+            count(context, "_get_logits")
         for _ in range(10):
             engine.step()
-        assert calls == {"llama_get_logits": 10}  # the target's
+        assert calls == {"_get_logits": 10}  # the target's
         engine.finish()
     assert all(ticket.outcome.usage.n_accepted for ticket in tickets)
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from itertools import count
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from support.engines import assert_mixed_drafting, distributions, ids, prompt, r
 
 from paceline.core.events import Reason
 from paceline.core.requests import Speculation
-from paceline.drafting.drafter import Candidates
+from paceline.drafting.stepwise import StepwiseDrafter
+from paceline.native.passes import Candidates
 from paceline.native.kernels import flat_kernels
+from paceline.sampling.sampler import Sampler
 
 FREE = {"row_ms": 0.001, "step_ms": 0.001}
 LOOP = {"logit_bias": ((97, 30), (98, 30), (99, 30))}  # three tokens, so the text soon repeats
@@ -61,7 +64,7 @@ def test_dear_rows_or_steps_shorten_drafts_to_nothing(models):
             (rounds,) = plans(engine, request(prompt(0, 10), 200))
         drafted.append(np.mean([plan.length for _, plan in rounds]))
     assert drafted[0] > 2 * drafted[1] > drafted[2]
-    assert sum(plan.length for _, plan in rounds) <= 2  # the retrials, after rests of 16 and 64 rounds
+    assert sum(plan.length for _, plan in rounds) <= 2  # Those are trials.
     assert rounds[0][1].reason is Reason.DOES_NOT_PAY
 
 
@@ -134,13 +137,13 @@ def test_a_collapse_is_logged_once_costs_little_and_passes(models, monkeypatch, 
                 filter(lambda new: new is not None, (engine.step().collapsed for _ in range(n_rounds)))
             )
 
-        def sure_and_wrong(output):
+        def sure_and_wrong(drafter, output):
             steps.append(len(ticket.tokens))
-            return Candidates(np.array([tiny.TOKENS.index("<|im_start|>")]), np.zeros(1, np.float32))
+            return Candidates([tiny.TOKENS.index("<|im_start|>")], [0.0])
 
         run(50)
         with monkeypatch.context() as patch:
-            patch.setattr(Candidates, "of", sure_and_wrong)
+            patch.setattr(StepwiseDrafter, "candidates", sure_and_wrong)
             run(50)
             assert (changes, ticket.plan) == ([True], (0, Reason.COLLAPSED))
             steps.clear()
@@ -181,12 +184,17 @@ def test_counters_do_not_depend_on_the_context_size(models, tmp_path, monkeypatc
     assert len(results) == 1
 
 
-def calibrates(model, caplog):
+def calibrates(model, caplog, clock=None):
+    """By default every reading of the clock is a millisecond after the last, as on a very quiet machine."""
     caplog.clear()
     caplog.set_level(logging.INFO)
-    with running(model, row_ms=None, draft_vocabulary=230) as engine:
+    with running(model, row_ms=None, draft_vocabulary=230, clock=clock or count(step=1e-3).__next__) as engine:
         assert len(engine.answer(request(prompt(0, 10))).tokens) == 40
     return "Measuring" in caplog.text
+
+
+def with_load(stored, **changes):
+    return json.dumps(stored | {"loads": [stored["loads"][0] | changes]})
 
 
 @pytest.mark.parametrize(
@@ -195,12 +203,15 @@ def calibrates(model, caplog):
         lambda stored: "",
         lambda stored: "[]",
         lambda stored: json.dumps(stored)[:50],
-        lambda stored: json.dumps(stored | {"format": 0}),
-        lambda stored: json.dumps(stored | {"curves": []}),
-        lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"switch_factor": np.nan}]}),
-        lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"verify_ms": [1, 2]}]}),
-        lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"step_ms": -1}]}),
-        lambda stored: json.dumps(stored | {"curves": [stored["curves"][0] | {"load": [0, 0, 0]}]}),
+        lambda stored: json.dumps(stored | {"format": 1}),
+        lambda stored: json.dumps(stored | {"loads": []}),
+        lambda stored: json.dumps(stored | {"switch": np.nan}),
+        lambda stored: json.dumps(stored | {"acceptance": {"first step": [3, 2]}}),
+        lambda stored: json.dumps(stored | {"acceptance": {"unknown": [1, 2]}}),
+        lambda stored: with_load(stored, verify=[1, 2]),
+        lambda stored: with_load(stored, verify=[0] * 16),
+        lambda stored: with_load(stored, propose=[-1] * 16),
+        lambda stored: with_load(stored, load=[0, 0, 0]),
     ],
 )
 def test_costs_are_kept_and_a_bad_file_is_measured_again(models, tmp_path, monkeypatch, caplog, damage):
@@ -209,6 +220,60 @@ def test_costs_are_kept_and_a_bad_file_is_measured_again(models, tmp_path, monke
     (path,) = tmp_path.glob("costs/*")
     path.write_text(damage(json.loads(path.read_text())))
     assert [calibrates(models["single"], caplog) for _ in range(2)] == [True, False]
+
+
+def test_a_disturbed_calibration_is_not_stored(models, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
+    erratic = iter(np.cumsum(10 ** np.random.default_rng(0).uniform(-4, -2, 10_000)).tolist())
+    assert calibrates(models["single"], caplog, erratic.__next__)
+    assert ("too busy" in caplog.text, list(tmp_path.glob("costs/*"))) == (True, [])
+    assert [calibrates(models["single"], caplog) for _ in range(2)] == [True, False]
+
+
+def test_each_loads_prices_and_the_acceptance_outlast_a_restart(models, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
+    settings = {"slots": 2, "row_ms": None, "clock": count(step=1e-3).__next__}
+    with running(models["single"], **settings) as engine:
+        engine.answer_all([request(prompt(n, 10), 100) for n in range(2)])
+        before = engine.loaded.speculator.planner
+        engine.loaded.cost_file.write(before.costs, before.acceptance)
+    with running(models["single"], **settings) as engine:
+        after = engine.loaded.speculator.planner
+    assert before.acceptance.counts()["first step"][1] > 2
+    assert after.acceptance.counts() == before.acceptance.counts()
+    assert {load.n_slots for load in after.costs.loads} == {1, 2}
+    for load, costs in after.costs.loads.items():
+        assert [price.guess for price in costs.verify] == before.costs.loads[load].prices().verify
+
+
+def outcomes_of(engine, monkeypatch):
+    outcomes, learn = [], (planner := engine.loaded.speculator.planner).learn
+    monkeypatch.setattr(planner, "learn", lambda outcome: (outcomes.append(outcome), learn(outcome)))
+    return outcomes
+
+
+def test_the_planner_is_told_the_tokens_of_a_round_that_shifts_the_context(models, monkeypatch):
+    with running(models["single"], context_size=256, context_shift=True) as engine:
+        outcomes = outcomes_of(engine, monkeypatch)
+        answer = engine.answer(request(prompt(0, 200), 300))
+    assert_mixed_drafting(answer)
+    assert answer.outcome.truncated
+    assert all(1 <= outcome.n_tokens <= 1 + outcome.length for outcome in outcomes)
+
+
+def test_a_passs_time_is_the_pass_alone(models, monkeypatch):
+    now = [0.0]
+
+    def taking(owner, name, seconds):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: (now.append(now[-1] + seconds), real(*given))[1])
+
+    with running(models["single"], clock=lambda: now[-1], draft_fixed=True) as engine:
+        outcomes, target = outcomes_of(engine, monkeypatch), engine.loaded.target
+        for slow in ((target, "wait", 8), (target, "launch", 1), (target, "collect", 2), (Sampler, "pick", 4)):
+            taking(*slow)
+        assert_mixed_drafting(engine.answer(request(prompt(0, 10))))
+    assert {outcome.verify_ms for outcome in outcomes} == {3000}
 
 
 def test_a_changed_model_is_measured_again(tmp_path, caplog):

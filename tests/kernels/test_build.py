@@ -18,7 +18,7 @@ WITHOUT_KERNELS = """
 import sys
 from pathlib import Path
 from paceline.native import kernels
-kernels.LIBRARY = Path(sys.argv[1])
+kernels.KERNELS_PATH = Path(sys.argv[1])
 from support.engines import assert_mixed_drafting, prompt, request, running
 with running(Path(sys.argv[2])) as engine:
     assert_mixed_drafting(engine.answer(request(prompt(0, 20))))

@@ -1,5 +1,6 @@
 """The real engine, in the test's own process."""
 
+import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 
@@ -10,8 +11,10 @@ from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings, with_values
 from paceline.engine.job import Job
 from paceline.loading.load import load
-from paceline.planning.costs import CostTable, Curve, Load
-from paceline.planning.planner import Planner, Spent
+from paceline.planning.acceptance import Acceptance
+from paceline.planning.costs import ONE_SLOT, CostTable
+from paceline.planning.objective import Prices
+from paceline.planning.planner import Planner
 from paceline.supervisor.ticket import Ticket
 
 # Keywords for the settings whose own names would be unclear or ambiguous without their group.
@@ -59,14 +62,17 @@ def _path(name):
 
 
 class ToldPlanner(Planner):
-    def __init__(self, max_length, row_ms, step_ms):
-        self._row_ms, self._step_ms = row_ms, step_ms
-        super().__init__(
-            CostTable({Load(1, 1, 0): Curve(1 + row_ms * np.arange(max_length + 1), step_ms, 1)})
-        )
+    """A plain round takes 1 ms, and planning no time."""
 
-    def close(self, length, n_steps, spent, n_tokens):
-        super().close(length, n_steps, Spent(1 + self._row_ms * length, n_steps * self._step_ms), n_tokens)
+    def __init__(self, max_length, row_ms, step_ms):
+        self._row_ms, self._step_ms, lengths = row_ms, step_ms, range(max_length + 1)
+        prices = Prices([1 + row_ms * n for n in lengths], [step_ms * n for n in lengths])
+        super().__init__(CostTable({ONE_SLOT: prices}, switch=0), Acceptance())
+
+    def learn(self, outcome):
+        steps_ms = [self._step_ms] * len(outcome.steps_ms)
+        verify_ms = outcome.verify_ms and 1 + self._row_ms * outcome.length
+        super().learn(outcome._replace(verify_ms=verify_ms, steps_ms=steps_ms, drafting_ms=sum(steps_ms)))
 
 
 class Running:
@@ -111,15 +117,15 @@ class Running:
 
 
 @contextmanager
-def running(model, *, row_ms=0.05, step_ms=0.1, **settings):
+def running(model, *, row_ms=0.05, step_ms=0.1, clock=time.perf_counter, **settings):
     """The planner is told that a plain round takes 1 ms, so that no test depends on the clock.
 
     With `row_ms` None, it measures.
     """
     with ExitStack() as resources:
         defaults = {"slots": 1, "context_size": 1024, "threads": 1}
-        loaded = load(settings := settings_of(model=model, **defaults | settings), resources)
-        if row_ms is not None and loaded.speculator.planner:
+        loaded = load(settings := settings_of(model=model, **defaults | settings), resources, clock=clock)
+        if row_ms is not None and isinstance(loaded.speculator.planner, Planner):
             loaded.speculator.planner = ToldPlanner(loaded.target.shape.max_draft_length, row_ms, step_ms)
         yield Running(loaded, settings)
 

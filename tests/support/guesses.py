@@ -12,7 +12,7 @@ def spy_on_guesses(monkeypatch):
     guesses, guess = [], Sampler.guess
 
     def spy(self, tokens, logits, history, draft):
-        guesses.append((tokens.tolist(), logits.copy(), list(history), list(draft)))
+        guesses.append((list(tokens), np.array(logits), list(history), list(draft)))
         return guess(self, tokens, logits, history, draft)
 
     monkeypatch.setattr(Sampler, "guess", spy)

@@ -77,7 +77,7 @@ def test_a_drafter_with_the_targets_logits_is_always_right():
         logits, tokens = floats(*chance.normal(size=9)), chance.integers(0, 9, 12).tolist()
         cut = chance.integers(3, 13)
         order, before = np.argsort(-logits), logits.copy()
-        assert sampler.guess(order, logits[order], tokens[:cut], tokens[cut:])[0] == sampler.pick(
+        assert sampler.guess(order.tolist(), logits[order].tolist(), tokens[:cut], tokens[cut:])[0] == sampler.pick(
             logits, tokens
         )
         np.testing.assert_array_equal(logits, before)

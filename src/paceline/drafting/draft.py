@@ -7,154 +7,120 @@ from typing import NamedTuple
 
 from paceline.core.errors import ComputeError
 from paceline.core.events import Origin
-from paceline.drafting.copies import Copier, Copy
-from paceline.drafting.drafter import Candidates, Chain
-from paceline.planning.acceptance import Acceptance, Tally, new_form
-from paceline.planning.choice import Prospect
-from paceline.planning.limits import Limits
+from paceline.drafting.copies import NO_COPY, Copier, Copy
+from paceline.drafting.drafter import Block
+from paceline.native.passes import Candidates
+from paceline.planning.acceptance import Acceptance, Tally
+from paceline.planning.limits import DraftLimits
+from paceline.planning.objective import Forecast
 from paceline.sampling.sampler import Sampler
 
 
 @dataclass(frozen=True)
-class Source:
-    """What a request gives its drafts, for as long as it lives. `tokens` is its own growing list."""
+class DraftState:
+    """What a request's drafts keep from round to round, for as long as its tokens only grow."""
 
-    tokens: Sequence[int]
     sampler: Sampler
     copier: Copier = field(default_factory=Copier)
-    form: Tally = field(default_factory=new_form)
 
 
-class Order(NamedTuple):
+class DraftRequest(NamedTuple):
     slot: int
-    source: Source
-    limits: Limits
-
-
-class Step(NamedTuple):
-    guess: int  # the drafter's own, which a copy may have overruled
-    confidence: float
-    claims: Sequence[tuple[int, Tally]]  # the tokens in the running, the chosen one first; none if forced
+    tokens: Sequence[int]  # they are read only until the draft is made
+    state: DraftState
+    limits: DraftLimits
 
 
 class Draft:
-    def __init__(self, order: Order, acceptance: Acceptance, max_steps: int, *, copies: bool) -> None:
-        self.slot, self._source, self._limits = order
+    def __init__(
+        self, request: DraftRequest, acceptance: Acceptance, max_steps: int, *, copies: bool
+    ) -> None:
+        self.slot, tokens, self._state, self.limits = request
         self._acceptance, self._copies = acceptance, copies
-        self.chain = Chain(self.slot, self._source.tokens)
-        self._start = len(self._source.tokens)
-        self._steps: list[Step] = []
-        self._chances: list[float] = []  # of the drawn tokens
+        self._hoped = acceptance.of_steps(min(max_steps, self.limits.max_length))
+        self.block = Block(self.slot, tokens, is_open=bool(self._hoped))
+        self._chances: list[float] = []  # of the block's tokens
         self._origins: list[Origin] = []
-        self._max_steps = min(max_steps, self._limits.longest)
-        self._copy = self._find_copy()
+        # For each step: the drafter's token, its confidence, and the tokens in the running, chosen one first.
+        self.guesses: list[tuple[int, float, Sequence[tuple[int, Tally]]]] = []
+        self._set_copy(self._find_copy())
 
-    @property
-    def can_step(self) -> bool:
-        return len(self._steps) < self._max_steps
+    def forecast(self) -> Forecast:
+        hoped = self._hoped[len(self._chances) :] if self.block.is_open else ()
+        return Forecast(self._chances, self._copy_chances, hoped, self.limits.min_length)
 
-    @property
-    def n_drawn(self) -> int:
-        return len(self.chain.guesses)
-
-    @property
-    def n_came(self) -> int:
-        """The tokens that the round has given."""
-        return len(self._source.tokens) - self._start
-
-    def prospect(self) -> Prospect:
-        drawn = self._chances
-        hoped = self._acceptance.hoped(self._source.form, len(drawn), self._max_steps - len(drawn))
-        return Prospect(drawn, self._copy_chances(), hoped, self._limits.shortest)
-
-    def tokens(self, length: int | None = None) -> list[int]:
-        """As many as there are, up to `length`."""
-        tokens = [*self.chain.guesses, *self._copy.tokens[: len(self._copy_chances())]][:length]
-        return tokens if len(tokens) >= self._limits.shortest else []
-
-    def origins(self, length: int) -> list[Origin]:
-        """Of the first `length` tokens."""
+    def tokens(self, length: int) -> tuple[list[int], list[Origin]]:
+        """As many as there are, up to `length`, with where each came from."""
+        tokens = [*self.block.drafted, *self._copy.tokens[: len(self._copy_chances)]][:length]
+        if len(tokens) < self.limits.min_length:
+            return [], []
         rest = Origin.FORCED if self._copy.is_forced else Origin.COPY
-        return (self._origins + [rest] * length)[:length]
-
-    def stop_stepping(self) -> None:
-        self._max_steps = self.n_drawn
+        return tokens, (self._origins + [rest] * len(tokens))[: len(tokens)]
 
     def extend(self, candidates: Candidates) -> None:
-        """By the drafter's token or the copy's, whichever has done better in such a case."""
+        """Add the drafter's token or the copy's, whichever has done better in such a case."""
+        block, (match, copied, is_forced) = self.block, self._copy
         try:
-            guess, confidence = self._source.sampler.guess(*candidates, self.chain.tokens, self.chain.guesses)
-        except ComputeError:  # of this request's grammar: its own pick will fail, and no other's
+            guess, confidence = self._state.sampler.guess(*candidates, block.tokens, block.drafted)
+        except ComputeError:  # The request's grammar is at fault, so its own pick will fail and no other's.
             guess, confidence = 0, 0.0
-        self._steps.append(step := Step(guess, confidence, self._claims(guess, confidence)))
-        if confidence < self._limits.min_confidence:
-            self.stop_stepping()
+        rivals = () if is_forced else self._rivals(guess, confidence)
+        self.guesses.append((guess, confidence, rivals))
+        if confidence < self.limits.min_confidence:
+            block.is_open = False
             return
-        if step.claims:
-            token, tally = step.claims[0]
-            self._draw(token, tally.chance, Origin.HEAD if token == guess else Origin.COPY)
-        else:
-            self._draw(self._copy.tokens[0], 1, Origin.FORCED)
+        token = rivals[0][0] if rivals else copied[0]
+        block.drafted.append(token)
+        block.is_open = len(block.drafted) < len(self._hoped)
+        self._chances.append(rivals[0][1].chance if rivals else 1)
+        self._origins.append(Origin.FORCED if is_forced else Origin.HEAD if token == guess else Origin.COPY)
+        goes_on = len(copied) > 1 and token == copied[0]
+        self._set_copy(Copy(match + 1, copied[1:], is_forced) if goes_on else self._find_copy())
 
-    def score(self) -> list[tuple[float, bool]]:
-        """Learn from the tokens that the round gave, which may judge one more than was verified.
+    def score(self, picks: Sequence[int]) -> list[tuple[float, bool]]:
+        """Learn from the target's picks, which judge one token more than was verified.
 
         Returns the drafter's confidence in each guess that was judged, and whether it was right.
         """
-        came, verdicts = self._source.tokens[self._start :], []
-        hits: list[bool] = []
-        for at, (token, step) in enumerate(zip(came, self._steps, strict=False)):
-            if not step.claims:
-                continue
-            verdicts.append((step.confidence, token == step.guess))
-            for claim, tally in step.claims:
-                tally.add(token == claim)
-            hits.append(at < self.n_drawn and token == step.claims[0][0])  # p-min may have cut it
-            if not hits[-1]:
-                break
-        self._acceptance.record_steps(self._source.form, hits)
-        if came[: self.n_drawn] == self.chain.guesses and not self._copy.is_forced:
-            tallies = self._acceptance.of_copies(self._copy.match, len(self._copy.tokens))
-            for token, copied, tally in zip(came[self.n_drawn :], self._copy.tokens, tallies, strict=False):
-                tally.add(token == copied)
-                if token != copied:
-                    break
-        return verdicts if self._source.sampler.keeps_to_likely_tokens else []
-
-    def _draw(self, token: int, chance: float, origin: Origin) -> None:
-        self.chain.guesses.append(token)
-        self._chances.append(chance)
-        self._origins.append(origin)
+        drafted, judged, hits = self.block.drafted, [], []
+        for at, (pick, (guess, confidence, rivals)) in enumerate(zip(picks, self.guesses, strict=False)):
+            if rivals:
+                judged.append((confidence, pick == guess))
+                for token, tally in rivals:
+                    tally.add(pick == token)
+                hits.append(at < len(drafted) and pick == drafted[at])  # p-min may have cut it
+        if hits:
+            self._acceptance.record_steps(hits)
         match, copied, is_forced = self._copy
-        goes_on = len(copied) > 1 and token == copied[0]
-        self._copy = Copy(match + 1, copied[1:], is_forced) if goes_on else self._find_copy()
+        if copied and not is_forced:
+            tallies = self._acceptance.of_copies(match, len(copied))
+            for pick, token, tally in zip(picks[len(drafted) :], copied, tallies, strict=False):
+                tally.add(pick == token)
+        return judged if self._state.sampler.keeps_to_likely_tokens else []
 
-    def _claims(self, guess: int, confidence: float) -> list[tuple[int, Tally]]:
-        match, copied, is_forced = self._copy
-        if is_forced:
-            return []
+    def _rivals(self, guess: int, confidence: float) -> Sequence[tuple[int, Tally]]:
+        match, copied, _ = self._copy
         if not copied:
             return [(guess, self._acceptance.of_guess(confidence))]
+        agreed, guessed, rival = self._acceptance.of_guess_and_copy(confidence, match)
         if copied[0] == guess:
-            return [(guess, self._acceptance.of_agreement(confidence, match))]
-        rivals = zip((guess, copied[0]), self._acceptance.of_rivals(confidence, match), strict=True)
-        return sorted(rivals, key=lambda claim: -claim[1].chance)
+            return [(guess, agreed)]
+        rivals = [(guess, guessed), (copied[0], rival)]
+        return rivals if guessed.chance >= rival.chance else rivals[::-1]
 
     def _find_copy(self) -> Copy:
-        history, guesses = self.chain.tokens, self.chain.guesses
-        if not (room := self._limits.longest - len(guesses)):
-            return Copy()
+        history, drafted = self.block.tokens, self.block.drafted
+        if not (room := self.limits.max_length - len(drafted)):
+            return NO_COPY
         try:
-            if forced := self._source.sampler.forced(history, guesses):
+            if forced := self._state.sampler.forced(history, drafted):
                 return Copy(0, forced[:room], is_forced=True)
         except ComputeError:
-            return Copy()
-        return self._source.copier.find(history, guesses, room) if self._copies else Copy()
+            return NO_COPY
+        return self._state.copier.find(history, drafted, room) if self._copies else NO_COPY
 
-    def _copy_chances(self) -> list[float]:
-        if not self._copy.tokens or self._copy.is_forced:
-            return [1.0] * len(self._copy.tokens)
-        chances = [t.chance for t in self._acceptance.of_copies(self._copy.match, len(self._copy.tokens))]
-        if floor := self._limits.min_confidence:
-            return list(takewhile(lambda chance: chance >= floor, chances))
-        return chances
+    def _set_copy(self, copy: Copy) -> None:
+        self._copy, self._copy_chances = copy, [1.0] * len(copy.tokens)
+        if copy.tokens and not copy.is_forced:
+            chances = [tally.chance for tally in self._acceptance.of_copies(copy.match, len(copy.tokens))]
+            self._copy_chances = list(takewhile(float(self.limits.min_confidence).__le__, chances))

@@ -1,44 +1,43 @@
 """Drafting with a whole, smaller model that has the target's vocabulary."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from paceline.drafting.drafter import Candidates, Chain, DrafterState
+from paceline.drafting.drafter import Block, DrafterState
 from paceline.drafting.own_cache import MAX_BACKLOG
-from paceline.native.context import Context, Output
-from paceline.native.passes import Entry
+from paceline.drafting.stepwise import StepwiseDrafter
+from paceline.native.context import Context
+from paceline.native.passes import Candidates, Entry, Features, Output
 
 
-class DraftModel:
+class DraftModel(StepwiseDrafter):
     """It keeps the whole context: unlike a head, it has nothing else to go by."""
 
-    mode = "model"
+    mode, reads = "model", Features()
 
-    def __init__(self, context: Context, target: Context, max_steps: int) -> None:
-        self.context, self.max_steps = context, max_steps
+    def __init__(self, context: Context, target: Context, max_length: int) -> None:
+        super().__init__(context, max_length)
         self._n_vocab = min(one.model.vocabulary.size for one in (context, target))  # either may be padded
         self._n_fed = [0] * context.shape.n_slots
         self._n_observed = [0] * context.shape.n_slots
         self._checkpoints: dict[int, bytearray] = {}  # recurrent state cannot go back over several passes
 
-    def step(self, chains: Sequence[Chain]) -> Mapping[int, Candidates]:
-        candidates = {}
-        for batch in self.context.rules.divide([self._entry(chain) for chain in chains]):
-            for entry, output in zip(batch, self.context.forward(batch), strict=True):
-                tokens, logits = Candidates.of(output)
-                known = tokens < self._n_vocab
-                candidates[entry.slot] = Candidates(tokens[known], logits[known])
-        return candidates
+    def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
+        return [self._entry(step, block) for block in blocks]
 
-    def discard(self, chain: Chain) -> None:
-        if state := self._checkpoints.pop(chain.slot, None):
-            self.context.restore(chain.slot, state, fleeting=True)
-        self.context.truncate(chain.slot, self._n_fed[chain.slot])
+    def candidates(self, output: Output) -> Candidates:
+        known = [pair for pair in zip(*super().candidates(output), strict=True) if pair[0] < self._n_vocab]
+        return Candidates([token for token, _ in known], [logit for _, logit in known])
+
+    def discard(self, block: Block) -> None:
+        if state := self._checkpoints.pop(block.slot, None):
+            self.context.restore(block.slot, state, fleeting=True)
+        self.context.truncate(block.slot, self._n_fed[block.slot])
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         self._n_observed[slot] = length
 
     def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
-        """A batch at a time: a whole context would hold up every stream."""
+        """It takes one batch at a time, since a whole context would hold up every stream."""
         size, n_behind = self.context.rules.max_tokens, self._n_observed[slot] - self._n_fed[slot]
         if n_behind >= min(MAX_BACKLOG, size):
             self.context.forward([self._take(slot, tokens, min(size, n_behind), n_outputs=0)])
@@ -61,13 +60,13 @@ class DraftModel:
         self.context.restore(slot, state.cache, fleeting=False)
         self._n_fed[slot] = state.position
 
-    def _entry(self, chain: Chain) -> Entry:
-        slot, step = chain.slot, len(chain.guesses)
+    def _entry(self, step: int, block: Block) -> Entry:
+        slot = block.slot
         if step == 0:
-            return self._take(slot, chain.tokens, len(chain.tokens) - self._n_fed[slot], n_outputs=1)
+            return self._take(slot, block.tokens, len(block.tokens) - self._n_fed[slot], n_outputs=1)
         if step == 1 and self.context.is_recurrent:
             self._checkpoints[slot] = self.context.save(slot, fleeting=True)
-        return Entry(slot, chain.start + step, self._known(chain.guesses[-1:]), n_outputs=1)
+        return Entry(slot, block.start + step, self._known(block.drafted[-1:]), n_outputs=1)
 
     def _take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int) -> Entry:
         start = self._n_fed[slot]

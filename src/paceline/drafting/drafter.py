@@ -1,23 +1,24 @@
-"""A model that guesses the target's next tokens, one step at a time."""
+"""The seam between the round and any model that guesses the target's next tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from paceline.native.context import Output
-from paceline.native.passes import NO_ROWS, Floats, Ids, Row
-from paceline.native.top import top
+from paceline.native.passes import NO_ROWS, Candidates, Features, Floats, Output, Row
 
 N_CANDIDATES = 20
 
+Proposal = Generator[Mapping[int, Candidates], None, None]
 
-@dataclass
-class Chain:
-    """One slot's steps in a round. The target has seen all of `tokens` but the last."""
+
+@dataclass(slots=True)
+class Block:
+    """The tokens that one slot drafts in a round. The target has seen all of `tokens` but the last."""
 
     slot: int
     tokens: Sequence[int]
-    guesses: list[int] = field(default_factory=list)  # one for each step
+    is_open: bool = True  # whether it wants another token
+    drafted: list[int] = field(default_factory=list)
     hidden: list[Row] = field(default_factory=list)  # a head's own row from each step
 
     @property
@@ -26,51 +27,43 @@ class Chain:
         return len(self.tokens) - 1
 
 
-class Candidates(NamedTuple):
-    """A drafter's best tokens for one place, best first."""
-
-    tokens: Ids
-    logits: Floats
-
-    @classmethod
-    def of(cls, output: Output) -> "Candidates":
-        logits = output.logits[0]
-        if output.tokens is not None:
-            return cls(output.tokens, logits)
-        return cls(best := top(logits, N_CANDIDATES), logits[best])
-
-
 class DrafterState(NamedTuple):
-    """One slot's, in the host's memory."""
+    """One slot's part of a drafter, copied to the host's memory."""
 
     position: int = 0  # where its cache ends
     cache: bytearray = bytearray()
-    rows: Floats = NO_ROWS  # the target's, that it has yet to read
+    rows: Floats = NO_ROWS  # the target's hidden rows that it has yet to read
 
 
 class Drafter(Protocol):
-    """Follows each slot's cache. A wrong guess costs time and never changes the text."""
+    """It follows each slot's cache. A wrong guess costs time and never changes the text."""
 
-    max_steps: int
+    max_length: int
 
     @property
     def mode(self) -> str | None:
         """Its kind, for the user to see."""
 
-    def step(self, chains: Sequence[Chain]) -> Mapping[int, Candidates]:
-        """By slot. The chains have equally many guesses, and the caller adds the next."""
+    @property
+    def reads(self) -> Features:
+        """What it needs of each of the target's passes. That is what `observe` is given."""
 
-    def discard(self, chain: Chain) -> None:
-        """Drop what a finished chain left behind on the strength of its guesses."""
+    def propose(self, blocks: Sequence[Block]) -> Proposal:
+        """Yield the open blocks' candidates by slot, a step for each position.
+
+        After each step the caller adds a token to each block or closes it, and at last it closes the
+        generator. Every step is timed, so the planner prices each length without knowing how the work
+        is divided: a drafter may run a pass for each position, or one pass for them all.
+        """
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         """The target's cache has grown to `length` of `tokens`, by the first `count` rows of `output`.
 
-        This is cheap: the work that it calls for may be put off until `catch_up`.
+        This must be cheap. The work that it calls for may be put off until `catch_up`.
         """
 
     def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
-        """Do what was put off, or as much as one round should. Returns whether it can now take a step."""
+        """Do what was put off, or as much as one round should. Returns whether it can now propose."""
 
     def reusable(self, slot: int, n_common: int) -> int:
         """The longest length to `rewind` to, for new text that shares `n_common` tokens with the old."""
@@ -81,20 +74,18 @@ class Drafter(Protocol):
     def save(self, slot: int) -> DrafterState: ...
 
     def restore(self, slot: int, state: DrafterState) -> None:
-        """Into an empty slot, whose target is as it was at `save`."""
+        """Load `state` into an empty slot, whose target is as it was at `save`."""
 
 
 class NoDrafter:
-    """For a model that has only copies to draft with, or nothing."""
+    """It stands in for a drafter where a model has only copies to draft with, or nothing."""
 
     mode = None
-    max_steps = 0
+    max_length = 0
+    reads = Features()
 
-    def step(self, chains: Sequence[Chain]) -> Mapping[int, Candidates]:
-        return {}
-
-    def discard(self, chain: Chain) -> None:
-        pass
+    def propose(self, blocks: Sequence[Block]) -> Proposal:
+        yield from ()
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         pass

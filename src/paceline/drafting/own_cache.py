@@ -1,14 +1,18 @@
-"""Heads with a cache of their own, which holds a window of each slot's latest tokens."""
+"""Heads with a cache of their own, which holds a window of each slot's latest tokens.
+
+A head's entry at position p is token p with the target's hidden row p - 1, and it predicts token p + 1.
+Further steps give it the last drafted token and its own hidden row.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.drafting.drafter import Chain, DrafterState
-from paceline.drafting.head import Head
-from paceline.native.context import Context, Output
-from paceline.native.passes import Entry, Row
+from paceline.drafting.drafter import Block, DrafterState
+from paceline.drafting.stepwise import StepwiseDrafter
+from paceline.native.context import Context
+from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
 
 MAX_BACKLOG = 8  # rows that may ride along with a first step
 MAX_WAITING = 8192  # rows that are kept for a head that is not drafting, however wide its window
@@ -28,27 +32,29 @@ def report_own_rows(head: Context) -> None:
     Asked for only the outputs' rows, many of libllama's heads, Qwen3.5's among them, give the batch's
     first rows instead. The others abort if asked for every row, so no one way of asking serves all.
     """
-    head.report_hidden(every_token=False)
+    head.expose(Features(HiddenRows.OUTPUTS))
     rows, results = list(np.eye(2, head.model.width, dtype=np.float32)), []
     for n_outputs in (2, 1):
         results.append(np.array(head.forward([Entry(0, 0, [0, 1], n_outputs, rows)])[0].hidden))
         head.truncate(0, 0)
     both, last = results
     if np.abs(both - last).sum(axis=1).argmin() != 1:
-        head.report_hidden(every_token=True)
+        head.expose(Features(HiddenRows.EVERY_TOKEN))
 
 
-class OwnCacheHead(Head):
+class OwnCacheHead(StepwiseDrafter):
     """A slot needs cells for the window, one batch and one draft."""
 
-    def __init__(self, context: Context, target: Context, max_steps: int, window: int) -> None:
-        super().__init__(context, target, max_steps)
+    reads = Features(HiddenRows.EVERY_TOKEN)
+
+    def __init__(self, context: Context, max_length: int, window: int) -> None:
+        super().__init__(context, max_length)
         self._window = window
         self.backlogs = [self._empty_backlog() for _ in range(context.shape.n_slots)]
         report_own_rows(context)
 
-    def discard(self, chain: Chain) -> None:
-        self.context.truncate(chain.slot, self.backlogs[chain.slot].position)
+    def discard(self, block: Block) -> None:
+        self.context.truncate(block.slot, self.backlogs[block.slot].position)
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         """Rows that will have left the window by the end of `tokens` are never fed to the head."""
@@ -92,7 +98,7 @@ class OwnCacheHead(Head):
         self.backlogs[slot] = Backlog(state.position, list(state.rows))
 
     def take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int = 0) -> Entry:
-        """The backlog's first rows as an entry. The slot's window moves up to where that begins."""
+        """Take the backlog's first rows as an entry. The slot's window moves up to where that begins."""
         backlog = self.backlogs[slot]
         start = backlog.position
         self.context.forget_before(slot, start - self._window)
@@ -109,40 +115,40 @@ class OwnCacheHead(Head):
 
 
 class SingleHead(OwnCacheHead):
-    """One block, used again at every step (the Qwen3.5 family). Its first step ends its catch-up."""
+    """It has one layer for every step, as in the Qwen3.5 family. Its first step ends its catch-up."""
 
     mode = "single"
 
-    def prepare(self, step: int, chains: Sequence[Chain]) -> list[Entry]:
+    def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         if step == 0:
-            return [self.take(c.slot, c.tokens, len(self.backlogs[c.slot].rows), 1) for c in chains]
-        return [Entry(c.slot, c.start + step, c.guesses[-1:], 1, c.hidden[-1:]) for c in chains]
+            return [self.take(b.slot, b.tokens, len(self.backlogs[b.slot].rows), 1) for b in blocks]
+        return [Entry(b.slot, b.start + step, b.drafted[-1:], 1, b.hidden[-1:]) for b in blocks]
 
 
 class ChainedHeads(OwnCacheHead):
-    """One block for each step (Step3.5). Each has its own layer of the cache, so each reads everything.
+    """It has a layer for each step, as in Step3.5. Each has its own part of the cache, so each reads all.
 
-    The layers share their cells, and a freed cell keeps its contents. So to give a second block the
+    The layers share their cells, and a freed cell keeps its contents. So to give a second layer the
     same positions, they are freed and filled again, which needs a separate cache for each slot.
     """
 
     mode = "chained"
 
-    def prepare(self, step: int, chains: Sequence[Chain]) -> list[Entry]:
-        for chain in chains:
+    def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
+        for block in blocks:
             if step == 0:
-                entry = self.take(chain.slot, chain.tokens, len(self.backlogs[chain.slot].rows) - 1)
+                entry = self.take(block.slot, block.tokens, len(self.backlogs[block.slot].rows) - 1)
                 if entry.tokens:
                     self.feed(entry)
-            self.context.truncate(chain.slot, chain.start)
+            self.context.truncate(block.slot, block.start)
         self.context.select_head(step)
         return [
-            Entry(c.slot, c.start, [c.tokens[-1], *c.guesses], 1, self.backlogs[c.slot].rows + c.hidden)
-            for c in chains
+            Entry(b.slot, b.start, [b.tokens[-1], *b.drafted], 1, self.backlogs[b.slot].rows + b.hidden)
+            for b in blocks
         ]
 
     def feed(self, entry: Entry) -> None:
-        for head in range(self.max_steps):
+        for head in range(self.max_length):
             self.context.select_head(head)
             self.context.truncate(entry.slot, entry.position)
             self.context.forward([entry])

@@ -2,28 +2,29 @@
 
 from collections.abc import Sequence
 
-from paceline.drafting.drafter import Chain, DrafterState
-from paceline.drafting.head import Head
-from paceline.native.context import Context, Output
-from paceline.native.passes import Entry, Row
+from paceline.drafting.drafter import Block, DrafterState
+from paceline.drafting.stepwise import StepwiseDrafter
+from paceline.native.context import Context
+from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
 
 
-class SharedCacheHead(Head):
+class SharedCacheHead(StepwiseDrafter):
     """Every step is made at the position of the last real token."""
 
-    mode = "shared"
+    mode, reads = "shared", Features(HiddenRows.OUTPUTS)
 
-    def __init__(self, context: Context, target: Context, max_steps: int) -> None:
-        super().__init__(context, target, max_steps)
+    def __init__(self, context: Context, max_length: int) -> None:
+        super().__init__(context, max_length)
+        context.expose(Features(HiddenRows.OUTPUTS))
         self._last_rows: dict[int, list[Row]] = {}
 
-    def prepare(self, step: int, chains: Sequence[Chain]) -> list[Entry]:
+    def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         if step == 0:
-            return [Entry(c.slot, c.start, c.tokens[-1:], 1, self._last_rows[c.slot]) for c in chains]
-        return [Entry(c.slot, c.start, c.guesses[-1:], 1, c.hidden[-1:]) for c in chains]
+            return [Entry(b.slot, b.start, b.tokens[-1:], 1, self._last_rows[b.slot]) for b in blocks]
+        return [Entry(b.slot, b.start, b.drafted[-1:], 1, b.hidden[-1:]) for b in blocks]
 
-    def discard(self, chain: Chain) -> None:
-        """It wrote nothing."""
+    def discard(self, block: Block) -> None:
+        """Its steps write to no cache."""
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         if n_rows := min(count, len(output.hidden)):

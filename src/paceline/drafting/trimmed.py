@@ -1,12 +1,12 @@
 """A single head that scores only common tokens for as long as the text keeps to them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from paceline.drafting.drafter import Candidates, Chain
+from paceline.drafting.drafter import Block, Proposal
 from paceline.drafting.own_cache import SingleHead, report_own_rows
-from paceline.native.context import Context, Output
-from paceline.native.passes import Ids
+from paceline.native.context import Context
+from paceline.native.passes import Candidates, Ids, Output
 from paceline.planning.acceptance import Tally
 
 log = logging.getLogger(__name__)
@@ -17,30 +17,30 @@ _MEMORY = 128
 
 
 class TrimmedHead(SingleHead):
-    """`trimmed` is the same block as `full`, with logits for `tokens` alone, so a cache suits either."""
+    """`trimmed` is the same layer as `full`, with logits for `tokens` alone, so a cache suits either."""
 
-    def __init__(
-        self, full: Context, trimmed: Context, tokens: Ids, target: Context, max_steps: int, window: int
-    ) -> None:
+    def __init__(self, full: Context, trimmed: Context, tokens: Ids, max_length: int, window: int) -> None:
         report_own_rows(full)
-        super().__init__(trimmed, target, max_steps, window)
-        self._full, self._trimmed, self._tokens = full, trimmed, tokens
-        self._is_lacking = bytearray(b"\1" * target.model.vocabulary.size)
-        for token in tokens.tolist():
+        super().__init__(trimmed, max_length, window)
+        self._full, self._trimmed, self._tokens = full, trimmed, tokens.tolist()
+        self._is_lacking = bytearray(b"\1" * full.model.vocabulary.size)
+        for token in self._tokens:
             self._is_lacking[token] = False
         self._lacking = Tally(prior=0, weight=_MEMORY / 8, memory=_MEMORY)
 
-    def step(self, chains: Sequence[Chain]) -> Mapping[int, Candidates]:
-        if not chains[0].guesses:
-            self._suit_the_text()
-        candidates = super().step(chains)
-        if self.context is self._full:
-            return candidates
-        return {slot: Candidates(self._tokens[ids], logits) for slot, (ids, logits) in candidates.items()}
+    def propose(self, blocks: Sequence[Block]) -> Proposal:
+        self._suit_the_text()
+        return super().propose(blocks)
+
+    def candidates(self, output: Output) -> Candidates:
+        candidates = super().candidates(output)
+        if self.context is self._trimmed:
+            candidates.tokens[:] = map(self._tokens.__getitem__, candidates.tokens)
+        return candidates
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         super().observe(slot, tokens, length, output, count)
-        n_lacking = sum(self._is_lacking[token] for token in tokens[length - count : length])
+        n_lacking = sum(map(self._is_lacking.__getitem__, tokens[length - count : length]))
         self._lacking.add(n_lacking, count, age=count)
 
     def _suit_the_text(self) -> None:

@@ -1,50 +1,75 @@
 """The round. Plain decoding is a round whose drafts are empty."""
 
 import logging
-import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from paceline.core.clock import Clock
 from paceline.core.errors import ComputeError
-from paceline.core.events import Admitted, Event, Failed, Plan, Progress, Report, Requeued
+from paceline.core.events import Admitted, CostCurve, Event, Failed, Plan, Progress, Report, Requeued
 from paceline.core.pulse import Stage
 from paceline.core.settings import Settings
-from paceline.drafting.draft import Order
-from paceline.drafting.speculator import NO_DRAFTS, Drafts, Speculator
+from paceline.drafting.draft import DraftRequest
+from paceline.drafting.speculator import NO_DRAFTS, NOTHING_PROPOSED, Drafts, Proposed, Speculator
 from paceline.engine.heartbeat import Heartbeat, work_of
 from paceline.engine.job import Job
 from paceline.engine.pool import SlotPool
 from paceline.engine.slot import Phase, Slot
 from paceline.native.adapters import Adapters
-from paceline.native.context import Context, Output
-from paceline.native.passes import Entry
+from paceline.native.context import Context, Launched
+from paceline.native.passes import Entry, Output
 from paceline.planning.costs import Load
-from paceline.planning.limits import Rules
+from paceline.planning.limits import DraftPolicy
 
 log = logging.getLogger(__name__)
 
-_COPIED_FOR_A_ROW = 16  # tokens of cache that can be moved in the time of one, at least
-_DRAFTING_ROWS = 32  # a round's drafting costs less than this many of the target's, unless it catches up
 PREFILL_SHARE = 0.25  # of a batch, while answers are streaming and would wait for it
+_COPIED_FOR_A_ROW = 16  # tokens of cache that can be moved in the time of one row, at least
+_DRAFTING_ROWS = 32  # a round's drafting costs less than this many of the target's rows, unless it catches up
+_COSTS_EVERY_SECONDS = 1
+
+Picks = dict[int, list[int]]  # the tokens that a round has given, by slot
+
+
+class Schedule(NamedTuple):
+    """What a round runs."""
+
+    batches: Sequence[Sequence[Entry]]  # each is one pass of the target
+    drafts: Drafts | None  # None if nothing can be drafted, and so there is nothing to learn
+    plans: dict[int, Plan]  # by request, those that the front has yet to be told
+    n_fillers: int
+    is_timed: bool  # the passes hold only drafts of the planned length, so their time is that length's price
+
+
+class Flight(NamedTuple):
+    """A pass that the device may still be working on."""
+
+    launched: Launched
+    started: float
 
 
 class Engine:
-    """Not thread-safe: one thread makes every call."""
+    """It is not thread-safe: one thread makes every call."""
 
     def __init__(
         self,
         target: Context,
         speculator: Speculator,
         settings: Settings,
-        rules: Rules,
+        policy: DraftPolicy,
         adapters: Adapters,
         heartbeat: Heartbeat,
+        clock: Clock,
     ) -> None:
-        self._target, self._speculator, self._rules = target, speculator, rules
-        self._settings, self._adapters, self._heartbeat = settings, adapters, heartbeat
+        self._target, self._speculator, self._policy = target, speculator, policy
+        self._adapters, self._heartbeat, self._clock = adapters, heartbeat, clock
+        self._default_scales = tuple(adapter.scale for adapter in settings.loading.adapters)
+        self._batches_continuously = settings.compute.continuous_batching
         self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache)
         self._events: list[tuple[int, Event]] = []
         self._forks: dict[int, Collection[int]] = {}
+        self._was_collapsed, self._costs_due = False, 0.0
 
     @property
     def has_work(self) -> bool:
@@ -53,8 +78,7 @@ class Engine:
     def submit(self, job: Job, forks: Collection[int] = ()) -> None:
         """`forks` are lengths of the prompt that later prompts are known to share."""
         if job.request.adapter_scales is None:
-            scales = tuple(adapter.scale for adapter in self._settings.loading.adapters)
-            job.request = replace(job.request, adapter_scales=scales)
+            job.request = replace(job.request, adapter_scales=self._default_scales)
         self.pool.waiting.append(job)
         self._forks[job.id] = forks
 
@@ -68,30 +92,85 @@ class Engine:
             self._end(slot, slot.job.finish())
 
     def step(self) -> Report:
+        """Run one round. A pass is committed before the next can overwrite its outputs or its snapshots."""
+        schedule = self._schedule()
+        picks, verify_ms = Picks(), 0.0
+        for batch in schedule.batches:
+            flight = self._launch(batch, schedule.is_timed)
+            outputs, pass_ms = self._collect(flight)
+            picks |= self._commit(batch, outputs, schedule.drafts or NO_DRAFTS)
+            verify_ms += pass_ms
+        self._learn(schedule, picks, verify_ms)
+        return self._report(schedule)
+
+    def _schedule(self) -> Schedule:
+        """Give waiting jobs their slots, draft for the slots that generate, and divide all into passes."""
         self._admit()
         generating = self.pool.in_phase(Phase.GENERATE)
-        fillers = self.pool.fillers(generating)
-        drafts = self._draft(generating, fillers)
-        plans = self._changed_plans(drafts)
-        entries = [
-            slot.verify_entry(drafts.tokens.get(slot.id, ()), min(drafts.length, self.pool.draft_room))
-            for slot in generating
-            if slot.phase is Phase.GENERATE
-        ]
-        is_even = all(len(entry.tokens) > drafts.length for entry in entries)
-        entries += [slot.filler_entry(drafts.length) for slot in fillers]
-        batches = self._target.rules.divide([*entries, *self._prefill_entries()])
-        verify_ms = self._run(batches, drafts)
-        collapsed = self._speculator.learn(verify_ms if is_even else None)
+        fillers, prefills = self.pool.fillers(generating), self._prefill_entries()
+        drafts = self._draft(generating, fillers, beside_prefill=bool(prefills))
+        length, by_slot = (drafts or NO_DRAFTS)[:2]
+        entries, plans = [], {}
+        for slot in self.pool.in_phase(Phase.GENERATE):
+            proposed = by_slot.get(slot.id, NOTHING_PROPOSED)
+            entries.append(slot.verify_entry(proposed.tokens, min(length, self.pool.draft_room)))
+            if drafts and slot.job.plan != proposed.plan and (by_slot or not slot.job.is_planned_plain):
+                slot.job.plan = plans[slot.job.id] = proposed.plan
+        is_timed = not prefills and all(len(entry.tokens) > length for entry in entries)
+        entries += [slot.filler_entry(length) for slot in fillers]
+        return Schedule(self._target.rules.divide(entries + prefills), drafts, plans, len(fillers), is_timed)
+
+    def _launch(self, batch: Sequence[Entry], is_timed: bool) -> Flight:
+        """Start a pass. If it is to be timed, the device first finishes any earlier one."""
+        if is_timed:
+            self._target.wait()
+        has_prompt = any(self.pool.slots[entry.slot].phase is Phase.PREFILL for entry in batch)
+        self._heartbeat.begin(Stage.PREFILL if has_prompt else Stage.VERIFY, work_of(batch))
+        started = self._clock()
+        return Flight(self._target.launch(batch), started)
+
+    def _collect(self, flight: Flight) -> tuple[list[Output], float]:
+        """Wait for a pass, and return its outputs and its milliseconds. One that failed has no outputs."""
+        try:
+            outputs = self._target.collect(flight.launched)
+        except ComputeError as error:
+            self._fail([self.pool.slots[entry.slot] for entry in flight.launched.batch], error)
+            return [], 0.0
+        self._heartbeat.end(seconds := self._clock() - flight.started)
+        return outputs, 1000 * seconds
+
+    def _commit(self, batch: Sequence[Entry], outputs: Sequence[Output], drafts: Drafts) -> Picks:
+        """Give each job the tokens that the target accepts, and roll the rest of its rows back."""
+        picks = {}
+        for entry, output in zip(batch, outputs, strict=False):
+            slot = self.pool.slots[entry.slot]
+            try:
+                if slot.phase is Phase.IDLE:  # It was a filler.
+                    self._target.truncate(slot.id, 0)
+                else:
+                    picks[slot.id] = self._advance(
+                        slot, entry, output, drafts.by_slot.get(slot.id, NOTHING_PROPOSED)
+                    )
+            except ComputeError as error:
+                self._fail([slot], error)
+        return picks
+
+    def _learn(self, schedule: Schedule, picks: Picks, verify_ms: float) -> None:
+        if schedule.drafts:
+            self._speculator.learn(schedule.drafts, picks, verify_ms if schedule.is_timed else None)
+
+    def _report(self, schedule: Schedule) -> Report:
         self._heartbeat.rest()
         events, self._events = self._events, []
-        n_slots_passed = sum(map(len, batches)) - len(fillers)
+        was_collapsed, self._was_collapsed = self._was_collapsed, self._speculator.planner.is_collapsed
+        collapsed = None if self._was_collapsed == was_collapsed else self._was_collapsed
+        n_slots_passed = sum(map(len, schedule.batches)) - schedule.n_fillers
         return Report(
-            events, len(batches), n_slots_passed, plans, collapsed, self._speculator.news_of_costs()
+            events, len(schedule.batches), n_slots_passed, schedule.plans, collapsed, self._due_costs()
         )
 
     def _admit(self) -> None:
-        may_admit = self._settings.compute.continuous_batching or not self.pool.in_phase(Phase.GENERATE)
+        may_admit = self._batches_continuously or not self.pool.in_phase(Phase.GENERATE)
         for slot in self.pool.matches() if self.pool.waiting and may_admit else ():
             job = slot.job
             self._heartbeat.begin(Stage.PREFILL, len(job.tokens) // _COPIED_FOR_A_ROW)
@@ -105,86 +184,48 @@ class Engine:
                 self._tell_progress(slot)
         self._events += [(job.id, Requeued()) for job in self.pool.make_room()]
 
-    def _draft(self, slots: Sequence[Slot], fillers: Sequence[Slot]) -> Drafts:
-        if slots and self._target.shape.max_draft_length:
-            ids = [slot.id for slot in (*slots, *fillers)]
-            depth = sum(slot.depth for slot in slots) // len(slots)
-            load = Load.at(len(ids), self._target.rules.count_runs(ids), depth)
-            if self._speculator.sits_out(load):
-                return NO_DRAFTS
-            self._heartbeat.begin(
-                Stage.DRAFT, self._target.rules.max_tokens if self._speculator.is_resting else _DRAFTING_ROWS
-            )
-            try:
-                return self._speculator.draft([self._order(slot.id, slot.job) for slot in slots], load)
-            except ComputeError as error:
-                self._fail(slots, error)
-        return NO_DRAFTS
-
-    def _order(self, slot: int, job: Job) -> Order:
-        """A round gives one token more than its draft, and must not overshoot the answer's limit."""
-        return Order(
-            slot,
-            job.source,
-            self._rules.limits(
-                job.request.speculation, len(job.tokens), min(job.room - 1, self.pool.draft_room)
-            ),
-        )
-
-    def _changed_plans(self, drafts: Drafts) -> dict[int, Plan]:
-        changed = {}
-        for slot, plan in drafts.plans.items():
-            if (job := self.pool.slots[slot].job).plan != plan:
-                job.plan = changed[job.id] = plan
-        return changed
-
-    def _prefill_entries(self) -> Iterator[Entry]:
-        """Shortest first, so that a short question does not wait behind a long document."""
+    def _prefill_entries(self) -> list[Entry]:
+        """The shortest prompt goes first, so that a short question does not wait behind a long document."""
         if not (slots := self.pool.in_phase(Phase.PREFILL)):
-            return
-        budget = self._target.rules.max_tokens
+            return []
+        budget, entries = self._target.rules.max_tokens, []
         if len(slots) < len(self.pool.busy):
             budget = max(1, int(budget * PREFILL_SHARE))
         for slot in sorted(slots, key=lambda slot: slot.n_unseen):
             if budget > 0:
-                yield (entry := slot.prefill_entry(budget))
+                entries.append(entry := slot.prefill_entry(budget))
                 budget -= len(entry.tokens)
+        return entries
 
-    def _run(self, batches: Sequence[Sequence[Entry]], drafts: Drafts) -> float | None:
-        """Returns the milliseconds spent on verifying, unless that shared a pass with a prompt."""
-        verify_ms, is_apart = 0.0, True
-        for batch in batches:
-            slots = [self.pool.slots[entry.slot] for entry in batch]
-            phases, work, started = {slot.phase for slot in slots}, work_of(batch), time.perf_counter()
-            self._heartbeat.begin(Stage.PREFILL if Phase.PREFILL in phases else Stage.VERIFY, work)
-            self._pass(slots, batch, drafts)
-            self._heartbeat.record(work, seconds := time.perf_counter() - started)
-            if Phase.GENERATE in phases:
-                verify_ms += 1000 * seconds
-                is_apart &= Phase.PREFILL not in phases
-        return verify_ms if is_apart else None
-
-    def _pass(self, slots: Sequence[Slot], batch: Sequence[Entry], drafts: Drafts) -> None:
-        """It is committed before the next can overwrite its outputs or its snapshots."""
-        fillers = [slot for slot in slots if slot.phase is Phase.IDLE]
+    def _draft(
+        self, slots: Sequence[Slot], fillers: Sequence[Slot], *, beside_prefill: bool
+    ) -> Drafts | None:
+        if not (slots and self._target.shape.max_draft_length):
+            return None
+        ids, rules = [slot.id for slot in (*slots, *fillers)], self._target.rules
+        load = Load.at(len(ids), rules.count_runs(ids), sum([slot.depth for slot in slots]) // len(slots))
+        is_caught_up = self._speculator.planner.uses_drafter
+        self._heartbeat.begin(Stage.DRAFT, _DRAFTING_ROWS if is_caught_up else rules.max_tokens)
         try:
-            outputs = self._target.forward(batch)
+            return self._speculator.draft(
+                map(self._draft_request, slots), load, beside_prefill=beside_prefill
+            )
         except ComputeError as error:
-            self._fail([slot for slot in slots if slot not in fillers], error)
-            outputs = []
-        for slot, entry, output in zip(slots, batch, outputs, strict=False):
-            try:
-                if slot not in fillers:
-                    self._commit(slot, entry, output, drafts)
-            except ComputeError as error:
-                self._fail([slot], error)
-        for slot in fillers:
-            self._target.truncate(slot.id, 0)
+            self._fail(slots, error)
+            return None
 
-    def _commit(self, slot: Slot, entry: Entry, output: Output, drafts: Drafts) -> None:
+    def _draft_request(self, slot: Slot) -> DraftRequest:
+        """A round gives one token more than its draft, and must not overshoot the answer's limit."""
+        job = slot.job
+        limits = self._policy.limits(
+            job.request.speculation, len(job.tokens), min(job.room - 1, self.pool.draft_room)
+        )
+        return DraftRequest(slot.id, job.tokens, job.draft_state, limits)
+
+    def _advance(self, slot: Slot, entry: Entry, output: Output, proposed: Proposed) -> list[int]:
+        """Returns the slot's new tokens. A chunk that does not end its prompt gives none."""
         job, is_prefill = slot.job, slot.phase is Phase.PREFILL
-        draft, origins = drafts.tokens.get(slot.id, ()), drafts.origins.get(slot.id, ())
-        tokens = job.advance(output.logits[: len(draft) + 1], draft, origins) if entry.n_outputs else []
+        tokens = job.advance(output.logits, proposed.tokens, proposed.origins) if entry.n_outputs else []
         slot.keep(entry, output, len(entry.tokens if is_prefill else tokens))
         if is_prefill:
             self._tell_progress(slot, len(tokens))
@@ -193,8 +234,19 @@ class Engine:
             self._end(slot, job.finish())
         elif not job.room and job.shift():
             slot.resume()
-        elif is_prefill and not (self._speculator.is_resting or self._rules.too_deep(len(job.tokens))):
+        elif (
+            is_prefill
+            and self._speculator.planner.uses_drafter
+            and not self._policy.is_too_deep(len(job.tokens))
+        ):
             self._speculator.drafter.catch_up(slot.id, job.tokens)
+        return [token.token for token in tokens]
+
+    def _due_costs(self) -> CostCurve | None:
+        if (now := self._clock()) < self._costs_due or not (costs := self._speculator.planner.describe()):
+            return None
+        self._costs_due = now + _COSTS_EVERY_SECONDS
+        return costs
 
     def _tell_progress(self, slot: Slot, n_new: int = 0) -> None:
         if slot.job.n_generated == n_new:
@@ -205,8 +257,9 @@ class Engine:
         self.pool.release(slot)
 
     def _fail(self, slots: Sequence[Slot], error: ComputeError) -> None:
-        """End these slots' requests and empty their caches. Others go on."""
+        """Empty these slots' caches, and end their requests. Other requests go on."""
         log.error("%s", error)
         for slot in slots:
             slot.cut(0)
-            self._end(slot, Failed(error))
+            if slot.phase is not Phase.IDLE:
+                self._end(slot, Failed(error))

@@ -17,7 +17,7 @@ class Fillers:
         self._n_passes_lost: Counter[int] = Counter()
 
     def bridge(self, generating: Sequence[Slot]) -> list[Slot]:
-        """The slots to fill, all empty. One with a text is parked once it has cost more than that does."""
+        """Returns the slots to fill. One with a text is parked, once it has cost more than parking does."""
         fillers: list[Slot] = []
         for before, after in pairwise(sorted(slot.id for slot in generating)):
             between = self._slots[before + 1 : after]

@@ -10,25 +10,25 @@ _FADING = 0.99  # of the slowest time, with each pass
 
 
 def work_of(batch: Sequence[Entry]) -> int:
-    """In rows at the start of a context. It errs on the high side."""
+    """A pass's work, counted in rows at the start of a context. It errs on the high side."""
     return sum([len(entry.tokens) * (1 + entry.position // _DOUBLING_DEPTH) for entry in batch])
 
 
 class Heartbeat:
-    """Keeps the slowest recent pass for each power of two of work. More is taken to cost in proportion."""
+    """It keeps the slowest recent pass for each power of two of work, and scales that up for more work."""
 
     def __init__(self, pulse: Pulse, one_row_s: float) -> None:
-        self._pulse, self._slowest_s = pulse, {1: one_row_s}
+        self._pulse, self._slowest_s, self._size = pulse, {1: one_row_s}, 1
 
     def begin(self, stage: Stage, work: int) -> None:
-        size = known = max(work, 1).bit_length()
+        self._size = known = max(work, 1).bit_length()
         while known not in self._slowest_s:
             known -= 1
-        self._pulse.beat(stage, self._slowest_s[known] * 2 ** (size - known))
+        self._pulse.beat(stage, self._slowest_s[known] * 2 ** (self._size - known))
 
-    def record(self, work: int, seconds: float) -> None:
-        size = work.bit_length()
-        self._slowest_s[size] = max(seconds, _FADING * self._slowest_s.get(size, 0))
+    def end(self, seconds: float) -> None:
+        """The pass that was last begun has taken this long."""
+        self._slowest_s[self._size] = max(seconds, _FADING * self._slowest_s.get(self._size, 0))
 
     def rest(self) -> None:
         self._pulse.beat(Stage.IDLE)

@@ -2,14 +2,14 @@
 
 import sys
 import time
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
 
 from paceline.core.errors import ContextExceededError, RequestError
 from paceline.core.events import Finished, Logprob, Origin, Plan, StopReason, Token, Usage
 from paceline.core.requests import Generate, SoFar
-from paceline.drafting.draft import Source
+from paceline.drafting.draft import DraftState
 from paceline.engine.text import Indentation, TextStream
+from paceline.engine.verification import accept
 from paceline.native.passes import Floats
 from paceline.native.vocabulary import Vocabulary
 from paceline.prompt_cache.prefix import Prefix
@@ -17,9 +17,11 @@ from paceline.sampling.sampler import Sampler, log_probabilities
 
 _LEAST_TO_SHIFT = 4  # tokens of the context that `n_keep` cannot claim
 
+_Details = tuple[tuple[Logprob, ...], float | None]  # a pick's log-probabilities, and the steering after it
+
 
 class Job:
-    """Holds nothing of a slot's, so it can lose one and go on in another.
+    """It holds nothing of a slot's, so it can lose one and go on in another.
 
     If it `may_shift`, a full context does not end it, and `shift` must be called before the next round.
     """
@@ -50,7 +52,7 @@ class Job:
             for part in request.prompt
         )
         self.sampler = Sampler.of(request, self.tokens, vocabulary, context_size)
-        self.source = Source(self.tokens, self.sampler)
+        self.draft_state = DraftState(self.sampler)
         self.plan: Plan | None = None  # the last that the front was told
         self.stop: StopReason | None = None
         self.n_cached = 0
@@ -76,12 +78,16 @@ class Job:
         request = self.request
         return prefix.common_length(self.tokens, request.adapter_scales or ()) if request.cache_prompt else 0
 
+    @property
+    def is_planned_plain(self) -> bool:
+        return self.plan is not None and not self.plan.length
+
     def start(self, n_cached: int) -> None:
         if self._started is None:
             self._started, self.n_cached = time.perf_counter(), n_cached
 
     def shift(self) -> range:
-        """If the context is full, drop a span of `tokens` in place, and return it. `source` is replaced."""
+        """If the context is full, drop a span of `tokens` in place, and return it."""
         if len(self.tokens) < self._context_size:
             return range(0)
         n_keep = self.n_prompt if self.request.n_keep < 0 else self.request.n_keep
@@ -90,39 +96,18 @@ class Job:
         span = range(n_keep, n_keep + max(1, min(self.request.n_discard or n_left // 2, n_left - 1)))
         self.sampler.shift(self.tokens, len(span))
         del self.tokens[span.start : span.stop]
-        self.source = Source(self.tokens, self.sampler)
+        self.draft_state = DraftState(self.sampler)
         return span
 
     def advance(self, logits: Floats, draft: Sequence[int], origins: Sequence[Origin]) -> list[Token]:
-        """Pick a token from each row for as long as the picks agree with `draft`, which has one fewer."""
+        """Take the tokens that the target accepts. `logits` has one row more than `draft` has tokens."""
         if self._max_tokens == 0:
             self.stop = StopReason.LIMIT
             return []
         self._first_token = self._first_token or time.perf_counter()
-        self._n_drafts += bool(draft)
-        self._n_drafted += len(draft)
-        self._accepted += [0] * (len(draft) - len(self._accepted))
-        events = []
-        for position, (row, drafted) in enumerate(zip_longest(logits, draft)):
-            token, logprobs = self._pick(row)
-            if token == drafted:
-                self._accepted[position] += 1
-            origin, text = origins[position] if token == drafted else Origin.TARGET, self._append(token)
-            usage = self._usage() if self.request.reports_usage else None
-            events.append(
-                Token(
-                    token,
-                    text,
-                    logprobs[0] if logprobs else None,
-                    logprobs[1:],
-                    origin,
-                    usage,
-                    self.sampler.steering,
-                )
-            )
-            if token != drafted or self.stop:
-                break
-        return events
+        details: list[_Details] = []
+        tokens = accept(draft, self._picks(logits, details))
+        return self._emit(tokens, details, draft, origins)
 
     def finish(self) -> Finished:
         is_full = self.stop is StopReason.LIMIT and len(self.tokens) == self._context_size
@@ -132,9 +117,10 @@ class Job:
         )
 
     def _replay(self, so_far: SoFar) -> None:
-        """Their text has been sent, but for any that `_text` now holds back again."""
+        """Take up an answer's earlier tokens. Their text has been sent, except what `_text` holds back."""
         for token in so_far.tokens:
-            self._append(token)
+            self.tokens.append(token)
+            self._spell(token)
             self.shift()
         self._first_token = time.perf_counter() - so_far.generation_s
         self._started, self.n_cached = self._first_token - so_far.prompt_s, so_far.n_cached
@@ -153,8 +139,43 @@ class Job:
             accepted_by_position=tuple(self._accepted),
         )
 
+    def _picks(self, logits: Floats, details: list[_Details]) -> Iterator[int]:
+        """Pick from one row after another. Each pick joins `tokens`, since the next depends on it."""
+        for row in logits:
+            token, logprobs = self._pick(row)
+            self.tokens.append(token)
+            details.append((logprobs, self.sampler.steering))
+            yield token
+            if token in self._vocabulary.ends:
+                return
+
+    def _emit(
+        self,
+        tokens: Sequence[int],
+        details: Sequence[_Details],
+        draft: Sequence[int],
+        origins: Sequence[Origin],
+    ) -> list[Token]:
+        """Make the events of accepted tokens. Those after the end of the answer's text are dropped again."""
+        self._n_drafts += bool(draft)
+        self._n_drafted += len(draft)
+        self._accepted += [0] * (len(draft) - len(self._accepted))
+        events = []
+        for place, (token, (logprobs, steering)) in enumerate(zip(tokens, details, strict=True)):
+            if was_drafted := place < len(draft) and token == draft[place]:
+                self._accepted[place] += 1
+            origin, text = origins[place] if was_drafted else Origin.TARGET, self._spell(token)
+            usage = self._usage() if self.request.reports_usage else None
+            events.append(
+                Token(token, text, logprobs[0] if logprobs else None, logprobs[1:], origin, usage, steering)
+            )
+            if self.stop:
+                del self.tokens[len(self.tokens) - len(tokens) + len(events) :]
+                break
+        return events
+
     def _pick(self, logits: Floats) -> tuple[int, tuple[Logprob, ...]]:
-        """With its log-probability and then its rivals', if the request asked."""
+        """If the request asked, the token comes with its log-probability and then those of its rivals."""
         if (count := self.request.top_logprobs) is None:
             return self.sampler.pick(logits, self.tokens), ()
         if self.request.post_sampling_probs:
@@ -163,9 +184,8 @@ class Job:
             pairs = log_probabilities(logits, self.sampler.pick(logits, self.tokens), count)
         return pairs[0][0], tuple(Logprob(token, self._piece(token), value) for token, value in pairs)
 
-    def _append(self, token: int) -> str:
-        """Returns the text that can now be sent."""
-        self.tokens.append(token)
+    def _spell(self, token: int) -> str:
+        """Count a token, see whether it ends the answer, and return the text that can now be sent."""
         self.n_generated += 1
         if token in self._vocabulary.ends:
             self.stop, piece = StopReason.EOS, self._piece(token) if self.request.shows_special else b""
@@ -182,6 +202,6 @@ class Job:
         return self._vocabulary.piece(token, special=self.request.shows_special or token in self._preserved)
 
     def _is_overdue(self, piece: bytes) -> bool:
-        """Only a line's end can be."""
+        """The time limit ends an answer only at the end of a line."""
         limit = self.request.max_ms
         return limit is not None and b"\n" in piece and self._usage().generation_ms > limit

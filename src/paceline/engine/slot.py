@@ -8,8 +8,8 @@ from paceline.core.errors import ComputeError
 from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.job import Job
-from paceline.native.context import Context, Output
-from paceline.native.passes import Entry
+from paceline.native.context import Context
+from paceline.native.passes import Entry, Output
 from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, Snapshot
 
 
@@ -27,7 +27,7 @@ class Slot:
         self.prefix = Prefix(target.is_recurrent or 0 < target.model.sliding_window < target.slot_cells)
         self.phase = Phase.IDLE
         self._job: Job | None = None
-        self._pauses: dict[int, bool] = {}  # the lengths for checkpoints, and whether each is a fork
+        self._checkpoints_due: dict[int, bool] = {}  # the lengths for checkpoints, and whether each is a fork
         self._parked: Snapshot | None = None
         self._assigned = 0.0
 
@@ -51,7 +51,7 @@ class Slot:
 
     @property
     def n_bytes(self) -> int:
-        """Of a snapshot, but for the drafter's small part."""
+        """The size of a snapshot, apart from the drafter's small part."""
         if self._parked:
             return self._parked.n_bytes
         checkpoints = sum(len(one.state) for one in self.prefix.checkpoints)
@@ -75,7 +75,7 @@ class Slot:
         self.prefix.n_prompt = job.n_prompt if job.request.cache_prompt else 0
         if job.request.ends_with_user:
             self.prefix.n_asked = job.n_prompt
-        self._pauses = self._plan_checkpoints(forks)
+        self._checkpoints_due = self._plan_checkpoints(forks)
 
     def release(self) -> None:
         self._job, self.phase = None, Phase.IDLE
@@ -111,7 +111,7 @@ class Slot:
 
     def prefill_entry(self, budget: int) -> Entry:
         start, end = len(self.prefix.tokens), len(self.job.tokens)
-        stop = min(start + budget, end, *(pause for pause in self._pauses if pause > start))
+        stop = min(start + budget, end, *(due for due in self._checkpoints_due if due > start))
         return Entry(self.id, start, self.job.tokens[start:stop], n_outputs=int(stop == end))
 
     def verify_entry(self, draft: Sequence[int], length: int) -> Entry:
@@ -121,7 +121,7 @@ class Slot:
         return Entry(self.id, start, tokens, n_outputs=len(tokens))
 
     def filler_entry(self, length: int) -> Entry:
-        """Rows of no use, for an empty sequence that must be emptied again."""
+        """Rows that only fill a gap in a pass. The slot must be empty, and be emptied again afterwards."""
         return Entry(self.id, 0, [0] * (1 + length), n_outputs=0)
 
     def keep(self, entry: Entry, output: Output, count: int) -> None:
@@ -133,20 +133,20 @@ class Slot:
         self._drafter.observe(self.id, self.job.tokens, length, output, count)
         if entry.n_outputs:
             self.phase = Phase.GENERATE
-        elif length in self._pauses:
-            new = Checkpoint(length, self._pauses[length], self._target.save(self.id, fleeting=True))
+        elif length in self._checkpoints_due:
+            new = Checkpoint(length, self._checkpoints_due[length], self._target.save(self.id, fleeting=True))
             self.prefix.add_checkpoint(
                 new, self._settings.max_checkpoints, self._settings.checkpoint_min_step
             )
 
     def _plan_checkpoints(self, forks: Collection[int]) -> dict[int, bool]:
-        """Just before each fork and the prompt's end, and at even steps through a long prompt."""
+        """They lie just before each fork and the prompt's end, and at even steps through a long prompt."""
         if not (self.prefix.forgets and self._settings.max_checkpoints):
             return {}
         start, last = self.depth, min(self.prefix.n_prompt, len(self.job.tokens)) - MARGIN
         step = max(self._settings.checkpoint_min_step, self._target.rules.max_tokens)
-        pauses = dict.fromkeys([*range(start + step, last, step), last], False)
-        return pauses | {fork - MARGIN: True for fork in forks if start + 2 * MARGIN < fork < last + MARGIN}
+        due = dict.fromkeys([*range(start + step, last, step), last], False)
+        return due | {fork - MARGIN: True for fork in forks if start + 2 * MARGIN < fork < last + MARGIN}
 
     def _restore_checkpoint(self, limit: int) -> int:
         if not (checkpoint := self.prefix.checkpoint_within(limit)):

@@ -1,17 +1,22 @@
 """A first measure of what rounds cost, with one slot. Other loads are learnt as they come."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from statistics import median
 
 import numpy as np
 
-from paceline.drafting.drafter import Chain, Drafter
+from paceline.core.clock import Clock
+from paceline.drafting.drafter import Block, Drafter
 from paceline.native.context import Context
 from paceline.native.passes import Entry
-from paceline.planning.costs import CostTable, Curve, Load, interpolate
+from paceline.planning.costs import interpolate
+from paceline.planning.objective import Prices
 
 WARM_UP_SECONDS = 0.7  # for one pass of as many widths as fit; each is then timed three times
-_N_STEPS = 5
+_N_PROPOSALS, _PROPOSED_LENGTH = 3, 2
+_AGREEMENT = 1.25  # the most that two times of the same work differ by on a quiet machine
 
 
 def warm_up(target: Context) -> float:
@@ -22,39 +27,63 @@ def warm_up(target: Context) -> float:
     return time.perf_counter() - started
 
 
-def calibrate(target: Context, drafter: Drafter) -> CostTable:
-    """It leaves the first slot empty."""
-    deadline, widths = time.perf_counter() + WARM_UP_SECONDS, np.arange(1, target.shape.max_draft_length + 2)
-    # Varied tokens, since experts cost by how many are chosen.
+def calibrate(target: Context, drafter: Drafter, clock: Clock) -> Prices | None:
+    """Returns None if other work on the machine disturbed it. It leaves the first slot empty."""
+    max_length = target.shape.max_draft_length
+    widths = range(1, max_length + 2)
+    # The tokens vary, since experts cost by how many are chosen.
     tokens = np.random.default_rng(0).integers(target.model.vocabulary.size, size=256).tolist()
-    step_ms = min(_steps_ms(target, drafter, tokens), default=1.0)
-    # Untimed, since the first pass of a width may read the model from disk, or compile a shader.
-    warm: list[int] = []
-    for width in sorted(widths.tolist(), key=lambda width: (width.bit_count() > 1, width)):
-        if len(warm) < 2 or time.perf_counter() < deadline:
+    passes = {
+        width: list(_passes(target, tokens, width, clock)) for width in _warm(target, tokens, widths, clock)
+    }
+    proposals = list(_proposals(target, drafter, tokens, clock))
+    if is_disturbed(passes, list(_passes(target, tokens, 1, clock))):
+        return None
+    plain = min(passes[1])
+    verify = interpolate({width: min(times) / plain for width, times in passes.items()}, widths)
+    steps = [min(times) / plain for times in zip(*proposals, strict=True)] or [0.0]
+    return Prices(verify, np.cumsum([0, *steps, *steps[-1:] * max_length][: max_length + 1]).tolist())
+
+
+def is_disturbed(passes: dict[int, list[float]], plain_again: Sequence[float]) -> bool:
+    """On a quiet machine a pass repeats its time, and a plain one is never much dearer than a wider one."""
+    spread = median([max(times[1:]) / min(times[1:]) for times in (*passes.values(), plain_again)])
+    plain, fastest = sorted([min(passes[1]), min(plain_again)]), min(map(min, passes.values()))
+    return max(spread, plain[1] / plain[0], plain[0] / fastest) > _AGREEMENT
+
+
+def _warm(target: Context, tokens: list[int], widths: range, clock: Clock) -> list[int]:
+    """Run as many widths as there is time for, since a first pass may read a disk or compile a shader."""
+    deadline, warm = clock() + WARM_UP_SECONDS, list[int]()
+    for width in sorted(widths, key=lambda width: (width.bit_count() > 1, width)):
+        if len(warm) < 2 or clock() < deadline:
             warm.append(width)
             target.forward([Entry(0, 0, tokens[:width], n_outputs=width)])
             target.truncate(0, 0)
-    ms_by_width = {width: min(_passes_ms(target, tokens, width)) for width in warm}
-    return CostTable({Load(1, 1, 0): Curve(interpolate(ms_by_width, widths.astype(float)), step_ms)})
+    return warm
 
 
-def _passes_ms(target: Context, tokens: list[int], width: int) -> Iterator[float]:
-    for position in range(3):  # CUDA runs a new graph, then captures it, then replays it
-        started = time.perf_counter()
+def _passes(target: Context, tokens: list[int], width: int, clock: Clock) -> Iterator[float]:
+    for position in range(3):  # CUDA runs a new graph, then captures it, and then replays it.
+        started = clock()
         target.forward([Entry(0, position, tokens[position : position + width], n_outputs=width)])
-        yield 1000 * (time.perf_counter() - started)
+        yield clock() - started
         target.truncate(0, position + 1)
     target.truncate(0, 0)
 
 
-def _steps_ms(target: Context, drafter: Drafter, tokens: list[int]) -> Iterator[float]:
-    for length in range(1, 1 + _N_STEPS * bool(drafter.max_steps)):
+def _proposals(target: Context, drafter: Drafter, tokens: list[int], clock: Clock) -> Iterator[list[float]]:
+    """For each of a few proposals, the times of its steps."""
+    for length in range(1, 1 + _N_PROPOSALS * bool(drafter.max_length)):
         (output,) = target.forward([Entry(0, length - 1, tokens[length - 1 : length], n_outputs=1)])
         drafter.observe(0, tokens[: length + 1], length, output, 1)
-        chain, started = Chain(0, tokens[: length + 1]), time.perf_counter()
-        drafter.step([chain])
-        yield 1000 * (time.perf_counter() - started)
-        drafter.discard(chain)
+        block, times = Block(0, tokens[: length + 1]), []
+        with closing(drafter.propose([block])) as proposal:
+            for token in tokens[: min(_PROPOSED_LENGTH, drafter.max_length)]:
+                started = clock()
+                next(proposal)
+                times.append(clock() - started)
+                block.drafted.append(token)
+        yield times
     target.truncate(0, 0)
     drafter.rewind(0, 0)

@@ -1,20 +1,28 @@
-"""The cost table, kept in the cache folder from one start to the next."""
+"""What the planner has learnt, kept in the cache folder from one start to the next."""
 
 import hashlib
 import json
 import logging
+import math
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 from paceline.core.paths import cache_folder, replacing
 from paceline.core.versions import BINDINGS_VERSION, VERSION
-from paceline.planning.costs import CostTable, Curve, Load
+from paceline.planning.acceptance import Acceptance
+from paceline.planning.costs import CostTable, Load
+from paceline.planning.objective import Prices
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-_SAVE_EVERY_SECONDS = 60
+FORMAT = 2
+
+
+class Learnt(NamedTuple):
+    costs: CostTable
+    acceptance: Acceptance
 
 
 class CostFile:
@@ -24,51 +32,58 @@ class CostFile:
         key = repr((circumstances, VERSION, BINDINGS_VERSION)).encode(errors="backslashreplace")
         self.key = hashlib.sha256(key).hexdigest()[:16]
         self.path = cache_folder() / "costs" / f"{self.key}.json"
-        self._max_length, self._due = max_length, 0.0
+        self._max_length, self._written = max_length, -math.inf
 
-    def read(self) -> CostTable | None:
-        """None if there is no such file, or it is damaged or of another format."""
+    def read(self) -> Learnt | None:
+        """Returns None if there is no such file, or it is damaged or of another format."""
         try:
             stored = json.loads(self.path.read_bytes())
-            if stored["format"] != FORMAT or not stored["curves"]:
+            if stored["format"] != FORMAT or not stored["loads"]:
                 return None
-            curves = {self._load(curve["load"]): self._curve(curve) for curve in stored["curves"]}
-            return CostTable(curves)
+            known = {_load(one["load"]): self._prices(one) for one in stored["loads"]}
+            counts = {name: _numbers(pair, 2) for name, pair in dict(stored["acceptance"]).items()}
+            if any(n_hits > n_samples for n_hits, n_samples in counts.values()):
+                raise ValueError("there are more hits than samples")
+            costs = CostTable(
+                known, *_numbers([stored["switch"]], 1), is_calibrated=stored["is_calibrated"] is True
+            )
+            return Learnt(costs, Acceptance(counts))
         except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             log.debug("No costs from %s: %s", self.path, error)
             return None
 
-    def keep_current(self, costs: CostTable) -> None:
-        """Writes at most once a minute, and not at all where it cannot."""
-        if time.monotonic() < self._due:
+    def write(self, costs: CostTable, acceptance: Acceptance, min_interval_s: float = 0) -> None:
+        """It does nothing if it wrote within the interval, or if the folder cannot be written."""
+        if time.monotonic() < self._written + min_interval_s:
             return
-        self._due = time.monotonic() + _SAVE_EVERY_SECONDS
-        curves = [
-            {
-                "load": load,
-                "verify_ms": np.exp(curve.log_ms).tolist(),
-                "step_ms": curve.step_ms,
-                "switch_factor": curve.switch_factor,
-            }
-            for load, curve in costs.curves.items()
-        ]
+        self._written = time.monotonic()
+        stored = {
+            "format": FORMAT,
+            "is_calibrated": costs.is_calibrated,
+            "switch": costs.switch_price,
+            "loads": [{"load": load, **one.prices()._asdict()} for load, one in costs.loads.items()],
+            "acceptance": acceptance.counts(),
+        }
         try:
             with replacing(self.path) as unfinished:
-                unfinished.write_text(json.dumps({"format": FORMAT, "curves": curves}))
+                unfinished.write_text(json.dumps(stored))
         except OSError as error:
             log.debug("Costs are not kept: %s", error)
 
-    def _load(self, stored: list[int]) -> Load:
-        if not 1 <= (load := Load(*map(int, stored))).n_passes <= load.n_slots:
-            raise ValueError(f"{load} is no load")
-        return load
-
-    def _curve(self, stored: dict[str, object]) -> Curve:
-        verify_ms = _times(stored["verify_ms"]).reshape(self._max_length + 1)
-        return Curve(verify_ms, *(_times(stored[name]).item() for name in ("step_ms", "switch_factor")))
+    def _prices(self, stored: dict[str, object]) -> Prices:
+        prices = Prices(*(_numbers(stored[name], self._max_length + 1) for name in Prices._fields))
+        if min(prices.verify) < 1:
+            raise ValueError("a pass is cheaper than a plain one")
+        return prices
 
 
-def _times(stored: object) -> np.ndarray:
-    if not (((times := np.array(stored, np.float64)) >= 1e-6) & (times < 1e9)).all():
-        raise ValueError("a time is out of range")
-    return times
+def _load(stored: list[int]) -> Load:
+    if not 1 <= (load := Load(*map(int, stored))).n_passes <= load.n_slots:
+        raise ValueError(f"{load} is no load")
+    return load
+
+
+def _numbers(stored: object, count: int) -> list[float]:
+    if not (((numbers := np.array(stored, np.float64).reshape(count)) >= 0) & (numbers < 1e9)).all():
+        raise ValueError("a number is out of range")
+    return list(numbers.tolist())

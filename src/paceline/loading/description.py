@@ -65,7 +65,9 @@ def describe(
         unified_cache=target.shape.unified,
         drafter_mode=speculator.drafter.mode,
         copies=speculator.copies,
-        max_draft_length=target.shape.max_draft_length if speculator.copies else speculator.drafter.max_steps,
+        max_draft_length=target.shape.max_draft_length
+        if speculator.copies
+        else speculator.drafter.max_length,
         kernels=kernels,
         inexact_because=inexact_because,
         memory=memory,

@@ -28,10 +28,13 @@ class DryRun:
     def footprint(self, shape: ContextShape) -> Footprint:
         with ExitStack() as resources:
             target = resources.enter_context(closing(self._context(shape)))
-            loader = DrafterLoader(self._settings, target, self._weights, resources)
-            with suppress(ModelError):  # the real load says what is wrong with the drafter
-                loader.dry_run(self._files)
-            return footprint(target, loader.contexts, self.snapshot_share(shape))
+            contexts: list[Context] = []
+            if shape.max_draft_length and (self._files.head or self._files.draft_model):
+                with suppress(ModelError):  # The real load says what is wrong with the drafter.
+                    loader = DrafterLoader(self._files, self._settings, target, self._weights, resources)
+                    contexts = loader.contexts
+                    loader.dry_run()
+            return footprint(target, contexts, self.snapshot_share(shape))
 
     def snapshot_bytes(self, shape: ContextShape) -> int | None:
         """Returns the memory that drafts need in order to roll back, or None if libllama cannot do that."""

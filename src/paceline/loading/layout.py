@@ -10,12 +10,12 @@ from paceline.core.events import Footprint
 from paceline.core.settings import Settings, value_at, with_values
 from paceline.loading.dry_run import DryRun
 from paceline.loading.fitting import Fitter, Layout, Room
-from paceline.loading.sizing import asked_shape, draft_rules
+from paceline.loading.sizing import asked_shape, draft_policy
 from paceline.loading.weights import load_mode
 from paceline.models.locate import Located
 from paceline.native.devices import CPU, free_bytes, gpus
 from paceline.native.shape import ContextShape
-from paceline.planning.limits import Rules
+from paceline.planning.limits import DraftPolicy
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ PLACEMENT = (
 class Settled(NamedTuple):
     settings: Settings
     shape: ContextShape
-    rules: Rules
+    policy: DraftPolicy
     snapshot_share: float  # the share of the target's cache that holds rollback snapshots
 
 
@@ -67,9 +67,13 @@ def settle(files: Located, settings: Settings, *, on_gpu: bool) -> Settled:
         can_draft = settings.drafting.is_enabled and (
             files.head or files.draft_model or "copies" in settings.drafting.sources
         )
-        rules = draft_rules(dry_run, settings) if can_draft else None
-        shape = asked_shape(dry_run.model, settings, rules.capacity if rules else 0, on_gpu=on_gpu)
+        policy = draft_policy(dry_run, settings) if can_draft else None
+        shape = asked_shape(
+            dry_run.model, settings, policy.max_length_at_any_depth if policy else 0, on_gpu=on_gpu
+        )
         room = Room(free, maps_weights=load_mode(files.target, settings.loading) in ("auto", "mmap"))
         n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
         layout = Fitter(measure, room, n_layers, has_experts=n_experts > 0).fit(Layout(settings, shape))
-        return Settled(*layout, rules or Rules(settings.drafting, 0), dry_run.snapshot_share(layout.shape))
+        return Settled(
+            *layout, policy or DraftPolicy(settings.drafting, 0), dry_run.snapshot_share(layout.shape)
+        )

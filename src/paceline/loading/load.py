@@ -1,9 +1,12 @@
 """From settings to an engine that is ready to serve."""
 
 import logging
+import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
+from paceline.core.clock import Clock
 from paceline.core.errors import ModelError, UsageError
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Pulse
@@ -25,6 +28,9 @@ from paceline.native.adapters import Adapters
 from paceline.native.context import Context
 from paceline.native.devices import add_rpc_worker, descriptions, gpus, spread_over_numa
 from paceline.native.kernels import GGML, flat_kernels
+from paceline.planning.acceptance import Acceptance
+from paceline.planning.costs import CostTable
+from paceline.planning.fixed import FixedPlanner
 from paceline.planning.planner import Planner
 
 log = logging.getLogger(__name__)
@@ -50,11 +56,14 @@ class Loaded:
     info: ModelInfo
 
     def keep_costs(self) -> None:
-        if planner := self.speculator.planner:
-            self.cost_file.keep_current(planner.costs)
+        """Call it after each round. The file is written soon after the last answer, and rarely during one."""
+        if isinstance(planner := self.speculator.planner, Planner):
+            self.cost_file.write(planner.costs, planner.acceptance, 60 if self.engine.has_work else 1)
 
 
-def load(settings: Settings, resources: ExitStack, pulse: Pulse | None = None) -> Loaded:
+def load(
+    settings: Settings, resources: ExitStack, pulse: Pulse | None = None, clock: Clock = time.perf_counter
+) -> Loaded:
     """What it allocates is freed when `resources` closes."""
     files = locate(settings.source, settings.drafting)
     if settings.compute.numa:
@@ -65,7 +74,7 @@ def load(settings: Settings, resources: ExitStack, pulse: Pulse | None = None) -
     on_gpu = bool(gpus(settings.placement.devices))
     kernels = _choose_kernels(files, settings, on_gpu=on_gpu)
     log.info("Loading %s", files.target.path)
-    settings, shape, rules, snapshot_share = settle(files, settings, on_gpu=on_gpu)
+    settings, shape, policy, snapshot_share = settle(files, settings, on_gpu=on_gpu)
     weights = Weights(resources)
     model = weights.load(
         files.target, settings.loading, settings.placement, with_head=files.head is files.target
@@ -74,21 +83,17 @@ def load(settings: Settings, resources: ExitStack, pulse: Pulse | None = None) -
     adapters = Adapters(target, [adapter.path for adapter in settings.loading.adapters])
     one_row_s = warm_up(target)
     inexact_because = why_inexact(files.target, target, kernels, on_gpu=on_gpu)
-    loader = DrafterLoader(settings, target, weights, resources)
-    drafter = _load_drafter(files, settings.drafting, target, loader)
+    drafter, drafter_contexts = _load_drafter(files, settings, target, weights, resources)
     cost_file = CostFile(
         _circumstances(files, settings, target, drafter, kernels), target.shape.max_draft_length
     )
-    speculator = _make_speculator(settings.drafting, target, drafter, cost_file)
-    memory = footprint(target, loader.contexts, snapshot_share)
+    speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
+    memory = footprint(target, drafter_contexts, snapshot_share)
     info = describe(files, settings, target, speculator, kernels, inexact_because, memory)
-    return Loaded(
-        Engine(target, speculator, settings, rules, adapters, Heartbeat(pulse or Pulse(), one_row_s)),
-        target,
-        speculator,
-        cost_file,
-        info,
+    engine = Engine(
+        target, speculator, settings, policy, adapters, Heartbeat(pulse or Pulse(), one_row_s), clock
     )
+    return Loaded(engine, target, speculator, cost_file, info)
 
 
 def _choose_kernels(files: Located, settings: Settings, *, on_gpu: bool) -> str:
@@ -102,19 +107,22 @@ def _choose_kernels(files: Located, settings: Settings, *, on_gpu: bool) -> str:
     return flat_kernels().choose(GGML if wants_ggml else settings.compute.kernels)
 
 
-def _load_drafter(files: Located, drafting: Drafting, target: Context, loader: DrafterLoader) -> Drafter:
+def _load_drafter(
+    files: Located, settings: Settings, target: Context, weights: Weights, resources: ExitStack
+) -> tuple[Drafter, Sequence[Context]]:
+    """Returns the drafter with its contexts, and logs why if there is none."""
+    drafting, nothing = settings.drafting, (NoDrafter(), ())
     if not drafting.is_enabled:
         log.info("Decoding plainly: drafting is switched off.")
-        return NoDrafter()
-    if (files.head or files.draft_model) and not target.shape.max_draft_length:
-        return NoDrafter()
-    if files.draft_model:
-        return loader.draft_model(files.draft_model)
-    if files.head:
+        return nothing
+    if files.head or files.draft_model:
+        if not target.shape.max_draft_length:
+            return nothing
         try:
-            return loader.head(files.head, built_in=files.head is files.target)
+            loader = DrafterLoader(files, settings, target, weights, resources)
+            return loader.load(), loader.contexts
         except ModelError as error:
-            if drafting.path:
+            if drafting.path or files.draft_model:
                 raise
             reason = f"the model's head is not usable: {error}"
     elif "head" in drafting.sources:
@@ -122,27 +130,34 @@ def _load_drafter(files: Located, drafting: Drafting, target: Context, loader: D
     elif "model" in drafting.sources:
         reason = "-md names no draft model"
     else:
-        return NoDrafter()
+        return nothing
     copies = "copies" in drafting.sources and target.shape.max_draft_length
     log.log(
         logging.INFO if drafting.sources == DRAFTERS else logging.WARNING,
         "%s: %s.",
         *("Drafting only by copying" if copies else "Decoding plainly", reason),
     )
-    return NoDrafter()
+    return nothing
 
 
 def _make_speculator(
-    drafting: Drafting, target: Context, drafter: Drafter, cost_file: CostFile
+    drafting: Drafting, target: Context, drafter: Drafter, cost_file: CostFile, clock: Clock
 ) -> Speculator:
     copies = "copies" in drafting.sources and target.shape.max_draft_length > 0
-    if drafting.fixed or not (copies or drafter.max_steps):
-        return Speculator(drafter, None, copies=copies and not drafter.max_steps)
-    if not (costs := cost_file.read()):
+    if drafting.fixed or not (copies or drafter.max_length):
+        return Speculator(drafter, FixedPlanner(), clock, copies=copies and not drafter.max_length)
+    costs, acceptance = cost_file.read() or (
+        CostTable.unmeasured(target.shape.max_draft_length),
+        Acceptance(),
+    )
+    if not costs.is_calibrated:
         log.info("Measuring what drafts cost on this machine, once")
-        costs = calibrate(target, drafter)
-        cost_file.keep_current(costs)
-    return Speculator(drafter, Planner(costs), copies=copies)
+        if prices := calibrate(target, drafter, clock):
+            costs.take_calibration(prices)
+            cost_file.write(costs, acceptance)
+        else:
+            log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
+    return Speculator(drafter, Planner(costs, acceptance), clock, copies=copies)
 
 
 def _circumstances(

@@ -10,7 +10,7 @@ from paceline.core.settings import ROPE_SCALINGS, Rope, Settings
 from paceline.loading.dry_run import DryRun
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
-from paceline.planning.limits import Rules
+from paceline.planning.limits import DraftPolicy
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ MOST_LOGIT_ROWS = 128
 SNAPSHOT_SHARE = 0.05  # of the model's size
 
 
-def draft_rules(dry_run: DryRun, settings: Settings) -> Rules | None:
+def draft_policy(dry_run: DryRun, settings: Settings) -> DraftPolicy | None:
     """None if drafts could not be rolled back.
 
     Each token of the longest costs every slot a row of logits, and a copy of any recurrent state.
@@ -40,12 +40,13 @@ def draft_rules(dry_run: DryRun, settings: Settings) -> Rules | None:
         max_length = max(LOWEST_MAX_DRAFT_LENGTH, 0 if drafting.fixed else automatic)
     if drafting.hard_max_length is not None:
         max_length = min(max_length, drafting.hard_max_length)
-    rules = Rules(drafting, max_length)
-    if drafting.min_length > rules.capacity:
+    policy = DraftPolicy(drafting, max_length)
+    if drafting.min_length > policy.max_length_at_any_depth:
         log.warning(
-            "--spec-draft-n-min is above the longest draft, %d, so nothing is drafted.", rules.capacity
+            "--spec-draft-n-min is above the longest draft, %d, so nothing is drafted.",
+            policy.max_length_at_any_depth,
         )
-    return rules
+    return policy
 
 
 def longest_context(model: Model, settings: Settings) -> int:

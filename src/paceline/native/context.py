@@ -3,10 +3,9 @@
 import ctypes
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
@@ -15,26 +14,30 @@ from paceline.core.errors import ComputeError, ModelError
 from paceline.native.batch import Batch
 from paceline.native.embeddings import Embeddings
 from paceline.native.hidden import DeviceRow, DeviceRows
-from paceline.native.library import take_error
+from paceline.native.library import function, take_error
 from paceline.native.model import Model
-from paceline.native.passes import NO_ROWS, Entry, Floats, Ids, PassRules, Row
+from paceline.native.passes import (
+    NO_ROWS,
+    Candidates,
+    Entry,
+    Features,
+    Floats,
+    HiddenRows,
+    Output,
+    PassRules,
+    Row,
+)
 from paceline.native.shape import ContextShape, context_params
 
 _STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
+_DECODE = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
 
 
-@dataclass(frozen=True)
-class Output:
-    """An entry's results. These are views of libllama's memory, valid until the context's next pass."""
+class Launched(NamedTuple):
+    """A pass that has been started. On a CPU it has also ended."""
 
-    logits: Floats
-    hidden: Floats | list[DeviceRow]  # as `Context.report_hidden` asked
-    tokens: Ids | None = None  # after `Context.keep_best`, those that the logits are for, best first
-
-    def keep_hidden(self, part: slice) -> list[Row]:
-        """Rows that outlive the next pass."""
-        rows = self.hidden[part]
-        return [*(rows if isinstance(rows, list) else rows.copy())]
+    batch: Sequence[Entry]
+    status: int  # libllama's
 
 
 class Context:
@@ -57,8 +60,12 @@ class Context:
         self._device_rows: DeviceRows | None = None
         self._samplers: list[Any] = []
         self._keeps_best = False
-        self.busy_s = 0.0  # in passes; on a GPU, only in starting them
-        self._hidden_of: str | None = None
+        self.busy_s = 0.0  # in libllama's passes; on a GPU, only in starting them
+        self._features = Features()
+        self._get_logits, self._get_hidden = (
+            function(name, ctypes.c_void_p, ctypes.c_void_p)
+            for name in ("llama_get_logits", "llama_get_embeddings_nextn")
+        )
         self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
         self.is_causal: bool = bool(self._memory) and llama_cpp.llama_get_causal_attn(self.handle)
@@ -73,10 +80,14 @@ class Context:
             consecutive_slots=model.only_recurrent or not shape.unified,
         )
 
-    def report_hidden(self, *, every_token: bool) -> None:
-        """From now on outputs have hidden rows: for every token, or for those with logits."""
-        llama_cpp.llama_set_embeddings_nextn(self.handle, True, not every_token)
-        self._hidden_of = "tokens" if every_token else "outputs"
+    def expose(self, features: Features) -> None:
+        """From now on, outputs have these features and no others."""
+        if features.hidden is not self._features.hidden:
+            is_on, is_masked = features.hidden is not HiddenRows.NONE, features.hidden is HiddenRows.OUTPUTS
+            llama_cpp.llama_set_embeddings_nextn(self.handle, is_on, is_masked)
+        for layer in {*self._features.layers, *features.layers}:
+            llama_cpp.llama_set_embeddings_layer_inp(self.handle, layer, layer in features.layers)
+        self._features = features
 
     def share_device_rows(self, head: "Context") -> bool:
         """Leave hidden rows on the device for this head to read, if the back end can."""
@@ -104,34 +115,48 @@ class Context:
     def select_head(self, index: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self.handle, index)
 
-    def forward(self, batch: Sequence[Entry]) -> list[Output]:
-        """Run one batch from `rules.divide`. After an error its slots must be cleared."""
+    def wait(self) -> None:
+        """Return when the device has finished every pass that was launched."""
+        llama_cpp.llama_synchronize(self.handle)
+
+    def launch(self, batch: Sequence[Entry]) -> Launched:
+        """Start one batch from `rules.divide`. It must be collected before the next is launched."""
         if self._device_rows:
             self._device_rows.fetch()
         self._batch.fill(batch)
         started = time.perf_counter()
-        status = llama_cpp.llama_process(self.handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, self._batch.handle)
+        status = llama_cpp.llama_process(self.handle, _DECODE, self._batch.handle)
         self.busy_s += time.perf_counter() - started
+        return Launched(batch, status)
+
+    def collect(self, launched: Launched) -> list[Output]:
+        """Wait for any outputs that the pass has. After an error its slots must be cleared."""
+        batch, status = launched
         if status:
             reason = "the cache is full" if status == 1 else take_error()
             raise ComputeError(f"a forward pass failed: {reason}")
+        n_tokens, n_outputs = [len(entry.tokens) for entry in batch], [entry.n_outputs for entry in batch]
+        hidden = self._hidden(n_tokens if self._features.hidden is HiddenRows.EVERY_TOKEN else n_outputs)
+        layers = self._layers(n_tokens) if self._features.layers else [()] * len(batch)
         if self._keeps_best:
-            ends = accumulate(len(entry.tokens) for entry in batch)
-            return [
-                self._best(end - 1, hidden) if entry.n_outputs else Output(NO_ROWS, hidden)
-                for entry, end, hidden in zip(batch, ends, self._hidden(batch), strict=True)
+            best = [
+                self._best(end - 1) if n else None
+                for end, n in zip(accumulate(n_tokens), n_outputs, strict=True)
             ]
-        n_outputs = [entry.n_outputs for entry in batch]
-        logits = self._rows(llama_cpp.llama_get_logits, n_outputs, self.model.vocabulary.size)
-        return list(map(Output, logits, self._hidden(batch)))
+            return list(map(Output, [NO_ROWS] * len(batch), hidden, layers, best))
+        logits = self._rows(self._get_logits, n_outputs, self.model.vocabulary.size)
+        return list(map(Output, logits, hidden, layers))
+
+    def forward(self, batch: Sequence[Entry]) -> list[Output]:
+        return self.collect(self.launch(batch))
 
     def forget_before(self, slot: int, position: int) -> None:
-        """Only for a cache of attention alone."""
+        """This works only on a cache of attention alone."""
         if position > 0:
             llama_cpp.llama_memory_seq_rm(self._memory, slot, 0, position)
 
     def positions(self, slot: int) -> range:
-        """Those that the slot's cache holds."""
+        """The positions that the slot's cache holds."""
         oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
         return range(max(oldest, 0), llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1)
 
@@ -172,27 +197,36 @@ class Context:
         for chain in self._samplers:
             llama_cpp.llama_sampler_free(chain)
 
-    def _hidden(self, batch: Sequence[Entry]) -> Sequence[Floats | list[DeviceRow]]:
-        if not self._hidden_of:
-            return [NO_ROWS] * len(batch)
-        counts = [len(entry.tokens) if self._hidden_of == "tokens" else entry.n_outputs for entry in batch]
+    def _hidden(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceRow]]:
+        if self._features.hidden is HiddenRows.NONE:
+            return [NO_ROWS] * len(counts)
         if self._device_rows:
             return list(map(self._device_rows.lend, accumulate(counts, initial=0), counts))
-        return self._rows(llama_cpp.llama_get_embeddings_nextn, counts, self.model.width)
+        return self._rows(self._get_hidden, counts, self.model.width)
 
-    def _best(self, index: int, hidden: Floats | list[DeviceRow]) -> Output:
+    def _layers(self, counts: Sequence[int]) -> Sequence[Sequence[Floats]]:
+        get = function("llama_get_embeddings_layer_inp", ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint32)
+        width = llama_cpp.llama_model_n_embd(self.model.handle)
+        return list(
+            zip(*(self._rows(get, counts, width, layer) for layer in self._features.layers), strict=True)
+        )
+
+    def _best(self, index: int) -> Candidates:
         count = llama_cpp.llama_get_sampled_logits_count_ith(self.handle, index)
         logits = llama_cpp.llama_get_sampled_logits_ith(self.handle, index)[:count]
         tokens = llama_cpp.llama_get_sampled_candidates_ith(self.handle, index)[:count]
         order = sorted(range(count), key=logits.__getitem__, reverse=True)
-        return Output(np.array(logits, np.float32)[None, order], hidden, np.array(tokens, np.int64)[order])
+        return Candidates([tokens[at] for at in order], [logits[at] for at in order])
 
-    def _rows(self, getter: Any, counts: Sequence[int], width: int) -> list[Floats]:
+    def _rows(self, get: Any, counts: Sequence[int], width: int, *arguments: int) -> list[Floats]:
+        """Divide one of libllama's buffers among the entries. `get` gives its address."""
         if not (total := sum(counts)):
             return [NO_ROWS] * len(counts)
-        if not (pointer := getter(self.handle)):
+        if not (address := get(self.handle, *arguments)):
             raise ComputeError("the model did not give the rows that were asked for")
-        rows, parts = _view(ctypes.addressof(pointer.contents), total, width), []
+        rows, parts = _view(address, total, width), []
+        if len(counts) == 1:
+            return [rows]
         for count in counts:
             parts.append(rows[:count])
             rows = rows[count:]
@@ -206,6 +240,6 @@ class Context:
 
 @lru_cache(maxsize=256)
 def _view(address: int, n_rows: int, width: int) -> Floats:
-    """Cached, because ctypes makes a new class for each size."""
+    """It is cached, because ctypes makes a new class for each size."""
     memory = (ctypes.c_float * (n_rows * width)).from_address(address)
     return np.frombuffer(memoryview(memory), np.float32).reshape(n_rows, width)

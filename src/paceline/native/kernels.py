@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from paceline.core.errors import UsageError
 from paceline.native.header import TensorInfo
-from paceline.native.library import LIBLLAMA, start
+from paceline.native.library import KERNELS_PATH, LIBLLAMA, start
 from paceline.native.self_test import kernels_work
-from paceline.native.top import LIBRARY
 
 log = logging.getLogger(__name__)
 
@@ -71,4 +70,4 @@ class FlatKernels:
 
 @cache
 def flat_kernels() -> FlatKernels:
-    return FlatKernels(str(LIBRARY))
+    return FlatKernels(str(KERNELS_PATH))

@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import llama_cpp
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # The wheel holds several copies of each library. Only those behind this handle are in use.
 LIBLLAMA: ctypes.CDLL = llama_cpp.llama_cpp._lib
+KERNELS_PATH = files(__package__) / "libpaceline_kernels.so"
+KERNELS = ctypes.CDLL(str(KERNELS_PATH))
 
 _DEBUG, _ERROR = 1, 4
 listeners: list[Callable[[str], None]] = []  # for every message but those for debugging

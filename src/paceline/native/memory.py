@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from paceline.native.context import Context
 from paceline.native.devices import CPU, device_of
-from paceline.native.library import LIBLLAMA
-from paceline.native.top import LIBRARY
+from paceline.native.library import KERNELS, LIBLLAMA
 
 _TAKE = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_size_t, c_size_t)
-_report = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, _TAKE)(("paceline_memory", ctypes.CDLL(str(LIBRARY))))
+_report = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, _TAKE)(("paceline_memory", KERNELS))
 
 
 class Use(NamedTuple):

@@ -6,6 +6,8 @@ the snapshots that an earlier one needs for its rollback.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +21,29 @@ Row = Floats | DeviceRow  # a hidden row
 NO_ROWS: Floats = np.empty((0, 0), np.float32)
 
 
-@dataclass(frozen=True)
-class Entry:
+class Candidates(NamedTuple):
+    """The best tokens of one row with their logits, best first."""
+
+    tokens: list[int]
+    logits: list[float]
+
+
+class HiddenRows(Enum):
+    """Which tokens of a pass give the hidden row that an MTP head reads."""
+
+    NONE = auto()
+    OUTPUTS = auto()  # those with logits
+    EVERY_TOKEN = auto()
+
+
+class Features(NamedTuple):
+    """What a pass gives besides its logits."""
+
+    hidden: HiddenRows = HiddenRows.NONE
+    layers: tuple[int, ...] = ()  # the inputs of these layers, for every token
+
+
+class Entry(NamedTuple):
     """One slot's part of a batch: tokens at consecutive positions."""
 
     slot: int
@@ -28,6 +51,20 @@ class Entry:
     tokens: Sequence[int]
     n_outputs: int  # logits are wanted for this many of the last tokens
     hidden: Sequence[Row] = ()  # for a head, the hidden row that goes with each token
+
+
+class Output(NamedTuple):
+    """An entry's results. These are views of libllama's memory, valid until the context's next pass."""
+
+    logits: Floats
+    hidden: Floats | list[DeviceRow]  # as `Context.expose` asked
+    layers: Sequence[Floats] = ()  # likewise
+    best: Candidates | None = None  # in place of the logits, after `Context.keep_best`
+
+    def keep_hidden(self, part: slice) -> list[Row]:
+        """Returns rows that outlive the next pass."""
+        rows = self.hidden[part]
+        return [*(rows if isinstance(rows, list) else rows.copy())]
 
 
 @dataclass(frozen=True)
@@ -46,11 +83,13 @@ class PassRules:
         )
 
     def count_runs(self, slots: Iterable[int]) -> int:
-        """The passes that these slots take at equal, small widths."""
+        """Count the passes that these slots take at equal, small widths."""
         ids = set(slots)
         return sum(slot - 1 not in ids for slot in ids) if self.consecutive_slots else 1
 
-    def divide(self, entries: Iterable[Entry]) -> list[list[Entry]]:
+    def divide(self, entries: list[Entry]) -> list[list[Entry]]:
+        if len(entries) == 1:
+            return [entries]
         batches: list[list[Entry]] = []
         for entry in sorted(entries, key=lambda entry: entry.slot):
             if batch := next((batch for batch in batches if self.allow(batch, entry)), None):

@@ -1,1 +1,1 @@
-"""How much to draft. No clock, I/O or randomness."""
+"""How much to draft. Nothing here reads a clock or is random: times come in as values."""

@@ -1,66 +1,72 @@
 """The chance that a drafted token is accepted, learnt from how tokens like it have fared."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping, Sequence
 
-LONGEST_MATCH = 32  # longer ones are no surer
+LONGEST_MATCH = 32  # a longer match is no surer
 _MATCH_BINS = (2, 3, 4, 6, 8, 12, 20, LONGEST_MATCH)
-_CONFIDENCE_BINS = 10
+_CONFIDENCE_BINS, _COARSE_BINS = 10, 3
 
-_HOPE = 0.8  # what a drafter's next token is thought worth without evidence
-_SUREST = 0.95
-_AGE_OF_A_TRIAL = 3  # in rounds: new evidence displaces old faster than time alone
+_UNTRIED = 0.7  # the chance that is assumed of a drafter's token before there is evidence
+_UNTRIED_WEIGHT = 16  # samples
 
 
 class Tally:
-    """A share of hits that starts at `prior`, worth `weight` trials, and fades back to it."""
+    """A share of hits that starts at `prior`, worth `weight` samples, and forgets over `memory` samples."""
 
     def __init__(self, prior: float, weight: float, memory: float) -> None:
         self.chance = self._prior = prior
         self._weight, self._keep = weight, 1 - 1 / memory
-        self._hits = self._trials = 0.0
+        self.n_hits = self.n_samples = 0.0
 
-    def add(self, hits: float, trials: float = 1, age: int = 1) -> None:
-        """`age` is how much older this makes earlier evidence, in the units of `memory`."""
+    def add(self, n_hits: float, n_samples: float = 1, age: float = 1) -> None:
+        """`age` is how much older this makes the earlier evidence, in the units of `memory`."""
         keep = self._keep**age
-        self._hits, self._trials = keep * self._hits + hits, keep * self._trials + trials
-        self.chance = (self._hits + self._weight * self._prior) / (self._trials + self._weight)
-
-
-def new_form() -> Tally:
-    """For one request: its hits, as a multiple of those expected of any request."""
-    return Tally(prior=1, weight=5, memory=200)
+        self.n_hits, self.n_samples = keep * self.n_hits + n_hits, keep * self.n_samples + n_samples
+        self.chance = (self.n_hits + self._weight * self._prior) / (self.n_samples + self._weight)
 
 
 class Acceptance:
-    """A token at hand is judged by the drafter's confidence in it and by the match that it would extend.
+    """A token at hand is judged by the drafter's confidence in it, and by the match that it would extend.
 
-    One that has yet to be drafted is judged by the drafter's recent record. That fades towards hope with
-    every round, so a drafter that has stopped paying is tried again now and then, unless nothing could pay.
+    One that has yet to be drafted is judged by the drafter's recent record.
     """
 
-    def __init__(self) -> None:
-        self._tallies: dict[Hashable, Tally] = {}
-        self._copies = [self._tally(("copy", m), _copy_prior(m)) for m in map(_bin, range(LONGEST_MATCH + 1))]
-        self.first, self.later = (Tally(_HOPE, weight=6, memory=750) for _ in range(2))  # by step
+    def __init__(self, counts: Mapping[str, Sequence[float]] | None = None) -> None:
+        """`counts` are what an earlier `counts()` returned."""
+        self.n_rounds = self._sampled_at = 0  # the planner keeps `n_rounds` current
+        self._tallies: dict[str, Tally] = {}
+        self._first, self._later = (self._new(f"{n} step", _UNTRIED, weight=_UNTRIED_WEIGHT) for n in ("first", "later"))
+        self._guesses = [self._new(f"guess {share}", share) for share in _shares(_CONFIDENCE_BINS)]
+        copies, pairs = {}, {}
+        for match in _MATCH_BINS:
+            copied = match / (match + 3)
+            copies[match] = self._new(f"copy {match}", copied)
+            pairs[match] = [
+                (
+                    self._new(f"both {share} {match}", 1 - (1 - share) * (1 - copied)),
+                    self._new(f"rival guess {share} {match}", share * (1 - copied)),
+                    self._new(f"rival copy {share} {match}", copied * (1 - share)),
+                )
+                for share in _shares(_COARSE_BINS)
+            ]
+        bins = [_MATCH_BINS[max(0, bisect_right(_MATCH_BINS, n) - 1)] for n in range(LONGEST_MATCH + 1)]
+        self._copies, self._pairs = [copies[one] for one in bins], [pairs[one] for one in bins]
+        for name, (n_hits, n_samples) in (counts or {}).items():
+            self._tallies[name].add(n_hits, n_samples)
 
-    def age(self) -> None:
-        """A round has passed."""
-        self.first.add(0, 0)
-        self.later.add(0, 0)
+    def counts(self) -> dict[str, tuple[float, float]]:
+        return {name: (one.n_hits, one.n_samples) for name, one in self._tallies.items() if one.n_samples}
 
-    def record_steps(self, form: Tally, hits: Sequence[bool]) -> None:
+    def of_steps(self, count: int) -> list[float]:
+        """The chances of the tokens that a drafter's next `count` steps would give a new draft."""
+        return [self._first.chance, *[self._later.chance] * (count - 1)][:count]
+
+    def record_steps(self, hits: Sequence[bool]) -> None:
         """How one request's steps in a round fared, as far as they could be judged."""
-        n_expected = 0.0
-        for step, hit in enumerate(hits):
-            n_expected += (tally := self.later if step else self.first).chance
-            tally.add(hit, age=_AGE_OF_A_TRIAL)
-        form.add(sum(hits), n_expected)
-
-    def hoped(self, form: Tally, n_drawn: int, count: int) -> list[float]:
-        """The chances of the drafter's next tokens."""
-        first, later = (min(_SUREST, form.chance * tally.chance) for tally in (self.first, self.later))
-        return [later if n_drawn else first, *[later] * (count - 1)][:count]
+        age, self._sampled_at = self.n_rounds - self._sampled_at, self.n_rounds
+        self._first.add(hits[0], age=age)
+        self._later.add(sum(hits[1:]), len(hits) - 1, age=age)
 
     def of_copies(self, match: int, count: int) -> list[Tally]:
         """For each token of a copy that follows a match of this length."""
@@ -69,35 +75,17 @@ class Acceptance:
 
     def of_guess(self, confidence: float) -> Tally:
         """For a drafter's token where there is nothing to copy."""
-        share = _share(confidence, _CONFIDENCE_BINS)
-        return self._tally(("guess", share), share)
+        return self._guesses[min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)]
 
-    def of_agreement(self, confidence: float, match: int) -> Tally:
-        share, match = _share(confidence, 3), _bin(match)
-        return self._tally(("both", share, match), 1 - (1 - share) * (1 - _copy_prior(match)))
+    def of_guess_and_copy(self, confidence: float, match: int) -> tuple[Tally, Tally, Tally]:
+        """For their token if the drafter and a copy agree, and for the drafter's and the copy's if not."""
+        return self._pairs[min(match, LONGEST_MATCH)][min(int(confidence * _COARSE_BINS), _COARSE_BINS - 1)]
 
-    def of_rivals(self, confidence: float, match: int) -> tuple[Tally, Tally]:
-        """For the drafter's token and for the copy's, where they differ."""
-        share, match = _share(confidence, 3), _bin(match)
-        return (
-            self._tally(("guess", share, match), share * (1 - _copy_prior(match))),
-            self._tally(("copy", share, match), _copy_prior(match) * (1 - share)),
-        )
-
-    def _tally(self, kind: Hashable, prior: float) -> Tally:
-        if kind not in self._tallies:
-            self._tallies[kind] = Tally(prior, weight=8, memory=200)
-        return self._tallies[kind]
+    def _new(self, name: str, prior: float, weight: float = 8) -> Tally:
+        self._tallies[name] = Tally(prior, weight, memory=200)
+        return self._tallies[name]
 
 
-def _bin(match: int) -> int:
-    return _MATCH_BINS[max(0, bisect_right(_MATCH_BINS, match) - 1)]
-
-
-def _share(confidence: float, n_bins: int) -> float:
-    """The middle of its bin."""
-    return (min(int(confidence * n_bins), n_bins - 1) + 0.5) / n_bins
-
-
-def _copy_prior(match: int) -> float:
-    return match / (match + 3)
+def _shares(n_bins: int) -> list[float]:
+    """The middle of each bin of confidence."""
+    return [round((index + 0.5) / n_bins, 2) for index in range(n_bins)]

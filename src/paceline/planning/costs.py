@@ -1,25 +1,25 @@
-"""What rounds cost on this machine, learnt from the rounds themselves."""
+"""What rounds cost on this machine, learnt from the rounds themselves.
+
+A machine's speed drifts, so prices are multiples of a plain round's time, and a round is only ever
+compared with the rounds just before it.
+"""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Mapping, Sequence
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Numbers = NDArray[np.float64]
+from paceline.planning.objective import Prices
 
-# Standard deviations of the logarithm of a time, so roughly shares of it.
-_NOISE = 0.08  # of one round
-_DOUBT = 0.15  # of one length against the others, before it has been seen
-_SWITCH_DOUBT = 0.07
-_JUMP = 0.5  # of all lengths together, when the load changes
-_DRIFT = 0.015  # of all together, from one round to the next: the machine's mood
-_AGEING = 0.0015  # of one against the others, from one round to the next
-_OUTLIER = 2.5  # a round counts as no more than this many deviations from what was expected
-
-_STEP_WEIGHT = 0.1
+N_TO_CHECK = 3  # samples, which is enough to outvote an old price
+_N_KEPT = 11  # samples of one price
+_N_COMPARED = 5  # earlier rounds that a round is compared with
+_STALE_AFTER = 300  # rounds
+_UNMEASURED = 0.15  # the price of a row or a step, where nothing is known of it
+_NOTICEABLE = 0.05  # a smaller change of a price waits for the planner's next review
 
 
 class Load(NamedTuple):
@@ -27,125 +27,151 @@ class Load(NamedTuple):
 
     n_slots: int
     n_passes: int
-    octave: int  # of the mean depth: 0 is below 512 tokens, 1 below 1024
+    octave: int  # of the slots' mean depth: 0 is below 512 tokens, and 1 is below 1024
 
     @classmethod
     def at(cls, n_slots: int, n_passes: int, depth: int) -> "Load":
         return cls(n_slots, n_passes, max(0, depth.bit_length() - 9))
 
 
-@dataclass(frozen=True)
-class Prices:
-    verify_ms: Numbers  # by draft length, from 0
-    step_ms: float  # for the drafter to add a token to every draft
+ONE_SLOT = Load(1, 1, 0)
 
 
-class Curve:
-    """One load's costs: a Kalman filter over the logarithms of each length's time and of a switch's factor.
+class Price:
+    """The median of its latest samples. A guess or a stale price has too few votes to outlast a check."""
 
-    Most of a surprise is put down to the machine, and moves all lengths alike. So what sets two lengths
-    apart is learnt from rounds of each that lie close together, and a busy spell changes no plan.
-    A switch is a round whose length differs from the last one's, so that its graph is built anew.
-    """
-
-    def __init__(self, verify_ms: Numbers, step_ms: float, switch_factor: float = 1.05) -> None:
-        self._state, self.step_ms = np.log([*verify_ms, switch_factor]), step_ms
-        self.log_ms = self._state[:-1]
-        # What a draft is said to add to a plain round may not be there at all.
-        doubts = np.hypot(_DOUBT, self.log_ms - self.log_ms[0])
-        self._covariance = np.diag([*doubts, _SWITCH_DOUBT]) ** 2
-        self._growth = _AGEING**2 * np.eye(len(self._state))
-        self._growth[:-1, :-1] += _DRIFT**2
-        self._seen = np.zeros(len(verify_ms), bool)
-        self._unconfirmed: dict[int, float] = {}
+    def __init__(self, guess: float, n_votes: int = N_TO_CHECK - 1, n_kept: int = _N_KEPT) -> None:
+        self.value = self.guess = guess
+        self.n_samples = self.sampled_at = 0
+        self._n_votes, self._samples = n_votes, deque([guess] * n_votes, n_kept)
 
     @property
-    def switch_factor(self) -> float:
-        return math.exp(min(max(0, self._state[-1]), 1))
+    def is_checked(self) -> bool:
+        return self.n_samples >= N_TO_CHECK
 
-    def resume(self) -> None:
-        """Other loads have run since, so the machine's speed is unknown."""
-        self._unconfirmed.clear()
-        lengths = self._covariance[:-1, :-1]
-        lengths += _JUMP**2 - min(_JUMP**2, lengths.min())
+    def add(self, sample: float, n_rounds: int = 0) -> bool:
+        """Returns whether the price has changed noticeably. `n_rounds` is the present time."""
+        if self.is_checked and n_rounds - self.sampled_at > _STALE_AFTER:
+            self._samples.clear()
+            self._samples += [self.value] * self._n_votes
+        self._samples.append(sample)
+        self.n_samples, self.sampled_at = self.n_samples + 1, n_rounds
+        before, self.value = self.value, sorted(self._samples)[len(self._samples) // 2]
+        return abs(self.value - before) > _NOTICEABLE * before
 
-    def hoped_ms(self, beside: int) -> Numbers:
-        """Times that err on the low side, so that a length which might be better is tried.
 
-        One that has been seen is taken at one deviation below its ratio to the length `beside`. Its
-        unseen neighbours may be no dearer, if longer, and cheaper by a row's whole share, if shorter.
-        """
-        doubt = self._doubt(beside)
-        hoped = self.log_ms - np.where(self._seen, doubt, np.minimum(doubt, _DOUBT))
-        for length in np.flatnonzero(self._seen[:-1] != self._seen[1:]).tolist():
-            if self._seen[length]:
-                hoped[length + 1] = min(hoped[length + 1], self.log_ms[length])
-            else:
-                hoped[length] = min(hoped[length], self.log_ms[length + 1] - math.log1p(1 / (length + 1)))
-        return np.asarray(np.exp(hoped))
+class LoadCosts:
+    """One load's prices. Those that rounds have yet to check are guesses, even if they come from a file."""
 
-    def feared_ms(self) -> Numbers:
-        """Times that err on the high side of a plain round's, so that only a clear gain is taken."""
-        return np.asarray(np.exp(self.log_ms + np.minimum(self._doubt(0), _DOUBT)))
+    def __init__(self, guess: Prices) -> None:
+        self.verify = [Price(price) for price in guess.verify]
+        self._steps = [Price(max(price, 1e-9)) for price in np.diff(guess.propose).tolist()]
+        self.n_rounds, self.unit_ms = 0, 0.0  # a price times `unit_ms` is a time on the machine as it is now
+        self._recent: deque[tuple[int, float]] = deque(maxlen=_N_COMPARED)  # checked lengths, with their ms
+        self._prices: Prices | None = None
 
-    def record_verify(self, length: int, ms: float, *, switched: bool) -> None:
-        """Where much is at stake it waits for a second round and takes the faster: a stall is common."""
-        self._covariance += self._growth
-        shared, surprise = self._covariance[length], math.log(ms) - self._state[length]
-        variance = shared[length]
-        if switched:
-            shared, surprise = shared + self._covariance[-1], surprise - self._state[-1]
-            variance = shared[length] + shared[-1]
-        if self._covariance[length, length] > _NOISE**2:
-            if length not in self._unconfirmed:
-                self._unconfirmed[length] = surprise
-                return
-            surprise = min(surprise, self._unconfirmed[length])
-            self._unconfirmed.clear()
-        self._seen[length] = True
-        spread = math.sqrt(variance + _NOISE**2)
-        gain = shared / (spread * max(spread, abs(surprise) / _OUTLIER))
-        self._state += gain * surprise
-        self._covariance -= gain[:, None] * shared
+    @property
+    def has_timed_plain_rounds(self) -> bool:
+        return len(self._recent) >= N_TO_CHECK
 
-    def record_step(self, ms: float, *, afresh: bool) -> None:
-        """`afresh` lets a faster time replace the old one, since stalls only ever add."""
-        ratio = ms / self.step_ms
-        self.step_ms *= ratio if afresh and ratio < 1 else min(max(ratio, 0.1), 1.5) ** _STEP_WEIGHT
+    @property
+    def plain_ms(self) -> float:
+        return self.unit_ms * self.verify[0].value
 
-    def _doubt(self, beside: int) -> Numbers:
-        variance = self._covariance.diagonal()[:-1]
-        return np.asarray(np.sqrt(np.abs(variance - 2 * self._covariance[beside, :-1] + variance[beside])))
+    def prices(self, *, afresh: bool = False) -> Prices:
+        """No pass is cheaper than a plain one, and none is guessed to be dearer than one for each row."""
+        if afresh or not self._prices:
+            plain = self.verify[0].value
+            verify = [
+                max(1.0, value / plain if price.is_checked else min(value / plain, 1 + length))
+                for length, (price, value) in enumerate(
+                    zip(self.verify, _corrected(self.verify), strict=True)
+                )
+            ]
+            self._prices = Prices(verify, (np.cumsum([0, *_corrected(self._steps)]) / plain).tolist())
+        return self._prices
+
+    def record(self, length: int, verify_ms: float, steps_ms: Sequence[float]) -> None:
+        """A run of one length shows only the machine's speed, so a price is sampled beside other lengths."""
+        self.n_rounds += 1
+        price, has_changed = self.verify[length], False
+        if not self.has_timed_plain_rounds:
+            if not length:
+                price.add(price.value, self.n_rounds)
+        elif len(others := [one for one in self._recent if one[0] != length]) >= N_TO_CHECK:
+            has_changed = price.add(verify_ms / self._unit_ms(others), self.n_rounds)
+        if price.is_checked or not length:
+            self._recent.append((length, verify_ms))
+            self.unit_ms = self._unit_ms(self._recent)
+        for step, ms in zip(self._steps, steps_ms if self.unit_ms else (), strict=False):
+            has_changed |= step.add(ms / self.unit_ms, self.n_rounds)
+        if has_changed:
+            self._prices = None
+
+    def _unit_ms(self, rounds: Sequence[tuple[int, float]]) -> float:
+        return median([ms / self.verify[length].value for length, ms in rounds])
 
 
 class CostTable:
-    """It starts with at least one curve, and guesses each new load's from the most similar."""
+    """It starts from at least one load's prices, and guesses each new load's from the most similar."""
 
-    def __init__(self, curves: Mapping[Load, Curve]) -> None:
-        self.curves = dict(curves)
-        self.max_length = len(next(iter(curves.values())).log_ms) - 1
+    def __init__(
+        self, known: Mapping[Load, Prices], switch: float = 0.03, *, is_calibrated: bool = True
+    ) -> None:
+        self.is_calibrated = is_calibrated
+        self.loads = {load: LoadCosts(prices) for load, prices in known.items()}
+        # What a pass costs on top when its shape differs from the last one's, since its graph is built anew.
+        self.switch = Price(switch, n_votes=5, n_kept=31)
 
-    def curve(self, load: Load) -> Curve:
-        if load not in self.curves:
-            self.curves[load] = self._guess(load)
-        return self.curves[load]
+    @classmethod
+    def unmeasured(cls, max_length: int) -> "CostTable":
+        shares = [_UNMEASURED * length for length in range(max_length + 1)]
+        return cls({ONE_SLOT: Prices([1 + share for share in shares], shares)}, is_calibrated=False)
 
-    def _guess(self, load: Load) -> Curve:
-        """As if a pass cost by its number of rows alone."""
+    @property
+    def switch_price(self) -> float:
+        return max(0.0, self.switch.value)
 
-        def distance(other: Load) -> tuple[float, ...]:
-            more_slots = other.n_slots > load.n_slots  # its curve says nothing of fewer rows
-            return more_slots, *(abs(mine - theirs) for mine, theirs in zip(load, other, strict=True))
+    def take_calibration(self, prices: Prices) -> None:
+        self.loads[ONE_SLOT], self.is_calibrated = LoadCosts(prices), True
 
-        nearest = min(self.curves, key=distance)
-        known, widths = self.curves[nearest], np.arange(1.0, self.max_length + 2)
-        rows = widths * (load.n_slots / load.n_passes) / (nearest.n_slots / nearest.n_passes)
-        pass_ms = interpolate(dict(enumerate(np.exp(known.log_ms), 1)), rows)
-        return Curve(pass_ms * load.n_passes / nearest.n_passes, known.step_ms, known.switch_factor)
+    def at(self, load: Load) -> LoadCosts:
+        if load not in self.loads:
+            nearest = min(self.loads, key=lambda other: _distance(load, other))
+            self.loads[load] = LoadCosts(_scaled(self.loads[nearest].prices(), nearest, load))
+        return self.loads[load]
 
 
-def interpolate(ms_by_width: Mapping[int, float], widths: Numbers) -> Numbers:
+def interpolate(by_width: Mapping[int, float], widths: Sequence[float]) -> list[float]:
     """Past the widest that is known, it goes on at the mean slope."""
-    known, ms = zip(*sorted(ms_by_width.items()), strict=True)
-    slope = max(0, ms[-1] - ms[0]) / max(1, known[-1] - known[0])
-    return np.asarray(np.interp(widths, known, ms) + slope * np.maximum(widths - known[-1], 0))
+    known, values = zip(*sorted(by_width.items()), strict=True)
+    slope = max(0, values[-1] - values[0]) / max(1, known[-1] - known[0])
+    return list(
+        (np.interp(widths, known, values) + slope * np.maximum(np.array(widths) - known[-1], 0)).tolist()
+    )
+
+
+def _corrected(prices: Sequence[Price]) -> list[float]:
+    """An unchecked guess is taken to be as wrong as those of its checked neighbours were."""
+    if not (errors := {at: price.value / price.guess for at, price in enumerate(prices) if price.is_checked}):
+        return [price.value for price in prices]
+    factors = np.interp(range(len(prices)), list(errors), list(errors.values())).tolist()
+    return [price.guess * factor for price, factor in zip(prices, factors, strict=True)]
+
+
+def _distance(load: Load, other: Load) -> float:
+    return (
+        abs(math.log(_slots_in_a_pass(load) / _slots_in_a_pass(other))) + abs(load.octave - other.octave) / 8
+    )
+
+
+def _scaled(prices: Prices, known: Load, load: Load) -> Prices:
+    """As if a pass cost by its number of rows alone."""
+    scale = _slots_in_a_pass(load) / _slots_in_a_pass(known)
+    by_width = dict(enumerate(prices.verify, 1))
+    verify = interpolate(by_width, [scale * width for width in by_width])
+    return Prices([price / verify[0] for price in verify], prices.propose)
+
+
+def _slots_in_a_pass(load: Load) -> float:
+    return load.n_slots / load.n_passes

@@ -7,35 +7,34 @@ from paceline.core.requests import Speculation
 from paceline.core.settings import Drafting
 
 
-class Limits(NamedTuple):
-    longest: int
-    shortest: int
+class DraftLimits(NamedTuple):
+    max_length: int
+    min_length: int
     min_confidence: float
 
 
 @dataclass(frozen=True)
-class Rules:
+class DraftPolicy:
     drafting: Drafting
-    longest: int  # `drafting.max_length`, or what was chosen in its place
+    max_length: int  # `drafting.max_length`, or what was chosen in its place
 
     @property
-    def capacity(self) -> int:
-        """The longest draft at any depth."""
-        return max(self.longest, self.drafting.tail_max_length or 0)
+    def max_length_at_any_depth(self) -> int:
+        return max(self.max_length, self.drafting.tail_max_length or 0)
 
-    def too_deep(self, depth: int) -> bool:
+    def is_too_deep(self, depth: int) -> bool:
         return 0 < self.drafting.max_depth < depth
 
-    def limits(self, wish: Speculation, depth: int, room: int) -> Limits:
-        """A request may lower the cap, and replace the other two."""
-        drafting, longest = self.drafting, self.longest
+    def limits(self, asked: Speculation, depth: int, room: int) -> DraftLimits:
+        """A request may lower the greatest length, and replace the other two limits."""
+        drafting, max_length = self.drafting, self.max_length
         if drafting.tail_max_length is not None and depth >= drafting.tail_depth:
-            longest = drafting.tail_max_length
-        longest = (
-            0 if self.too_deep(depth) else min(longest, room, longest if wish.n_max is None else wish.n_max)
-        )
-        shortest = drafting.min_length if wish.n_min is None else wish.n_min
-        min_confidence = drafting.min_confidence if wish.p_min is None else wish.p_min
+            max_length = drafting.tail_max_length
+        max_length = min(max_length, room, max_length if asked.n_max is None else asked.n_max)
+        if self.is_too_deep(depth):
+            max_length = 0
         if drafting.fixed:
-            return Limits(longest, 0, 0.0)
-        return Limits(longest if longest >= shortest else 0, shortest, min_confidence)
+            return DraftLimits(max_length, 0, 0.0)
+        min_length = drafting.min_length if asked.n_min is None else asked.n_min
+        min_confidence = drafting.min_confidence if asked.p_min is None else asked.p_min
+        return DraftLimits(max_length if max_length >= min_length else 0, min_length, min_confidence)

@@ -9,7 +9,7 @@ import numpy as np
 from paceline.core.errors import ComputeError, RequestError
 from paceline.core.requests import Generate, Sampling
 from paceline.native.passes import Floats, Ids
-from paceline.native.top import top
+from paceline.native.top import best_of, top
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.adjustments import Adjustments, penalises, token_biases
 from paceline.sampling.chain import SamplerChain, split_samplers
@@ -93,16 +93,15 @@ class Sampler:
         return [(int(tokens[place]), value) for place, value in [own, *(p for p in best if math.exp(p[1]))]]
 
     def guess(
-        self, tokens: Ids, logits: Floats, history: Sequence[int], draft: Sequence[int]
+        self, ids: list[int], values: list[float], history: Sequence[int], draft: Sequence[int]
     ) -> tuple[int, float]:
         """What `pick` gives among a drafter's best tokens, and a confidence from 0 to 1 that it is right.
 
-        The tokens are sorted best first.
+        `ids` are sorted best first, and `values` are their logits.
         """
         constraint = self._constraint and self._followed(history, self._constraint).after(draft)
         if constraint and constraint.forced:
             return constraint.forced[0], 1.0
-        ids, values = tokens.tolist(), logits.tolist()
         if self._adjustments:
             ids, values = self._adjustments.rerank(ids, values, history, draft)
         if constraint and (constraint.binds or not all(map(constraint.allows, ids[:1]))):
@@ -157,8 +156,7 @@ class Sampler:
         if self._is_greedy and math.isfinite(logit := logits.item(best := int(logits.argmax()))):
             return Draw(best, [best], [logit])
         if self._n_best:
-            ids = top(logits, self._n_best)
-            return self._draw_from_best(ids.tolist(), logits[ids].tolist(), index)
+            return self._draw_from_best(*best_of(logits, self._n_best), index)
         return self._draw_from_all(logits, index)
 
     def _draw_bound(self, logits: Floats, index: int, constraint: Constraint) -> Draw:

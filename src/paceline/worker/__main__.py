@@ -64,8 +64,7 @@ class Worker:
             while not (engine.has_work and self._inbox.empty()):
                 self._inbox.get()()
             self._front.send(self._slot_actions.conclude(engine.step()))
-            if not engine.has_work:
-                loaded.keep_costs()
+            loaded.keep_costs()
 
     def _reply(self, request_id: int, event: Event) -> None:
         self._front.send(Report([(request_id, event)]))

@@ -1,4 +1,4 @@
-// The best few of a row of logits, in one pass over it.
+// Finds the best few of a row of logits, in one pass over it.
 #include <algorithm>
 #include <cstdint>
 #include <limits>
@@ -13,11 +13,11 @@ namespace {
 
 constexpr int64_t RUN = 64;
 
-// The start of the first run from `start` on that has a value above `floor`, or that is not whole.
+// Returns the start of the first run from `start` on that has a value above `floor`, or that is not whole.
 WIDEST_VECTORS int64_t next_run(const float * values, int64_t start, int64_t size, float floor) {
     for (; start + RUN <= size; start += RUN) {
         int n_above = 0;
-        _Pragma("GCC unroll 1")  // or it is unrolled before it can be vectorised
+        _Pragma("GCC unroll 1")  // Otherwise the loop is unrolled before it can be vectorised.
         for (int64_t i = 0; i < RUN; i++) n_above += values[start + i] > floor;
         if (n_above) break;
     }
@@ -26,15 +26,15 @@ WIDEST_VECTORS int64_t next_run(const float * values, int64_t start, int64_t siz
 
 }  // namespace
 
-// Writes the ids of up to `count` values to `ids`, best first, and returns how many. Ties go to the
-// lower id. Minus infinity and NaN are left out.
+// Writes the ids of up to `count` values to `ids`, best first, and returns how many. The values follow
+// the `count` places for ids. Ties go to the lower id. Minus infinity and NaN are left out.
 extern "C" __attribute__((visibility("default"))) int64_t paceline_top(const float * values, int64_t size,
                                                                        int64_t count, int64_t * ids) {
     const auto better = [values](int64_t a, int64_t b) {
         return values[a] > values[b] || (values[a] == values[b] && a < b);
     };
     float floor = -std::numeric_limits<float>::infinity();
-    int64_t n_kept = 0;  // a heap in `ids`, with the worst on top
+    int64_t n_kept = 0;  // They form a heap in `ids`, with the worst on top.
     for (int64_t start = 0; count > 0 && (start = next_run(values, start, size, floor)) < size;
          start += RUN) {
         for (int64_t id = start; id < std::min(size, start + RUN); id++) {
@@ -46,5 +46,7 @@ extern "C" __attribute__((visibility("default"))) int64_t paceline_top(const flo
         }
     }
     std::sort_heap(ids, ids + n_kept, better);
+    auto * best = reinterpret_cast<float *>(ids + count);
+    for (int64_t i = 0; i < n_kept; i++) best[i] = values[ids[i]];
     return n_kept;
 }

@@ -1,0 +1,1 @@
+"""`make bench-planner`: the planner, replayed against recorded rounds."""

@@ -1,0 +1,55 @@
+"""The size and layout of the context that each kind of drafter needs."""
+
+from dataclasses import replace
+
+from paceline.core.settings import Drafting
+from paceline.native.context import Context
+from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
+
+_HEAD_BATCH = 128  # one layer gains little from more, and its buffers grow with it
+
+
+class DrafterShapes:
+    """A cache is unified where it can be, so that slots with unequal backlogs share a pass.
+
+    In a unified cache an idle slot may hold one token more than the target does.
+    """
+
+    def __init__(self, drafting: Drafting, target: Context) -> None:
+        self._drafting, self._target = drafting, target
+        self._n_slots, self._max_length = target.shape.n_slots, target.shape.max_draft_length
+        self.window = min(filter(None, (drafting.window, drafting.max_depth, target.slot_cells)))
+
+    def draft_model(self) -> ContextShape:
+        n_cells = self._target.n_cells
+        if max_depth := self._drafting.max_depth:
+            n_cells = min(n_cells, self._n_slots * (max_depth + self._max_length))
+        n_cells = max(n_cells + self._n_slots, SMALLEST_CONTEXT)
+        shape = self._with_own_cache(self._target.shape.batch_size)
+        return replace(shape, n_cells=n_cells, unified=True, max_draft_length=0, rope=())
+
+    def shared_cache_head(self) -> ContextShape:
+        return replace(self._target.shape, expert_cache_mib=0)
+
+    def chained_heads(self) -> ContextShape:
+        return self._head(self._target.slot_cells * self._n_slots, unified=False)
+
+    def single_head(self) -> ContextShape:
+        return self._head(self._target.n_cells + self._n_slots, unified=True)
+
+    def _head(self, most_cells: int, *, unified: bool) -> ContextShape:
+        shape = self._with_own_cache(_HEAD_BATCH)
+        n_cells = min(most_cells, self._n_slots * (self.window + shape.batch_size + self._max_length))
+        return replace(shape, n_cells=n_cells, unified=unified)
+
+    def _with_own_cache(self, default_batch_size: int) -> ContextShape:
+        drafting, shape = self._drafting, self._target.shape
+        batch_size = max(drafting.batch_size or default_batch_size, self._n_slots, self._max_length + 2)
+        return replace(
+            shape,
+            max_draft_length=1,
+            batch_size=min(shape.batch_size, batch_size),
+            key_type=drafting.key_type or shape.key_type,
+            value_type=drafting.value_type or shape.value_type,
+            expert_cache_mib=0,
+        )
