@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from paceline.drafting.draft import DraftRequest, DraftState
-from paceline.drafting.drafter import Block, NoDrafter, Proposal
+from paceline.drafting.drafter import Block, Drafter, Proposal
 from paceline.drafting.speculator import Speculator
 from paceline.engine.verification import accept
 from paceline.native.passes import Candidates
@@ -119,7 +119,7 @@ class _Sampler:
         return ()
 
 
-class Simulation(NoDrafter):
+class Simulation(Drafter):
     """It is the engine, the drafter and the clock. `true_ms` leaves out the noise that the planner sees."""
 
     def __init__(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.engines import ids, prompt, request, running
 
-from paceline.drafting.drafter import NoDrafter
+from paceline.drafting.drafter import Drafter
 from paceline.native.passes import Candidates, Entry, Features
 from paceline.planning.costs import ONE_SLOT
 
@@ -25,7 +25,7 @@ def test_a_target_gives_the_layers_that_are_asked_for(models, name):
             assert not np.allclose(second, first)
 
 
-class BlockDrafter(NoDrafter):
+class BlockDrafter(Drafter):
     """It knows the answer, and takes one pass of 2 ms for a whole block."""
 
     max_length, now = 15, 0.0

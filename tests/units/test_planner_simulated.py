@@ -27,11 +27,12 @@ def by_rows(throughputs):
 def by_round(throughputs):
     """From tokens a second by streams and length. These times include the drafter's."""
 
-    def ms(n, k):
+    def at(n, k):
         lengths = [length for streams, length in throughputs if streams == n]
         return np.interp(k, lengths, [1000 * n * given(j) / throughputs[n, j] for j in lengths])
 
-    return ms
+    reported = sorted({n for n, _ in throughputs})
+    return lambda n, k: np.interp(n, reported, [at(streams, k) for streams in reported])
 
 
 def given(length, chances=CHANCES):

@@ -6,13 +6,13 @@ from paceline.drafting.drafter import Block, DrafterState
 from paceline.drafting.own_cache import MAX_BACKLOG
 from paceline.drafting.stepwise import StepwiseDrafter
 from paceline.native.context import Context
-from paceline.native.passes import Candidates, Entry, Features, Output
+from paceline.native.passes import Candidates, Entry, Output
 
 
 class DraftModel(StepwiseDrafter):
     """It keeps the whole context: unlike a head, it has nothing else to go by."""
 
-    mode, reads = "model", Features()
+    mode = "model"
 
     def __init__(self, context: Context, target: Context, max_length: int) -> None:
         super().__init__(context, max_length)
@@ -42,9 +42,6 @@ class DraftModel(StepwiseDrafter):
         if n_behind >= min(MAX_BACKLOG, size):
             self.context.forward([self._take(slot, tokens, min(size, n_behind), n_outputs=0)])
         return self._n_observed[slot] - self._n_fed[slot] < min(MAX_BACKLOG, size)
-
-    def reusable(self, slot: int, n_common: int) -> int:
-        return n_common
 
     def rewind(self, slot: int, length: int) -> None:
         self._checkpoints.pop(slot, None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from paceline.native.passes import NO_ROWS, Candidates, Features, Floats, Output, Row
 
@@ -35,18 +35,12 @@ class DrafterState(NamedTuple):
     rows: Floats = NO_ROWS  # the target's hidden rows that it has yet to read
 
 
-class Drafter(Protocol):
-    """It follows each slot's cache. A wrong guess costs time and never changes the text."""
+class Drafter:
+    """It follows each slot's cache. This base class drafts nothing, and serves models without a drafter."""
 
-    max_length: int
-
-    @property
-    def mode(self) -> str | None:
-        """Its kind, for the user to see."""
-
-    @property
-    def reads(self) -> Features:
-        """What it needs of each of the target's passes. That is what `observe` is given."""
+    mode: str | None = None  # its kind, for the user to see
+    max_length = 0
+    reads = Features()  # what `observe` needs of each of the target's passes
 
     def propose(self, blocks: Sequence[Block]) -> Proposal:
         """Yield the open blocks' candidates by slot, a step for each position.
@@ -55,6 +49,7 @@ class Drafter(Protocol):
         generator. Every step is timed, so the planner prices each length without knowing how the work
         is divided: a drafter may run a pass for each position, or one pass for them all.
         """
+        yield from ()
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         """The target's cache has grown to `length` of `tokens`, by the first `count` rows of `output`.
@@ -64,43 +59,17 @@ class Drafter(Protocol):
 
     def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
         """Do what was put off, or as much as one round should. Returns whether it can now propose."""
-
-    def reusable(self, slot: int, n_common: int) -> int:
-        """The longest length to `rewind` to, for new text that shares `n_common` tokens with the old."""
-
-    def rewind(self, slot: int, length: int) -> None:
-        """The target's cache was cut to `length` tokens: 0, or no more than `reusable` allowed."""
-
-    def save(self, slot: int) -> DrafterState: ...
-
-    def restore(self, slot: int, state: DrafterState) -> None:
-        """Load `state` into an empty slot, whose target is as it was at `save`."""
-
-
-class NoDrafter:
-    """It stands in for a drafter where a model has only copies to draft with, or nothing."""
-
-    mode = None
-    max_length = 0
-    reads = Features()
-
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
-        yield from ()
-
-    def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
-        pass
-
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
         return True
 
     def reusable(self, slot: int, n_common: int) -> int:
+        """The longest length to `rewind` to, for new text that shares `n_common` tokens with the old."""
         return n_common
 
     def rewind(self, slot: int, length: int) -> None:
-        pass
+        """The target's cache was cut to `length` tokens: 0, or no more than `reusable` allowed."""
 
     def save(self, slot: int) -> DrafterState:
         return DrafterState()
 
     def restore(self, slot: int, state: DrafterState) -> None:
-        pass
+        """Load `state` into an empty slot, whose target is as it was at `save`."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from paceline.drafting.drafter import Block, DrafterState
+from paceline.drafting.drafter import Block
 from paceline.drafting.stepwise import StepwiseDrafter
 from paceline.native.context import Context
 from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
 
 
 class SharedCacheHead(StepwiseDrafter):
-    """Every step is made at the position of the last real token."""
+    """Every step is made at the last real token's position. It has nothing to save or to discard."""
 
     mode, reads = "shared", Features(HiddenRows.OUTPUTS)
 
@@ -23,25 +23,9 @@ class SharedCacheHead(StepwiseDrafter):
             return [Entry(b.slot, b.start, b.tokens[-1:], 1, self._last_rows[b.slot]) for b in blocks]
         return [Entry(b.slot, b.start, b.drafted[-1:], 1, b.hidden[-1:]) for b in blocks]
 
-    def discard(self, block: Block) -> None:
-        """Its steps write to no cache."""
-
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         if n_rows := min(count, len(output.hidden)):
             self._last_rows[slot] = output.keep_hidden(slice(n_rows - 1, n_rows))
 
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
-        return True
-
-    def reusable(self, slot: int, n_common: int) -> int:
-        return n_common
-
     def rewind(self, slot: int, length: int) -> None:
         self._last_rows.pop(slot, None)
-
-    def save(self, slot: int) -> DrafterState:
-        """The next job's last prompt token gives it all that it needs."""
-        return DrafterState()
-
-    def restore(self, slot: int, state: DrafterState) -> None:
-        pass

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import count
 
-from paceline.drafting.drafter import N_CANDIDATES, Block, Proposal
+from paceline.drafting.drafter import N_CANDIDATES, Block, Drafter, Proposal
 from paceline.native.context import Context
 from paceline.native.passes import Candidates, Entry, Output
 from paceline.native.top import best_of
 
 
-class StepwiseDrafter(ABC):
+class StepwiseDrafter(Drafter, ABC):
     def __init__(self, context: Context, max_length: int) -> None:
         self.context, self.max_length = context, max_length
 
@@ -35,6 +35,5 @@ class StepwiseDrafter(ABC):
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         """Ready the context for this step, and return each block's entry, with one output."""
 
-    @abstractmethod
     def discard(self, block: Block) -> None:
         """Drop what the steps of a finished block left in the cache."""

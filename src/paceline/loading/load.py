@@ -11,7 +11,7 @@ from paceline.core.errors import ModelError, UsageError
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Pulse
 from paceline.core.settings import DRAFTERS, Drafting, Settings, value_at
-from paceline.drafting.drafter import Drafter, NoDrafter
+from paceline.drafting.drafter import Drafter
 from paceline.drafting.speculator import Speculator
 from paceline.engine.engine import Engine
 from paceline.engine.heartbeat import Heartbeat
@@ -111,7 +111,7 @@ def _load_drafter(
     files: Located, settings: Settings, target: Context, weights: Weights, resources: ExitStack
 ) -> tuple[Drafter, Sequence[Context]]:
     """Returns the drafter with its contexts, and logs why if there is none."""
-    drafting, nothing = settings.drafting, (NoDrafter(), ())
+    drafting, nothing = settings.drafting, (Drafter(), ())
     if not drafting.is_enabled:
         log.info("Decoding plainly: drafting is switched off.")
         return nothing
