@@ -56,7 +56,7 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
 
 @asynccontextmanager
 async def holding(request: Request, *, uses_model: bool) -> AsyncIterator[None]:
-    """Keeps the request's model loaded. Only `uses_model` wakes it and keeps it awake."""
+    """Keeps the request's model loaded. With `uses_model`, it also wakes the model and keeps it awake."""
     router = router_of(request)
     if uses_model and router.is_draining:
         raise UnavailableError(STOPPING)

@@ -57,8 +57,8 @@ class Tagged:
     opening: str
     middle: str
     closing: str
-    padding: str = ""  # it comes before `closing`, and is no part of the value
-    json_middle: str | None = None  # it replaces `middle` before a JSON value, if the format marks those
+    padding: str = ""  # this text comes before `closing`, and is no part of the value
+    json_middle: str | None = None  # this replaces `middle` before a JSON value, if the format marks those
 
     last = "}"
 

@@ -34,15 +34,15 @@ class Capabilities:
     string_content: bool
     typed_content: bool
     system_role: bool
-    late_system: bool  # it shows a system message that is not the first message
+    late_system: bool  # the template shows a system message that is not the first message
     developer_role: bool
     tools: bool
-    calls: CallFormat | None  # None unless it shows calls in a known format, and their results
+    calls: CallFormat | None  # None unless the template shows calls in a known format, and their results
     parallel_calls: bool
     object_arguments: bool
     thinking: Thinking | None
-    thinking_parts: bool  # it takes reasoning as a part of the content
-    keeps_reasoning: bool  # it keeps the reasoning of earlier turns
+    thinking_parts: bool  # the template takes reasoning as a part of the content
+    keeps_reasoning: bool  # the template keeps the reasoning of earlier turns
     efforts: tuple[str, ...]  # the reasoning efforts that it accepts; empty if none changes the prompt
 
     def as_caps(self) -> dict[str, Any]:

@@ -34,8 +34,8 @@ class Conversation:
     tools: Sequence[Tool] = ()
     tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
     parallel_tool_calls: bool | None = None
-    grammar: Grammar | None = None  # for the answer's content
-    variables: Mapping[str, Any] = field(default_factory=dict)  # for the template
+    grammar: Grammar | None = None  # this binds the answer's content
+    variables: Mapping[str, Any] = field(default_factory=dict)  # these are passed to the template
     reasoning_format: str | None = None
     reasoning_effort: str | None = None
     reasoning_budget: int | None = None

@@ -22,7 +22,7 @@ class Parameter(NamedTuple):
 
     @property
     def choices(self) -> list[object]:
-        """The only values that it may have, if it lists them and none is a list or an object."""
+        """The values that the schema lists as allowed, or none if any of them is a list or an object."""
         listed = _choices(self.schema, self.root, _DEEPEST)
         return [] if any(isinstance(value, list | dict) for value in listed) else listed
 
@@ -48,7 +48,7 @@ class Parameter(NamedTuple):
         return Parameter(_followed(schema, self.root), self.root, is_required)
 
     def standalone(self) -> Schema:
-        """Returns its schema, together with the definitions that it refers to."""
+        """Returns the parameter's schema, together with the definitions that the schema refers to."""
         if '"$ref"' not in json.dumps(self.schema):
             return self.schema
         whole = json.dumps({**self.schema, "$defs": {"root": self.root}})

@@ -2,4 +2,4 @@
 
 from collections.abc import Callable
 
-Clock = Callable[[], float]  # it gives seconds from any fixed moment
+Clock = Callable[[], float]  # returns seconds from any fixed moment

@@ -25,26 +25,26 @@ class ModelInfo:
     width: int
     trained_context: int
     chat_template: str | None
-    has_built_in_template: bool  # `chat_template` is not to be rendered
+    has_built_in_template: bool  # if true, libllama applies `chat_template`, and Jinja does not
     bos_text: str
     eos_text: str
     adds_bos: bool
-    sampling: Sampling  # the defaults, after the file's metadata and the flags
+    sampling: Sampling  # the defaults for a request, from the file's metadata and the flags
     n_slots: int
     slot_context: int
     unified_cache: bool
-    drafter_mode: str | None  # a head's, or "model"
+    drafter_mode: str | None  # a head's mode, "model" for a draft model, or None without a drafter
     copies: bool
     max_draft_length: int
     kernels: str
-    inexact_because: str | None  # None in exact mode
+    inexact_because: str | None  # why exact mode does not hold, or None if it does
     memory: Footprint
-    infill_tokens: Mapping[str, int]  # "pre", "suf", "mid", "rep" and "sep"
+    infill_tokens: Mapping[str, int]  # token ids by role: "pre", "suf", "mid", "rep" and "sep"
 
 
 @dataclass(frozen=True)
 class Admitted:
-    """The request has a slot. It comes again after `Requeued`."""
+    """The request has a slot. This event comes again after `Requeued`."""
 
     slot: int
     prompt_text: str
@@ -54,9 +54,9 @@ class Admitted:
 
 @dataclass(frozen=True)
 class Progress:
-    """Through the prompt."""
+    """How much of the prompt has been processed."""
 
-    n_processed: int  # with those that were cached
+    n_processed: int  # this count includes the tokens that were cached
     ms: float
 
 
@@ -82,10 +82,10 @@ class StopReason(Enum):
 @dataclass(frozen=True)
 class Usage:
     n_prompt: int
-    n_cached: int  # of the prompt
+    n_cached: int  # prompt tokens that the cache already held
     n_generated: int
-    prompt_ms: float  # until the first token
-    generation_ms: float  # from the first token to the last
+    prompt_ms: float  # the time until the first token
+    generation_ms: float  # the time from the first token to the last
     n_drafts: int
     n_drafted: int
     accepted_by_position: tuple[int, ...]
@@ -96,7 +96,7 @@ class Usage:
 
     @property
     def n_timed(self) -> int:
-        """The tokens that `generation_ms` covers."""
+        """How many tokens `generation_ms` covers: all but the first."""
         return max(self.n_generated - 1, 0)
 
     @property
@@ -108,9 +108,9 @@ class Origin(Enum):
     """What first proposed a token."""
 
     TARGET = "target"
-    HEAD = "head"  # or a draft model
+    HEAD = "head"  # a head or a draft model drafted the token
     COPY = "copy"
-    FORCED = "forced"  # by a grammar or a reasoning budget
+    FORCED = "forced"  # a grammar or a reasoning budget forced the token
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,8 @@ class Token:
     logprob: Logprob | None = None
     top_logprobs: tuple[Logprob, ...] = ()
     origin: Origin = Origin.TARGET
-    usage: Usage | None = None  # so far, if the request asked
-    steering: float | None = None  # the state of a sampler that the tokens alone do not give
+    usage: Usage | None = None  # the usage so far, if the request asked for it
+    steering: float | None = None  # Mirostat's or adaptive-p's state, which is needed to resume the answer
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class Pieces:
-    """The answer to `Tokenize` or `Detokenize`; or, as one piece with no token, to `ApplyTemplate`."""
+    """The answer to `Tokenize`, `Detokenize` or `ApplyTemplate`. The last gives one piece and no tokens."""
 
     tokens: Sequence[int]
     pieces: Sequence[bytes]
@@ -174,23 +174,23 @@ class Plan(NamedTuple):
 
 
 class CostCurve(NamedTuple):
-    """What the planner takes a round to cost at the present load."""
+    """The planner's estimate of a round's cost at the present load."""
 
     n_slots: int
-    verify_ms: Sequence[float]  # by draft length, from 0
+    verify_ms: Sequence[float]  # indexed by draft length, from 0
     step_ms: float
 
 
 @dataclass(frozen=True)
 class Report:
-    """A round's events, each with its request's id. One message a round wakes the front only once."""
+    """A round's events, each with its request's id. They are sent together to wake the front only once."""
 
     events: Sequence[tuple[int, Event]]
     n_passes: int = 0
-    n_slots_passed: int = 0  # summed over the passes
-    plans: Mapping[int, Plan] = field(default_factory=dict)  # by request, those that have changed
-    collapsed: bool | None = None  # only when it has changed
-    costs: CostCurve | None = None  # now and then
+    n_slots_passed: int = 0  # the number of slots in each pass, summed
+    plans: Mapping[int, Plan] = field(default_factory=dict)  # the plans that have changed, by request id
+    collapsed: bool | None = None  # whether draft acceptance has collapsed, or None if that has not changed
+    costs: CostCurve | None = None  # only an occasional report carries the costs
 
 
 def per_second(count: int, milliseconds: float) -> float:

@@ -21,7 +21,7 @@ class Sampling:
     frequency_penalty: float = 0.0
     seed: int = -1  # the front replaces -1 with a random seed
     ignore_eos: bool = False
-    logit_bias: tuple[tuple[str | int, float], ...] = ()  # text stands for each of its tokens
+    logit_bias: tuple[tuple[str | int, float], ...] = ()  # a text's bias applies to each of its tokens
     min_keep: int = 0
     typical_p: float = 1.0
     top_n_sigma: float = -1.0
@@ -58,7 +58,7 @@ class Reasoning:
 
     start: str
     end: str
-    is_open: bool = False  # the prompt has opened it already
+    is_open: bool = False  # the prompt has already opened the reasoning
     budget: int | None = None  # after this many tokens, `message` and `end` are forced
     message: str = ""
     ends_before: str = ""  # this text also ends the reasoning, and belongs to what follows

@@ -62,7 +62,7 @@ class Loading:
     check_tensors: bool = False
     repack: bool = True
     adapters: tuple[Adapter, ...] = ()
-    metadata: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # replaces the header's
+    metadata: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # overrides the file's
 
 
 @dataclass(frozen=True)
@@ -246,7 +246,7 @@ class Drafting:
     key_type: str | None = None
     value_type: str | None = None
     batch_size: int | None = None
-    placement: Placement = Placement()  # as its flags gave it; see `placement_beside`
+    placement: Placement = Placement()  # only what the drafter's flags set; see `placement_beside`
     picks_on_gpu: bool = True
 
     @property

@@ -6,12 +6,13 @@ from paceline.core.settings import Drafting
 from paceline.native.context import Context
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 
-_HEAD_BATCH = 128  # one layer gains little from more, and its buffers grow with it
+_HEAD_BATCH = 128  # a head's one layer gains little from a larger batch, which needs larger buffers
 
 
 class DrafterShapes:
-    """A cache is unified where it can be, so that slots with unequal backlogs share a pass.
+    """Gives the shape of each kind of drafter's context.
 
+    A cache is unified where it can be, so that slots with unequal backlogs share a pass.
     In a unified cache an idle slot may hold one token more than the target does.
     """
 

@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 
 
 class Room(NamedTuple):
-    free: Mapping[str, int]  # bytes by device, the GPUs in their order
+    free: Mapping[str, int]  # free bytes by device, with the GPUs in their order
     maps_weights: bool  # whether the weights in main memory are mapped, in which case they need not fit
 
 

@@ -15,15 +15,16 @@ from paceline.planning.limits import DraftPolicy
 log = logging.getLogger(__name__)
 
 AUTOMATIC_SLOTS = 4
-LOWEST_MAX_DRAFT_LENGTH, HIGHEST_MAX_DRAFT_LENGTH = 3, 15  # where no flag sets one
+LOWEST_MAX_DRAFT_LENGTH, HIGHEST_MAX_DRAFT_LENGTH = 3, 15  # these bound the limit when no flag sets it
 MOST_LOGIT_ROWS = 128
-SNAPSHOT_SHARE = 0.05  # of the model's size
+SNAPSHOT_SHARE = 0.05  # rollback snapshots may take this share of the model's size
 
 
 def draft_policy(dry_run: DryRun, settings: Settings) -> DraftPolicy | None:
-    """None if drafts could not be rolled back.
+    """Returns the limits on drafts, or None if libllama cannot roll back the model's recurrent state.
 
-    Each token of the longest costs every slot a row of logits, and a copy of any recurrent state.
+    Memory bounds the automatic limit: each token of the longest draft costs every slot a row of logits,
+    and a copy of any recurrent state.
     """
     shape = replace(_shape(dry_run.model, settings, 1, on_gpu=False), n_cells=SMALLEST_CONTEXT)
     if (snapshot_bytes := dry_run.snapshot_bytes(shape)) is None:
@@ -55,9 +56,9 @@ def longest_context(model: Model, settings: Settings) -> int:
 
 
 def asked_shape(model: Model, settings: Settings, max_draft_length: int, *, on_gpu: bool) -> ContextShape:
-    """As llama-server would, except for automatic slots on a CPU.
+    """Sizes the context as llama-server would, except for automatic slots on a CPU.
 
-    There each gets a whole context of its own, so that an answer does not depend on its neighbours.
+    Each of those slots gets a whole context of its own, so that an answer does not depend on other slots.
     """
     shape = _shape(model, settings, max_draft_length, on_gpu=on_gpu)
     longest = longest_context(model, settings)
@@ -94,7 +95,7 @@ def _shape(model: Model, settings: Settings, max_draft_length: int, *, on_gpu: b
 
 
 def _rope_parameters(rope: Rope) -> tuple[tuple[str, float], ...]:
-    """Those that are set, under libllama's own names."""
+    """Returns the RoPE parameters that are set, under libllama's own names."""
     values = {
         "rope_freq_base": rope.freq_base,
         "rope_freq_scale": rope.freq_scale,

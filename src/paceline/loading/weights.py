@@ -21,7 +21,7 @@ _PACKING_GROWTH = 1.03  # Q4_K grows the most
 def fits_when_packed(files: Located) -> bool:
     """Whether the packed weights fit in memory.
 
-    They are a copy, which a model that only fits when mapped cannot afford.
+    Packing copies the weights into memory, so a model that fits only when mapped cannot be packed.
     """
     distinct = {file.path: file for file in (files.target, files.head, files.draft_model) if file}
     sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]

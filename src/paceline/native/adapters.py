@@ -12,7 +12,7 @@ from paceline.native.library import take_error
 
 
 class Adapters:
-    """They act on the target alone, and start with a scale of 1."""
+    """A target's LoRA adapters. They do not act on its drafter, and each starts with a scale of 1."""
 
     def __init__(self, target: Context, paths: Sequence[Path]) -> None:
         self._target, self._scales = target, tuple[float, ...]()
@@ -20,7 +20,7 @@ class Adapters:
         self.scale((1.0,) * len(paths))
 
     def scale(self, scales: tuple[float, ...]) -> None:
-        """For the passes from now on."""
+        """Sets each adapter's scale for all later passes."""
         if scales != self._scales:
             values = (ctypes.c_float * len(scales))(*scales)
             if llama_cpp.llama_set_adapters_lora(self._target.handle, self._handles, len(scales), values):

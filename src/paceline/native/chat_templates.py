@@ -15,7 +15,11 @@ def template_names() -> list[str]:
 
 
 def apply_template(template: str, messages: Sequence[tuple[str, str]], *, opens: bool) -> str | None:
-    """`template` is a name, or Jinja source that resembles one. None if libllama knows neither."""
+    """Renders (role, content) pairs, or returns None if libllama does not recognise `template`.
+
+    `template` is the name of one of libllama's templates, or Jinja source that resembles one.
+    With `opens`, the prompt ends by opening the assistant's turn.
+    """
     if any("\0" in text for message in messages for text in message):
         raise RequestError("libllama's templates cannot take a message that holds a NUL character")
     chat = (llama_cpp.llama_chat_message * len(messages))(*((r.encode(), c.encode()) for r, c in messages))

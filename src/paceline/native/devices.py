@@ -11,7 +11,7 @@ from paceline.native.library import function, start
 CPU = "CPU"
 
 _CPU = 0
-_GPU_TYPES = (1, 2)  # discrete and integrated
+_GPU_TYPES = (1, 2)  # ggml's device types for discrete and integrated GPUs
 _ACCELERATOR = 3
 
 
@@ -21,9 +21,9 @@ def spread_over_numa(strategy: str) -> None:
 
 
 def add_rpc_worker(address: str) -> int:
-    """Its devices then count as GPUs. Returns their registry."""
+    """Registers an RPC worker, whose devices then count as GPUs, and returns ggml's registry of them."""
     start()
-    # A worker forgets the graphs that it has stored when any buffer is freed, and aborts if asked for one.
+    # An RPC worker forgets its stored graphs when any buffer is freed, and aborts if asked to reuse one.
     os.environ["LLAMA_GRAPH_REUSE_DISABLE"] = "1"
     try:
         registry: int = function("ggml_backend_rpc_add_server", c_void_p, c_char_p)(address.encode())
@@ -36,7 +36,7 @@ def add_rpc_worker(address: str) -> int:
 
 
 def gpus(names: Sequence[str] | None = None) -> list[int]:
-    """Handles of the named GPUs, or of all."""
+    """Returns the handles of the named GPUs, or of all GPUs if `names` is None."""
     found = _devices(_GPU_TYPES)
     for name in names or ():
         if name not in found:
@@ -45,7 +45,7 @@ def gpus(names: Sequence[str] | None = None) -> list[int]:
 
 
 def free_bytes(names: Sequence[str] | None) -> dict[str, int]:
-    """On each of those GPUs that says how much it has."""
+    """Returns the free memory of the named GPUs, or of all. A GPU that reports no memory is left out."""
     found, free, total = {}, c_size_t(), c_size_t()
     for handle in gpus(names):
         function("ggml_backend_dev_memory", None, c_void_p, c_void_p, c_void_p)(
@@ -68,19 +68,19 @@ def buffer_type(name: str) -> int:
 
 
 def device_of(buffers: int) -> str:
-    """Memory that a GPU has pinned is still main memory."""
+    """Returns the name of a buffer type's device. Main memory that a GPU has pinned counts as the CPU's."""
     device = function("ggml_backend_buft_get_device", c_void_p, c_void_p)(buffers)
     is_host = function("ggml_backend_buft_is_host", c_bool, c_void_p)(buffers)
     return CPU if is_host or device not in gpus() else _name(device)
 
 
 def accelerators() -> list[str]:
-    """The names of back ends such as BLAS, which take wide mat-muls from the CPU's unasked."""
+    """Returns the names of back ends such as BLAS, which always take over the CPU's wide mat-muls."""
     return list(_devices([_ACCELERATOR]))
 
 
 def descriptions() -> list[str]:
-    """The make of each device, the CPU included."""
+    """Returns the product name of each GPU and of the CPU."""
     describe = function("ggml_backend_dev_description", c_char_p, c_void_p)
     return [describe(handle).decode(errors="replace") for handle in _devices([_CPU, *_GPU_TYPES]).values()]
 

@@ -21,7 +21,10 @@ class _ArenaParams(ctypes.Structure):
 def write_excerpt(
     source: Path, to: Path, tensors: Mapping[str, TensorInfo], tokens: Ids, n_vocab: int
 ) -> None:
-    """`source` gives the metadata. A tensor with a row for each token keeps those of `tokens`."""
+    """Writes `tensors` to a new file, with the metadata of `source`.
+
+    A tensor that has a row for each token of the vocabulary keeps only the rows of `tokens`.
+    """
     trimmed = {name for name, tensor in tensors.items() if tensor.shape[1] == n_vocab}
     _write_header(source, to, tensors, trimmed, len(tokens))
     with to.open("ab") as file:

@@ -18,14 +18,17 @@ _LONGEST_INFILL_PIECE = 512  # bytes; libllama aborts on a longer one
 
 
 class Filter:
-    """It looks back over the last `window` tokens that it was told of."""
+    """One of libllama's samplers. It remembers the last `window` tokens that were given to `tell`."""
 
     def __init__(self, handle: int, window: int = 0) -> None:
         self._handle, self.window = handle, window
         weakref.finalize(self, llama_cpp.llama_sampler_free, handle)
 
     def __call__(self, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
-        """What is left, in any order. There must be a token, and every logit must be finite."""
+        """Returns the tokens that pass the filter and their new logits, in any order.
+
+        `tokens` must not be empty, and every logit must be finite.
+        """
         rows = np.zeros(len(tokens), _CANDIDATE)
         rows["id"], rows["logit"] = tokens, logits
         array = llama_cpp.llama_token_data_array(
@@ -42,7 +45,7 @@ class Filter:
 
 
 def new_filter(name: str, sampling: Sampling, vocabulary: Vocabulary, context_size: int) -> Filter:
-    """XTC's always acts, since its coin is the caller's to toss."""
+    """Returns the named filter. XTC's acts on every call, so the caller must apply `xtc_probability`."""
     min_keep = min(max(sampling.min_keep, 0), vocabulary.size)
     match name:
         case "top_p":
@@ -65,7 +68,7 @@ def new_filter(name: str, sampling: Sampling, vocabulary: Vocabulary, context_si
 
 
 def _window(last_n: int, context_size: int) -> int:
-    """libllama allocates all of it at once."""
+    """Caps a penalty's window at the context size, because libllama allocates the whole window at once."""
     return context_size if last_n < 0 else min(last_n, context_size)
 
 

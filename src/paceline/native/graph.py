@@ -25,7 +25,10 @@ def _call(name: str, *handles: int | None) -> int:
 
 
 class Graph(ExitStack):
-    """Tensors are handles that live until the `with` block ends. Shapes are in numpy's order."""
+    """Builds and computes a ggml graph.
+
+    Tensors are handles that live until the `with` block ends. Shapes are in numpy's order.
+    """
 
     def __enter__(self) -> Self:
         start()
@@ -39,7 +42,7 @@ class Graph(ExitStack):
     def encoded(
         self, data: NDArray[Any], ggml_type: int, shape: Sequence[int], buffers: int | None = None
     ) -> int:
-        """A tensor of any ggml type from its bytes, in a buffer of the type `buffers`."""
+        """Makes a tensor of any ggml type from its bytes, in a buffer of the type `buffers`."""
         new = function("ggml_new_tensor", c_void_p, c_void_p, c_int, c_int, POINTER(c_int64))
         tensor: int = new(self._context, ggml_type, len(shape), (c_int64 * len(shape))(*reversed(shape)))
         self._allocate(tensor, buffers)
@@ -51,8 +54,8 @@ class Graph(ExitStack):
         return int(function(f"ggml_{name}", c_void_p, *types)(self._context, *tensors, *floats))
 
     def compute(self, result: int, n_threads: int) -> Floats:
-        """The values of `result`, flat."""
-        if not _call("ggml_get_data", result):  # a copy has its destination's
+        """Computes the tensor `result`, and returns its values as a flat array."""
+        if not _call("ggml_get_data", result):  # a copy's result already has its destination's memory
             self._allocate(result, None)
         graph, backend = _call("ggml_new_graph", self._context), _call("ggml_backend_cpu_init")
         self.callback(_call, "ggml_backend_free", backend)

@@ -23,7 +23,7 @@ class TensorInfo:
     shape: tuple[int, ...]  # four sizes, innermost first
     size_bytes: int
     path: Path
-    start: int  # of its bytes in that file
+    start: int  # the offset of the tensor's bytes in that file
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _InitParams(ctypes.Structure):
 
 @contextmanager
 def opened(path: Path) -> Iterator[int | None]:
-    """ggml's handle for the header, or None if it cannot parse it."""
+    """Yields ggml's handle for the file's header, or None if ggml cannot parse the file."""
     start()
     handle = function("gguf_init_from_file", c_void_p, c_char_p, _InitParams)(bytes(path), _InitParams(True))
     if not handle:
@@ -50,7 +50,7 @@ def opened(path: Path) -> Iterator[int | None]:
 
 
 def read_header(path: Path) -> Header | None:
-    """None if ggml cannot parse it."""
+    """Returns None if ggml cannot parse the file."""
     with opened(path) as handle:
         return _read(handle, path) if handle else None
 

@@ -13,7 +13,10 @@ _FLOATS = ctypes.POINTER(ctypes.c_float)
 
 
 class DeviceRow:
-    """Valid for as long as it is held. `values` is set once it has had to come to the host."""
+    """A hidden row on the device, which stays valid for as long as anything refers to this object.
+
+    `DeviceRows.fetch` copies the row into `values` before a later pass overwrites it on the device.
+    """
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -21,7 +24,7 @@ class DeviceRow:
 
 
 class DeviceRows:
-    """A target's buffer: a row for each token of its last pass, then a spare one for each slot."""
+    """A target's buffer of hidden rows: one for each token of its last pass, then a spare for each slot."""
 
     def __init__(self, handle: int, width: int) -> None:
         self._handle, self._width = handle, width
@@ -34,7 +37,7 @@ class DeviceRows:
         return rows
 
     def fetch(self) -> None:
-        """Copy to the host the rows that are still held. It must precede the target's next pass."""
+        """Copies the lent rows that are still in use to the host. Call it before the target's next pass."""
         if not (held := list(self._lent)):
             return
         first, last = min(row.index for row in held), max(row.index for row in held)
@@ -47,7 +50,7 @@ class DeviceRows:
         self._lent.clear()
 
     def put(self, slot: int, values: NDArray[np.float32]) -> int:
-        """Into the slot's spare row, whose index is returned."""
+        """Writes `values` to the slot's spare row on the device, and returns that row's index."""
         index = self._first_spare + slot
         if not llama_cpp.llama_set_embeddings_nextn_rows(
             self._handle, index, 1, values.ctypes.data_as(_FLOATS)

@@ -20,7 +20,7 @@ GGML = "ggml"
 
 
 class FlatKernels:
-    """The kernel library, hooked into ggml and idle. It must exist before any model is loaded."""
+    """The kernel library, hooked into ggml but idle until selected. Create it before loading any model."""
 
     def __init__(self, path: str) -> None:
         start()
@@ -34,11 +34,17 @@ class FlatKernels:
         self.instruction_sets: list[str] = [name.decode() for name in names] if self.buffers else []
 
     def select(self, name: str) -> None:
-        """Use an instruction set, or `GGML` for none. A model works only under the one that loaded it."""
+        """Switches to an instruction set's kernels, or to ggml's own if `name` is `GGML`.
+
+        A model works only with the kernels that were selected when it was loaded.
+        """
         self._library.paceline_select(-1 if name == GGML else self.instruction_sets.index(name))
 
     def choose(self, wanted: str) -> str:
-        """Select what `--kernels` asks for, if it works here. Returns what is in use."""
+        """Selects the kernels that `--kernels` asks for, and returns the name of those in use.
+
+        Kernels that fail their self-test are replaced by ggml's.
+        """
         usable = [*self.instruction_sets, GGML]
         if wanted not in ("auto", *usable):
             raise UsageError(
@@ -57,14 +63,14 @@ class FlatKernels:
 
     @property
     def n_declined(self) -> int:
-        """Grows whenever a pass has a mat-mul or an attention that is left to ggml."""
+        """A count that grows whenever the flat kernels leave a mat-mul or an attention to ggml."""
         return int(self._library.paceline_declined())
 
     def packs(self, tensor: TensorInfo) -> bool:
         return bool(self._library.paceline_packs(tensor.ggml_type, tensor.shape[0]))
 
     def read_through(self, memory: NDArray[Any]) -> None:
-        """As fast as one thread can, without the GIL."""
+        """Reads all of `memory` as fast as one thread can, without holding the GIL."""
         self._library.paceline_read_through(memory.ctypes.data, memory.nbytes)
 
 

@@ -22,7 +22,7 @@ KERNELS_PATH = files(__package__) / "libpaceline_kernels.so"
 KERNELS = ctypes.CDLL(str(KERNELS_PATH))
 
 _DEBUG, _ERROR = 1, 4
-listeners: list[Callable[[str], None]] = []  # for every message but those for debugging
+listeners: list[Callable[[str], None]] = []  # each is called with every message that is not for debugging
 _errors: deque[str] = deque(maxlen=16)
 
 
@@ -56,7 +56,7 @@ def start() -> None:
 
 
 def take_error() -> str:
-    """The cause of a failure: the first error that libllama has logged since the last call."""
+    """Returns a failure's cause, which is the first error that libllama has logged since the last call."""
     first = _errors[0] if _errors else "libllama gave no reason"
     _errors.clear()
     source, _, reason = first.partition(": ")

@@ -14,7 +14,7 @@ _report = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, _TAKE)(("paceline_memory", 
 
 
 class Use(NamedTuple):
-    """In bytes."""
+    """The bytes that a context and its model take on one device."""
 
     weights: int = 0
     cache: int = 0
@@ -25,8 +25,8 @@ class Use(NamedTuple):
 
 
 def memory_of(context: Context) -> dict[str, Use]:
-    """For a dry run's context, what it would take."""
-    n_logits = context.shape.n_outputs * context.model.vocabulary.size  # which libllama leaves out
+    """Returns a context's memory by device. A dry run's context reports what a real one would take."""
+    n_logits = context.shape.n_outputs * context.model.vocabulary.size  # libllama does not count the logits
     uses: dict[str, Use] = defaultdict(Use, {CPU: Use(buffers=4 * n_logits)})
 
     def take(buffer_type: int, *sizes: int) -> None:

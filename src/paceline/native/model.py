@@ -21,9 +21,9 @@ class _Override(ctypes.Structure):
 
 
 class Model:
-    """A built-in head is loaded only `with_head`.
+    """A model's weights in libllama. A built-in head is loaded only if `with_head` is true.
 
-    A dry run has no weights, and its contexts no caches: they can only be measured.
+    A dry run allocates no weights, and its contexts allocate no caches, so they can only be measured.
     """
 
     def __init__(
@@ -73,12 +73,12 @@ class Model:
         )
 
     def close(self) -> None:
-        """Close its contexts first."""
+        """Frees the weights. The model's contexts must be closed first."""
         llama_cpp.llama_model_free(self.handle)
 
 
 def _metadata(values: Mapping[str, object]) -> Any:
-    """An empty key ends the array."""
+    """Returns libllama's array of metadata overrides, which ends with an entry whose key is empty."""
     array = (llama_cpp.llama_model_kv_override * (len(values) + 1))()
     for entry, (key, value) in zip(array, values.items(), strict=False):
         entry.key, (entry.tag, field) = key.encode(), _VALUE_KINDS[type(value)]
@@ -87,7 +87,7 @@ def _metadata(values: Mapping[str, object]) -> Any:
 
 
 def write_as_floats(source: Path, to: Path) -> None:
-    """A copy of the model with every weight dequantised."""
+    """Writes a copy of the model with every weight dequantised."""
     start()
     params = llama_cpp.llama_model_quantize_default_params()
     params.ftype, params.allow_requantize = llama_cpp.LLAMA_FTYPE_ALL_F32, True

@@ -13,7 +13,7 @@ def kernels_work(buffers: int | None) -> bool:
 
 
 def _wave(*shape: int) -> np.ndarray:
-    """Values from -1 to 1 without a pattern that a wrong layout could keep."""
+    """Returns values from -1 to 1 that do not repeat in a pattern, so that a wrong layout shows."""
     return np.asarray(np.sin(np.arange(np.prod(shape)) ** 2.0), np.float32).reshape(shape)
 
 

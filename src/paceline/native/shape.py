@@ -1,4 +1,4 @@
-"""What a context is made with."""
+"""The sizes and options that a libllama context is created with."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +8,12 @@ import llama_cpp
 from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION
 from paceline.native.model import Model
 
-SMALLEST_CONTEXT = 256  # libllama rounds up to this too, but only after shrinking the batch to fit
+SMALLEST_CONTEXT = 256  # libllama rounds a smaller context up to this, but first shrinks the batch to fit it
 
 
 @dataclass(frozen=True)
 class ContextShape:
-    n_cells: int  # over all slots
+    n_cells: int  # the cache's size in tokens, summed over all slots
     n_slots: int
     unified: bool
     batch_size: int
@@ -28,7 +28,7 @@ class ContextShape:
     offloads_wide_passes: bool = True
     expert_cache_mib: int = 0
     expert_cache_cpu_share: float | None = None
-    rope: tuple[tuple[str, float], ...] = ()  # libllama's parameters, by name
+    rope: tuple[tuple[str, float], ...] = ()  # RoPE parameters, under libllama's names
 
     @property
     def n_outputs(self) -> int:
@@ -36,7 +36,7 @@ class ContextShape:
 
 
 def context_params(model: Model, shape: ContextShape, target: int | None) -> Any:
-    """`target` is the handle of the context whose head this is."""
+    """Returns libllama's parameters for a context. A head gives its target's handle as `target`."""
     params = llama_cpp.llama_context_default_params()
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
     params.n_batch = params.n_ubatch = shape.batch_size

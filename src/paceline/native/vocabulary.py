@@ -1,4 +1,4 @@
-"""Text to tokens and back. Safe to call from any thread."""
+"""Converting text to tokens and back. Any thread may call these methods."""
 
 import ctypes
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class Vocabulary:
         self.infill_tokens: dict[str, int] = {name: token for name, token in marks.items() if token >= 0}
         count = ctypes.c_int32()
         suppressed = llama_cpp.llama_vocab_get_suppress_tokens(handle, ctypes.byref(count))
-        self.suppressed: tuple[int, ...] = tuple(suppressed[: count.value])  # never to be generated
+        self.suppressed: tuple[int, ...] = tuple(suppressed[: count.value])  # these are never generated
 
     def tokenize(self, prompt: Prompt, *, add_special: bool, parse_special: bool = True) -> list[int]:
         """Special tokens are added only around text that opens the prompt."""
@@ -52,7 +52,7 @@ class Vocabulary:
         return piece
 
     def whole_tokens(self, texts: Iterable[str]) -> frozenset[int]:
-        """The tokens of those `texts` that are one token each."""
+        """Returns the token of each text that is exactly one token. Other texts are left out."""
         spellings = (self._encode(text.encode(), False, True) for text in texts)
         return frozenset(tokens[0] for tokens in spellings if len(tokens) == 1)
 
@@ -62,14 +62,14 @@ class Vocabulary:
 
     @cached_property
     def specials(self) -> frozenset[int]:
-        """Control tokens, those that the model's makers added, and single bytes."""
+        """The control tokens, the tokens that the model's makers added, and the tokens for single bytes."""
         return frozenset(
             t for t in range(self.size) if llama_cpp.llama_vocab_get_attr(self.handle, t) & _SPECIAL
         )
 
     @cached_property
     def hidden(self) -> frozenset[int]:
-        """The tokens that have no text unless `special`."""
+        """The tokens for which `piece` returns no bytes unless `special` is true."""
         return frozenset(token for token, piece in enumerate(self.plain_pieces) if not piece)
 
     @cached_property
@@ -78,7 +78,7 @@ class Vocabulary:
 
     @cached_property
     def for_grammars(self) -> LLTokenizer:
-        """In it, a control token is its text. It takes about a second to build."""
+        """llguidance's tokenizer, in which a control token matches its text. Building it takes about 1 s."""
         pieces = list(self.plain_pieces)
         for token in self.hidden:
             pieces[token] = self.piece(token) or _NOT_TEXT + b"<%d>" % token
@@ -115,7 +115,7 @@ class Vocabulary:
             size = -length
 
     def _checked(self, token: int) -> int:
-        """libllama aborts on an id that it does not have."""
+        """Refuses an id outside the vocabulary, on which libllama would abort."""
         if not 0 <= token < self.size:
             raise RequestError(f"token {token} is not in the vocabulary, whose ids are 0 to {self.size - 1}")
         return token

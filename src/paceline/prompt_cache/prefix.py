@@ -19,7 +19,7 @@ class Checkpoint(NamedTuple):
     """State that cannot be cut back, as it was after `length` tokens."""
 
     length: int
-    is_fork: bool  # prompts have been seen to diverge just after it
+    is_fork: bool  # prompts have been seen to diverge just after this checkpoint
     state: bytearray
 
 

@@ -35,7 +35,10 @@ class Adjustments:
         self._presence = sampling.presence_penalty
 
     def apply(self, logits: Floats, history: Sequence[int]) -> tuple[Floats, dict[int, float]]:
-        """The adjusted row and what `undo` needs. It works in place if it can: a row can be a megabyte."""
+        """Returns the adjusted row, and the earlier logits that `undo` needs.
+
+        It changes `logits` in place where it can, because a row can be a megabyte.
+        """
         biases, before = self._biases, {}
         if len(biases) > FEW:
             logits, biases = logits + self._dense_biases(len(logits)), {}
@@ -57,7 +60,7 @@ class Adjustments:
     def rerank(
         self, tokens: list[int], logits: list[float], history: Sequence[int], draft: Sequence[int]
     ) -> tuple[list[int], list[float]]:
-        """A few tokens and their adjusted logits, best first as they came."""
+        """Adjusts the logits of a few tokens. The tokens are given best first, and are returned so too."""
         recent = [*history[self._window], *draft][self._window]
         if self._biases.keys().isdisjoint(tokens) and set(tokens).isdisjoint(recent):
             return tokens, logits
@@ -80,7 +83,7 @@ class Adjustments:
 
 
 def _cells(logits: Floats) -> "memoryview[float]":
-    """Reaching a few logits through this costs less than one call of numpy's."""
+    """Returns a view of the row, through which reaching a few logits costs less than one numpy call."""
     return logits.data.cast("B").cast("f")
 
 

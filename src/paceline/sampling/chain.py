@@ -21,7 +21,7 @@ from paceline.sampling.noise import Noise
 Narrowing = Callable[[Ids, Floats], tuple[Ids, Floats]]
 
 _USUAL = ("top_k", "top_p", "min_p", "temperature")
-_NOT_FOR_GUESSES = ("penalties", "dry", "top_n_sigma")  # they need the real history, or the whole row
+_NOT_FOR_GUESSES = ("penalties", "dry", "top_n_sigma")  # these need the real history or the whole row
 _MOST_SAMPLERS = 32
 _MOST_FOR_INFILL = 256  # the infill sampler compares every pair of tokens
 _COLDEST = 1e-6

@@ -14,21 +14,21 @@ from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.grammar import Mask, Matcher, compile_grammar, text_opening_with
 
 _LONGEST_CHARACTER = 4  # bytes
-_LONGEST_TRIGGERING = 1024  # bytes that a trigger sees, unless it is anchored to the start
+_LONGEST_TRIGGERING = 1024  # a trigger sees this many of the latest bytes, unless it is anchored to the start
 _TRIGGER_SECONDS = 0.25
 
 
 class Phase(Enum):
-    OPENING = auto()  # the text so far may be the reasoning's start, or the grammar's
-    STARTING = auto()  # free, and the text so far may be the start of reasoning that does not recur
+    OPENING = auto()  # the text so far may begin either the reasoning's start marker or the grammar's text
+    STARTING = auto()  # no grammar applies, and the text may yet open reasoning that can only come first
     REASONING = auto()
-    FREE = auto()  # until a trigger, or the reasoning's start
-    BOUND = auto()
-    OVER = auto()  # after an end token, or one that was not allowed
+    FREE = auto()  # no grammar applies until a trigger matches or the reasoning starts
+    BOUND = auto()  # the grammar applies
+    OVER = auto()  # an end token has come, or a token that was not allowed
 
 
 class Markers:
-    """Finds where the phases change, in the answer's bytes: tokens may cut them anywhere."""
+    """Finds where the phase changes. It reads the answer's bytes, since tokens may split a marker."""
 
     def __init__(self, request: Generate) -> None:
         reasoning = request.reasoning or Reasoning("", "")
@@ -193,7 +193,7 @@ class Constraint:
         return self._markers.read(self._phase, self._text + self._vocabulary.piece(token))
 
     def _allows_grammar_start(self, token: int) -> bool:
-        """Whether the grammar allows its text, if it begins within or before the token. Otherwise true."""
+        """Returns false only if the token makes the grammar apply, with text that the grammar refuses."""
         if token in self._vocabulary.ends:
             return True
         phase, text = self._after(token)

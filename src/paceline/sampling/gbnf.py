@@ -1,4 +1,4 @@
-"""GBNF as llguidance's lark.
+"""Converting a GBNF grammar to llguidance's lark.
 
 llguidance's lexer is greedy, and GBNF has no lexer. So a grammar without recursion becomes one lexeme, which
 is quick, and any other has a lexeme for each character. The converter that comes with llguidance makes a
@@ -16,14 +16,14 @@ from typing import NoReturn
 from paceline.core.errors import RequestError
 from paceline.native.vocabulary import Vocabulary
 
-Item = Callable[[bool], str]  # returns its lark, given whether the whole grammar is one lexeme
+Item = Callable[[bool], str]  # returns the item's lark, given whether the whole grammar is one lexeme
 
 _SPACE = re.compile(r"(?:[ \t]|#[^\r\n]*)*")
 _LINES = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*)*")
 _NAME = r"[\w-]+"
 _CHARACTER = r'\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\[trn\\"\[\]-]|[^\\]'
 _REPEAT = r"[*+?]|\{\s*(\d+)\s*(,\s*(\d*)\s*)?\}"
-_DEEPEST_LEXEME = 100  # levels of nested rules, over which llguidance recurses
+_DEEPEST_LEXEME = 100  # the most levels of nested rules in one lexeme, since llguidance recurses over them
 
 
 def to_lark(source: str, vocabulary: Vocabulary) -> str:

@@ -23,8 +23,8 @@ Mask = NDArray[np.bool_]
 
 # Without this option, llguidance would force tokens itself, and spell a control token out as plain text.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
-# llguidance's default limits assume a mask for every token, which renews the lexer's fuel, and lexemes of
-# many characters.
+# llguidance's default limits are too low here. They assume that lexemes have many characters, and that a
+# mask is computed for every token, which renews the lexer's allowance of work (its "fuel").
 _LIMITS = LLParserLimits(
     step_lexer_fuel=20_000_000, step_max_items=10_000_000, max_items_in_row=50_000, verbose_errors=False
 )
@@ -38,7 +38,7 @@ class Matcher:
     def __init__(self, lark: str, vocabulary: Vocabulary, markers: Collection[int]) -> None:
         self._vocabulary, self._tokenizer = vocabulary, vocabulary.for_grammars
         self._inner = LLMatcher(self._tokenizer, lark + "\n" + _OPTIONS, log_level=0, limits=_LIMITS)
-        self._time_budget = TimeBudget()  # its forks share it
+        self._time_budget = TimeBudget()  # this matcher's forks share the budget
         with self._time_budget:
             self._inner.compute_bitmask()
         if self._inner.is_error():
@@ -87,7 +87,7 @@ class Matcher:
         return self.take(tokens)
 
     def forced(self) -> list[int]:
-        """Returns the tokens of the only text that can come next, less any that may join what follows."""
+        """Returns the tokens of the only text that can come next, except any that may join later text."""
         with self._time_budget:
             text = self._inner.compute_ff_bytes()
         if not text:
@@ -106,7 +106,7 @@ class Matcher:
         return fork
 
     def rejoin(self, leader: "Matcher") -> None:
-        """Catches up with `leader`, from which this was forked, at the cost of only their difference."""
+        """Catches up with `leader`, from which this was forked. It redoes only their difference."""
         self._inner.rollback(len(self._taken) - self._n_followed)
         del self._taken[self._n_followed :]
         if not self.take(leader._taken[self._n_followed :]) or self._inner.is_error():

@@ -11,7 +11,7 @@ Schema = dict[str, Any]
 
 _OPTIONS = {
     "lenient": True,
-    "whitespace_pattern": r" |\n{1,2}[ \t]{0,20}",  # bounded, or a model can go on with it for ever
+    "whitespace_pattern": r" |\n{1,2}[ \t]{0,20}",  # bounded, or a model could write white space for ever
     "json_allow_general_unicode_escapes": True,
 }
 _COMBINERS = ("allOf", "anyOf", "oneOf")

@@ -60,7 +60,7 @@ class Instance:
 
     @contextmanager
     def held(self, *, uses_model: bool) -> Iterator[None]:
-        """Protects the model from eviction. Only `uses_model` counts as a use, and puts off sleep."""
+        """Protects the model from eviction. With `uses_model`, this counts as a use and puts off sleep."""
         self._n_holds += 1
         if uses_model:
             self._n_working += 1

@@ -43,7 +43,7 @@ class Supervisor:
     """Serves one model. It outlives its workers, so totals and adapter scales survive a fault or a sleep."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings  # as they were requested
+        self.settings = settings  # the requested settings, without any fallbacks
         self.totals, self.chats = Totals(), ChatRenderer(settings.chat, self._apply_template)
         self.tickets: dict[int, Ticket] = {}  # the requests that have not ended, by id
         self.latest_by_slot: dict[int, Ticket] = {}

@@ -119,7 +119,10 @@ def recommendations(rows: Sequence[Row], flags_of: Callable[[Setting], str]) -> 
 
 
 def _pays(row: Row, speedup: Spread) -> bool:
-    """A gain that varies with the prompt may be within noise, and yet large and there in every repeat."""
+    """Whether a row's gain is worth recommending.
+
+    A gain that varies with the prompt may be within noise. It counts if it is large and in every repeat.
+    """
     if row.reasons.keys() - {Status.OK, Status.NOISE, Status.CHANGED, Status.UNSTABLE}:
         return False
     return not row.has(Status.NOISE) or (speedup.low > 1 and speedup.median > _LIKELY_GAIN)

@@ -22,7 +22,7 @@ _ADVICE = (
 
 
 def settings_of(given: argparse.Namespace, command: Command | None) -> list[Setting]:
-    """Each setting comes after its baseline. Without a command, the server is already running."""
+    """Returns the settings to run, each after its baseline. `command` is None for a running server."""
     drafted = [Setting(streams, n_max) for streams in given.streams for n_max in given.n_max]
     varied = list(_VARIED[given.kind](drafted, given, command))
     settings = [one for setting in varied for one in (setting.baseline, setting)]

@@ -49,7 +49,11 @@ class Visit:
         )
 
     def _isolation(self, setting: Setting, first_prompt: int) -> Trial:
-        """Slot 1 answers and then goes on: once alone, and once with slot 0 running far in between."""
+        """Checks that one slot does not disturb another.
+
+        Slot 1 holds a conversation of two turns twice: once alone, and once while slot 0 runs a long prompt
+        between the turns.
+        """
         opening, seen = _user(self._prompt(first_prompt)), []
         # The filler is made first, because the probes that size it may take any slot.
         long = _user(self._filler(setting) + self._prompt(first_prompt + 1))
@@ -95,7 +99,10 @@ class Visit:
 
 
 def _disturbances(alone: Answer, disturbed: Answer) -> Iterator[str]:
-    """More reuse is no disturbance: a server that has kept the first conversation may draft otherwise."""
+    """Yields the name of each way in which the disturbed answer differs.
+
+    More prompt reuse does not count, and a server that reused more may also draft differently.
+    """
     if alone.text != disturbed.text:
         yield "text"
     if alone.count("cache_n") > disturbed.count("cache_n"):

@@ -33,7 +33,7 @@ def read_categories(path: Path) -> list[tuple[str, str]]:
 
 
 def evenly_spaced(prompts: Sequence[_Prompt], count: int) -> list[_Prompt]:
-    """Files come sorted by category, so their first prompts would all be of one kind."""
+    """Picks prompts from all over the list, since a file sorted by category starts with only one kind."""
     count = min(count, len(prompts))
     return [prompts[index * len(prompts) // count] for index in range(count)]
 

@@ -13,7 +13,7 @@ from paceline.sweep.trial import Setting, Trial
 # These are the two-sided 95% points of Student's t, for 1 to 9 degrees of freedom.
 STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
 _LEAST_NOISE, _UNKNOWN_NOISE = 0.03, 0.1  # The second is assumed for a single pair.
-_WIDE_SCATTER, _WIDE_PAIRS = 0.1, 3  # A busy machine's deviation counts as this many more pairs.
+_WIDE_SCATTER, _WIDE_PAIRS = 0.1, 3  # `_noise` adds this many pairs with a busy machine's deviation.
 _UNSTABLE = 0.25  # A baseline is unstable if it strays by this share of its median.
 _FEWEST_DRAFTED = 30  # Fewer drafted tokens cannot show a collapse.
 _FEWEST_PER_DRAFT = 0.1  # Fewer accepted tokens in each draft are a collapse.
@@ -53,7 +53,7 @@ class Row:
     setting: Setting
     trials: Sequence[Trial]
     speedup: Spread | None = None
-    reasons: dict[Status, str] = field(default_factory=dict)  # It has every status that applies.
+    reasons: dict[Status, str] = field(default_factory=dict)  # Every status that applies is a key.
 
     @property
     def status(self) -> Status:
@@ -61,7 +61,7 @@ class Row:
 
     @property
     def sound(self) -> list[Trial]:
-        """A trial that ends early or loops says nothing of speed, and counts only if there is no other."""
+        """The trials without a fault. Those that end early or loop count only if there are no others."""
         whole = [trial for trial in self.trials if not trial.fault]
         return [trial for trial in whole if not (_ends_early(trial) or _loops(trial))] or whole
 
@@ -122,7 +122,10 @@ def _loops(trial: Trial) -> bool:
 
 
 def _collapse(row: Row, rows: Iterable[Row]) -> Iterator[tuple[Status, str]]:
-    """A confidence cut-off raises acceptance, so rows with other flags are no measure."""
+    """Yields a status if acceptance is very low, or far below the best at the same draft length.
+
+    Rows with other flags are not compared, because a confidence cut-off raises acceptance.
+    """
     if not row.acceptance or sum(trial.n_drafted for trial in row.sound) < _FEWEST_DRAFTED:
         return
     own, setting = row.acceptance, row.setting
@@ -141,7 +144,10 @@ def _collapse(row: Row, rows: Iterable[Row]) -> Iterator[tuple[Status, str]]:
 
 
 def _instability(baseline: Row, rows: Iterable[Row]) -> Iterator[tuple[Status, str]]:
-    """An unused part of a context should cost nothing, so baselines of all sizes should agree."""
+    """Yields a status if the baseline's speed varies between repeats, or between context sizes.
+
+    An unused part of a context should cost nothing, so baselines of all sizes should agree.
+    """
     if not (tps := baseline.tps):
         return
     like = replace(baseline.setting, ctx_size=None)
@@ -186,7 +192,7 @@ def _noise(logs: Sequence[float]) -> float:
     """Returns how far from 0 chance could put the mean of these logarithms.
 
     Two or three pairs say so little of their own scatter that a halved speed would pass for noise.
-    So the margin is never wider than with some pairs from a busy machine beside them.
+    So the margin is capped at what it would be if some pairs with a busy machine's scatter were added.
     """
     own = len(logs) - 1
 

@@ -93,7 +93,7 @@ class Runner:
             f". Its log ends:\n{server.last_words()}" if server and isinstance(error, BrokenError) else ""
         )
         detail = self._method.command.hide(detail) if self._method.command else detail
-        is_varied = setting.ctx_size or setting.cache_type  # Then the next baseline may work.
+        is_varied = setting.ctx_size or setting.cache_type  # If so, another baseline may still work.
         if not (self._records.trials or server or is_varied or isinstance(error, HungError)):
             raise PacelineError(f"the server fails even for the baseline: {detail}")
         self._records.add(

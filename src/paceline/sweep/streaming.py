@@ -36,7 +36,7 @@ class AbsentError(BrokenError):
 @dataclass(frozen=True)
 class Request:
     body: Mapping[str, Any]
-    after_events: int = 0  # It is sent once the other answers have had this many events, or have all ended.
+    after_events: int = 0  # The request waits until the others have had this many events, or have all ended.
 
 
 class Event(NamedTuple):

@@ -120,7 +120,7 @@ def as_csv(summary: Json) -> str:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would take text that starts with a sign for a formula."""
+    """Returns a cell's value, with a quote before any text that a spreadsheet would take for a formula."""
     value = "; ".join(value) if isinstance(value, list) else value
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[-+=@]|[\t\r]", value) else value
 

@@ -41,15 +41,15 @@ class Trial:
 
     setting: Setting
     repeat: int
-    fault: Literal["hung", "crashed", "failed", ""] = ""  # Only a check can fail.
+    fault: Literal["hung", "crashed", "failed", ""] = ""  # "failed" is a check's verdict.
     detail: str = ""
-    tps: float = 0  # It covers all streams, from when each had its first token.
+    tps: float = 0  # The speed of all streams together, from when each had its first token.
     shortest_share: float = 1  # The shortest answer had this share of the tokens that were asked for.
     n_drafted: int = 0
     n_accepted: int = 0
     n_prompt: int = 0
     prompts_digest: str = ""
     texts: list[str] = field(default_factory=list)
-    memory_mb: float | None = None  # It is the peak in main memory.
+    memory_mb: float | None = None  # The server's peak use of main memory.
     gpu_mb: float | None = None
     build: str = ""

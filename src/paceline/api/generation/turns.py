@@ -45,7 +45,7 @@ class Part(Body):
                 text = self.text
             case "refusal":
                 text = self.refusal
-            case "tool_reference":  # what a search for tools found
+            case "tool_reference":  # this part names a tool that a tool search found
                 text = self.tool_name or self.name
             case other:
                 kind = NotSupportedError if _MEDIA.search(other) else RequestError
