@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
 
-.PHONY: run test lint bench bench-kernels bench-gpu parity soak head docs setup
+.PHONY: run test lint bench bench-kernels bench-planner bench-gpu parity soak head docs setup
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -24,6 +24,9 @@ bench: $(INSTALLED)
 
 bench-kernels: $(INSTALLED)
 	@OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.kernels $(ARGS)
+
+bench-planner: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.planner $(ARGS)
 
 bench-gpu:
 	@scripts/bench-gpu $(ARGS)

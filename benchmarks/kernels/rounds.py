@@ -15,7 +15,7 @@ from paceline.core.settings import Settings, with_values
 from paceline.engine.job import Job
 from paceline.loading.load import Loaded, load
 from paceline.planning.acceptance import Acceptance
-from paceline.planning.costs import CostTable
+from paceline.loading.calibration import guessed_costs
 from paceline.planning.planner import Outcome, Planner
 from paceline.drafting.stepwise import StepwiseDrafter
 
@@ -55,7 +55,7 @@ def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Ite
         loaded = load(settings, resources)
         if not isinstance(head := loaded.speculator.drafter, StepwiseDrafter):
             raise UsageError(f"{loaded.info.name} has no head")
-        loaded.speculator.planner = _EagerPlanner(CostTable.unmeasured(LENGTH), Acceptance())
+        loaded.speculator.planner = _EagerPlanner(guessed_costs(LENGTH), Acceptance())
         prompt = tuple(some_tokens(loaded.target.model, texts, depths[-1]))
         for depth in depths:
             for name, sampling in SAMPLINGS.items():
@@ -74,7 +74,7 @@ def _rounds(loaded: Loaded, head: StepwiseDrafter, request: Generate) -> Iterato
         context, n_before = head.context, len(job.tokens)
         context.busy_s = loaded.target.busy_s = 0.0
         started = time.perf_counter()
-        loaded.engine.step()
+        plan = loaded.engine.step().plans.get(job.id)
         host_s = time.perf_counter() - started - context.busy_s - loaded.target.busy_s
-        if job.plan and job.plan.length == LENGTH and context is head.context:
+        if plan and plan.length == LENGTH and context is head.context:
             yield host_s, loaded.target.busy_s, context.busy_s / LENGTH, len(job.tokens) - n_before

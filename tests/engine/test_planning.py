@@ -2,14 +2,14 @@
 
 import json
 import logging
-from itertools import count
+from itertools import count, groupby
 
 import numpy as np
 import pytest
 from support import tiny
 from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
 
-from paceline.core.events import Reason
+from paceline.core.events import Plan, Reason
 from paceline.core.requests import Speculation
 from paceline.drafting.stepwise import StepwiseDrafter
 from paceline.native.passes import Candidates
@@ -18,6 +18,7 @@ from paceline.sampling.sampler import Sampler
 
 FREE = {"row_ms": 0.001, "step_ms": 0.001}
 LOOP = {"logit_bias": ((97, 30), (98, 30), (99, 30))}  # three tokens, so the text soon repeats
+RESTED = Plan(0, Reason.DOES_NOT_PAY)
 
 
 def plans(engine, *requests):
@@ -26,10 +27,10 @@ def plans(engine, *requests):
     rounds = [[] for _ in tickets]
     while engine.engine.has_work:
         before = [(len(ticket.tokens), ticket.outcome) for ticket in tickets]
-        engine.step()
+        planned = engine.step().plans
         for ticket, seen, (n_tokens, outcome) in zip(tickets, rounds, before, strict=True):
             if n_tokens and not outcome:
-                seen.append((len(ticket.request.prompt) + n_tokens, ticket.plan))
+                seen.append((len(ticket.request.prompt) + n_tokens, planned.get(ticket.id, RESTED)))
     return rounds
 
 
@@ -126,16 +127,11 @@ def test_no_request_copies_from_another(models):
 def test_a_collapse_is_logged_once_costs_little_and_passes(models, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     with running(models["single"], context_size=2048, drafters=("head",)) as engine:
-        ticket, changes, steps = (
-            engine.submit(request(prompt(0, 10), 2000, sampling={"temperature": 0.8})),
-            [],
-            [],
-        )
+        ticket = engine.submit(request(prompt(0, 10), 2000, sampling={"temperature": 0.8}))
+        states, steps = [], []
 
         def run(n_rounds):
-            changes.extend(
-                filter(lambda new: new is not None, (engine.step().collapsed for _ in range(n_rounds)))
-            )
+            states.extend(engine.step().collapsed for _ in range(n_rounds))
 
         def sure_and_wrong(drafter, output):
             steps.append(len(ticket.tokens))
@@ -145,12 +141,12 @@ def test_a_collapse_is_logged_once_costs_little_and_passes(models, monkeypatch, 
         with monkeypatch.context() as patch:
             patch.setattr(StepwiseDrafter, "candidates", sure_and_wrong)
             run(50)
-            assert (changes, ticket.plan) == ([True], (0, Reason.COLLAPSED))
+            assert (states[-1], ticket.plan) == (True, (0, Reason.COLLAPSED))
             steps.clear()
             run(300)
             assert 5 < len(steps) < 40
         run(700)
-        assert changes == [True, False]
+        assert [state for state, _ in groupby(states)] == [False, True, False]
         engine.finish()
     assert caplog.text.count("acceptance has collapsed") == caplog.text.count("acceptance is back") == 1
     assert ticket.outcome.usage.n_accepted > 200
@@ -243,7 +239,7 @@ def test_each_loads_prices_and_the_acceptance_outlast_a_restart(models, tmp_path
     assert after.acceptance.counts() == before.acceptance.counts()
     assert {load.n_slots for load in after.costs.loads} == {1, 2}
     for load, costs in after.costs.loads.items():
-        assert [price.guess for price in costs.verify] == before.costs.loads[load].prices().verify
+        assert [price.value for price in costs.verify] == before.costs.loads[load].prices().verify
 
 
 def outcomes_of(engine, monkeypatch):

@@ -67,12 +67,12 @@ def test_a_slow_spell_and_a_stall_change_no_price():
     for index in range(200):
         length, slowness = index // 10 % 2, 3 if 55 <= index < 135 or index == 21 else 1
         costs.record(length, slowness * [10, 15][length], [slowness] * length)
-        assert costs.prices(afresh=True).verify == pytest.approx([1, 1.5])
+        assert costs.prices().verify == pytest.approx([1, 1.5])
 
 
 def test_a_new_load_is_guessed_by_its_rows():
     table = CostTable({ONE_SLOT: Prices([1, 1, 1.5, 2], [0, 0.1, 0.2, 0.3])})
-    assert [price.guess for price in table.at(Load(2, 1, 0)).verify[:2]] == [1, 2]
+    assert [price.value for price in table.at(Load(2, 1, 0)).verify[:2]] == [1, 2]
 
 
 @pytest.mark.parametrize(("planning_ms", "n_planned"), [(0.01, range(190, 201)), (1, range(25, 35))])

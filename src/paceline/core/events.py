@@ -188,8 +188,8 @@ class Report:
     events: Sequence[tuple[int, Event]]
     n_passes: int = 0
     n_slots_passed: int = 0  # the number of slots in each pass, summed
-    plans: Mapping[int, Plan] = field(default_factory=dict)  # the plans that have changed, by request id
-    collapsed: bool | None = None  # whether draft acceptance has collapsed, or None if that has not changed
+    plans: Mapping[int, Plan] = field(default_factory=dict)  # by request id, if the round was planned
+    collapsed: bool | None = None  # whether draft acceptance has collapsed, if this reports a round
     costs: CostCurve | None = None  # only an occasional report carries the costs
 
 

@@ -37,7 +37,7 @@ class Schedule(NamedTuple):
 
     batches: Sequence[Sequence[Entry]]  # each is one pass of the target
     drafts: Drafts | None  # None if nothing can be drafted, and so there is nothing to learn
-    plans: dict[int, Plan]  # by request, those that the front has yet to be told
+    plans: dict[int, Plan]  # by request
     n_fillers: int
     is_timed: bool  # the passes hold only drafts of the planned length, so their time is that length's price
 
@@ -69,7 +69,7 @@ class Engine:
         self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache)
         self._events: list[tuple[int, Event]] = []
         self._forks: dict[int, Collection[int]] = {}
-        self._was_collapsed, self._costs_due = False, 0.0
+        self._costs_due = 0.0
 
     @property
     def has_work(self) -> bool:
@@ -110,12 +110,11 @@ class Engine:
         fillers, prefills = self.pool.fillers(generating), self._prefill_entries()
         drafts = self._draft(generating, fillers, beside_prefill=bool(prefills))
         length, by_slot = (drafts or NO_DRAFTS)[:2]
-        entries, plans = [], {}
-        for slot in self.pool.in_phase(Phase.GENERATE):
-            proposed = by_slot.get(slot.id, NOTHING_PROPOSED)
-            entries.append(slot.verify_entry(proposed.tokens, min(length, self.pool.draft_room)))
-            if drafts and slot.job.plan != proposed.plan and (by_slot or not slot.job.is_planned_plain):
-                slot.job.plan = plans[slot.job.id] = proposed.plan
+        entries = [
+            slot.verify_entry(by_slot.get(slot.id, NOTHING_PROPOSED).tokens, min(length, self.pool.draft_room))
+            for slot in self.pool.in_phase(Phase.GENERATE)
+        ]
+        plans = {self.pool.slots[index].job.id: proposed.plan for index, proposed in by_slot.items()}
         is_timed = not prefills and all(len(entry.tokens) > length for entry in entries)
         entries += [slot.filler_entry(length) for slot in fillers]
         return Schedule(self._target.rules.divide(entries + prefills), drafts, plans, len(fillers), is_timed)
@@ -162,12 +161,9 @@ class Engine:
     def _report(self, schedule: Schedule) -> Report:
         self._heartbeat.rest()
         events, self._events = self._events, []
-        was_collapsed, self._was_collapsed = self._was_collapsed, self._speculator.planner.is_collapsed
-        collapsed = None if self._was_collapsed == was_collapsed else self._was_collapsed
-        n_slots_passed = sum(map(len, schedule.batches)) - schedule.n_fillers
-        return Report(
-            events, len(schedule.batches), n_slots_passed, schedule.plans, collapsed, self._due_costs()
-        )
+        n_passes, n_slots = len(schedule.batches), sum(map(len, schedule.batches)) - schedule.n_fillers
+        is_collapsed = self._speculator.planner.is_collapsed
+        return Report(events, n_passes, n_slots, schedule.plans, is_collapsed, self._due_costs())
 
     def _admit(self) -> None:
         may_admit = self._batches_continuously or not self.pool.in_phase(Phase.GENERATE)

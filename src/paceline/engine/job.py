@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from paceline.core.errors import ContextExceededError, RequestError
-from paceline.core.events import Finished, Logprob, Origin, Plan, StopReason, Token, Usage
+from paceline.core.events import Finished, Logprob, Origin, StopReason, Token, Usage
 from paceline.core.requests import Generate, SoFar
 from paceline.drafting.draft import DraftState
 from paceline.engine.text import Indentation, TextStream
@@ -53,7 +53,6 @@ class Job:
         )
         self.sampler = Sampler.of(request, self.tokens, vocabulary, context_size)
         self.draft_state = DraftState(self.sampler)
-        self.plan: Plan | None = None  # the last that the front was told
         self.stop: StopReason | None = None
         self.n_cached = 0
         self.n_generated = 0
@@ -77,10 +76,6 @@ class Job:
         """How many of its first tokens the prefix holds, or 0 if the request declines the prompt cache."""
         request = self.request
         return prefix.common_length(self.tokens, request.adapter_scales or ()) if request.cache_prompt else 0
-
-    @property
-    def is_planned_plain(self) -> bool:
-        return self.plan is not None and not self.plan.length
 
     def start(self, n_cached: int) -> None:
         if self._started is None:

@@ -11,12 +11,19 @@ from paceline.core.clock import Clock
 from paceline.drafting.drafter import Block, Drafter
 from paceline.native.context import Context
 from paceline.native.passes import Entry
-from paceline.planning.costs import interpolate
+from paceline.planning.costs import ONE_SLOT, CostTable, interpolate
 from paceline.planning.objective import Prices
 
 WARM_UP_SECONDS = 0.7  # for one pass of as many widths as fit; each is then timed three times
 _N_PROPOSALS, _PROPOSED_LENGTH = 3, 2
 _AGREEMENT = 1.25  # the most that two times of the same work differ by on a quiet machine
+_GUESSED_PRICE = 0.15  # of a drafted row, and of a step
+
+
+def guessed_costs(max_length: int) -> CostTable:
+    """What the planner starts from when there is no calibration."""
+    prices = [_GUESSED_PRICE * length for length in range(max_length + 1)]
+    return CostTable({ONE_SLOT: Prices([1 + price for price in prices], prices)})
 
 
 def warm_up(target: Context) -> float:

@@ -33,6 +33,7 @@ class CostFile:
         self.key = hashlib.sha256(key).hexdigest()[:16]
         self.path = cache_folder() / "costs" / f"{self.key}.json"
         self._max_length, self._written = max_length, -math.inf
+        self.is_calibrated = False  # whether the costs began from a calibration that was not disturbed
 
     def read(self) -> Learnt | None:
         """Returns None if there is no such file, or it is damaged or of another format."""
@@ -44,10 +45,9 @@ class CostFile:
             counts = {name: _numbers(pair, 2) for name, pair in dict(stored["acceptance"]).items()}
             if any(n_hits > n_samples for n_hits, n_samples in counts.values()):
                 raise ValueError("there are more hits than samples")
-            costs = CostTable(
-                known, *_numbers([stored["switch"]], 1), is_calibrated=stored["is_calibrated"] is True
-            )
-            return Learnt(costs, Acceptance(counts))
+            learnt = Learnt(CostTable(known, *_numbers([stored["switch"]], 1)), Acceptance(counts))
+            self.is_calibrated = stored["is_calibrated"] is True
+            return learnt
         except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             log.debug("No costs from %s: %s", self.path, error)
             return None
@@ -59,7 +59,7 @@ class CostFile:
         self._written = time.monotonic()
         stored = {
             "format": FORMAT,
-            "is_calibrated": costs.is_calibrated,
+            "is_calibrated": self.is_calibrated,
             "switch": costs.switch_price,
             "loads": [{"load": load, **one.prices()._asdict()} for load, one in costs.loads.items()],
             "acceptance": acceptance.counts(),

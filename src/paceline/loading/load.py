@@ -15,7 +15,7 @@ from paceline.drafting.drafter import Drafter
 from paceline.drafting.speculator import Speculator
 from paceline.engine.engine import Engine
 from paceline.engine.heartbeat import Heartbeat
-from paceline.loading.calibration import calibrate, warm_up
+from paceline.loading.calibration import calibrate, guessed_costs, warm_up
 from paceline.loading.cost_file import CostFile
 from paceline.loading.description import describe
 from paceline.loading.drafters import DrafterLoader
@@ -29,7 +29,7 @@ from paceline.native.context import Context
 from paceline.native.devices import add_rpc_worker, descriptions, gpus, spread_over_numa
 from paceline.native.kernels import GGML, flat_kernels
 from paceline.planning.acceptance import Acceptance
-from paceline.planning.costs import CostTable
+from paceline.planning.costs import ONE_SLOT, LoadCosts
 from paceline.planning.fixed import FixedPlanner
 from paceline.planning.planner import Planner
 
@@ -146,14 +146,11 @@ def _make_speculator(
     copies = "copies" in drafting.sources and target.shape.max_draft_length > 0
     if drafting.fixed or not (copies or drafter.max_length):
         return Speculator(drafter, FixedPlanner(), clock, copies=copies and not drafter.max_length)
-    costs, acceptance = cost_file.read() or (
-        CostTable.unmeasured(target.shape.max_draft_length),
-        Acceptance(),
-    )
-    if not costs.is_calibrated:
+    costs, acceptance = cost_file.read() or (guessed_costs(target.shape.max_draft_length), Acceptance())
+    if not cost_file.is_calibrated:
         log.info("Measuring what drafts cost on this machine, once")
         if prices := calibrate(target, drafter, clock):
-            costs.take_calibration(prices)
+            costs.loads[ONE_SLOT], cost_file.is_calibrated = LoadCosts(prices), True
             cost_file.write(costs, acceptance)
         else:
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")

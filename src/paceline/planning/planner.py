@@ -9,14 +9,15 @@ from paceline.planning.acceptance import Acceptance
 from paceline.planning.collapse import CollapseMonitor
 from paceline.planning.costs import N_TO_CHECK, CostTable, Load
 from paceline.planning.objective import Forecast, Prices, RoundPlan, best_plan, fastest_plan
-from paceline.planning.trials import TrialBudget, choose_trial
+from paceline.planning.trials import choose_trial
 
-PLAIN = RoundPlan(0, 0)
-
-REVIEW_EVERY = 8  # rounds
+REVIEW_EVERY = 8  # rounds; a review takes up changed prices, and may begin a trial
 IDLE_AFTER = 16  # rounds without a step, after which the drafter need not keep up with prompts
 PLANNING_SHARE = 0.002  # of the time of plain rounds, that planning them may take
-SCATTER = 1.03
+TRIAL_SHARE = 0.006  # of all tokens, that trials may lose
+_FIRST_BUDGET, _MOST_SAVED, _MOST_OWED = 2.0, 3, 5  # tokens; the last two are for each slot
+# Drafts make streams end apart, which leaves thin passes. So with several streams they must gain this much.
+_MARGIN = 1.03
 
 
 class State(Enum):
@@ -41,12 +42,13 @@ class Planner:
 
     def __init__(self, costs: CostTable, acceptance: Acceptance) -> None:
         self.costs, self.acceptance, self._monitor = costs, acceptance, CollapseMonitor()
-        self._budget = TrialBudget()
         self._state, self._n_left = State.PLANNING, 0  # rounds until it is planning again
+        self._budget = _FIRST_BUDGET  # the tokens that trials may still lose
         self._load, self._load_costs = next(iter(costs.loads.items()))
         self._n_to_review = self._n_since_step = 0
-        self._usual, self._usual_rate = PLAIN, 1.0  # of a round with nothing to copy
-        self._plan, self._rate, self._prices = PLAIN, 1.0, self._load_costs.prices()  # of this round
+        # `_usual` is the last review's plan for a round with nothing to copy, and `_plan` is this round's.
+        self._usual, self._usual_rate = self._plan, self._rate = RoundPlan(0, 0), 1.0
+        self._usual_prices = self._prices = self._load_costs.prices()
         self._last: tuple[Load, int] | None = None  # the shape of the last pass
         self._switched_ms: float | None = None  # that pass's time, if it was the first of its shape
         self._is_timed = True
@@ -74,10 +76,10 @@ class Planner:
     def plan(self, forecasts: Sequence[Forecast]) -> RoundPlan:
         if self._state is State.TRIAL:
             return self._plan
-        believed = self._believed(forecasts)
+        believed = [one._replace(hoped=()) for one in forecasts] if self.is_collapsed else forecasts
         if is_review := self._n_to_review <= 0:
             self._review(believed)
-        self._prices = self._charged_prices()
+        self._prices = self._with_switches(self._usual_prices)
         self._plan, self._rate = fastest_plan(believed, self._prices, self._usual_rate)
         if is_review and self._is_timed:
             self._consider_trial(forecasts)
@@ -89,14 +91,15 @@ class Planner:
         return best_plan(forecasts, self._prices, self._rate, n_taken)
 
     def learn(self, outcome: Outcome) -> None:
+        is_checked = self._load_costs.verify[outcome.length].is_checked or not outcome.length
+        self._n_to_review = self._n_to_review - 1 if is_checked else 0
         self._record_times(outcome)
         for confidence, is_hit in outcome.guesses:
             if self._monitor.record(confidence, is_hit) and not self.is_collapsed:
                 self.acceptance = Acceptance()
         self.acceptance.n_rounds += 1
-        self._n_to_review -= 1
         self._n_since_step = 0 if outcome.steps_ms else self._n_since_step + 1
-        self._budget.earn(outcome.n_tokens)
+        self._budget = min(self._budget + TRIAL_SHARE * outcome.n_tokens, _MOST_SAVED * self._load.n_slots)
         self._advance(outcome)
 
     def reason(self, length: int, n_stepped: int) -> Reason:
@@ -110,37 +113,29 @@ class Planner:
         verify, propose = self._load_costs.prices()
         return CostCurve(self._load.n_slots, [plain_ms * price for price in verify], plain_ms * propose[1])
 
-    def _believed(self, forecasts: Sequence[Forecast]) -> Sequence[Forecast]:
-        return [one._replace(hoped=()) for one in forecasts] if self.is_collapsed else forecasts
-
     def _review(self, forecasts: Sequence[Forecast]) -> None:
+        verify, propose = self._load_costs.prices()
+        margin = _MARGIN if self._load.n_slots > 1 else 1
+        self._usual_prices = Prices([1.0, *[margin * price for price in verify[1:]]], propose)
+        uncopied = [one._replace(copied=()) for one in forecasts]
+        self._usual, self._usual_rate = fastest_plan(uncopied, self._usual_prices, len(forecasts))
         self._n_to_review = REVIEW_EVERY
-        self._load_costs.prices(afresh=True)
-        self._usual, self._usual_rate = fastest_plan(
-            [one._replace(copied=()) for one in forecasts], self._steady_prices(), len(forecasts)
-        )
 
-    def _steady_prices(self) -> Prices:
-        """Drafts make streams end apart, which leaves thin passes and gaps. So they must gain a margin."""
-        verify, propose = prices = self._load_costs.prices()
-        if self._load.n_slots == 1:
-            return prices
-        return Prices([1.0, *[SCATTER * price for price in verify[1:]]], propose)
-
-    def _charged_prices(self) -> Prices:
+    def _with_switches(self, prices: Prices) -> Prices:
         """A length pays for leaving the last one, and again for the way back to the usual one."""
-        verify, propose = self._steady_prices()
         switch = self.costs.switch_price
-        charged = [price + 2 * switch for price in verify]
-        charged[self._usual.length] -= switch
-        charged[self._last[1] if self._last else self._usual.length] -= switch
-        return Prices(charged, propose)
+        verify = [price + 2 * switch for price in prices.verify]
+        verify[self._usual.length] -= switch
+        verify[self._last[1] if self._last else self._usual.length] -= switch
+        return Prices(verify, prices.propose)
 
     def _consider_trial(self, forecasts: Sequence[Forecast]) -> None:
-        max_steps = 1 if self.is_collapsed else None
+        """The expected loss may rest on a wrong price, so a budget of a token for each slot is enough."""
+        max_steps, switch = 1 if self.is_collapsed else None, self.costs.switch_price * self._rate
         trial, loss = choose_trial(forecasts, self._plan, self._rate, self._load_costs, max_steps)
-        if self._budget.affords(N_TO_CHECK * loss + 2 * self.costs.switch_price * self._rate, len(forecasts)):
+        if self._budget >= min(N_TO_CHECK * loss + 2 * switch, len(forecasts)):
             self._state, self._n_left, self._plan = State.TRIAL, N_TO_CHECK, trial
+            self._budget -= switch  # This pays for the way back.
 
     def _record_times(self, outcome: Outcome) -> None:
         shape, ms, costs = (self._load, outcome.length), outcome.verify_ms, self._load_costs
@@ -155,13 +150,14 @@ class Planner:
         costs.record(outcome.length, ms, outcome.steps_ms)
 
     def _advance(self, outcome: Outcome) -> None:
+        """A trial is charged what it did lose. The debt is bounded, so that one stall cannot end all trials."""
         plain_ms = self._load_costs.plain_ms
         if self._state is State.TRIAL and outcome.verify_ms:
-            ms = outcome.verify_ms + outcome.drafting_ms
-            self._budget.spend(self._rate * ms / plain_ms - self._plan.n_tokens, self._load.n_slots)
+            n_lost = self._rate * (outcome.verify_ms + outcome.drafting_ms) / plain_ms - self._plan.n_tokens
+            self._budget = max(self._budget - n_lost, -_MOST_OWED * self._load.n_slots)
         if self._state is not State.PLANNING:
             self._n_left -= 1
-            if not self._n_left or (self._state is State.TRIAL and self._budget.is_spent):
+            if not self._n_left or (self._state is State.TRIAL and self._budget < 0):
                 self._state = State.PLANNING
         elif plain_ms and not (outcome.length or outcome.steps_ms or self._usual.length):
             self._n_left = min(int(outcome.drafting_ms / plain_ms / PLANNING_SHARE), REVIEW_EVERY - 1)

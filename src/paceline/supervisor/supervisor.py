@@ -215,8 +215,8 @@ class Supervisor:
         self.totals.n_slots_passed += report.n_slots_passed
         self.costs = report.costs or self.costs
         if report.collapsed is not None:
+            self.totals.n_collapses += report.collapsed and not self.collapsed
             self.collapsed = report.collapsed
-            self.totals.n_collapses += report.collapsed
         for request_id, plan in report.plans.items():
             self.tickets[request_id].plan = plan
         for request_id, event in report.events:
