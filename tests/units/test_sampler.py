@@ -5,6 +5,7 @@ import pytest
 
 from paceline.core.requests import Sampling
 from paceline.engine.text import TextStream
+from paceline.native.draw import Filters, draw
 from paceline.native.top import top
 from paceline.sampling.filters import candidates
 from paceline.sampling.noise import Noise
@@ -77,18 +78,24 @@ def test_a_drafter_with_the_targets_logits_is_always_right():
         logits, tokens = floats(*chance.normal(size=9)), chance.integers(0, 9, 12).tolist()
         cut = chance.integers(3, 13)
         order, before = np.argsort(-logits), logits.copy()
-        assert sampler.guess(order.tolist(), logits[order].tolist(), tokens[:cut], tokens[cut:])[0] == sampler.pick(
-            logits, tokens
-        )
+        assert sampler.guess(order.tolist(), logits[order].tolist(), tokens[:cut], tokens[cut:])[
+            0
+        ] == sampler.pick(logits, tokens)
         np.testing.assert_array_equal(logits, before)
 
 
-def test_a_tokens_noise_does_not_depend_on_its_company():
+@pytest.mark.parametrize("seed", [0, -5, 2**63, 10**30])
+def test_a_tokens_noise_is_the_same_among_few_as_among_many(seed):
     tokens = np.array([0, 7, 248_000, *range(20, 60)])
-    for seed in (0, -5, 2**63, 10**30):
-        np.testing.assert_allclose(
-            Noise(seed).of_few(3, tokens[:3].tolist()), Noise(seed).of_many(3, tokens)[:3]
-        )
+    for index in range(20):
+        scores = Noise(seed).gumbel(index, tokens)[:3]
+        drawn = draw(tokens[:3].tolist(), [0.0] * 3, Filters(temperature=1), Noise(seed).key(index))
+        assert drawn == (scores.argmax(), 3, pytest.approx(np.exp(scores.max()) / np.exp(scores).sum()))
+
+
+@pytest.mark.parametrize("logits", [[], [np.nan, 1], [np.inf, 1], [-np.inf, -np.inf]])
+def test_no_candidate_is_kept_without_a_finite_best(logits):
+    assert draw(range(len(logits)), logits, Filters(2, 0.9, 0.1, 1), 0) == (0, 0, 0)
 
 
 def test_text_is_the_same_however_its_bytes_are_cut():

@@ -151,7 +151,7 @@ class Context:
         return self.collect(self.launch(batch))
 
     def forget_before(self, slot: int, position: int) -> None:
-        """This works only on a cache of attention alone."""
+        """Forget the slot's tokens before `position`. The cache must have no recurrent state."""
         if position > 0:
             llama_cpp.llama_memory_seq_rm(self._memory, slot, 0, position)
 
@@ -240,6 +240,6 @@ class Context:
 
 @lru_cache(maxsize=256)
 def _view(address: int, n_rows: int, width: int) -> Floats:
-    """It is cached, because ctypes makes a new class for each size."""
+    """Views are cached, because ctypes makes a new class for each size."""
     memory = (ctypes.c_float * (n_rows * width)).from_address(address)
     return np.frombuffer(memoryview(memory), np.float32).reshape(n_rows, width)

@@ -83,7 +83,7 @@ class PassRules:
         )
 
     def count_runs(self, slots: Iterable[int]) -> int:
-        """Count the passes that these slots take at equal, small widths."""
+        """Count the passes that these slots take if their entries have one small width."""
         ids = set(slots)
         return sum(slot - 1 not in ids for slot in ids) if self.consecutive_slots else 1
 

@@ -1,9 +1,6 @@
-"""Top-k, top-p and min-p in their usual order. Nothing here sorts or loops over a whole vocabulary."""
+"""Applies top-k, top-p and min-p to a whole row, without sorting it. `native/draw.py` does so for a few."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
@@ -16,22 +13,8 @@ LARGEST = 1e30  # keeps adjusted logits, and differences between them, inside fl
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def count_candidates(logits: Sequence[float], sampling: Sampling) -> int:
-    """How many `candidates` there are among a few logits, which are sorted best first."""
-    if not (logits and math.isfinite(best := logits[0])):
-        return 0
-    count = sampling.top_k if 0 < sampling.top_k < len(logits) else len(logits)
-    if sampling.top_p < 1:
-        masses = list(accumulate([math.exp(logit - best) for logit in logits[:count]]))
-        count = bisect_left(masses, sampling.top_p * masses[-1]) + 1
-    floor = _min_p_floor(best, sampling.min_p)
-    while logits[count - 1] < floor:
-        count -= 1
-    return count
-
-
 def candidates(logits: Floats, sampling: Sampling) -> Ids:
-    """Top-k, then top-p over what is left, then min-p; all before temperature. None, if none is a number."""
+    """Returns the tokens that pass top-k, then top-p, then min-p. None passes if no logit is a number."""
     ids = top(logits, max(sampling.top_k, 1))
     if not (len(ids) and math.isfinite(best := float(logits[ids[0]]))):
         return ids[:0]

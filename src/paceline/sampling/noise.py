@@ -1,7 +1,5 @@
 """Noise that is a function of what it is for, so that the drafter and the target draw the same."""
 
-from collections.abc import Sequence
-from math import log
 from typing import Any
 
 import numpy as np
@@ -15,22 +13,21 @@ _NO_TOKEN = -1
 
 
 class Noise:
-    """For one answer. An `index` is a position in it."""
+    """The noise of one answer. An `index` is a position in that answer."""
 
     def __init__(self, seed: int, choice: int = 0) -> None:
         self._origin = _mix(seed) + choice * _CHOICE_STRIDE
 
-    def of_few(self, index: int, tokens: Sequence[int]) -> list[float]:
-        """Standard Gumbel noise for each token."""
-        key = _mix(self._origin + index)
-        return [-log(-log(_uniform(key, token))) for token in tokens]
+    def key(self, index: int) -> int:
+        """Returns the number from which all tokens' noise at this index is made."""
+        return int(_mix(self._origin + index))
 
-    def of_many(self, index: int, tokens: Ids) -> NDArray[np.float64]:
-        """The same as `of_few`."""
-        return np.asarray(-np.log(-np.log(_uniform(_mix(self._origin + index), tokens.astype(np.uint64)))))
+    def gumbel(self, index: int, tokens: Ids) -> NDArray[np.float64]:
+        """Returns standard Gumbel noise for each token. `kernels/host/draw.cpp` makes the same."""
+        return np.asarray(-np.log(-np.log(_uniform(self.key(index), tokens.astype(np.uint64)))))
 
     def toss(self, index: int, chance: float) -> bool:
-        return bool(_uniform(_mix(self._origin + index), _NO_TOKEN) < chance)
+        return bool(_uniform(self.key(index), _NO_TOKEN) < chance)
 
 
 def _uniform(key: int, token: Any) -> Any:
@@ -38,7 +35,7 @@ def _uniform(key: int, token: Any) -> Any:
 
 
 def _mix(x: Any) -> Any:
-    """One step of SplitMix64, on an integer or an array of them."""
+    """Take one step of SplitMix64, on an integer or an array of them."""
     x = (x + _GOLDEN) & _WORD
     x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _WORD
     x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _WORD

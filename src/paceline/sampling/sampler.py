@@ -8,13 +8,14 @@ import numpy as np
 
 from paceline.core.errors import ComputeError, RequestError
 from paceline.core.requests import Generate, Sampling
+from paceline.native.draw import Filters, draw
 from paceline.native.passes import Floats, Ids
 from paceline.native.top import best_of, top
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.adjustments import Adjustments, penalises, token_biases
 from paceline.sampling.chain import SamplerChain, split_samplers
 from paceline.sampling.constraint import Constraint, constraint_for
-from paceline.sampling.filters import FEW, LARGEST, candidates, count_candidates
+from paceline.sampling.filters import FEW, LARGEST, candidates
 from paceline.sampling.noise import Noise
 
 _RIVALS = 10  # confidence is a share among this many tokens, as llama-server's p_min is
@@ -55,6 +56,10 @@ class Sampler:
         self._adjustments = Adjustments(sampling, biases) if biases or penalises(sampling) else None
         self._is_greedy = sampling.temperature <= 0
         self._n_best = 1 if self._is_greedy else sampling.top_k if 0 < sampling.top_k <= FEW else None
+        if self._is_greedy:
+            self._filters = Filters(top_k=_RIVALS)
+        else:  # With a chain, `sampling` has no filters of its own.
+            self._filters = Filters(self._n_best or 0, sampling.top_p, sampling.min_p, self._temperature)
         is_narrow = sampling.temperature <= 1 or 0 < sampling.top_k <= 40
         self._is_narrow = is_narrow and not chain and not any(bias > 0 for bias in biases.values())
 
@@ -72,7 +77,7 @@ class Sampler:
 
     @property
     def keeps_to_likely_tokens(self) -> bool:
-        """Otherwise a sound drafter's few candidates may miss the pick, however sure it is among them."""
+        """If it does not, a sound drafter's few candidates may miss the pick, however sure it is."""
         return self._is_narrow and not (self._constraint and self._constraint.binds)
 
     @property
@@ -85,7 +90,7 @@ class Sampler:
     def pick_with_chances(
         self, logits: Floats, history: Sequence[int], count: int
     ) -> list[tuple[int, float]]:
-        """As `log_probabilities`, for the same pick, but after every sampler. None has a chance of 0."""
+        """Pick, and return log-probabilities after every sampler. Tokens with no chance are left out."""
         token, tokens, values = self._pick(logits, history)
         tokens, shifted = np.asarray(tokens), np.asarray(values, np.float64) - np.max(values)
         scaled = (shifted / max(self._temperature, 1 / LARGEST)).clip(-LARGEST).astype(np.float32)
@@ -95,7 +100,7 @@ class Sampler:
     def guess(
         self, ids: list[int], values: list[float], history: Sequence[int], draft: Sequence[int]
     ) -> tuple[int, float]:
-        """What `pick` gives among a drafter's best tokens, and a confidence from 0 to 1 that it is right.
+        """Returns what `pick` gives among a drafter's best tokens, and a confidence in it from 0 to 1.
 
         `ids` are sorted best first, and `values` are their logits.
         """
@@ -107,14 +112,17 @@ class Sampler:
         if constraint and (constraint.binds or not all(map(constraint.allows, ids[:1]))):
             places = [place for place, token in enumerate(ids) if constraint.allows(token)]
             ids, values = [ids[place] for place in places], [values[place] for place in places]
-        ids, scores = self._guess_scores(ids, values, len(history) + len(draft) - self._start)
-        if not (scores and math.isfinite(best := max(scores))):
-            return 0, 0.0
-        rivalry = sum([math.exp(score - best) for score in scores])
-        return ids[scores.index(best)], 1 / rivalry if rivalry >= 1 else 0.0
+        index = len(history) + len(draft) - self._start
+        if self._chain and not self._is_greedy:
+            arrays = np.array(ids, np.int64), np.array(values, np.float32)
+            ids, values = (
+                one.tolist() for one in self._chain.narrow(*arrays, self._noise, index, is_guess=True)
+            )
+        place, n_kept, confidence = draw(ids, values, self._filters, self._noise.key(index))
+        return (ids[place], confidence) if n_kept else (0, 0.0)
 
     def forced(self, history: Sequence[int], draft: Sequence[int]) -> Sequence[int]:
-        """The tokens that `pick` is bound to give next, whatever the logits."""
+        """Returns the tokens that `pick` is bound to give next, whatever the logits."""
         return self._followed(history, self._constraint).after(draft).forced if self._constraint else ()
 
     def shift(self, history: Sequence[int], count: int) -> None:
@@ -144,13 +152,13 @@ class Sampler:
         if self._adjustments:
             logits, before = self._adjustments.apply(logits, history)
         try:
-            draw = self._draw_bound(logits, index, constraint) if constraint else self._draw(logits, index)
+            drawn = self._draw_bound(logits, index, constraint) if constraint else self._draw(logits, index)
         finally:
             if before:
                 Adjustments.undo(logits, before)
         if self._feedback:
-            self._feedback.learn(draw.token)
-        return draw
+            self._feedback.learn(drawn.token)
+        return drawn
 
     def _draw(self, logits: Floats, index: int) -> Draw:
         if self._is_greedy and math.isfinite(logit := logits.item(best := int(logits.argmax()))):
@@ -166,19 +174,17 @@ class Sampler:
                 return self._draw_from_best(best, logits[best].tolist(), index)
             logits = np.where(constraint.mask(), logits, _BANNED)
         for _ in range(_MOST_REFUSALS):
-            if constraint.allows((draw := self._draw(logits, index)).token):
-                return draw
+            if constraint.allows((drawn := self._draw(logits, index)).token):
+                return drawn
             logits = logits.copy()
-            logits[draw.token] = _BANNED
+            logits[drawn.token] = _BANNED
         raise ComputeError(_NO_TOKEN)
 
     def _draw_from_best(self, tokens: list[int], logits: list[float], index: int) -> Draw:
-        if not (count := count_candidates(logits, self._sampling)):
+        place, n_kept, _ = draw(tokens, logits, self._filters, self._noise.key(index))
+        if not n_kept:
             raise ComputeError(_NO_TOKEN)
-        if count == 1:
-            return Draw(tokens[0], tokens[:1], logits[:1])
-        scores = self._race(tokens := tokens[:count], logits := logits[:count], index)
-        return Draw(tokens[scores.index(max(scores))], tokens, logits)
+        return Draw(tokens[place], tokens[:n_kept], logits[:n_kept])
 
     def _draw_from_all(self, logits: Floats, index: int) -> Draw:
         if self._chain:
@@ -188,31 +194,12 @@ class Sampler:
             logits = logits[tokens := candidates(logits, self._sampling)]
         if not len(tokens):
             raise ComputeError(_NO_TOKEN)
-        scores = logits + self._temperature * self._noise.of_many(index, tokens)
+        scores = logits + self._temperature * self._noise.gumbel(index, tokens)
         return Draw(int(tokens[scores.argmax()]), tokens, logits)
-
-    def _guess_scores(
-        self, tokens: list[int], logits: list[float], index: int
-    ) -> tuple[list[int], list[float]]:
-        if self._is_greedy:
-            return tokens[:_RIVALS], logits[:_RIVALS]
-        if self._chain:
-            arrays = np.array(tokens, np.int64), np.array(logits, np.float32)
-            ids, values = self._chain.narrow(*arrays, self._noise, index, is_guess=True)
-            tokens, logits = ids.tolist(), values.tolist()
-        else:
-            count = count_candidates(logits, self._sampling)
-            tokens, logits = tokens[:count], logits[:count]
-        return tokens, self._race(tokens, logits, index) if len(tokens) > 1 else logits
-
-    def _race(self, tokens: Sequence[int], logits: Sequence[float], index: int) -> list[float]:
-        """Gumbel-max: the token with the highest `logit + T * noise` is a draw from softmax(logit / T)."""
-        temperature, noises = self._temperature, self._noise.of_few(index, tokens)
-        return [logit + temperature * noise for logit, noise in zip(logits, noises, strict=True)]
 
 
 def _best_allowed(logits: Floats, count: int, constraint: Constraint) -> list[int]:
-    """Found by asking about each in turn. Empty if too many are refused for that."""
+    """Ask the grammar about the best tokens in turn. Returns none if it refuses too many for that."""
     allowed: list[int] = []
     for n_asked, token in enumerate(top(logits, 2 * count + _PATIENCE).tolist()):
         if n_asked > 2 * len(allowed) + _PATIENCE:
@@ -225,7 +212,7 @@ def _best_allowed(logits: Floats, count: int, constraint: Constraint) -> list[in
 
 
 def log_probabilities(logits: Floats, token: int, count: int) -> list[tuple[int, float]]:
-    """Of `token` and then of the `count` likeliest, before any bias, penalty or filter."""
+    """Returns those of `token` and then of the `count` likeliest, before any bias, penalty or filter."""
     best = logits.max()
     total = best + np.log(np.exp(logits - best).sum())
     ids = [token, *(top(logits, count).tolist() if count else ())]
