@@ -12,12 +12,12 @@ from benchmarks.kernels.passes import some_tokens
 from paceline.core.errors import UsageError
 from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings, with_values
+from paceline.drafting.stepwise import StepwiseDrafter
 from paceline.engine.job import Job
+from paceline.loading.calibration import guessed_costs
 from paceline.loading.load import Loaded, load
 from paceline.planning.acceptance import Acceptance
-from paceline.loading.calibration import guessed_costs
 from paceline.planning.planner import Outcome, Planner
-from paceline.drafting.stepwise import StepwiseDrafter
 
 LENGTH, N_TOKENS = 3, 200
 SAMPLINGS = {
@@ -66,7 +66,9 @@ def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Ite
                 yield f"| {' | '.join(map(str, row))} |"
 
 
-def _rounds(loaded: Loaded, head: StepwiseDrafter, request: Generate) -> Iterator[tuple[float, float, float, int]]:
+def _rounds(
+    loaded: Loaded, head: StepwiseDrafter, request: Generate
+) -> Iterator[tuple[float, float, float, int]]:
     """Yields the host's, the target's and a step's seconds, and the tokens, of each fully drafted round."""
     job = Job(0, request, loaded.target.model.vocabulary, loaded.info.slot_context)
     loaded.engine.submit(job)

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks.arguments import file, run
 from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model, model_files
+from benchmarks.planner import ablation
 from benchmarks.planner.recorder import record
 from benchmarks.planner.replay import HEADING, RECORDINGS, replay
 from paceline.core.paths import replacing
@@ -18,6 +19,7 @@ def main() -> None:
     add = parser.add_argument
     add("recordings", nargs="*", type=file, help="to replay (default: those that the project keeps)")
     add("--record", type=model, metavar="MODEL", help="write a recording of it into build/, and replay that")
+    add("--ablate", action="store_true", help="replay without each of the planner's mechanisms in turn")
     given = parser.parse_args()
     paths = given.recordings or sorted(RECORDINGS.glob("*.json"))
     if given.record:
@@ -26,7 +28,10 @@ def main() -> None:
         with replacing(written := Path("build", f"{path.stem}.json")) as unfinished:
             unfinished.write_text(json.dumps(recording, separators=(",", ":")) + "\n")
         paths = [written]
-    print(*markdown(HEADING, (row for path in paths for row in replay(path))), sep="\n")
+    if given.ablate:
+        print(*markdown(ablation.HEADING, ablation.ablate(paths)), sep="\n")
+    else:
+        print(*markdown(HEADING, (row for path in paths for row in replay(path))), sep="\n")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def _rounds(loaded: Loaded, prompts: Sequence[Prompt], n_slots: int) -> Iterator
 
 
 def _answers(loaded: Loaded, prompts: Sequence[Prompt], n_tokens: int) -> list[dict[str, Any]]:
-    """Each answer's tokens, and at each of its positions the drafter's guesses with their percent confidence."""
+    """Returns each answer's tokens, and at each position the drafter's guesses and percent confidence."""
     loaded.speculator.planner, answers = _Script(repeat(RoundPlan(N_STEPS, 0))), []
     for start in range(0, len(prompts), SLOT_COUNTS[-1]):
         jobs = _submit(loaded, prompts[start : start + SLOT_COUNTS[-1]], n_tokens + N_STEPS + 1)

@@ -55,7 +55,7 @@ class Machine:
 
 
 def read_recording(path: Path, seed: int = 0) -> tuple[Machine, list[Answer]]:
-    """Both begin at a place that depends on the seed. The noise is that of the real rounds, in their order."""
+    """Both begin at a place that depends on the seed. The noise is the real rounds', in their order."""
     recording, chance = json.loads(path.read_bytes()), np.random.default_rng(seed)
     rounds = recording["rounds"]
     steady: dict[int, dict[int, list[float]]] = {}
@@ -76,7 +76,7 @@ def read_recording(path: Path, seed: int = 0) -> tuple[Machine, list[Answer]]:
     switch_ms = median(
         [
             a[2] - b[2]
-            for before, a, b in zip(rounds, rounds[1:], rounds[2:])
+            for before, a, b in zip(rounds, rounds[1:], rounds[2:], strict=False)
             if before[1] != a[1] and a[0] * a[1] < 8
         ]
     )
@@ -143,7 +143,7 @@ class Simulation(Drafter):
         return cls(machine, FixedPlanner(), length)
 
     def serve(self, arrivals: Sequence[tuple[int, Answer, int]]) -> float:
-        """Returns tokens a millisecond. Each arrival is the tokens given before it, an answer and its length."""
+        """Returns tokens a millisecond. An arrival is the tokens before it, an answer and its length."""
         waiting, n_before, ms_before = list(arrivals), self.n_tokens, self.true_ms
         while waiting or self._streams:
             while waiting and (not self._streams or waiting[0][0] <= self.n_tokens - n_before):

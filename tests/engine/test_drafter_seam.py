@@ -47,7 +47,11 @@ def test_a_block_is_priced_as_one_pass_and_verified_whole(models, monkeypatch):
     with running(models["headless"], row_ms=None, clock=lambda: drafter.now + next(ticks)) as engine:
         speculator, launch = engine.loaded.speculator, engine.loaded.target.launch
         speculator.drafter, speculator.copies = drafter, False
-        monkeypatch.setattr(engine.loaded.target, "launch", lambda batch: (setattr(drafter, "now", drafter.now + 0.01), launch(batch))[1])
+        monkeypatch.setattr(
+            engine.loaded.target,
+            "launch",
+            lambda batch: (setattr(drafter, "now", drafter.now + 0.01), launch(batch))[1],
+        )
         answer = engine.answer(asked)
     assert ids(answer) == expected
     assert len(answer.outcome.usage.accepted_by_position) == 15

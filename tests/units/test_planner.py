@@ -15,7 +15,8 @@ from paceline.planning.planner import Outcome, Planner
 
 
 @pytest.mark.parametrize(
-    ("draft", "accepted"), [([], [1]), ([9], [1]), ([1], [1, 2]), ([1, 9, 3], [1, 2]), ([1, 2, 3], [1, 2, 3, 4])]
+    ("draft", "accepted"),
+    [([], [1]), ([9], [1]), ([1], [1, 2]), ([1, 9, 3], [1, 2]), ([1, 2, 3], [1, 2, 3, 4])],
 )
 def test_picks_are_accepted_up_to_the_first_that_differs_and_no_more_are_made(draft, accepted):
     picks = itertools.count(1)
@@ -41,14 +42,19 @@ def test_the_best_plan_against_every_plan():
         n_taken, rate = int(chance.integers(3)), chance.uniform(1, 4)
         prices = Prices(chance.uniform(1, 2, 7).tolist(), np.cumsum([0, *chance.uniform(0, 0.1, 6)]).tolist())
         forecasts = [
-            Forecast(*(chance.uniform(0.2, 1, n).tolist() for n in (n_taken, *chance.integers(5, size=2))), int(chance.integers(3)))
+            Forecast(
+                *(chance.uniform(0.2, 1, n).tolist() for n in (n_taken, *chance.integers(5, size=2))),
+                int(chance.integers(3)),
+            )
             for _ in range(chance.integers(1, 4))
         ]
 
         def gain(n_steps, length, forecasts=forecasts, prices=prices, rate=rate, n_taken=n_taken):
             tokens = 0
             for one in forecasts:
-                more = one.hoped[: n_steps - n_taken] if n_steps > n_taken and one.prefers_steps else one.copied
+                more = (
+                    one.hoped[: n_steps - n_taken] if n_steps > n_taken and one.prefers_steps else one.copied
+                )
                 tokens += expected_tokens([*one.drafted, *more], one.min_length, 6)[length]
             return tokens - rate * (prices.verify[length] + prices.propose[n_steps])
 

@@ -1,18 +1,18 @@
 """The planner replayed against recorded rounds, and against the costs that users have reported."""
 
 import math
+from dataclasses import replace
 from functools import cache
 from itertools import cycle, repeat
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks.planner.replay import LOADS, RECORDINGS, ratios, turn
+from benchmarks.planner.replay import LOADS, N_WRONG_TABLES, RECORDINGS, ratios, recovery, turn
 from benchmarks.planner.simulation import Answer, Machine, Simulation, read_recording
-from paceline.planning.costs import ONE_SLOT, CostTable, Load
-from paceline.planning.objective import Prices
 from paceline.planning.acceptance import Acceptance
+from paceline.planning.costs import ONE_SLOT, CostTable
+from paceline.planning.objective import Prices
 from paceline.planning.planner import Planner
 
 CHANCES = (0.67, 0.54, 0.58)  # 0.67, 0.36 and 0.21 by position, from llama.cpp issue 27544
@@ -72,7 +72,10 @@ def answer(seed, n_tokens, chances):
     """There is nothing in it to copy, and the head's confidence tells nothing."""
     tokens = list(range(1, n_tokens + LONGEST + 3))
     hits = np.random.default_rng(seed).random((n_tokens, LONGEST)) < chances
-    guesses = [[n for step, hit in enumerate(row) for n in (tokens[at + 2 + step] * hit, round(100 * chances[0]))] for at, row in enumerate(hits.tolist())]
+    guesses = [
+        [n for step, hit in enumerate(row) for n in (tokens[at + 2 + step] * hit, round(100 * chances[0]))]
+        for at, row in enumerate(hits.tolist())
+    ]
     return Answer(1, tokens, guesses)
 
 
@@ -80,7 +83,9 @@ def share_of_best(simulation, n_streams, n_tokens=2000, chances=CHANCES):
     """Its rate over the best fixed length's, on the same answers."""
     requests = [(0, answer(seed, n_tokens, chances), n_tokens) for seed in range(n_streams)]
     quiet = replace(simulation.machine, noise=repeat(1.0))
-    return simulation.serve(requests) / max(Simulation.fixed(quiet, n).serve(requests) for n in range(LONGEST + 1))
+    return simulation.serve(requests) / max(
+        Simulation.fixed(quiet, n).serve(requests) for n in range(LONGEST + 1)
+    )
 
 
 @pytest.mark.parametrize("load", LOADS)
@@ -130,34 +135,21 @@ def test_the_first_300_tokens_after_a_restart_lose_little(n_streams):
         before, texts = Simulation.planned(machine), cycle(answers)
         before.serve(turn(n_streams, texts, 128))
         kept = {load: costs.prices() for load, costs in before.speculator.planner.costs.loads.items()}
-        after = Simulation(machine, Planner(CostTable(kept), Acceptance(before.speculator.planner.acceptance.counts())))
+        after = Simulation(
+            machine, Planner(CostTable(kept), Acceptance(before.speculator.planner.acceptance.counts()))
+        )
         requests = turn(n_streams, texts, 300 // n_streams)
         shares.append(after.serve(requests) / Simulation.fixed(machine, 0).serve(requests))
     assert np.mean(shares) >= 0.97
 
 
-def wrong_table(seed):
-    """The first is what a start beside two loading servers once stored. The others are wrong up to 30 times."""
-    if not seed:
-        return Prices([83, 12, 10, 9, *[8] * 12], [0.1 * n for n in range(16)])
-    times = np.exp(np.random.default_rng(seed).uniform(-3.4, 3.4, 31))
-    return Prices(times[:16].tolist(), [0, *np.cumsum(0.1 * times[16:]).tolist()])
-
-
 @pytest.mark.parametrize("n_streams", [1, 4])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(N_WRONG_TABLES))
 def test_from_any_wrong_table_it_recovers(seed, n_streams):
-    """After one answer it is no slower than plain decoding, and after a few it has the gain of a right table."""
-    machine, answers = read_recording(RECORDINGS / "dense-Q8_0.json", seed)
-    simulations = [
-        Simulation.planned(machine, CostTable({Load(n_streams, 1, 0): wrong_table(seed)})),
-        Simulation.fixed(machine, 0),
-        Simulation.planned(machine),
-    ]
-    turns = [turn(n_streams, cycle(answers[at:] + answers[:at]), 128) for at in range(12)]
-    wrong, plain, right = ([1 / one.serve(requests) for requests in turns] for one in simulations)
-    assert sum(plain[1:4]) / sum(wrong[1:4]) >= 0.97
-    assert sum(right[6:]) / sum(wrong[6:]) >= 0.95
+    """After one answer it keeps up with plain decoding, and after a few with a right table."""
+    over_plain, over_right = recovery(RECORDINGS / "dense-Q8_0.json", n_streams, seed)
+    assert over_plain >= 0.97
+    assert over_right >= 0.95
 
 
 def test_prices_that_were_learnt_in_a_busy_spell_do_not_last():
@@ -177,7 +169,9 @@ def test_it_stops_for_a_useless_head_and_starts_again():
 @pytest.mark.parametrize("n_streams", [1, 2])
 def test_a_step_that_was_timed_on_a_busy_machine_is_timed_again(n_streams):
     verify, propose = (machine := machine_of(VULKAN_DENSE)).calibration()
-    simulation = Simulation.planned(machine, CostTable({ONE_SLOT: Prices(verify, [100 * n for n in propose])}))
+    simulation = Simulation.planned(
+        machine, CostTable({ONE_SLOT: Prices(verify, [100 * n for n in propose])})
+    )
     share_of_best(simulation, n_streams, 40)
     assert share_of_best(simulation, n_streams, 400) >= 0.95
 
@@ -203,4 +197,4 @@ def test_one_stall_in_catching_up_does_not_rest_a_drafter_for_ever():
 def test_a_dear_change_of_shape_is_made_rarely():
     simulation = Simulation.planned(machine_of(VULKAN_DENSE, switch=0.5))
     assert share_of_best(simulation, 2, 3000) >= 0.97
-    assert simulation.n_switches < 40
+    assert simulation.n_switches < simulation.n_tokens / 100

@@ -25,7 +25,7 @@ class Copier:
         self._text = ""
 
     def find(self, tokens: Sequence[int], drafted: Sequence[int], count: int) -> Copy:
-        """What followed the longest match for the end of `tokens + drafted`. The latest of equals wins."""
+        """Find what followed the longest match for the end of `tokens + drafted`; of equals, the latest."""
         if len(self._text) < len(tokens):
             self._text += "".join(map(chr, tokens[len(self._text) :]))
         text = self._text

@@ -32,9 +32,7 @@ class DraftRequest(NamedTuple):
 
 
 class Draft:
-    def __init__(
-        self, request: DraftRequest, acceptance: Acceptance, max_steps: int, *, copies: bool
-    ) -> None:
+    def __init__(self, request: DraftRequest, acceptance: Acceptance, max_steps: int, copies: bool) -> None:
         self.slot, tokens, self._state, self.limits = request
         self._acceptance, self._copies = acceptance, copies
         self._hoped = acceptance.of_steps(min(max_steps, self.limits.max_length))
@@ -50,7 +48,7 @@ class Draft:
         return Forecast(self._chances, self._copy_chances, hoped, self.limits.min_length)
 
     def tokens(self, length: int) -> tuple[list[int], list[Origin]]:
-        """As many as there are, up to `length`, with where each came from."""
+        """Returns as many tokens as there are, up to `length`, with where each came from."""
         tokens = [*self.block.drafted, *self._copy.tokens[: len(self._copy_chances)]][:length]
         if len(tokens) < self.limits.min_length:
             return [], []

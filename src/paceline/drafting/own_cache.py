@@ -88,10 +88,8 @@ class OwnCacheHead(StepwiseDrafter):
         self.context.truncate(slot, self.backlogs[slot].position)
 
     def save(self, slot: int) -> DrafterState:
-        backlog, context = self.backlogs[slot], self.context
-        return DrafterState(
-            backlog.position, context.save(slot, fleeting=False), context.rows_on_host(backlog.rows)
-        )
+        backlog, cache = self.backlogs[slot], self.context.save(slot, fleeting=False)
+        return DrafterState(backlog.position, cache, self.context.rows_on_host(backlog.rows))
 
     def restore(self, slot: int, state: DrafterState) -> None:
         self.context.restore(slot, state.cache, fleeting=False)

@@ -1,6 +1,7 @@
 """Makes each round's drafts as the planner directs, and tells it how they fared. It decides nothing."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from paceline.core.clock import Clock
@@ -62,15 +63,19 @@ class Speculator:
         n_tokens = sum(map(len, picks.values()))
         self.planner.learn(Outcome(length, n_tokens, verify_ms, steps_ms, total_ms, guesses))
 
+    def follow_prompt(self, slot: int, tokens: Sequence[int]) -> None:
+        """A drafter that is in use reads a prompt chunk by chunk, so that its first draft does not wait."""
+        if self.planner.uses_drafter:
+            self.drafter.catch_up(slot, tokens)
+
     def _take_steps(self, drafts: Sequence[Draft], plan: RoundPlan) -> tuple[RoundPlan, list[float]]:
         """The plan is made again after each step, since the drafter's confidence changes the chances."""
-        for draft in drafts:
-            draft.block.is_open = draft.block.is_open and self.drafter.catch_up(draft.slot, draft.block.tokens)
+        for block in (draft.block for draft in drafts):
+            block.is_open = block.is_open and self.drafter.catch_up(block.slot, block.tokens)
         stepping, steps_ms = [draft for draft in drafts if draft.block.is_open], list[float]()
         if not stepping:
             return self.planner.revise([draft.forecast() for draft in drafts], 0), steps_ms
-        proposal = self.drafter.propose([draft.block for draft in stepping])
-        try:
+        with closing(self.drafter.propose([draft.block for draft in stepping])) as proposal:
             while stepping and plan.n_steps > len(steps_ms):
                 started, candidates = self.clock(), next(proposal)
                 for draft in stepping:
@@ -78,13 +83,10 @@ class Speculator:
                 plan = self.planner.revise([draft.forecast() for draft in drafts], len(steps_ms) + 1)
                 stepping = [draft for draft in stepping if draft.block.is_open]
                 steps_ms.append(1000 * (self.clock() - started))
-        finally:
-            proposal.close()
         return plan, steps_ms
 
     def _proposed(self, draft: Draft, length: int) -> Proposed:
         tokens, origins = draft.tokens(length)
         reason = self.planner.reason(len(tokens), len(draft.block.drafted))
-        return Proposed(
-            tokens, origins, Plan(len(tokens), reason if draft.limits.max_length else Reason.LIMITED), draft
-        )
+        plan = Plan(len(tokens), reason if draft.limits.max_length else Reason.LIMITED)
+        return Proposed(tokens, origins, plan, draft)

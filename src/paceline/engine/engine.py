@@ -1,7 +1,7 @@
 """The round. Plain decoding is a round whose drafts are empty."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -68,23 +68,19 @@ class Engine:
         self._batches_continuously = settings.compute.continuous_batching
         self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache)
         self._events: list[tuple[int, Event]] = []
-        self._forks: dict[int, Collection[int]] = {}
         self._costs_due = 0.0
 
     @property
     def has_work(self) -> bool:
         return bool(self.pool.busy or self.pool.waiting or self._events)
 
-    def submit(self, job: Job, forks: Collection[int] = ()) -> None:
-        """`forks` are lengths of the prompt that later prompts are known to share."""
+    def submit(self, job: Job) -> None:
         if job.request.adapter_scales is None:
             job.request = replace(job.request, adapter_scales=self._default_scales)
         self.pool.waiting.append(job)
-        self._forks[job.id] = forks
 
     def cancel(self, request_id: int) -> None:
         """The request's `Finished` comes in the next report, unless it has ended already."""
-        self._forks.pop(request_id, None)
         for job in [job for job in self.pool.waiting if job.id == request_id]:
             self.pool.waiting.remove(job)
             self._events.append((job.id, job.finish()))
@@ -109,9 +105,10 @@ class Engine:
         generating = self.pool.in_phase(Phase.GENERATE)
         fillers, prefills = self.pool.fillers(generating), self._prefill_entries()
         drafts = self._draft(generating, fillers, beside_prefill=bool(prefills))
-        length, by_slot = (drafts or NO_DRAFTS)[:2]
+        length, by_slot, *_ = drafts or NO_DRAFTS
+        room = min(length, self.pool.draft_room)
         entries = [
-            slot.verify_entry(by_slot.get(slot.id, NOTHING_PROPOSED).tokens, min(length, self.pool.draft_room))
+            slot.verify_entry(by_slot.get(slot.id, NOTHING_PROPOSED).tokens, room)
             for slot in self.pool.in_phase(Phase.GENERATE)
         ]
         plans = {self.pool.slots[index].job.id: proposed.plan for index, proposed in by_slot.items()}
@@ -147,9 +144,8 @@ class Engine:
                 if slot.phase is Phase.IDLE:  # It was a filler.
                     self._target.truncate(slot.id, 0)
                 else:
-                    picks[slot.id] = self._advance(
-                        slot, entry, output, drafts.by_slot.get(slot.id, NOTHING_PROPOSED)
-                    )
+                    proposed = drafts.by_slot.get(slot.id, NOTHING_PROPOSED)
+                    picks[slot.id] = self._advance(slot, entry, output, proposed)
             except ComputeError as error:
                 self._fail([slot], error)
         return picks
@@ -167,12 +163,12 @@ class Engine:
 
     def _admit(self) -> None:
         may_admit = self._batches_continuously or not self.pool.in_phase(Phase.GENERATE)
-        for slot in self.pool.matches() if self.pool.waiting and may_admit else ():
+        for slot in self.pool.matches() if may_admit else ():
             job = slot.job
             self._heartbeat.begin(Stage.PREFILL, len(job.tokens) // _COPIED_FOR_A_ROW)
             try:
                 self._adapters.scale(job.request.adapter_scales or ())
-                self.pool.start(slot, self._forks.pop(job.id, ()))
+                self.pool.start(slot)
             except ComputeError as error:
                 self._fail([slot], error)
             else:
@@ -193,9 +189,7 @@ class Engine:
                 budget -= len(entry.tokens)
         return entries
 
-    def _draft(
-        self, slots: Sequence[Slot], fillers: Sequence[Slot], *, beside_prefill: bool
-    ) -> Drafts | None:
+    def _draft(self, slots: list[Slot], fillers: list[Slot], *, beside_prefill: bool) -> Drafts | None:
         if not (slots and self._target.shape.max_draft_length):
             return None
         ids, rules = [slot.id for slot in (*slots, *fillers)], self._target.rules
@@ -203,25 +197,21 @@ class Engine:
         is_caught_up = self._speculator.planner.uses_drafter
         self._heartbeat.begin(Stage.DRAFT, _DRAFTING_ROWS if is_caught_up else rules.max_tokens)
         try:
-            return self._speculator.draft(
-                map(self._draft_request, slots), load, beside_prefill=beside_prefill
-            )
+            return self._speculator.draft(map(self._request, slots), load, beside_prefill=beside_prefill)
         except ComputeError as error:
             self._fail(slots, error)
             return None
 
-    def _draft_request(self, slot: Slot) -> DraftRequest:
+    def _request(self, slot: Slot) -> DraftRequest:
         """A round gives one token more than its draft, and must not overshoot the answer's limit."""
-        job = slot.job
-        limits = self._policy.limits(
-            job.request.speculation, len(job.tokens), min(job.room - 1, self.pool.draft_room)
-        )
+        job, room = slot.job, min(slot.job.room - 1, self.pool.draft_room)
+        limits = self._policy.limits(job.request.speculation, len(job.tokens), room)
         return DraftRequest(slot.id, job.tokens, job.draft_state, limits)
 
     def _advance(self, slot: Slot, entry: Entry, output: Output, proposed: Proposed) -> list[int]:
         """Returns the slot's new tokens. A chunk that does not end its prompt gives none."""
         job, is_prefill = slot.job, slot.phase is Phase.PREFILL
-        tokens = job.advance(output.logits, proposed.tokens, proposed.origins) if entry.n_outputs else []
+        tokens = job.advance(output.logits, proposed) if entry.n_outputs else []
         slot.keep(entry, output, len(entry.tokens if is_prefill else tokens))
         if is_prefill:
             self._tell_progress(slot, len(tokens))
@@ -230,12 +220,8 @@ class Engine:
             self._end(slot, job.finish())
         elif not job.room and job.shift():
             slot.resume()
-        elif (
-            is_prefill
-            and self._speculator.planner.uses_drafter
-            and not self._policy.is_too_deep(len(job.tokens))
-        ):
-            self._speculator.drafter.catch_up(slot.id, job.tokens)
+        elif is_prefill and not self._policy.is_too_deep(len(job.tokens)):
+            self._speculator.follow_prompt(slot.id, job.tokens)
         return [token.token for token in tokens]
 
     def _due_costs(self) -> CostCurve | None:

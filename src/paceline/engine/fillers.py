@@ -1,4 +1,4 @@
-"""With separate caches only neighbours share a pass, so an idle slot between them is given idle rows."""
+"""With separate caches only neighbours share a pass, so an idle slot between them gets filler rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ class Fillers:
         self._n_passes_lost: Counter[int] = Counter()
 
     def bridge(self, generating: Sequence[Slot]) -> list[Slot]:
-        """Returns the slots to fill. One with a text is parked, once it has cost more than parking does."""
+        """Returns the slots to fill. One that holds a text is parked, once it has cost enough passes."""
         fillers: list[Slot] = []
         for before, after in pairwise(sorted(slot.id for slot in generating)):
             between = self._slots[before + 1 : after]

@@ -8,6 +8,7 @@ from paceline.core.errors import ContextExceededError, RequestError
 from paceline.core.events import Finished, Logprob, Origin, StopReason, Token, Usage
 from paceline.core.requests import Generate, SoFar
 from paceline.drafting.draft import DraftState
+from paceline.drafting.speculator import Proposed
 from paceline.engine.text import Indentation, TextStream
 from paceline.engine.verification import accept
 from paceline.native.passes import Floats
@@ -54,8 +55,8 @@ class Job:
         self.sampler = Sampler.of(request, self.tokens, vocabulary, context_size)
         self.draft_state = DraftState(self.sampler)
         self.stop: StopReason | None = None
-        self.n_cached = 0
-        self.n_generated = 0
+        self.forks: Sequence[int] = ()  # lengths of the prompt that later prompts are known to share
+        self.n_cached = self.n_generated = 0
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
         self._max_tokens = wanted if may_shift else min(wanted, context_size - self.n_prompt)
         self._text, self._indentation = TextStream(request.stop), Indentation(request.min_indent)
@@ -94,22 +95,21 @@ class Job:
         self.draft_state = DraftState(self.sampler)
         return span
 
-    def advance(self, logits: Floats, draft: Sequence[int], origins: Sequence[Origin]) -> list[Token]:
+    def advance(self, logits: Floats, draft: Proposed) -> list[Token]:
         """Take the tokens that the target accepts. `logits` has one row more than `draft` has tokens."""
         if self._max_tokens == 0:
             self.stop = StopReason.LIMIT
             return []
         self._first_token = self._first_token or time.perf_counter()
         details: list[_Details] = []
-        tokens = accept(draft, self._picks(logits, details))
-        return self._emit(tokens, details, draft, origins)
+        tokens = accept(draft.tokens, self._picks(logits, details))
+        return self._emit(tokens, details, draft)
 
     def finish(self) -> Finished:
         is_full = self.stop is StopReason.LIMIT and len(self.tokens) == self._context_size
         truncated = is_full or len(self.tokens) < self.n_prompt + self.n_generated
-        return Finished(
-            self.stop or StopReason.CANCELLED, self._text.stop_string or "", truncated, self._usage()
-        )
+        reason = self.stop or StopReason.CANCELLED
+        return Finished(reason, self._text.stop_string or "", truncated, self._usage())
 
     def _replay(self, so_far: SoFar) -> None:
         """Take up an answer's earlier tokens. Their text has been sent, except what `_text` holds back."""
@@ -144,26 +144,19 @@ class Job:
             if token in self._vocabulary.ends:
                 return
 
-    def _emit(
-        self,
-        tokens: Sequence[int],
-        details: Sequence[_Details],
-        draft: Sequence[int],
-        origins: Sequence[Origin],
-    ) -> list[Token]:
+    def _emit(self, tokens: Sequence[int], details: Sequence[_Details], proposed: Proposed) -> list[Token]:
         """Make the events of accepted tokens. Those after the end of the answer's text are dropped again."""
+        draft, origins, events = proposed.tokens, proposed.origins, []
         self._n_drafts += bool(draft)
         self._n_drafted += len(draft)
         self._accepted += [0] * (len(draft) - len(self._accepted))
-        events = []
         for place, (token, (logprobs, steering)) in enumerate(zip(tokens, details, strict=True)):
             if was_drafted := place < len(draft) and token == draft[place]:
                 self._accepted[place] += 1
             origin, text = origins[place] if was_drafted else Origin.TARGET, self._spell(token)
             usage = self._usage() if self.request.reports_usage else None
-            events.append(
-                Token(token, text, logprobs[0] if logprobs else None, logprobs[1:], origin, usage, steering)
-            )
+            own, rivals = logprobs[0] if logprobs else None, logprobs[1:]
+            events.append(Token(token, text, own, rivals, origin, usage, steering))
             if self.stop:
                 del self.tokens[len(self.tokens) - len(tokens) + len(events) :]
                 break

@@ -1,6 +1,6 @@
-"""Which request runs in which slot, what it starts from, and who gives way when a unified cache fills."""
+"""Decides each request's slot, what it starts from, and who gives way when a unified cache fills."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
@@ -30,7 +30,7 @@ class SlotPool:
         return [slot for slot in self.busy if slot.phase is phase]
 
     def matches(self) -> Iterator[Slot]:
-        """Gives waiting jobs their slots, in order. Each must now `start`."""
+        """Give waiting jobs their slots, in order. The caller must `start` each slot that is yielded."""
         for job in list(self.waiting):
             if not self._idle or (self.busy and not self._can_join(job)):
                 return
@@ -43,16 +43,13 @@ class SlotPool:
                 slot.assign(job)
                 yield slot
 
-    def start(self, slot: Slot, forks: Collection[int] = ()) -> None:
-        """From the best of the slot's own cache, another slot's and the RAM cache."""
+    def start(self, slot: Slot) -> None:
+        """Start the slot's job from the best of its own cache, another slot's and the RAM cache."""
         job = slot.job
         holders: list[Slot | Snapshot] = [slot, *self.slots, *self._ram_cache.snapshots]
         common = {holder: job.common_length(holder.prefix) for holder in holders}
-        usable = {
-            holder: holder.prefix.resumable(n)
-            for holder, n in common.items()
-            if self._could_load(holder, slot)
-        }
+        fitting = [one for one in common if one is slot or self.has_room_for(slot, one.prefix)]
+        usable = {holder: holder.prefix.resumable(common[holder]) for holder in fitting}
         best = max(usable, key=usable.__getitem__)
         if not best.prefix.is_worth_a_copy(usable[best] - usable[slot]):
             best = slot
@@ -62,17 +59,17 @@ class SlotPool:
             self._copy_to_ram(slot)
         if best is not slot:
             self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
-        slot.resume([*forks, max(common.values())])
+        slot.resume([*job.forks, max(common.values())])
 
     def restore(self, slot: Slot, snapshot: Snapshot) -> None:
-        """Into an idle slot, which is then the last to be given away."""
+        """Load a snapshot into an idle slot, which is then the last to be given away."""
         self._copy_to_ram(slot)
         self._load(slot, snapshot)
         self._idle.remove(slot)
         self._idle.append(slot)
 
     def has_room_for(self, slot: Slot, prefix: Prefix) -> bool:
-        return self._fits(len(prefix.tokens) + sum(self._cells(s.job) for s in self.busy if s is not slot))
+        return self._fits(len(prefix.tokens) + self._cells(one.job for one in self.busy if one is not slot))
 
     def release(self, slot: Slot) -> None:
         slot.release()
@@ -83,10 +80,7 @@ class SlotPool:
         """Free cells for a round: idle caches, then drafts, then the newest jobs, which are yielded."""
         if not (self._n_shared_cells and self.busy):
             return
-        while (
-            not self._fits(self._busy_cells() + sum(slot.depth for slot in self._idle)) and self._drop_idle()
-        ):
-            pass
+        self._drop_idle_until_fits(self._cells(slot.job for slot in self.busy), beside=self._idle)
         while (n_spare := self._n_shared_cells - self._n_held()) < 0 and len(self.busy) > 1:
             job = self.busy[-1].job
             self.release(self.busy[-1])
@@ -100,14 +94,16 @@ class SlotPool:
 
     def _load(self, slot: Slot, snapshot: Snapshot) -> None:
         slot.cut(0)
-        n_cells = len(snapshot.prefix.tokens)
-        while not self._fits(n_cells + sum(other.depth for other in self.slots)) and self._drop_idle():
-            pass
+        self._drop_idle_until_fits(len(snapshot.prefix.tokens), beside=self.slots)
         slot.load(snapshot)
 
     def _copy_to_ram(self, slot: Slot) -> None:
         if self._ram_cache.would_gain(slot.prefix):
             self._ram_cache.keep(slot.prefix, slot.n_bytes, slot.snapshot)
+
+    def _drop_idle_until_fits(self, n_cells: int, beside: Sequence[Slot]) -> None:
+        while not self._fits(n_cells + sum(slot.depth for slot in beside)) and self._drop_idle():
+            pass
 
     def _drop_idle(self) -> bool:
         if slot := next((slot for slot in self._idle if slot.depth), None):
@@ -116,33 +112,27 @@ class SlotPool:
         return bool(slot)
 
     def _appeal(self, slot: Slot, job: Job) -> tuple[int, bool]:
-        """Without a least share, a template's opening would be reason to displace another conversation."""
+        """A short match counts for nothing, or a template's opening would displace other conversations."""
         common = job.common_length(slot.prefix)
         shares_a_pass = self._wants_neighbours and any(abs(other.id - slot.id) == 1 for other in self.busy)
         return (common if 0 < self._min_shared * len(job.tokens) <= common else 0), shares_a_pass
 
     def _can_join(self, job: Job) -> bool:
-        """A pass has one set of adapters."""
+        """A job can join the busy ones if it fits, and has their adapters, since a pass has only one set."""
         same_adapters = job.request.adapter_scales == self.busy[0].job.request.adapter_scales
-        return same_adapters and self._fits(self._busy_cells() + self._cells(job))
+        return same_adapters and self._fits(self._cells([job, *(slot.job for slot in self.busy)]))
 
-    def _could_load(self, holder: Slot | Snapshot, slot: Slot) -> bool:
-        return holder is slot or self.has_room_for(slot, holder.prefix)
-
-    def _cells(self, job: Job) -> int:
-        return len(job.tokens) + self._headroom
+    def _cells(self, jobs: Iterable[Job]) -> int:
+        return sum(len(job.tokens) + self._headroom for job in jobs)
 
     def _n_held(self) -> int:
         return sum(len(slot.job.tokens) for slot in self.busy) + sum(slot.depth for slot in self._idle)
-
-    def _busy_cells(self) -> int:
-        return sum(self._cells(slot.job) for slot in self.busy)
 
     def _fits(self, n_cells: int) -> bool:
         return self._n_shared_cells is None or n_cells <= self._n_shared_cells
 
 
 def _will_have(slot: Slot, job: Job) -> bool:
-    """The slot is reading this very prompt, so that the job does better to wait and copy it."""
+    """Whether the slot is reading this very prompt, so that the job does better to wait and copy it."""
     both_cache = job.request.cache_prompt and slot.job.request.cache_prompt
     return both_cache and slot.job.tokens == job.tokens and slot.prefix.is_worth_a_copy(len(job.tokens) // 2)

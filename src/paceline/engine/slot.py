@@ -92,7 +92,7 @@ class Slot:
         )
 
     def load(self, snapshot: Snapshot) -> None:
-        """An error leaves the slot empty."""
+        """Replace what the slot holds. An error leaves it empty."""
         self.cut(0)
         if snapshot.prefix.tokens:
             try:
@@ -115,13 +115,13 @@ class Slot:
         return Entry(self.id, start, self.job.tokens[start:stop], n_outputs=int(stop == end))
 
     def verify_entry(self, draft: Sequence[int], length: int) -> Entry:
-        """The last token and its draft, padded to `length` where the cache has room."""
+        """Returns the last token and its draft, padded to `length` where the cache has room."""
         tokens, start = [self.job.tokens[-1], *draft], len(self.prefix.tokens)
         tokens += tokens[-1:] * (min(1 + length, self._target.slot_cells - start) - len(tokens))
         return Entry(self.id, start, tokens, n_outputs=len(tokens))
 
     def filler_entry(self, length: int) -> Entry:
-        """Rows that only fill a gap in a pass. The slot must be empty, and be emptied again afterwards."""
+        """Returns rows that only join two slots in a pass. This slot must be empty, and be emptied after."""
         return Entry(self.id, 0, [0] * (1 + length), n_outputs=0)
 
     def keep(self, entry: Entry, output: Output, count: int) -> None:
@@ -135,12 +135,11 @@ class Slot:
             self.phase = Phase.GENERATE
         elif length in self._checkpoints_due:
             new = Checkpoint(length, self._checkpoints_due[length], self._target.save(self.id, fleeting=True))
-            self.prefix.add_checkpoint(
-                new, self._settings.max_checkpoints, self._settings.checkpoint_min_step
-            )
+            limits = self._settings.max_checkpoints, self._settings.checkpoint_min_step
+            self.prefix.add_checkpoint(new, *limits)
 
     def _plan_checkpoints(self, forks: Collection[int]) -> dict[int, bool]:
-        """They lie just before each fork and the prompt's end, and at even steps through a long prompt."""
+        """Checkpoints lie just before each fork and the prompt's end, and at even steps through it."""
         if not (self.prefix.forgets and self._settings.max_checkpoints):
             return {}
         start, last = self.depth, min(self.prefix.n_prompt, len(self.job.tokens)) - MARGIN

@@ -18,17 +18,17 @@ class TextStream:
         if found := [(text.index(stop), stop) for stop in self._stops if stop in text]:
             end, self.stop_string = min(found)
         else:
-            end = len(text) if last else self._first_doubt(text)
+            end = len(text) if last else self._start_of_possible_stop(text)
         self._held = text[end:]
         return text[:end]
 
-    def _first_doubt(self, text: str) -> int:
+    def _start_of_possible_stop(self, text: str) -> int:
         starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
         return next(starts, len(text)) if self._stops else len(text)
 
 
 class Indentation:
-    """Ends an answer at a line, other than its first, that has less than this."""
+    """Ends an answer at a line, other than its first, that is indented by less than `least` characters."""
 
     def __init__(self, least: int) -> None:
         self._least, self._n_owed = least, 0

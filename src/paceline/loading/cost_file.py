@@ -60,7 +60,7 @@ class CostFile:
         stored = {
             "format": FORMAT,
             "is_calibrated": self.is_calibrated,
-            "switch": costs.switch_price,
+            "switch": costs.switch.value,
             "loads": [{"load": load, **one.prices()._asdict()} for load, one in costs.loads.items()],
             "acceptance": acceptance.counts(),
         }

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 LONGEST_MATCH = 32  # a longer match is no surer
 _MATCH_BINS = (2, 3, 4, 6, 8, 12, 20, LONGEST_MATCH)
-_CONFIDENCE_BINS, _COARSE_BINS = 10, 3
+# The middles of equal bins of confidence. The coarse ones serve where a copy divides the evidence further.
+_FINE_BINS, _COARSE_BINS = [(index + 0.5) / 10 for index in range(10)], [0.17, 0.5, 0.83]
 
 _UNTRIED = 0.7  # the chance that is assumed of a drafter's token before there is evidence
 _UNTRIED_WEIGHT = 16  # samples
@@ -36,8 +37,9 @@ class Acceptance:
         """`counts` are what an earlier `counts()` returned."""
         self.n_rounds = self._sampled_at = 0  # the planner keeps `n_rounds` current
         self._tallies: dict[str, Tally] = {}
-        self._first, self._later = (self._new(f"{n} step", _UNTRIED, weight=_UNTRIED_WEIGHT) for n in ("first", "later"))
-        self._guesses = [self._new(f"guess {share}", share) for share in _shares(_CONFIDENCE_BINS)]
+        self._first = self._new("first step", _UNTRIED, _UNTRIED_WEIGHT)
+        self._later = self._new("later step", _UNTRIED, _UNTRIED_WEIGHT)
+        self._guesses = [self._new(f"guess {share}", share) for share in _FINE_BINS]
         copies, pairs = {}, {}
         for match in _MATCH_BINS:
             copied = match / (match + 3)
@@ -48,7 +50,7 @@ class Acceptance:
                     self._new(f"rival guess {share} {match}", share * (1 - copied)),
                     self._new(f"rival copy {share} {match}", copied * (1 - share)),
                 )
-                for share in _shares(_COARSE_BINS)
+                for share in _COARSE_BINS
             ]
         bins = [_MATCH_BINS[max(0, bisect_right(_MATCH_BINS, n) - 1)] for n in range(LONGEST_MATCH + 1)]
         self._copies, self._pairs = [copies[one] for one in bins], [pairs[one] for one in bins]
@@ -59,33 +61,29 @@ class Acceptance:
         return {name: (one.n_hits, one.n_samples) for name, one in self._tallies.items() if one.n_samples}
 
     def of_steps(self, count: int) -> list[float]:
-        """The chances of the tokens that a drafter's next `count` steps would give a new draft."""
+        """Returns the chances of the tokens that a drafter's next `count` steps would give a new draft."""
         return [self._first.chance, *[self._later.chance] * (count - 1)][:count]
 
     def record_steps(self, hits: Sequence[bool]) -> None:
-        """How one request's steps in a round fared, as far as they could be judged."""
+        """Record how one request's steps in a round fared, as far as they could be judged."""
         age, self._sampled_at = self.n_rounds - self._sampled_at, self.n_rounds
         self._first.add(hits[0], age=age)
         self._later.add(sum(hits[1:]), len(hits) - 1, age=age)
 
     def of_copies(self, match: int, count: int) -> list[Tally]:
-        """For each token of a copy that follows a match of this length."""
+        """Returns a tally for each token of a copy that follows a match of this length."""
         tallies = self._copies[match : match + count]
         return tallies + [self._copies[-1]] * (count - len(tallies))
 
     def of_guess(self, confidence: float) -> Tally:
-        """For a drafter's token where there is nothing to copy."""
-        return self._guesses[min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)]
+        """Returns the tally of a drafter's token where there is nothing to copy."""
+        return self._guesses[min(int(confidence * len(_FINE_BINS)), len(_FINE_BINS) - 1)]
 
     def of_guess_and_copy(self, confidence: float, match: int) -> tuple[Tally, Tally, Tally]:
-        """For their token if the drafter and a copy agree, and for the drafter's and the copy's if not."""
-        return self._pairs[min(match, LONGEST_MATCH)][min(int(confidence * _COARSE_BINS), _COARSE_BINS - 1)]
+        """Returns the tally for when the drafter and a copy agree, and each one's for when they do not."""
+        pairs = self._pairs[min(match, LONGEST_MATCH)]
+        return pairs[min(int(confidence * len(pairs)), len(pairs) - 1)]
 
     def _new(self, name: str, prior: float, weight: float = 8) -> Tally:
         self._tallies[name] = Tally(prior, weight, memory=200)
         return self._tallies[name]
-
-
-def _shares(n_bins: int) -> list[float]:
-    """The middle of each bin of confidence."""
-    return [round((index + 0.5) / n_bins, 2) for index in range(n_bins)]

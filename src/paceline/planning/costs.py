@@ -37,7 +37,8 @@ class Load(NamedTuple):
         return self.n_slots / self.n_passes
 
     def distance(self, other: "Load") -> float:
-        return abs(math.log(self.slots_in_a_pass / other.slots_in_a_pass)) + abs(self.octave - other.octave) / 8
+        widths_apart = abs(math.log(self.slots_in_a_pass / other.slots_in_a_pass))
+        return widths_apart + abs(self.octave - other.octave) / 8
 
 
 ONE_SLOT = Load(1, 1, 0)
@@ -118,12 +119,8 @@ class CostTable:
         # What a pass costs on top when its shape differs from the last one's, since its graph is built anew.
         self.switch = Price(switch, n_votes=5, n_kept=31)
 
-    @property
-    def switch_price(self) -> float:
-        return max(0.0, self.switch.value)
-
     def at(self, load: Load) -> LoadCosts:
-        """A new load is guessed as if a pass cost by its number of rows alone."""
+        """A new load's prices are guessed as if a pass's cost depended only on its number of rows."""
         if load not in self.loads:
             nearest = min(self.loads, key=load.distance)
             verify, propose = self.loads[nearest].prices()
@@ -134,7 +131,7 @@ class CostTable:
 
 
 def interpolate(by_width: Mapping[int, float], widths: Sequence[float]) -> list[float]:
-    """Past the widest that is known, it goes on at the mean slope."""
+    """Returns a value for each width. Past the widest that is known, they go on at the mean slope."""
     known, values = zip(*sorted(by_width.items()), strict=True)
     slope = max(0, values[-1] - values[0]) / max(1, known[-1] - known[0])
     return [float(np.interp(width, known, values)) + slope * max(0, width - known[-1]) for width in widths]

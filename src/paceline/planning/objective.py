@@ -33,9 +33,12 @@ class RoundPlan(NamedTuple):
     length: int  # every slot's draft is cut or padded to it
     n_tokens: float = 0  # expected of the round, over all slots
 
+    def time(self, prices: Prices) -> float:
+        return prices.propose[self.n_steps] + prices.verify[self.length]
+
 
 def expected_tokens(chances: Iterable[float], min_length: int, max_length: int) -> list[float]:
-    """What a slot gives, by the length k that is verified: 1 + sum over j <= k of prod over i <= j of p_i."""
+    """Returns a slot's tokens for each length k: 1 + sum over j <= k of prod over i <= j of p_i."""
     tokens = list(accumulate(accumulate(chances, mul, initial=1.0)))
     if min_length:
         tokens[:min_length] = [1.0] * min(min_length, len(tokens))
@@ -73,14 +76,10 @@ def best_plan(forecasts: Sequence[Forecast], prices: Prices, rate: float, n_take
 
 
 def fastest_plan(forecasts: Sequence[Forecast], prices: Prices, rate: float) -> tuple[RoundPlan, float]:
-    """The plan with the most `tokens / time`, and its rate, by Dinkelbach's method from a lower `rate`."""
+    """Find the plan with the most `tokens / time`, and that rate, by Dinkelbach's method from below."""
     while True:
         plan = best_plan(forecasts, prices, rate)
-        reached = plan.n_tokens / time_of(plan, prices)
+        reached = plan.n_tokens / plan.time(prices)
         if reached < _CLOSE_ENOUGH * rate:
             return plan, max(rate, reached)
         rate = reached
-
-
-def time_of(plan: RoundPlan, prices: Prices) -> float:
-    return prices.propose[plan.n_steps] + prices.verify[plan.length]

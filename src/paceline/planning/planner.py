@@ -123,7 +123,7 @@ class Planner:
 
     def _with_switches(self, prices: Prices) -> Prices:
         """A length pays for leaving the last one, and again for the way back to the usual one."""
-        switch = self.costs.switch_price
+        switch = self.costs.switch.value
         verify = [price + 2 * switch for price in prices.verify]
         verify[self._usual.length] -= switch
         verify[self._last[1] if self._last else self._usual.length] -= switch
@@ -131,9 +131,11 @@ class Planner:
 
     def _consider_trial(self, forecasts: Sequence[Forecast]) -> None:
         """The expected loss may rest on a wrong price, so a budget of a token for each slot is enough."""
-        max_steps, switch = 1 if self.is_collapsed else None, self.costs.switch_price * self._rate
+        max_steps, switch = 1 if self.is_collapsed else None, self.costs.switch.value * self._rate
         trial, loss = choose_trial(forecasts, self._plan, self._rate, self._load_costs, max_steps)
-        if self._budget >= min(N_TO_CHECK * loss + 2 * switch, len(forecasts)):
+        if trial.length != self._plan.length and self._budget >= min(
+            N_TO_CHECK * loss + 2 * switch, len(forecasts)
+        ):
             self._state, self._n_left, self._plan = State.TRIAL, N_TO_CHECK, trial
             self._budget -= switch  # This pays for the way back.
 
@@ -144,16 +146,17 @@ class Planner:
         if not ms:
             return
         if is_switch:
-            ms = max(ms / 2, ms - self.costs.switch_price * costs.plain_ms)
+            ms = max(ms / 2, ms - self.costs.switch.value * costs.plain_ms)
         elif switched_ms and costs.plain_ms:
-            self.costs.switch.add((switched_ms - ms) / costs.plain_ms)
+            self.costs.switch.add(max(0, switched_ms - ms) / costs.plain_ms)
         costs.record(outcome.length, ms, outcome.steps_ms)
 
     def _advance(self, outcome: Outcome) -> None:
-        """A trial is charged what it did lose. The debt is bounded, so that one stall cannot end all trials."""
+        """A trial is charged what it lost. The debt is bounded, so that one stall cannot end all trials."""
         plain_ms = self._load_costs.plain_ms
         if self._state is State.TRIAL and outcome.verify_ms:
-            n_lost = self._rate * (outcome.verify_ms + outcome.drafting_ms) / plain_ms - self._plan.n_tokens
+            n_given = outcome.n_tokens if self.is_collapsed else self._plan.n_tokens  # Luck is left out.
+            n_lost = self._rate * (outcome.verify_ms + outcome.drafting_ms) / plain_ms - n_given
             self._budget = max(self._budget - n_lost, -_MOST_OWED * self._load.n_slots)
         if self._state is not State.PLANNING:
             self._n_left -= 1

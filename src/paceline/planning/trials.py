@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from paceline.planning.costs import LoadCosts
-from paceline.planning.objective import Forecast, RoundPlan, expected_tokens, time_of
+from paceline.planning.objective import Forecast, RoundPlan, expected_tokens
 
 _WORTH_TRYING = 0.1  # the least chance that a length's last token is accepted
 _LEAST_LOSS = 0.07  # rounds
@@ -23,7 +23,7 @@ def choose_trial(
         if length > 1 and tokens[length] - tokens[length - 1] < _WORTH_TRYING * len(drafts):
             break
         plan, price = RoundPlan(min(length, n_steps), length, tokens[length]), costs.verify[length]
-        loss = min(max(time_of(plan, prices) - tokens[length] / rate, _LEAST_LOSS), max(1, length))
+        loss = min(max(plan.time(prices) - tokens[length] / rate, _LEAST_LOSS), max(1, length))
         age = costs.n_rounds - price.sampled_at + (0 if price.is_checked else _AGE_OF_A_GUESS)
         options.append((length != best.length, age / loss, plan, loss * rate))
     *_, plan, n_lost = max(options)

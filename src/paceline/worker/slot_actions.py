@@ -155,9 +155,8 @@ class SlotActions:
         if len(prefix.adapter_scales) == self._n_adapters:
             request = replace(request, adapter_scales=prefix.adapter_scales)
         job = Job(action.id, request, loaded.target.model.vocabulary, loaded.info.slot_context)
-        loaded.engine.submit(
-            job, forks=[prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
-        )
+        job.forks = [prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
+        loaded.engine.submit(job)
         self._replays[action.id] = action
 
     def _done(self, action: _Action, n_tokens: int) -> None:

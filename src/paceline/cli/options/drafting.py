@@ -77,7 +77,7 @@ OPTIONS = {
         Option("--spec-draft-vocab", "drafting.vocabulary", integer(0, automatic=("auto",)),
                "A head scores only this many of the lowest token ids while the text keeps to them; "
                "0 scores all.",
-               "three eighths, if that is faster"),
+               "three eighths"),
     ],
     "The drafter's memory and placement": [
         Option("-ctkd --spec-draft-type-k --cache-type-k-draft $SPEC_DRAFT_CACHE_TYPE_K", "drafting.key_type",
