@@ -309,6 +309,25 @@ def test_a_draft_model_that_is_far_behind_catches_up_over_several_rounds(models)
     assert [plan.length for _, plan in rounds[:12]] == [0] * 8 + [3] * 4
 
 
+def test_a_trial_waits_for_a_draft_model_that_is_far_behind(models, monkeypatch):
+    settings = {"head": models["headless"], "drafters": ("model",), "micro_batch_size": 32, "step_ms": 3}
+    with running(models["headless"], **settings) as engine:
+        engine.answer(request(prompt(0, 10), 40))
+        assert not (planner := engine.loaded.speculator.planner).uses_drafter
+        monkeypatch.setattr(planner, "_budget", 3)
+        assert engine.answer(request(prompt(1, 600), 40)).outcome.usage.n_drafted
+
+
+def test_a_request_that_allows_no_draft_gets_plain_passes_and_leaves_the_planner_alone(models, monkeypatch):
+    with running(models["single"], **FREE) as engine:
+        assert_mixed_drafting(engine.answer(request(prompt(0, 10))))
+        outcomes, batches, launch = outcomes_of(engine, monkeypatch), [], engine.loaded.target.launch
+        monkeypatch.setattr(engine.loaded.target, "launch", lambda one: (batches.append(one), launch(one))[1])
+        (rounds,) = plans(engine, request(prompt(1, 10), speculation=Speculation(n_max=0)))
+    assert {plan for _, plan in rounds} == {(0, Reason.LIMITED)}
+    assert ({len(entry.tokens) for (entry,) in batches[1:]}, outcomes) == ({1}, [])
+
+
 def test_a_wild_request_is_no_collapse(models, caplog):
     with running(models["single"], **FREE) as engine:
         wild = {"temperature": 50, "top_k": 0, "top_p": 1, "min_p": 0}

@@ -143,6 +143,21 @@ def test_an_idle_slot_between_busy_ones_costs_no_pass_and_keeps_its_text(models,
     assert_as_if_alone(models[name], [*outer, again])
 
 
+def test_a_filler_keeps_its_text_through_a_pass_that_fails(models, monkeypatch):
+    with running(models["single"], slots=3, draft_fixed=True) as engine:
+        engine.answer(ask(prompt(0, 100), slot=1))
+        outer = [engine.submit(ask(prompt(slot + 1, 20), 40, slot=slot)) for slot in (0, 2)]
+        for _ in range(4):
+            engine.step()
+        target, launch = engine.loaded.target, engine.loaded.target.launch
+        with monkeypatch.context() as patch:
+            patch.setattr(target, "launch", lambda batch: launch(batch)._replace(status=1))
+            engine.step()
+        again = engine.answer(ask(prompt(0, 110), slot=1))
+    assert all("the cache is full" in str(ticket.outcome.error) for ticket in outer)
+    assert n_run(again) <= 10 + MARGIN
+
+
 @pytest.mark.parametrize("name", ["single", "hybrid", "shared"])
 def test_a_shifted_context_goes_on_from_what_it_kept(models, name):
     with running(models[name], context_size=256, context_shift=True, draft_fixed=True) as engine:

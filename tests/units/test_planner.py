@@ -92,6 +92,16 @@ def test_planning_that_leads_to_nothing_is_done_less_where_it_is_dear(planning_m
     assert planned in n_planned
 
 
+def test_no_trial_is_shorter_than_n_min():
+    planner, lengths = Planner(CostTable({ONE_SLOT: Prices([1, 2, 3, 4, 5], [0] * 5)}), Acceptance()), set()
+    for _ in range(400):
+        is_planned = planner.begin(ONE_SLOT, beside_prefill=False)
+        length = planner.plan([Forecast(copied=[0.7] * 4, min_length=3)]).length if is_planned else 0
+        planner.learn(Outcome(length, 1, 1 + length))
+        lengths.add(length)
+    assert min(lengths - {0}) == 3
+
+
 def test_no_trial_runs_beside_a_prefill():
     planner = Planner(CostTable({ONE_SLOT: Prices([1, 1.9], [0, 0.1])}), Acceptance())
     lengths = {True: set(), False: set()}

@@ -15,9 +15,6 @@ class Copy(NamedTuple):
     is_forced: bool = False  # if so, the request's grammar or budget allows no other tokens
 
 
-NO_COPY = Copy()
-
-
 class Copier:
     """It serves one request, whose tokens only grow. They are kept as characters, since `rfind` is fast."""
 
@@ -36,6 +33,6 @@ class Copier:
             while match < min(len(ending), source) and text[source - match - 1] == ending[-match - 1]:
                 match += 1
         if match < SHORTEST_MATCH:
-            return NO_COPY
+            return Copy()
         # A copy that runs into its own beginning is a loop.
         return Copy(match, list(islice(cycle([*tokens[source : source + count], *drafted]), count)))

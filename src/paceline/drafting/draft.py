@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from paceline.core.errors import ComputeError
 from paceline.core.events import Origin
-from paceline.drafting.copies import NO_COPY, Copier, Copy
+from paceline.drafting.copies import Copier, Copy
 from paceline.drafting.drafter import Block
 from paceline.native.passes import Candidates
 from paceline.planning.acceptance import Acceptance, Tally
@@ -109,13 +109,13 @@ class Draft:
     def _find_copy(self) -> Copy:
         history, drafted = self.block.tokens, self.block.drafted
         if not (room := self.limits.max_length - len(drafted)):
-            return NO_COPY
+            return Copy()
         try:
             if forced := self._state.sampler.forced(history, drafted):
                 return Copy(0, forced[:room], is_forced=True)
         except ComputeError:
-            return NO_COPY
-        return self._state.copier.find(history, drafted, room) if self._copies else NO_COPY
+            return Copy()
+        return self._state.copier.find(history, drafted, room) if self._copies else Copy()
 
     def _set_copy(self, copy: Copy) -> None:
         self._copy, self._copy_chances = copy, [1.0] * len(copy.tokens)

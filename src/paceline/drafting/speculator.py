@@ -47,19 +47,21 @@ class Speculator:
             return NO_DRAFTS
         max_steps, acceptance = self.drafter.max_length, planner.acceptance
         drafts = [Draft(request, acceptance, max_steps, copies=self.copies) for request in requests]
-        plan, steps_ms = planner.plan([draft.forecast() for draft in drafts]), list[float]()
+        plan, steps_ms = RoundPlan(0, 0), list[float]()
+        if any(draft.limits.max_length for draft in drafts):
+            plan = planner.plan([draft.forecast() for draft in drafts])
         if plan.n_steps:
             plan, steps_ms = self._take_steps(drafts, plan)
         by_slot = {draft.slot: self._proposed(draft, plan.length) for draft in drafts}
         return Drafts(plan.length, by_slot, steps_ms, 1000 * (self.clock() - started))
 
     def learn(self, drafts: Drafts, picks: Mapping[int, Sequence[int]], verify_ms: float | None) -> None:
-        """`picks` are the tokens that the round gave, by slot."""
-        guesses = []
-        for slot, proposed in drafts.by_slot.items():
-            if proposed.draft and slot in picks:
-                guesses += proposed.draft.score(picks[slot])
-        length, _, steps_ms, total_ms = drafts
+        """`picks` are the tokens that the round gave, by slot. A round that allowed no draft is ignored."""
+        length, by_slot, steps_ms, total_ms = drafts
+        if by_slot and all(one.plan.reason is Reason.LIMITED for one in by_slot.values()):
+            return
+        judged = [(one.draft, picks[slot]) for slot, one in by_slot.items() if one.draft and slot in picks]
+        guesses = [guess for draft, tokens in judged for guess in draft.score(tokens)]
         n_tokens = sum(map(len, picks.values()))
         self.planner.learn(Outcome(length, n_tokens, verify_ms, steps_ms, total_ms, guesses))
 

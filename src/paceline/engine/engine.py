@@ -38,7 +38,7 @@ class Schedule(NamedTuple):
     batches: Sequence[Sequence[Entry]]  # each is one pass of the target
     drafts: Drafts | None  # None if nothing can be drafted, and so there is nothing to learn
     plans: dict[int, Plan]  # by request
-    n_fillers: int
+    n_slots: int  # in all passes, without the fillers
     is_timed: bool  # the passes hold only drafts of the planned length, so their time is that length's price
 
 
@@ -113,8 +113,8 @@ class Engine:
         ]
         plans = {self.pool.slots[index].job.id: proposed.plan for index, proposed in by_slot.items()}
         is_timed = not prefills and all(len(entry.tokens) > length for entry in entries)
-        entries += [slot.filler_entry(length) for slot in fillers]
-        return Schedule(self._target.rules.divide(entries + prefills), drafts, plans, len(fillers), is_timed)
+        batches = self._target.rules.divide([*entries, *(s.filler_entry(length) for s in fillers), *prefills])
+        return Schedule(batches, drafts, plans, len(entries) + len(prefills), is_timed)
 
     def _launch(self, batch: Sequence[Entry], is_timed: bool) -> Flight:
         """Start a pass. If it is to be timed, the device first finishes any earlier one."""
@@ -157,9 +157,8 @@ class Engine:
     def _report(self, schedule: Schedule) -> Report:
         self._heartbeat.rest()
         events, self._events = self._events, []
-        n_passes, n_slots = len(schedule.batches), sum(map(len, schedule.batches)) - schedule.n_fillers
-        is_collapsed = self._speculator.planner.is_collapsed
-        return Report(events, n_passes, n_slots, schedule.plans, is_collapsed, self._due_costs())
+        is_collapsed, costs = self._speculator.planner.is_collapsed, self._due_costs()
+        return Report(events, len(schedule.batches), schedule.n_slots, schedule.plans, is_collapsed, costs)
 
     def _admit(self) -> None:
         may_admit = self._batches_continuously or not self.pool.in_phase(Phase.GENERATE)
@@ -183,7 +182,7 @@ class Engine:
         budget, entries = self._target.rules.max_tokens, []
         if len(slots) < len(self.pool.busy):
             budget = max(1, int(budget * PREFILL_SHARE))
-        for slot in sorted(slots, key=lambda slot: slot.n_unseen):
+        for slot in sorted(slots, key=lambda slot: len(slot.job.tokens) - slot.depth):
             if budget > 0:
                 entries.append(entry := slot.prefill_entry(budget))
                 budget -= len(entry.tokens)
@@ -242,6 +241,8 @@ class Engine:
         """Empty these slots' caches, and end their requests. Other requests go on."""
         log.error("%s", error)
         for slot in slots:
-            slot.cut(0)
-            if slot.phase is not Phase.IDLE:
+            if slot.phase is Phase.IDLE:  # It was a filler, and keeps any text that it has parked.
+                self._target.truncate(slot.id, 0)
+            else:
+                slot.cut(0)
                 self._end(slot, Failed(error))

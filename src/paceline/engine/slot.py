@@ -42,10 +42,6 @@ class Slot:
         return 0 if self._parked else len(self.prefix.tokens)
 
     @property
-    def n_unseen(self) -> int:
-        return len(self.job.tokens) - len(self.prefix.tokens)
-
-    @property
     def busy_ms(self) -> float:
         return 1000 * (time.perf_counter() - self._assigned)
 

@@ -40,8 +40,7 @@ class RoundPlan(NamedTuple):
 def expected_tokens(chances: Iterable[float], min_length: int, max_length: int) -> list[float]:
     """Returns a slot's tokens for each length k: 1 + sum over j <= k of prod over i <= j of p_i."""
     tokens = list(accumulate(accumulate(chances, mul, initial=1.0)))
-    if min_length:
-        tokens[:min_length] = [1.0] * min(min_length, len(tokens))
+    tokens[:min_length] = [1.0] * min(min_length, len(tokens))
     return tokens + tokens[-1:] * (max_length + 1 - len(tokens))
 
 

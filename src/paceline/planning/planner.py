@@ -154,6 +154,8 @@ class Planner:
     def _advance(self, outcome: Outcome) -> None:
         """A trial is charged what it lost. The debt is bounded, so that one stall cannot end all trials."""
         plain_ms = self._load_costs.plain_ms
+        if self._state is State.TRIAL and self._plan.n_steps and not outcome.steps_ms:
+            return  # The trial waits for a drafter that is still catching up.
         if self._state is State.TRIAL and outcome.verify_ms:
             n_given = outcome.n_tokens if self.is_collapsed else self._plan.n_tokens  # Luck is left out.
             n_lost = self._rate * (outcome.verify_ms + outcome.drafting_ms) / plain_ms - n_given

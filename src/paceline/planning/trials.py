@@ -17,10 +17,11 @@ def choose_trial(
     prices, options = costs.prices(), []
     drafts = [one.hoped[:max_steps] if one.prefers_steps else one.copied for one in forecasts]
     n_steps = max([len(one.hoped[:max_steps]) for one in forecasts if one.prefers_steps], default=0)
-    by_slot = [expected_tokens(draft, 0, len(prices.verify) - 1) for draft in drafts]
+    shortest = max(1, min(one.min_length for one in forecasts))
+    by_slot = [expected_tokens(draft, shortest, len(prices.verify) - 1) for draft in drafts]
     tokens = [sum(by_length) for by_length in zip(*by_slot, strict=True)]
-    for length in range(1 + max(map(len, drafts))):
-        if length > 1 and tokens[length] - tokens[length - 1] < _WORTH_TRYING * len(drafts):
+    for length in (0, *range(shortest, 1 + max(map(len, drafts)))):
+        if length > shortest and tokens[length] - tokens[length - 1] < _WORTH_TRYING * len(drafts):
             break
         plan, price = RoundPlan(min(length, n_steps), length, tokens[length]), costs.verify[length]
         loss = min(max(plan.time(prices) - tokens[length] / rate, _LEAST_LOSS), max(1, length))
