@@ -25,6 +25,7 @@ CMAKE_OPTIONS = (
     "-DLLAMA_BUILD_APP=OFF",
     "-DLLAMA_USE_PREBUILT_UI=OFF",
     "-DLLAMA_OPENSSL=OFF",
+    f"-DCMAKE_PROJECT_INCLUDE={Path(__file__).parents[1] / 'scripts' / 'amx.cmake'}",
 )
 
 
