@@ -1,11 +1,15 @@
 """Drafting as a client sees it."""
 
-import json
-
 import pytest
 from support.servers import eventually, serving
 
 ENDLESS = {"prompt": "Go on", "n_predict": -1, "ignore_eos": True}
+FREE_DRAFTS = """
+import sys
+if "paceline.worker" in sys.orig_argv:
+    from paceline.planning.costs import LoadCosts, Prices
+    LoadCosts.prices = lambda self: Prices([1] * len(self.verify), [0] * len(self.verify))
+"""
 
 
 @pytest.mark.parametrize("fields", [{"speculative": {"n_max": 1}}, {"speculative.n_max": 1}])
@@ -39,14 +43,10 @@ def test_the_limits_outlive_a_worker(models):
 
 
 def test_a_collapse_is_counted(models, tmp_path):
-    """The stored costs make steps free, so that the head is used whatever the clock says."""
-    flags, cache = ("-m", models["headless"], "-md", models["broken head"]), {"PACELINE_CACHE": str(tmp_path)}
-    with serving(*flags, environment=cache):
-        (path,) = tmp_path.glob("costs/*")
-    stored = json.loads(path.read_text())
-    stored["curves"][0]["step_ms"] = 1e-6
-    path.write_text(json.dumps(stored))
-    with serving(*flags, "--metrics", environment=cache) as server:
+    """The planner is told that drafts are free, so that the head is used whatever the clock says."""
+    (tmp_path / "sitecustomize.py").write_text(FREE_DRAFTS)
+    flags = "-m", models["headless"], "-md", models["broken head"], "--metrics"
+    with serving(*flags, environment={"PYTHONPATH": str(tmp_path)}) as server:
         assert "paceline:draft_collapses_total 0" in server.client.get("/metrics").text
         server.post("/completion", **ENDLESS | {"n_predict": 400, "seed": 1})
         metrics = server.client.get("/metrics").text

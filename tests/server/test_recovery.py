@@ -126,14 +126,14 @@ if "paceline.worker" in sys.orig_argv:
             return method(self, *given)
         return sabotaged
 
-    Engine._pass, Engine._order = before(Engine._pass), before(Engine._order)
+    Engine._collect, Engine._request = before(Engine._collect), before(Engine._request)
 """
 ASK = {"prompt": "Go", "n_predict": 30, "temperature": 0, "ignore_eos": True}
 
 
 def test_a_drafter_that_hangs_is_stepped_down_until_it_is_off(sabotaged):
     with sabotaged(
-        'if method.__name__ == "_order": spin()', "--watchdog-draft-ms", 500, "--spec-draft-fixed"
+        'if method.__name__ == "_request": spin()', "--watchdog-draft-ms", 500, "--spec-draft-fixed"
     ) as server:
         assert server.post("/completion", **ASK)["tokens_predicted"] == 30
         steps = "--spec-draft-n-max 2 --spec-draft-p-min 0.9 --spec-type none"

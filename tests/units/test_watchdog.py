@@ -55,7 +55,8 @@ def test_unseen_work_is_expected_to_take_in_proportion():
 
     assert expected(512) == 256
     for seconds in (9, 1):
-        heartbeat.record(512, seconds)
+        expected(512)
+        heartbeat.end(seconds)
     assert (expected(1), expected(600), expected(2048)) == pytest.approx((0.5, 9, 36), rel=0.02)
 
 
