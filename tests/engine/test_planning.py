@@ -313,7 +313,8 @@ def test_a_trial_waits_for_a_draft_model_that_is_far_behind(models, monkeypatch)
     settings = {"head": models["headless"], "drafters": ("model",), "micro_batch_size": 32, "step_ms": 3}
     with running(models["headless"], **settings) as engine:
         engine.answer(request(prompt(0, 10), 40))
-        assert not (planner := engine.loaded.speculator.planner).uses_drafter
+        planner = engine.loaded.speculator.planner
+        assert not planner.uses_drafter
         monkeypatch.setattr(planner, "_budget", 3)
         assert engine.answer(request(prompt(1, 600), 40)).outcome.usage.n_drafted
 

@@ -39,7 +39,8 @@ def test_declared_layouts_match_the_pinned_source(tmp_path):
 
 
 def test_a_build_with_no_instruction_set_drafts_on_ggmls_kernels(models, tmp_path):
-    sources = (KERNELS / name for name in ("bandwidth.cpp", "top.cpp", "dispatch.cpp", "ggml/hook.cpp"))
+    patterns = ("bandwidth.cpp", "dispatch.cpp", "host/*.cpp", "ggml/*.cpp")
+    sources = [path for pattern in patterns for path in KERNELS.glob(pattern)]
     compile_with_kernel_headers("-shared", "-fPIC", *sources, "-o", library := tmp_path / "none.so")
     command = [sys.executable, "-c", WITHOUT_KERNELS, library, models["quantised"]]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
