@@ -16,7 +16,7 @@ IDLE_AFTER = 16  # rounds without a step, after which the drafter need not keep 
 PLANNING_SHARE = 0.002  # of the time of plain rounds, that planning them may take
 TRIAL_SHARE = 0.006  # of all tokens, that trials may lose
 _FIRST_BUDGET, _MOST_SAVED, _MOST_OWED = 2.0, 3, 5  # tokens; the last two are for each slot
-# Drafts make streams end apart, which leaves thin passes. So with several streams they must gain this much.
+# Drafts make streams end apart, which leaves thin passes. So over two streams they must gain this much.
 _MARGIN = 1.03
 
 
@@ -115,7 +115,7 @@ class Planner:
 
     def _review(self, forecasts: Sequence[Forecast]) -> None:
         verify, propose = self._load_costs.prices()
-        margin = _MARGIN if self._load.n_slots > 1 else 1
+        margin = _MARGIN if self._load.n_slots > 2 else 1
         self._usual_prices = Prices([1.0, *[margin * price for price in verify[1:]]], propose)
         uncopied = [one._replace(copied=()) for one in forecasts]
         self._usual, self._usual_rate = fastest_plan(uncopied, self._usual_prices, len(forecasts))
