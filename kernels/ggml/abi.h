@@ -14,6 +14,7 @@ enum Op : int32_t {
     MUL_MAT_ID = 29,
     CPY = 33,
     GET_ROWS = 39,
+    SET_ROWS = 41,
     FLASH_ATTN_EXT = 71,
     GATED_DELTA_NET = 83,
     UNARY = 89

@@ -11,6 +11,7 @@
 #include "ggml/imports.h"
 #include "ggml/long_rows.h"
 #include "ggml/row_by_row.h"
+#include "ggml/short_rows.h"
 #include "kernels.h"
 
 namespace paceline {
@@ -38,6 +39,11 @@ View view_of(const Tensor * tensor) {
 
 bool has_float_rows(const Tensor * tensor) {
     return tensor->type == ggml::F32 && tensor->nb[0] == sizeof(float);
+}
+
+// Returns whether a tensor of indices is a single row of int32.
+bool is_one_list(const Tensor * tensor) {
+    return view_of(tensor).n_rows() == 1 && tensor->nb[0] == sizeof(int32_t);
 }
 
 bool is_packed(const Tensor * tensor) { return tensor->buffer && tensor->buffer->buft == &flat_buffers; }
@@ -122,8 +128,15 @@ std::optional<long_rows::Copy> as_long_copy(const Tensor * op) {
         return std::nullopt;
     const Tensor *input = op->src[0], *picks = op->op == ggml::GET_ROWS ? op->src[1] : nullptr;
     if (!has_float_rows(op) || !has_float_rows(input) || input->ne[0] != op->ne[0]) return std::nullopt;
-    if (picks && (view_of(picks).n_rows() != 1 || picks->nb[0] != sizeof(int32_t))) return std::nullopt;
+    if (picks && !is_one_list(picks)) return std::nullopt;
     return long_rows::Copy{view_of(input), view_of(op), view_of(picks)};
+}
+
+std::optional<short_rows::Scatter> as_short_scatter(const Tensor * op) {
+    if (op->op != ggml::SET_ROWS || op->ne[0] > short_rows::LONGEST) return std::nullopt;
+    const Tensor *input = op->src[0], *places = op->src[1];
+    if (!has_float_rows(op) || !has_float_rows(input) || !is_one_list(places)) return std::nullopt;
+    return short_rows::Scatter{view_of(input), view_of(op), view_of(places)};
 }
 
 const MatMulKernel * matmul_kernel() { return kernels->matmul; }
@@ -132,6 +145,7 @@ const AttentionKernel * attention_kernel() { return kernels->attention; }
 const Kernel<Sigmoid> * sigmoid_kernel() { return kernels->sigmoid; }
 const Kernel<DeltaNet> * delta_net_kernel() { return kernels->delta_net; }
 const Kernel<long_rows::Copy> * long_copy_kernel() { return &long_rows::KERNEL; }
+const Kernel<short_rows::Scatter> * short_scatter_kernel() { return &short_rows::KERNEL; }
 
 // Runs one kind of op. It must be given only ops that `describe` recognises.
 template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
@@ -159,6 +173,7 @@ struct Hook : ggml::ExtraBufferType {
     Traits<as_sigmoid, sigmoid_kernel> sigmoid;
     Traits<as_delta_net, delta_net_kernel> delta_net;
     Traits<as_long_copy, long_copy_kernel> long_copy;
+    Traits<as_short_scatter, short_scatter_kernel> short_scatter;
 
     bool supports_op(void *, const Tensor * op) override {
         return kernels && is_flat_product(op) && is_packed(op->src[0]);
@@ -172,6 +187,7 @@ struct Hook : ggml::ExtraBufferType {
         if (as_sigmoid(op)) return &sigmoid;
         if (as_delta_net(op)) return &delta_net;
         if (as_long_copy(op)) return &long_copy;
+        if (as_short_scatter(op)) return &short_scatter;
         const bool is_ours =
             op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
         if (is_ours && !is_rotation(op)) n_declined++;

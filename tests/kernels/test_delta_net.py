@@ -68,3 +68,17 @@ def test_states_are_picked_and_copied_whole(length):
         for shape in (states.shape, (1, 2 * length, 2), (4, length)):
             copied = graph.operation("cpy", graph.tensor(states), graph.tensor(np.zeros(shape, np.float32)))
             assert np.array_equal(graph.compute(copied, 3), states.ravel())
+
+
+@pytest.mark.parametrize(("dtype", "ggml_type"), [(np.int32, 26), (np.int64, 27)])
+@pytest.mark.parametrize(("length", "places"), [(3, [0]), (3, [2, 1, 0]), (2, [3, 1]), (9, [1, 0])])
+def test_short_rows_are_stored_in_their_places_and_no_others(length, places, dtype, ggml_type):
+    flat_kernels().select(flat_kernels().instruction_sets[0])
+    chance = np.random.default_rng(0)
+    stored, new = (chance.random((2, 1100, n_rows, length), np.float32) for n_rows in (4, len(places)))
+    with Graph() as graph:
+        indices = graph.encoded(np.array(places, dtype), ggml_type, [len(places)])
+        scattered = graph.operation("set_rows", graph.tensor(stored), graph.tensor(new), indices)
+        result = graph.compute(scattered, 3)
+    stored[:, :, places] = new
+    assert np.array_equal(result, stored.ravel())
