@@ -145,8 +145,10 @@ def commands(cpus: Sequence[str]) -> Iterable[str]:
     yield "```sh"
     for cpu in cpus:
         files = [json.loads(path.read_bytes()) for path in sorted((FIGURES / cpu).glob("*.json"))]
-        yield f"# {cpu}: {files[0]['hardware']}"
-        yield from (re.sub(r" --save [^ \"]+", "", file["command"]) for file in files)
+        for hardware in dict.fromkeys(file["hardware"] for file in files):
+            yield f"# {cpu}: {hardware}"
+            ran = (file["command"] for file in files if file["hardware"] == hardware)
+            yield from (re.sub(r" --save [^ \"]+", "", command) for command in ran)
     yield "```"
 
 
