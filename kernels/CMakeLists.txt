@@ -48,6 +48,7 @@ foreach(isa ${PACELINE_ISAS})
   target_sources(kernels PRIVATE $<TARGET_OBJECTS:${isa}>)
 endforeach()
 
-add_library(paceline_kernels MODULE bandwidth.cpp host/batch.cpp host/draw.cpp host/top.cpp ggml/hook.cpp ggml/memory.cpp)
+add_library(paceline_kernels MODULE bandwidth.cpp host/batch.cpp host/draw.cpp host/top.cpp
+                                    ggml/hook.cpp ggml/memory.cpp ggml/top_k.cpp)
 target_link_libraries(paceline_kernels PRIVATE kernels ${CMAKE_DL_LIBS})
 install(TARGETS paceline_kernels DESTINATION paceline/native)

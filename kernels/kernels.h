@@ -20,9 +20,9 @@ namespace paceline {
 enum class Format : int32_t { PACKED_FORMATS(ENUMERATOR) F32 = 0, F16 = 1, BF16 = 30 };
 #undef ENUMERATOR
 
-// For weights of a given format and row length, the mat-mul either declines them, reads them in their
-// original layout, or needs them packed first.
-enum class Placement { DECLINED, AS_IT_LIES, PACKED };
+// For weights of a given format and row length, the mat-mul either declines them, reads them only in GGUF's
+// layout, or can do that and is faster if they are packed.
+enum class Placement { DECLINED, IN_PLACE, BEST_PACKED };
 
 // A view is a strided array of up to four dimensions, innermost first. Strides are in bytes.
 struct View {
@@ -42,10 +42,11 @@ struct View {
 // output[column, row] = weights[:, column, matrix] . input[:, row]
 struct MatMul {
     Format format;
-    View weights;  // [length, columns, matrices], laid out as the kernel's Placement requires
-    View input;    // float [length, rows...]
-    View output;   // float [columns, rows...]
-    View experts;  // int32 [choices, tokens]: each output row's matrix, or -1 for zeros; optional
+    View weights;            // [length, columns, matrices]
+    View input;              // float [length, rows...]
+    View output;             // float [columns, rows...]
+    View experts;            // int32 [choices, tokens]: each output row's matrix, or -1 for zeros; optional
+    bool is_packed = false;  // Otherwise the weights are in GGUF's layout, with no gaps between rows.
 
     // Calls `visit(matrix, input row, output)` for every output row.
     template <class Visit> void for_each_row(Visit && visit) const {

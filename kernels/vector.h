@@ -22,7 +22,8 @@
 #include <cstring>
 #include <initializer_list>
 
-#define INLINE inline __attribute__((always_inline))
+#define ALWAYS __attribute__((always_inline))  // This is INLINE for a lambda.
+#define INLINE inline ALWAYS
 #define UNROLL _Pragma("GCC unroll 32")
 
 namespace paceline {

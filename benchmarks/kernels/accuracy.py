@@ -47,10 +47,12 @@ def _log_probabilities(
     flat_kernels().select(kernels)
     with (
         closing(Model(path, settings.loading, settings.placement, with_head=False)) as model,
-        closing(Context(model, asked_shape(model, settings, WIDTH - 1, on_gpu=False))) as context,
+        closing(Context(model, asked_shape(model, settings, WIDTH - 1))) as context,
     ):
         tokens = some_tokens(model, texts, N_TOKENS)
         entries = (Entry(0, at, tokens[at : at + WIDTH], WIDTH) for at in range(0, N_TOKENS, WIDTH))
-        logits = np.concatenate([context.forward([entry])[0].logits.astype(np.float64) for entry in entries])
+        logits = np.concatenate(
+            [np.array(context.forward([entry])[0].logits, np.float64) for entry in entries]
+        )
     logits -= logits.max(axis=1, keepdims=True)
     return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))

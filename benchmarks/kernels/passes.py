@@ -78,7 +78,7 @@ def load_contenders(
         resources.callback(model.close)
         for name, flash in variants.items():
             variant = with_values(settings, {"compute.flash_attention": flash})
-            shape = asked_shape(model, variant, max_draft, on_gpu=False)
+            shape = asked_shape(model, variant, max_draft)
             contenders.append(
                 Contender(name, kernels, resources.enter_context(closing(Context(model, shape))))
             )

@@ -22,6 +22,7 @@ from paceline.planning.fixed import FixedPlanner
 from paceline.planning.limits import DraftLimits
 from paceline.planning.objective import Prices
 from paceline.planning.planner import Planner
+from paceline.planning.switching import ON_A_CPU, Device
 
 _WIDEST_GAP = 2  # idle slots between busy ones that the engine fills, to keep one pass
 _BACKLOG = 8  # rows that a first step takes along
@@ -42,6 +43,7 @@ class Machine:
     max_length: int
     noise: Iterator[float]
     switch_ms: float = 0  # for a pass whose shape differs from the last one's
+    capture_ms: float = 0  # for the second pass of a shape, which CUDA records in order to replay it
     catch_up_ms: float = 0  # for each row
     planning_ms: float = 0  # for each slot of a round that is planned
 
@@ -130,13 +132,16 @@ class Simulation(Drafter):
             self, planner, lambda: self._seen_ms / 1000, copies=isinstance(planner, Planner)
         )
         self.true_ms = self._seen_ms = 0.0
-        self.n_tokens = self.n_switches = self.depth = 0
+        self.n_tokens = self.n_rounds = self.n_switches = self.depth = 0
         self._streams: dict[int, _Stream] = {}
-        self._noise, self._last = 1.0, (0, 0)
+        self._noise, self._last, self._was_switch = 1.0, (0, 0), False
 
     @classmethod
-    def planned(cls, machine: Machine, costs: CostTable | None = None) -> "Simulation":
-        return cls(machine, Planner(costs or CostTable({ONE_SLOT: machine.calibration()}), Acceptance()))
+    def planned(
+        cls, machine: Machine, costs: CostTable | None = None, device: Device = ON_A_CPU
+    ) -> "Simulation":
+        costs = costs or CostTable({ONE_SLOT: machine.calibration()})
+        return cls(machine, Planner(costs, Acceptance(), device))
 
     @classmethod
     def fixed(cls, machine: Machine, length: int) -> "Simulation":
@@ -183,8 +188,10 @@ class Simulation(Drafter):
             self._requests(), Load.at(sum(runs), len(runs), self.depth), beside_prefill=False
         )
         is_switch, self._last = self._last != (sum(runs), drafts.length), (sum(runs), drafts.length)
-        self.n_switches += is_switch
+        self.n_rounds, self.n_switches = self.n_rounds + 1, self.n_switches + is_switch
         switch_ms = self.machine.switch_ms * (len(runs) if len(runs) > 1 else is_switch)
+        switch_ms += self.machine.capture_ms * (self._was_switch and not is_switch)
+        self._was_switch = is_switch
         verify_ms = self._spend(sum(self.machine.verify_ms(n, drafts.length) for n in runs) + switch_ms)
         picks = {}
         for slot, stream in list(self._streams.items()):

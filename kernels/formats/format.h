@@ -4,13 +4,14 @@
 // has its own lane, so one load fetches a field for all of them. A weight is scale * (code - zero) + bias.
 // A field named `step` is the unit's half-float scale. Every format provides:
 //
-//   set(lane, unit)    copies a GGUF block into its lane
+//   set(unit)          copies a GGUF block from each row into its lane
 //   quad(block, j)     returns each lane's codes 4j to 4j + 3 of a block of 32, a byte each
 //   quads(block, to)   replaces `quad` where the eight quads share work, and writes them all at once
 //   scale(group)       returns each lane's multiplier for a group of GROUP weights
 //   bias(group)        returns each lane's bias for that group; only formats with a bias define it
 #pragma once
 
+#include "formats/gguf_units.h"
 #include "vector.h"
 
 namespace paceline::ISA {
@@ -27,27 +28,28 @@ template <class F> concept Biased = requires(F format) { format.bias(0); };
 // This holds a block's 32 codes in order, a byte each, between reading them from GGUF and packing
 // them into planes.
 struct BlockCodes {
-    uint32_t quads[BLOCK / 4];
+    Words quads[BLOCK / 4];
 
     // Takes BITS bits, starting at bit `shift`, from each of 32 bytes.
-    template <int BITS> static INLINE BlockCodes of(const uint8_t * bytes, int shift) {
+    template <int BITS> static INLINE BlockCodes of(UnitBytes bytes, int shift) {
         BlockCodes codes;
+        UNROLL
         for (int j = 0; j < 8; j++)
-            codes.quads[j] = load<uint32_t>(bytes + 4 * j) >> shift & ((1u << BITS) - 1) * 0x01010101;
+            codes.quads[j] = (bytes + 4 * j).bits(32) >> shift & ((1u << BITS) - 1) * 0x01010101;
         return codes;
     }
 
     // Takes the low nibbles of 16 bytes, then their high nibbles.
-    static INLINE BlockCodes of_nibbles(const uint8_t * bytes) {
+    static INLINE BlockCodes of_nibbles(UnitBytes bytes) {
         BlockCodes codes;
         UNROLL
-        for (int j = 0; j < 8; j++)
-            codes.quads[j] = load<uint32_t>(bytes + j % 4 * 4) >> j / 4 * 4 & 0x0f0f0f0f;
+        for (int j = 0; j < 8; j++) codes.quads[j] = (bytes + j % 4 * 4).bits(32) >> j / 4 * 4 & 0x0f0f0f0f;
         return codes;
     }
 
-    static INLINE BlockCodes of_bits(uint32_t bits) {
+    static INLINE BlockCodes of_bits(Words bits) {
         BlockCodes codes;
+        UNROLL
         for (int j = 0; j < 8; j++) codes.quads[j] = (bits >> 4 * j & 15) * 0x00204081 & 0x01010101;
         return codes;
     }
@@ -57,12 +59,12 @@ struct BlockCodes {
 template <int BITS> struct Plane {
     uint8_t words[BITS][LANES][4];
 
-    INLINE void set(int lane, const BlockCodes & codes) {
-        uint32_t packed[BITS] = {};
+    INLINE void set(const BlockCodes & codes) {
+        Words packed[BITS] = {};
         UNROLL
         for (int j = 0; j < 8; j++) packed[j % BITS] |= codes.quads[j] << j / BITS * BITS;
         UNROLL
-        for (int i = 0; i < BITS; i++) store(words[i][lane], packed[i]);
+        for (int i = 0; i < BITS; i++) store(words[i], packed[i]);
     }
 
     // Returns this plane's bits of codes 4j to 4j + 3, a byte each, starting at bit `at` of each byte.
@@ -76,11 +78,12 @@ template <int BITS> struct Plane {
 template <int BITS, int COUNT> struct Fields {
     uint8_t words[BITS * COUNT / 32][LANES][4];
 
-    INLINE void set(int lane, auto && field) {
-        uint32_t packed[BITS * COUNT / 32] = {};
+    INLINE void set(auto && field) {
+        Words packed[BITS * COUNT / 32] = {};
         UNROLL
-        for (int i = 0; i < COUNT; i++) packed[i * BITS / 32] |= uint32_t(field(i)) << i * BITS % 32;
-        for (int i = 0; i < BITS * COUNT / 32; i++) store(words[i][lane], packed[i]);
+        for (int i = 0; i < COUNT; i++) packed[i * BITS / 32] |= field(i) << i * BITS % 32;
+        UNROLL
+        for (int i = 0; i < BITS * COUNT / 32; i++) store(words[i], packed[i]);
     }
 
     INLINE Ints operator[](unsigned i) const {
@@ -91,12 +94,15 @@ template <int BITS, int COUNT> struct Fields {
 struct Half {
     uint8_t halves[LANES][2];
 
-    INLINE void set(int lane, const uint8_t * half) { std::memcpy(halves[lane], half, 2); }
+    INLINE void set(UnitBytes half) {
+        using Halves = uint16_t __attribute__((vector_size(2 * LANES)));
+        store(halves, __builtin_convertvector(half.bits(16), Halves));
+    }
     INLINE Floats operator*() const { return from_halves(halves); }
 };
 
 // Returns item `i` of an array of BITS-bit items that are packed lowest bits first.
-template <int BITS> INLINE int item(const uint8_t * bytes, int i) {
+template <int BITS> INLINE Words item(UnitBytes bytes, int i) {
     return bytes[i * BITS / 8] >> i * BITS % 8 & ((1 << BITS) - 1);
 }
 

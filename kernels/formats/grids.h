@@ -21,15 +21,19 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
     uint8_t indices[N_PAIRS * (8 + HIGH_BITS) / 16][LANES][4];
     Plane<1> signs[8];
 
-    INLINE void set_codes(int lane, auto && index, auto && sign_bits) {
-        uint32_t words[std::extent_v<decltype(indices)>] = {};
+    INLINE void set_codes(auto && index, auto && sign_bits) {
+        Words words[std::extent_v<decltype(indices)>] = {};
+        _Pragma("GCC unroll 64")
         for (int i = 0; i < 2 * N_PAIRS; i++) {
             const int pair = i / 2, half = i % 2 * 16, high = pair * HIGH_BITS;
-            words[pair / 2] |= uint32_t(index(i) & 255) << (half + pair % 2 * 8);
-            if (HIGH_BITS) words[N_PAIRS / 2 + high / 16] |= uint32_t(index(i) >> 8) << (half + high % 16);
+            words[pair / 2] |= (index(i) & 255) << (half + pair % 2 * 8);
+            if constexpr (HIGH_BITS > 0)
+                words[N_PAIRS / 2 + high / 16] |= (index(i) >> 8) << (half + high % 16);
         }
-        for (size_t i = 0; i < std::size(words); i++) store(indices[i][lane], words[i]);
-        for (int b = 0; b < 8; b++) signs[b].set(lane, BlockCodes::of_bits(sign_bits(b)));
+        UNROLL
+        for (size_t i = 0; i < std::size(words); i++) store(indices[i], words[i]);
+        UNROLL
+        for (int b = 0; b < 8; b++) signs[b].set(BlockCodes::of_bits(sign_bits(b)));
     }
 
     // Returns the two grid entries that pair `in_block` of block `b` selects, one in each half of a lane.
@@ -60,38 +64,44 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
     INLINE Floats odd_scale(int g, float unit) const { return *step * unit * to_floats(2 * scales[g] + 1); }
 };
 
-// Expands four runs of 7 sign bits, `stride` bits apart, into 32 signs. The eighth sign of each run
-// makes its number of minus signs even.
-INLINE uint32_t with_parity(uint64_t sevens, int stride) {
-    uint32_t bits = 0;
-    for (int i = 0; i < 4; i++) {
-        const uint32_t seven = sevens >> i * stride & 127;
-        bits |= (seven | __builtin_parity(seven) << 7) << 8 * i;
-    }
-    return bits;
+// Expands four runs of 7 sign bits into 32 signs. The eighth sign of each run makes its number of minus
+// signs even.
+INLINE Words with_parity(auto && run) {
+    Words sevens = {};
+    UNROLL
+    for (int i = 0; i < 4; i++) sevens |= (run(i) & 127) << 8 * i;
+    Words parities = sevens ^ sevens << 4;
+    parities ^= parities << 2;
+    parities ^= parities << 1;
+    return sevens | (parities & 0x80808080);
+}
+
+// Here the four runs are the low 28 bits of a word.
+INLINE Words with_parity_in(Words word) {
+    return with_parity([&](int i) ALWAYS { return word >> 7 * i; });
 }
 
 // GGUF stores the step, then for each block 4 index bytes and a 32-bit word of signs, whose top 4
 // bits are the scale.
 struct IQ2_XXS : GridFormat<66, 32, 8, IQ2_XXS_GRID, IQ2_XXS_LEVELS, 43> {
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        scales.set(lane, [&](int b) { return unit[9 + 8 * b] >> 4; });
-        set_codes(
-            lane, [&](int i) { return unit[2 + i / 4 * 8 + i % 4]; },
-            [&](int b) { return with_parity(load<uint32_t>(unit + 6 + 8 * b), 7); });
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        scales.set([&](int b) ALWAYS { return unit[9 + 8 * b] >> 4; });
+        set_codes([&](int i) ALWAYS { return unit[2 + i / 4 * 8 + i % 4]; },
+                  [&](int b) ALWAYS { return with_parity_in((unit + 6 + 8 * b).bits(32)); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
 
 // GGUF stores the step, 32 16-bit words that each have 7 signs above a 9-bit index, and the scales.
 struct IQ2_XS : GridFormat<74, 16, 8, IQ2_XS_GRID, IQ2_XS_LEVELS, 43> {
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        scales.set(lane, [&](int g) { return item<4>(unit + 66, g); });
-        set_codes(
-            lane, [&](int i) { return load<uint16_t>(unit + 2 + 2 * i) & 511; },
-            [&](int b) { return with_parity(load<uint64_t>(unit + 2 + 8 * b) >> 9, 16); });
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        scales.set([&](int g) ALWAYS { return item<4>(unit + 66, g); });
+        set_codes([&](int i) ALWAYS { return (unit + 2 + 2 * i).bits(16) & 511; },
+                  [&](int b) ALWAYS {
+                      return with_parity([&](int i) ALWAYS { return unit[3 + 8 * b + 2 * i] >> 1; });
+                  });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
@@ -99,12 +109,11 @@ struct IQ2_XS : GridFormat<74, 16, 8, IQ2_XS_GRID, IQ2_XS_LEVELS, 43> {
 // GGUF stores the step, the indices' low bytes (32 bytes), the signs (32), the indices' top bits (8)
 // and the scales.
 struct IQ2_S : GridFormat<82, 16, 8, IQ2_S_GRID, IQ2_S_LEVELS, 43> {
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        scales.set(lane, [&](int g) { return item<4>(unit + 74, g); });
-        set_codes(
-            lane, [&](int i) { return unit[2 + i] | item<2>(unit + 66, i) << 8; },
-            [&](int b) { return load<uint32_t>(unit + 34 + 4 * b); });
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        scales.set([&](int g) ALWAYS { return item<4>(unit + 74, g); });
+        set_codes([&](int i) ALWAYS { return unit[2 + i] | item<2>(unit + 66, i) << 8; },
+                  [&](int b) ALWAYS { return (unit + 34 + 4 * b).bits(32); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.125f); }
 };
@@ -112,24 +121,22 @@ struct IQ2_S : GridFormat<82, 16, 8, IQ2_S_GRID, IQ2_S_LEVELS, 43> {
 // GGUF stores the step, the indices (64 bytes), then for each block a 32-bit word of signs, whose top
 // 4 bits are the scale.
 struct IQ3_XXS : GridFormat<98, 32, 4, IQ3_XXS_GRID, IQ3_XXS_LEVELS, 62> {
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        scales.set(lane, [&](int b) { return unit[69 + 4 * b] >> 4; });
-        set_codes(
-            lane, [&](int i) { return unit[2 + i]; },
-            [&](int b) { return with_parity(load<uint32_t>(unit + 66 + 4 * b), 7); });
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        scales.set([&](int b) ALWAYS { return unit[69 + 4 * b] >> 4; });
+        set_codes([&](int i) ALWAYS { return unit[2 + i]; },
+                  [&](int b) ALWAYS { return with_parity_in((unit + 66 + 4 * b).bits(32)); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 0.25f); }
 };
 
 // GGUF stores the step, the indices' low bytes (64 bytes), their top bits (8), the signs (32) and the scales.
 struct IQ3_S : GridFormat<110, 32, 4, IQ3_S_GRID, IQ3_S_LEVELS, 15> {
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        scales.set(lane, [&](int b) { return item<4>(unit + 106, b); });
-        set_codes(
-            lane, [&](int i) { return unit[2 + i] | item<1>(unit + 66, i) << 8; },
-            [&](int b) { return load<uint32_t>(unit + 74 + 4 * b); });
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        scales.set([&](int b) ALWAYS { return item<4>(unit + 106, b); });
+        set_codes([&](int i) ALWAYS { return unit[2 + i] | item<1>(unit + 66, i) << 8; },
+                  [&](int b) ALWAYS { return (unit + 74 + 4 * b).bits(32); });
     }
     INLINE Floats scale(int g) const { return odd_scale(g, 1); }
 };

@@ -12,12 +12,13 @@ struct Q2_K : Shape<256, 84, 16, UnsignedCodes<3>> {
     Fields<4, 16> scales, mins;
     Plane<2> codes[8];
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit + 80);
-        min_step.set(lane, unit + 82);
-        scales.set(lane, [&](int g) { return unit[g] & 15; });
-        mins.set(lane, [&](int g) { return unit[g] >> 4; });
-        for (int b = 0; b < 8; b++) codes[b].set(lane, BlockCodes::of<2>(unit + 16 + b / 4 * 32, b % 4 * 2));
+    INLINE void set(UnitBytes unit) {
+        step.set(unit + 80);
+        min_step.set(unit + 82);
+        scales.set([&](int g) ALWAYS { return unit[g] & 15; });
+        mins.set([&](int g) ALWAYS { return unit[g] >> 4; });
+        UNROLL
+        for (int b = 0; b < 8; b++) codes[b].set(BlockCodes::of<2>(unit + 16 + b / 4 * 32, b % 4 * 2));
     }
     INLINE Ints quad(int b, int j) const { return codes[b].quad(j); }
     INLINE Floats scale(int g) const { return *step * to_floats(scales[g]); }
@@ -34,14 +35,15 @@ struct Q3_K : Shape<256, 110, 16, UnsignedCodes<7, 4>> {
         Plane<1> high;
     } codes[8];
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit + 108);
-        scales.set(lane, [&](int g) {
+    INLINE void set(UnitBytes unit) {
+        step.set(unit + 108);
+        scales.set([&](int g) ALWAYS {
             return item<4>(unit + 96 + g % 8, g / 8) | item<2>(unit + 104 + g % 4, g / 4) << 4;
         });
+        UNROLL
         for (int b = 0; b < 8; b++) {
-            codes[b].low.set(lane, BlockCodes::of<2>(unit + 32 + b / 4 * 32, b % 4 * 2));
-            codes[b].high.set(lane, BlockCodes::of<1>(unit, b));
+            codes[b].low.set(BlockCodes::of<2>(unit + 32 + b / 4 * 32, b % 4 * 2));
+            codes[b].high.set(BlockCodes::of<1>(unit, b));
         }
     }
     INLINE Ints quad(int b, int j) const { return codes[b].low.quad(j) | codes[b].high.quad(j, 2); }
@@ -53,17 +55,17 @@ struct ScalesAndMins {
     Half step, min_step;
     Fields<8, 8> scales, mins;
 
-    INLINE void set(int lane, const uint8_t * unit) {
+    INLINE void set(UnitBytes unit) {
         // The last four scales and minimums are split. Each has a nibble for its low bits, and keeps
         // its top two bits in the spare bits of one of the first four.
-        const auto six_bits = [&](int which, int b) {
-            const uint8_t first = unit[4 + 4 * which + b % 4];
+        const auto six_bits = [&](int which, int b) ALWAYS {
+            const Words first = unit[4 + 4 * which + b % 4];
             return b < 4 ? first & 63 : item<4>(unit + 8 + b, which) | first >> 6 << 4;
         };
-        step.set(lane, unit);
-        min_step.set(lane, unit + 2);
-        scales.set(lane, [&](int b) { return six_bits(0, b); });
-        mins.set(lane, [&](int b) { return six_bits(1, b); });
+        step.set(unit);
+        min_step.set(unit + 2);
+        scales.set([&](int b) ALWAYS { return six_bits(0, b); });
+        mins.set([&](int b) ALWAYS { return six_bits(1, b); });
     }
     INLINE Floats scale(int b) const { return *step * to_floats(scales[b]); }
     INLINE Floats bias(int b) const { return -*min_step * to_floats(mins[b]); }
@@ -72,9 +74,10 @@ struct ScalesAndMins {
 struct Q4_K : Shape<256, 144, 32, UnsignedCodes<15>>, ScalesAndMins {
     Plane<4> codes[8];
 
-    void set(int lane, const uint8_t * unit) {
-        ScalesAndMins::set(lane, unit);
-        for (int b = 0; b < 8; b++) codes[b].set(lane, BlockCodes::of<4>(unit + 16 + b / 2 * 32, b % 2 * 4));
+    INLINE void set(UnitBytes unit) {
+        ScalesAndMins::set(unit);
+        UNROLL
+        for (int b = 0; b < 8; b++) codes[b].set(BlockCodes::of<4>(unit + 16 + b / 2 * 32, b % 2 * 4));
     }
     INLINE Ints quad(int b, int j) const { return codes[b].quad(j); }
 };
@@ -85,11 +88,12 @@ struct Q5_K : Shape<256, 176, 32, UnsignedCodes<31>>, ScalesAndMins {
         Plane<1> high;
     } codes[8];
 
-    void set(int lane, const uint8_t * unit) {
-        ScalesAndMins::set(lane, unit);
+    INLINE void set(UnitBytes unit) {
+        ScalesAndMins::set(unit);
+        UNROLL
         for (int b = 0; b < 8; b++) {
-            codes[b].low.set(lane, BlockCodes::of<4>(unit + 48 + b / 2 * 32, b % 2 * 4));
-            codes[b].high.set(lane, BlockCodes::of<1>(unit + 16, b));
+            codes[b].low.set(BlockCodes::of<4>(unit + 48 + b / 2 * 32, b % 2 * 4));
+            codes[b].high.set(BlockCodes::of<1>(unit + 16, b));
         }
     }
     INLINE Ints quad(int b, int j) const { return codes[b].low.quad(j) | codes[b].high.quad(j, 4); }
@@ -104,12 +108,13 @@ struct Q6_K : Shape<256, 210, 16, UnsignedCodes<63, 32>> {
         Plane<2> high;
     } codes[8];
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit + 208);
-        scales.set(lane, [&](int g) { return unit[192 + g] ^ 128; });
+    INLINE void set(UnitBytes unit) {
+        step.set(unit + 208);
+        scales.set([&](int g) ALWAYS { return unit[192 + g] ^ 128; });
+        UNROLL
         for (int b = 0; b < 8; b++) {
-            codes[b].low.set(lane, BlockCodes::of<4>(unit + b / 4 * 64 + b % 2 * 32, b % 4 / 2 * 4));
-            codes[b].high.set(lane, BlockCodes::of<2>(unit + 128 + b / 4 * 32, b % 4 * 2));
+            codes[b].low.set(BlockCodes::of<4>(unit + b / 4 * 64 + b % 2 * 32, b % 4 / 2 * 4));
+            codes[b].high.set(BlockCodes::of<2>(unit + 128 + b / 4 * 32, b % 4 * 2));
         }
     }
     INLINE Ints quad(int b, int j) const { return codes[b].low.quad(j) | codes[b].high.quad(j, 4); }

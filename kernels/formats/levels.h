@@ -18,9 +18,9 @@ struct IQ4_NL : Shape<32, 18, 32, SignedCodes> {
     Half step;
     Plane<4> codes;
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        codes.set(lane, BlockCodes::of_nibbles(unit + 2));
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        codes.set(BlockCodes::of_nibbles(unit + 2));
     }
     INLINE Ints quad(int, int j) const { return look_up(IQ4_TABLE, codes.quad(j)); }
     INLINE Floats scale(int) const { return *step; }
@@ -32,10 +32,11 @@ struct IQ4_XS : Shape<256, 136, 32, SignedCodes> {
     Fields<8, 8> scales;
     Plane<4> codes[8];
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        scales.set(lane, [&](int b) { return item<4>(unit + 4, b) | item<2>(unit + 2, b) << 4; });
-        for (int b = 0; b < 8; b++) codes[b].set(lane, BlockCodes::of_nibbles(unit + 8 + 16 * b));
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        scales.set([&](int b) ALWAYS { return item<4>(unit + 4, b) | item<2>(unit + 2, b) << 4; });
+        UNROLL
+        for (int b = 0; b < 8; b++) codes[b].set(BlockCodes::of_nibbles(unit + 8 + 16 * b));
     }
     INLINE Ints quad(int b, int j) const { return look_up(IQ4_TABLE, codes[b].quad(j)); }
     INLINE Floats scale(int b) const { return *step * to_floats(scales[b] - 32); }
@@ -47,9 +48,9 @@ struct MXFP4 : Shape<32, 17, 32, UnsignedCodes<24, 12>> {
     uint8_t exponents[LANES];
     Plane<4> codes;
 
-    void set(int lane, const uint8_t * unit) {
-        exponents[lane] = unit[0];
-        codes.set(lane, BlockCodes::of_nibbles(unit + 1));
+    INLINE void set(UnitBytes unit) {
+        to_bytes(exponents, Ints(unit[0] << 24) >> 24);
+        codes.set(BlockCodes::of_nibbles(unit + 1));
     }
     INLINE Ints quad(int, int j) const { return look_up(TABLE, codes.quad(j)); }
     INLINE Floats scale(int) const {

@@ -9,12 +9,13 @@ struct Q8_0 : Shape<32, 34, 32, SignedCodes> {
     Half step;
     Plane<8> codes;
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        BlockCodes bytes = load<BlockCodes>(unit + 2);
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        BlockCodes bytes = BlockCodes::of<8>(unit + 2, 0);
         // This adds the zero point, which is 0 or 128, to each byte.
-        for (uint32_t & quad : bytes.quads) quad ^= Dot<Codes>::ZERO * 0x01010101u;
-        codes.set(lane, bytes);
+        UNROLL
+        for (Words & quad : bytes.quads) quad ^= Dot<Codes>::ZERO * 0x01010101u;
+        codes.set(bytes);
     }
     INLINE Ints quad(int, int j) const { return codes.quad(j); }
     INLINE Floats scale(int) const { return *step; }
@@ -24,9 +25,9 @@ struct Q4_0 : Shape<32, 18, 32, UnsignedCodes<15, 8>> {
     Half step;
     Plane<4> codes;
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        codes.set(lane, BlockCodes::of_nibbles(unit + 2));
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        codes.set(BlockCodes::of_nibbles(unit + 2));
     }
     INLINE Ints quad(int, int j) const { return codes.quad(j); }
     INLINE Floats scale(int) const { return *step; }
@@ -36,10 +37,10 @@ struct Q4_1 : Shape<32, 20, 32, UnsignedCodes<15>> {
     Half step, floor;
     Plane<4> codes;
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        floor.set(lane, unit + 2);
-        codes.set(lane, BlockCodes::of_nibbles(unit + 4));
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        floor.set(unit + 2);
+        codes.set(BlockCodes::of_nibbles(unit + 4));
     }
     INLINE Ints quad(int, int j) const { return codes.quad(j); }
     INLINE Floats scale(int) const { return *step; }
@@ -51,9 +52,9 @@ struct FiveBits {
     Plane<4> low;
     Plane<1> high;
 
-    INLINE void set(int lane, const uint8_t * bytes) {
-        high.set(lane, BlockCodes::of_bits(load<uint32_t>(bytes)));
-        low.set(lane, BlockCodes::of_nibbles(bytes + 4));
+    INLINE void set(UnitBytes bytes) {
+        high.set(BlockCodes::of_bits(bytes.bits(32)));
+        low.set(BlockCodes::of_nibbles(bytes + 4));
     }
     INLINE Ints quad(int j) const { return low.quad(j) | high.quad(j, 4); }
 };
@@ -62,9 +63,9 @@ struct Q5_0 : Shape<32, 22, 32, UnsignedCodes<31, 16>> {
     Half step;
     FiveBits codes;
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        codes.set(lane, unit + 2);
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        codes.set(unit + 2);
     }
     INLINE Ints quad(int, int j) const { return codes.quad(j); }
     INLINE Floats scale(int) const { return *step; }
@@ -74,10 +75,10 @@ struct Q5_1 : Shape<32, 24, 32, UnsignedCodes<31>> {
     Half step, floor;
     FiveBits codes;
 
-    void set(int lane, const uint8_t * unit) {
-        step.set(lane, unit);
-        floor.set(lane, unit + 2);
-        codes.set(lane, unit + 4);
+    INLINE void set(UnitBytes unit) {
+        step.set(unit);
+        floor.set(unit + 2);
+        codes.set(unit + 4);
     }
     INLINE Ints quad(int, int j) const { return codes.quad(j); }
     INLINE Floats scale(int) const { return *step; }

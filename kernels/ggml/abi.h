@@ -19,6 +19,7 @@ enum Op : int32_t {
     GATED_DELTA_NET = 83,
     UNARY = 89
 };
+enum BufferUsage : int32_t { WEIGHTS = 1 };
 enum UnaryOp : int32_t { SIGMOID = 7 };
 
 struct Buffer;
@@ -75,6 +76,26 @@ struct ComputeParams {
     size_t wsize;
     void * wdata;
     void * threadpool;
+};
+
+// These three are libllama's, for sampling on a device.
+struct Sampler {
+    struct SamplerMethods * iface;
+    void * ctx;
+};
+
+struct SamplerData {
+    Tensor * logits;
+};
+
+struct SamplerMethods {
+    void * on_the_host[6] = {};
+    bool (*backend_init)(Sampler *, void * buffer_type, uint32_t n_rows);
+    void * backend_accept = nullptr;
+    void (*backend_apply)(Sampler *, void * arena, void * graph, SamplerData *);
+    void * backend_set_input = nullptr;
+    void (*backend_reset)(Sampler *);
+    void * copy_state = nullptr;
 };
 
 // ggml calls these two through their virtual tables, so the order of the methods matters.

@@ -2,14 +2,13 @@
 //
 // ggml asks each of its "extra buffer types" whether it wants a weight, and later whether it wants to
 // compute an op. Ours goes first in that list. Only one graph may be computed at a time.
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <optional>
 
 #include "ggml/imports.h"
 #include "ggml/long_rows.h"
+#include "ggml/packed_copies.h"
 #include "ggml/row_by_row.h"
 #include "ggml/short_rows.h"
 #include "kernels.h"
@@ -22,6 +21,7 @@ using ggml::Tensor;
 const Kernels * kernels = nullptr;  // While this is null, the hook declines everything.
 ggml::BufferType flat_buffers;
 Backlog backlogs[MAX_THREADS];
+PackedCopies packed_copies;
 
 std::atomic<int64_t> n_declined;  // This counts the mat-muls and attentions that were left to ggml.
 
@@ -65,18 +65,33 @@ std::optional<MatMul> as_product(const Tensor * op) {
     const Tensor *weights = op->src[0], *experts = op->op == ggml::MUL_MAT_ID ? op->src[2] : nullptr;
     if (weights->op != ggml::NONE || weights->view_src || weights->ne[3] != 1 || !has_float_rows(op->src[1]))
         return std::nullopt;
-    return MatMul{format_of(weights), view_of(weights), view_of(op->src[1]), view_of(op), view_of(experts)};
+    return MatMul{format_of(weights), view_of(weights), view_of(op->src[1]),
+                  view_of(op),        view_of(experts), is_packed(weights)};
 }
 
-bool is_flat_product(const Tensor * op) {
+Placement placement_of(const Tensor * op) {
     const std::optional<MatMul> product = as_product(op);
-    if (!product) return false;
-    const Placement wanted = kernels->matmul->placement(product->format, product->weights.shape[0]);
-    return wanted == Placement::PACKED ? is_packed(op->src[0])
-                                       : wanted == Placement::AS_IT_LIES && is_plain(op->src[0]);
+    return product ? kernels->matmul->placement(product->format, product->weights.shape[0])
+                   : Placement::DECLINED;
 }
 
-bool is_plain_product(const Tensor * op) {
+bool is_packed_product(const Tensor * op) {
+    return placement_of(op) == Placement::BEST_PACKED && is_packed(op->src[0]);
+}
+
+bool is_product_in_place(const Tensor * op) {
+    return placement_of(op) != Placement::DECLINED && is_plain(op->src[0]);
+}
+
+// Describes a product that the flat kernels take, with the packed copy of its weights if they have one.
+std::optional<MatMul> as_flat_product(const Tensor * op) {
+    std::optional<MatMul> product = as_product(op);
+    if (char * copy = packed_copies.of(product->weights))
+        product->weights.data = copy, product->is_packed = true;
+    return product;
+}
+
+bool is_rare_product(const Tensor * op) {
     const std::optional<MatMul> product = as_product(op);
     return product && is_plain(op->src[0]) && row_by_row::accepts(*product);
 }
@@ -164,10 +179,20 @@ template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
     }
 };
 
+// Only a model's weights get a copy, since any other tensor may change.
+struct MatMulTraits : Traits<as_flat_product, matmul_kernel> {
+    bool work_size(int n_threads, const Tensor * op, size_t & size) override {
+        if (packed_copies.most_bytes && placement_of(op) == Placement::BEST_PACKED && is_plain(op->src[0]) &&
+            imports.buffer_usage(op->src[0]->buffer) == ggml::WEIGHTS)
+            packed_copies.make_if_room(*kernels->matmul, *as_product(op));
+        return Traits::work_size(n_threads, op, size);
+    }
+};
+
 // This is the only place where an op can be declined. Once the hook has taken it, our work size has
 // replaced ggml's, so ggml cannot compute it after all.
 struct Hook : ggml::ExtraBufferType {
-    Traits<as_product, matmul_kernel> matmul;
+    MatMulTraits matmul;
     Traits<as_product, row_by_row_kernel> rare_matmul;
     Traits<as_attention, attention_kernel> attention;
     Traits<as_sigmoid, sigmoid_kernel> sigmoid;
@@ -175,14 +200,12 @@ struct Hook : ggml::ExtraBufferType {
     Traits<as_long_copy, long_copy_kernel> long_copy;
     Traits<as_short_scatter, short_scatter_kernel> short_scatter;
 
-    bool supports_op(void *, const Tensor * op) override {
-        return kernels && is_flat_product(op) && is_packed(op->src[0]);
-    }
+    bool supports_op(void *, const Tensor * op) override { return kernels && is_packed_product(op); }
 
     ggml::TensorTraits * get_tensor_traits(const Tensor * op) override {
         if (!kernels) return nullptr;
-        if (is_flat_product(op)) return &matmul;
-        if (is_plain_product(op)) return &rare_matmul;
+        if (is_packed_product(op) || is_product_in_place(op)) return &matmul;
+        if (is_rare_product(op)) return &rare_matmul;
         if (as_attention(op)) return &attention;
         if (as_sigmoid(op)) return &sigmoid;
         if (as_delta_net(op)) return &delta_net;
@@ -205,12 +228,7 @@ void pack_tensor(ggml::Buffer *, Tensor * tensor, const void * data, size_t, siz
 ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
     ggml::Buffer * buffer = imports.alloc_buffer(imports.cpu_buffer_type(), size);
     if (!buffer) return nullptr;
-#ifdef MADV_HUGEPAGE
-    // Streaming through small pages costs a TLB miss every 4 KB.
-    if (size)
-        madvise(reinterpret_cast<void *>(uintptr_t(buffer->get_base(buffer)) & ~uintptr_t(4095)), size,
-                MADV_HUGEPAGE);
-#endif
+    if (size) prefer_huge_pages(buffer->get_base(buffer), size);
     buffer->buft = type;
     buffer->set_tensor = pack_tensor;
     buffer->get_tensor = buffer->cpy_tensor = nullptr;
@@ -249,11 +267,22 @@ EXPORT const char * paceline_isa(int index) {
 
 // Switches to instruction set `index`, or turns the kernels off for -1. Weights that were packed
 // before the switch are no longer usable.
-EXPORT void paceline_select(int index) { kernels = usable_kernels(index); }
+EXPORT void paceline_select(int index) {
+    kernels = usable_kernels(index);
+    packed_copies.drop();
+}
+
+// Drops all packed copies of weights. They are made again as graphs need them, up to `most_bytes` in all.
+EXPORT void paceline_reset_copies(size_t most_bytes) {
+    packed_copies.drop();
+    packed_copies.most_bytes = most_bytes;
+}
+
+EXPORT size_t paceline_copied_bytes() { return packed_copies.n_bytes; }
 
 // Returns whether a weight of this GGUF type and row length would be packed.
 EXPORT bool paceline_packs(Format format, int64_t length) {
-    return kernels && kernels->matmul->placement(format, length) == Placement::PACKED;
+    return kernels && kernels->matmul->placement(format, length) == Placement::BEST_PACKED;
 }
 
 // Returns a count that grows whenever the kernels leave a graph's mat-mul or attention to ggml.

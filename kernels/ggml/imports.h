@@ -15,6 +15,7 @@ inline struct Imports {
     std::vector<ggml::BufferType *> & (*extra_buffer_types)();
     ggml::BufferType * (*cpu_buffer_type)();
     ggml::Buffer * (*alloc_buffer)(ggml::BufferType *, size_t);
+    ggml::BufferUsage (*buffer_usage)(ggml::Buffer *);
     void * (*cpu_registry)();
     void * (*registry_device)(void *, size_t);
     void (*barrier)(void *);
@@ -28,6 +29,7 @@ inline struct Imports {
         return find(extra_buffer_types, "_Z39ggml_backend_cpu_get_extra_buffer_typesv") &&
                find(cpu_buffer_type, "ggml_backend_cpu_buffer_type") &&
                find(alloc_buffer, "ggml_backend_buft_alloc_buffer") &&
+               find(buffer_usage, "ggml_backend_buffer_get_usage") &&
                find(cpu_registry, "ggml_backend_cpu_reg") &&
                find(registry_device, "ggml_backend_reg_dev_get") && find(barrier, "ggml_barrier") &&
                find(type_traits, "ggml_get_type_traits_cpu") && find(row_bytes, "ggml_row_size");

@@ -73,8 +73,8 @@ template <class F> struct FloatTile {
         std::copy_n(from, n_blocks * BLOCK, static_cast<float *>(to));
     }
 
-    static constexpr TileKernel KERNEL = {COLUMNS, BLOCK, COLUMNS * F::BYTES, 1,       sizeof(Inputs),
-                                          nullptr, copy,  interleave<Inputs>, multiply};
+    static constexpr TileKernel KERNEL = {COLUMNS, BLOCK, COLUMNS * F::BYTES, 1,        sizeof(Inputs),
+                                          nullptr, copy,  interleave<Inputs>, multiply, nullptr};
 };
 
 }  // namespace paceline::ISA

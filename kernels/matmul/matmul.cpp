@@ -42,14 +42,14 @@ struct Geometry {
     int64_t n_blocks, n_columns, n_tiles;
     size_t tile_bytes, matrix_bytes;
 
-    Geometry(Format format, const View & weights)
+    Geometry(Format format, const View & weights, bool is_packed)
         : kernel(*kernel_for(format)),
           n_blocks(weights.shape[0] / BLOCK),
           n_columns(weights.shape[1]),
           n_tiles(ceil_div(weights.shape[1], kernel.n_columns)),
           tile_bytes(weights.shape[0] / kernel.unit_weights * kernel.unit_bytes),
-          matrix_bytes(kernel.pack ? round_up(n_tiles * tile_bytes, kernel.unit_multiple * kernel.unit_bytes)
-                                   : weights.stride[2]) {}
+          matrix_bytes(is_packed ? round_up(n_tiles * tile_bytes, kernel.unit_multiple * kernel.unit_bytes)
+                                 : weights.stride[2]) {}
 
     Tile tile(void * weights, int64_t matrix, int64_t index) const {
         const int64_t first = index * kernel.n_columns;
@@ -125,7 +125,7 @@ size_t interleaved_bytes(const MatMul & op, const Geometry & geometry) {
 }
 
 void run(const MatMul & op, const Team & team, void * scratch) {
-    const Geometry geometry(op.format, op.weights);
+    const Geometry geometry(op.format, op.weights, op.is_packed);
     Arena arena(scratch);
     char * interleaved = arena.take<char>(team.size * interleaved_bytes(op, geometry)) +
                          team.rank * interleaved_bytes(op, geometry);
@@ -143,6 +143,7 @@ void run(const MatMul & op, const Team & team, void * scratch) {
     const int64_t per_task =
         std::max<int64_t>(1, std::min<int64_t>(TASK_BYTES / geometry.tile_bytes, fair_share / 4));
     const int64_t per_panel = ceil_div(geometry.n_tiles, per_task);
+    const auto multiply = op.is_packed ? geometry.kernel.multiply_packed : geometry.kernel.multiply_in_place;
     const Panel * in_hand = nullptr;
     team.share(*work.n_panels * per_panel, [&](int64_t task) {
         const int64_t first = task % per_panel * per_task;
@@ -150,13 +151,13 @@ void run(const MatMul & op, const Team & team, void * scratch) {
         if (std::exchange(in_hand, &panel) != &panel)
             geometry.kernel.interleave(panel, geometry.n_blocks, interleaved);
         for (int64_t index = first; index < std::min(geometry.n_tiles, first + per_task); index++) {
-            geometry.kernel.multiply(geometry.tile(op.weights.data, panel.matrix, index), panel, interleaved);
+            multiply(geometry.tile(op.weights.data, panel.matrix, index), panel, interleaved);
         }
     });
 }
 
 size_t scratch_bytes(const MatMul & op, int n_threads) {
-    const Geometry geometry(op.format, op.weights);
+    const Geometry geometry(op.format, op.weights, op.is_packed);
     Arena arena;
     arena.take<char>(n_threads * interleaved_bytes(op, geometry));
     for (int copy = 0; copy < (is_private(op) ? n_threads : 1); copy++) Workspace(op, geometry, arena);
@@ -166,20 +167,18 @@ size_t scratch_bytes(const MatMul & op, int n_threads) {
 Placement placement(Format format, int64_t length) {
     const TileKernel * kernel = kernel_for(format);
     if (!kernel || length == 0 || length % kernel->unit_weights) return Placement::DECLINED;
-    return kernel->pack ? Placement::PACKED : Placement::AS_IT_LIES;
+    return kernel->pack ? Placement::BEST_PACKED : Placement::IN_PLACE;
 }
 
 size_t packed_bytes(Format format, const View & weights) {
-    return Geometry(format, weights).matrix_bytes * weights.shape[2];
+    return Geometry(format, weights, true).matrix_bytes * weights.shape[2];
 }
 
 void pack(Format format, const View & weights, uint8_t * to) {
-    const Geometry geometry(format, weights);
+    const Geometry plain(format, weights, false), packed(format, weights, true);
     for (int64_t matrix = 0; matrix < weights.shape[2]; matrix++) {
-        for (int64_t index = 0; index < geometry.n_tiles; index++) {
-            const Tile tile = geometry.tile(to, matrix, index);
-            geometry.kernel.pack(weights.row<uint8_t>(tile.first_column, matrix), weights.stride[1], tile);
-        }
+        for (int64_t index = 0; index < packed.n_tiles; index++)
+            packed.kernel.pack(plain.tile(weights.data, matrix, index), packed.tile(to, matrix, index));
     }
 }
 

@@ -9,6 +9,7 @@
 #include <bit>
 
 #include "formats/format.h"
+#include "matmul/in_place.h"
 #include "matmul/streams.h"
 
 namespace paceline::ISA {
@@ -42,15 +43,11 @@ template <class F> struct PackedTile {
         Floats scales[WAYS][N_GROUPS], carried[WAYS][N_GROUPS], biases[WAYS][N_GROUPS];
     };
 
-    static void pack(const uint8_t * from, size_t row_bytes, const Tile & to) {
+    static void pack(const Tile & from, const Tile & to) {
+        const InPlace<F> source(from);
         const Streams<F> streams(to);
-        for (unsigned unit = 0; unit < unsigned(to.n_blocks / N_BLOCKS); unit++, from += F::GGUF_BYTES) {
-            for (int way = 0, column = 0; way < WAYS; way++) {
-                F & packed = streams.at(unit, way);
-                if (to.n_columns < WAYS * LANES) packed = F{};
-                for (int lane = 0; lane < LANES && column < to.n_columns; lane++, column++)
-                    packed.set(lane, from + column * row_bytes);
-            }
+        for (unsigned unit = 0; unit < unsigned(to.n_blocks / N_BLOCKS); unit++) {
+            for (int way = 0; way < WAYS; way++) source.pack(unit, way, streams.at(unit, way));
         }
     }
 
@@ -157,6 +154,8 @@ template <class F> struct PackedTile {
         if (n_rows & 1) accumulate<1>(weights, inputs, sums);
     }
 
+    // `Units` is where the weights come from: `Streams` if they are packed, or else `InPlace`.
+    template <class Units>
     static void multiply(const Tile & tile, const Panel & panel, const void * interleaved) {
         const int n_rows = panel.n_rows;
         const auto * inputs = static_cast<const Activations *>(interleaved);
@@ -167,16 +166,16 @@ template <class F> struct PackedTile {
             for (int way = 0; way < WAYS; way++)
                 __builtin_prefetch(panel.rows[r].output + tile.first_column + way * LANES, 1);
         }
-        const Streams<F> streams(tile);
+        Units source(tile);
         for (unsigned unit = 0; unit < unsigned(tile.n_blocks) / N_BLOCKS; unit++) {
             const F * units[WAYS];
             UNROLL
-            for (int way = 0; way < WAYS; way++) units[way] = &streams.at(unit, way);
+            for (int way = 0; way < WAYS; way++) units[way] = &source.at(unit, way);
             Scales scales[N_BLOCKS];
             decode_scales(units, scales);
             _Pragma("GCC unroll 1")
             for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
-                streams.prefetch(unit, block);
+                source.prefetch(unit, block);
                 accumulate_all(decode(units, block, scales[block]), inputs, n_rows, sums);
             }
         }
@@ -188,8 +187,8 @@ template <class F> struct PackedTile {
     }
 
     static constexpr TileKernel KERNEL = {
-        WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F),        MOST_TURNS, sizeof(Activations),
-        pack,         quantise,   interleave<Activations>, multiply};
+        WAYS * LANES, F::WEIGHTS, WAYS * sizeof(F),        MOST_TURNS,           sizeof(Activations),
+        pack,         quantise,   interleave<Activations>, multiply<InPlace<F>>, multiply<Streams<F>>};
 };
 
 }  // namespace paceline::ISA

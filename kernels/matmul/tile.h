@@ -44,12 +44,13 @@ struct TileKernel {
     size_t unit_bytes;  // This is the size of one unit across all the columns of a tile.
     int unit_multiple;  // A packed matrix is padded to a multiple of this many units.
     size_t input_block_bytes;
-    // Packs a tile from GGUF's layout, with zeros for missing columns. It is null if the weights are
-    // used without packing.
-    void (*pack)(const uint8_t * from, size_t row_bytes, const Tile & to);
+    // Packs a tile from GGUF's layout, with zeros for missing columns. It is null for a format that is never
+    // packed, and so is `multiply_packed`.
+    void (*pack)(const Tile & from, const Tile & to);
     void (*prepare_input)(const float * from, int n_blocks, void * to);
     void (*interleave)(const Panel &, int n_blocks, void * to);
-    void (*multiply)(const Tile &, const Panel &, const void * interleaved);
+    void (*multiply_in_place)(const Tile &, const Panel &, const void * interleaved);
+    void (*multiply_packed)(const Tile &, const Panel &, const void * interleaved);
 };
 
 }  // namespace paceline

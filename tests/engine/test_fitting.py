@@ -7,11 +7,10 @@ import pytest
 from support.engines import running, settings_of
 
 from paceline.core.errors import ModelError
-from paceline.core.settings import Settings
+from paceline.core.settings import Layout, Settings
 from paceline.loading.dry_run import DryRun
-from paceline.loading.fitting import Fitter, Layout, Room
+from paceline.loading.fitting import Fitter, Layers, Room
 from paceline.models.locate import locate
-from paceline.native.shape import ContextShape
 
 WHOLE = 32768
 
@@ -31,11 +30,11 @@ WHOLE = 32768
 )
 def test_only_what_was_left_open_shrinks_to_fit(settings, free, expected):
     def measure(layout):
-        return {"CPU": {"weights": 10**9, "cache": layout.shape.n_cells, "snapshots": 0}}
+        return {"CPU": {"weights": 10**9, "cache": layout.n_cells, "snapshots": 0}}
 
-    asked = Layout(settings, ContextShape(4 * WHOLE, 4, False, 512, 3, 2, 2, "f16", "f16", "auto", True))
-    shape = Fitter(measure, Room({"CPU": free}, maps_weights=True), 8, has_experts=False).fit(asked).shape
-    assert (shape.n_slots, shape.n_cells) == expected
+    asked = Layout(settings.placement, n_slots=4, n_cells=4 * WHOLE, unified=False, max_draft_length=3)
+    layout = Fitter(settings, measure, Room({"CPU": free}, maps_weights=True), Layers(8, False)).fit(asked)
+    assert (layout.n_slots, layout.n_cells, layout.max_draft_length) == (*expected, 3)
 
 
 @pytest.mark.parametrize("name", ["single", "chained", "shared", "hybrid", "sidecar"])

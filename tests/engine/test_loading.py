@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
+import numpy as np
 import pytest
 from support import tiny
 from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
@@ -109,11 +110,15 @@ def test_unusual_settings_still_draft(models, name, settings):
         assert_mixed_drafting(*engine.answer_all([request(prompt(seed, 30)) for seed in range(4)]))
 
 
-def test_a_model_that_only_just_fits_is_mapped_and_says_so(models, monkeypatch, caplog):
+def test_a_model_that_only_just_fits_is_mapped_and_gives_the_same_bits(models, monkeypatch, caplog):
     free = SimpleNamespace(available=1.02 * models["quantised"].stat().st_size)
     monkeypatch.setattr("psutil.virtual_memory", lambda: free)
     with running(models["quantised"], fit=False) as engine:
-        assert engine.info.kernels == "ggml"
+        assert engine.info.kernels != "ggml"
+        mapped = distributions(engine.answer(asked := request(prompt(0, 30), top_logprobs=tiny.N_VOCAB)))
+    monkeypatch.undo()
+    with running(models["quantised"]) as engine:
+        np.testing.assert_array_equal(distributions(engine.answer(asked)), mapped)
     assert "so it is mapped" in caplog.text
 
 

@@ -4,6 +4,7 @@
 
 #include "ggml/abi.h"
 #include "ggml-cpu.h"
+#include "llama.h"
 #include "traits.h"
 
 namespace ours = paceline::ggml;
@@ -26,6 +27,7 @@ SAME_VALUE(GET_ROWS, GGML_OP_);
 SAME_VALUE(SET_ROWS, GGML_OP_);
 SAME_VALUE(GATED_DELTA_NET, GGML_OP_);
 SAME_VALUE(UNARY, GGML_OP_);
+SAME_VALUE(WEIGHTS, GGML_BACKEND_BUFFER_USAGE_);
 SAME_VALUE(SIGMOID, GGML_UNARY_OP_);
 
 SAME_FIELD(Tensor, ggml_tensor, type);
@@ -67,6 +69,13 @@ SAME_FIELD(ComputeParams, ggml_compute_params, ith);
 SAME_FIELD(ComputeParams, ggml_compute_params, nth);
 SAME_FIELD(ComputeParams, ggml_compute_params, wdata);
 SAME_FIELD(ComputeParams, ggml_compute_params, threadpool);
+
+SAME_FIELD(Sampler, llama_sampler, ctx);
+SAME_FIELD(SamplerData, llama_sampler_data, logits);
+static_assert(sizeof(ours::SamplerMethods) == sizeof(llama_sampler_i));
+SAME_FIELD(SamplerMethods, llama_sampler_i, backend_init);
+SAME_FIELD(SamplerMethods, llama_sampler_i, backend_apply);
+SAME_FIELD(SamplerMethods, llama_sampler_i, backend_reset);
 
 // A pointer to a virtual method encodes its slot in the virtual table, so equal bytes mean the same slot.
 template <class A, class B> bool same_slot(A a, B b) { return std::memcmp(&a, &b, sizeof a) == 0; }

@@ -1,7 +1,7 @@
 // Runs one operation without ggml. It serves builds that Python cannot load, because they are
 // sanitized or made for another CPU.
 //
-//     runner ISA THREADS matmul FORMAT < weights input experts output > output
+//     runner ISA THREADS matmul FORMAT PACKS < weights input experts output > output
 //     runner ISA THREADS sigmoid < input output > output
 //     runner ISA THREADS delta_net < queries keys values log_decays rates states output > output
 //     runner ISA THREADS attention KEY_FORMAT VALUE_FORMAT SCALE SOFT_CAP
@@ -64,10 +64,11 @@ int main(int, char ** argv) {
     if (argv[3] == std::string("matmul")) {
         MatMul op = {Format(atoi(argv[4])), read_operand(), read_operand(), {}, read_operand()};
         op.output = read_operand();
-        if (kernels->matmul->placement(op.format, op.weights.shape[0]) == Placement::PACKED) {
+        if (kernels->matmul->placement(op.format, op.weights.shape[0]) == Placement::BEST_PACKED &&
+            atoi(argv[5])) {
             char * packed = allocate(kernels->matmul->packed_bytes(op.format, op.weights));
             kernels->matmul->pack(op.format, op.weights, reinterpret_cast<uint8_t *>(packed));
-            op.weights.data = packed;
+            op.weights.data = packed, op.is_packed = true;
         }
         run(*kernels->matmul, op, atoi(argv[2]));
     } else if (argv[3] == std::string("sigmoid")) {

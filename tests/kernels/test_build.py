@@ -32,6 +32,7 @@ def compile_with_kernel_headers(*arguments):
 
 def test_declared_layouts_match_the_pinned_source(tmp_path):
     includes = [f"-I{pinned_source() / 'ggml' / folder}" for folder in ("include", "src", "src/ggml-cpu")]
+    includes.append(f"-I{pinned_source() / 'include'}")
     compile_with_kernel_headers(
         "-O1", *includes, Path(__file__).with_name("abi_check.cpp"), "-o", tmp_path / "check"
     )

@@ -53,6 +53,18 @@ def test_odd_shapes_and_thread_counts(kernels, kind):
         assert_products(kernels.multiply(weights, rows, n_threads=n_threads), rows, weights.values)
 
 
+@pytest.mark.parametrize("kind", PACKED, ids=lambda kind: kind.name)
+def test_weights_in_ggufs_layout_give_the_bits_of_packed_ones(kernels, kind):
+    chance, unit = np.random.default_rng(kind), gguf.GGML_QUANT_SIZES[kind][0]
+    chosen = np.array([[2, 0], [1, 2], [2, -1]], np.int32)
+    for n_columns, n_units, experts in [(1, 1, None), (131, 3, None), (33, 1, chosen)]:
+        weights = random_weights(chance, kind, *([] if experts is None else [3]), n_columns, n_units * unit)
+        rows = chance.normal(size=(3, *([] if experts is None else [1]), n_units * unit)).astype(np.float32)
+        np.testing.assert_array_equal(
+            kernels.multiply(weights, rows, experts, in_place=True), kernels.multiply(weights, rows, experts)
+        )
+
+
 @every_format
 def test_extreme_scales_and_codes(kernels, kind):
     """Also rows of one repeated byte, which put every code at an end of its range, and a row of zeros."""

@@ -15,7 +15,10 @@ from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import ONE_SLOT, CostTable
 from paceline.planning.objective import Prices
 from paceline.planning.planner import Planner
+from paceline.planning.switching import ON_A_CPU, ON_A_GPU
 from paceline.supervisor.ticket import Ticket
+
+DEFAULTS = {"slots": 1, "context_size": 1024, "threads": 1}
 
 # Keywords for the settings whose own names would be unclear or ambiguous without their group.
 _PATHS = {
@@ -45,6 +48,7 @@ _PATHS = {
     "head_batch_size": "drafting.batch_size",
     "key_type": "context.key_type",
     "value_type": "context.value_type",
+    "picks_on_gpu": "compute.picks_on_gpu",
     "batch_size": "compute.batch_size",
 }
 
@@ -64,10 +68,10 @@ def _path(name):
 class ToldPlanner(Planner):
     """A plain round takes 1 ms, and planning no time."""
 
-    def __init__(self, max_length, row_ms, step_ms):
+    def __init__(self, max_length, row_ms, step_ms, device=ON_A_CPU):
         self._row_ms, self._step_ms, lengths = row_ms, step_ms, range(max_length + 1)
         prices = Prices([1 + row_ms * n for n in lengths], [step_ms * n for n in lengths])
-        super().__init__(CostTable({ONE_SLOT: prices}, switch=0), Acceptance())
+        super().__init__(CostTable({ONE_SLOT: prices}, switch=0), Acceptance(), device)
 
     def learn(self, outcome):
         steps_ms = [self._step_ms] * len(outcome.steps_ms)
@@ -123,10 +127,11 @@ def running(model, *, row_ms=0.05, step_ms=0.1, clock=time.perf_counter, **setti
     With `row_ms` None, it measures.
     """
     with ExitStack() as resources:
-        defaults = {"slots": 1, "context_size": 1024, "threads": 1}
-        loaded = load(settings := settings_of(model=model, **defaults | settings), resources, clock=clock)
+        loaded = load(settings := settings_of(model=model, **DEFAULTS | settings), resources, clock=clock)
         if row_ms is not None and isinstance(loaded.speculator.planner, Planner):
-            loaded.speculator.planner = ToldPlanner(loaded.target.shape.max_draft_length, row_ms, step_ms)
+            target = loaded.target
+            device = ON_A_GPU if target.model.n_gpus else ON_A_CPU
+            loaded.speculator.planner = ToldPlanner(target.shape.max_draft_length, row_ms, step_ms, device)
         yield Running(loaded, settings)
 
 

@@ -43,12 +43,15 @@ class ThroughGgml:
     def __init__(self, isa):
         self._isa = isa
 
-    def multiply(self, weights, rows, experts=None, n_threads=2):
+    def multiply(self, weights, rows, experts=None, n_threads=2, *, in_place=False):
         flat_kernels().select(self._isa)
         packs = flat_kernels().packs(TensorInfo(weights.kind, weights.shape[::-1], 0, None, 0))
         with Graph() as graph:
             placed = graph.encoded(
-                weights.data, weights.kind, weights.shape, flat_kernels().buffers if packs else None
+                weights.data,
+                weights.kind,
+                weights.shape,
+                flat_kernels().buffers if packs and not in_place else None,
             )
             if experts is None:
                 product = graph.operation("mul_mat", placed, graph.tensor(rows))
@@ -87,8 +90,8 @@ class ThroughRunner:
     def __init__(self, *command):
         self._command = command
 
-    def multiply(self, weights, rows, experts=None, n_threads=2):
-        arguments = n_threads, "matmul", int(weights.kind)
+    def multiply(self, weights, rows, experts=None, n_threads=2, *, in_place=False):
+        arguments = n_threads, "matmul", int(weights.kind), int(not in_place)
         return self._run(arguments, [weights, rows, experts], _product_shape(weights, rows, experts))
 
     def attend(self, queries, keys, values, mask, sinks=None, soft_cap=0, n_threads=2, cells=None):

@@ -19,8 +19,8 @@ def free_port():
 
 
 @contextmanager
-def rpc_worker(folder):
-    """Gives its address."""
+def rpc_worker(folder, n_devices=1):
+    """Gives its address. Each of its devices is the CPU."""
     source, libraries, program = pinned_source(), Path(LIBLLAMA._name).parent, folder / "rpc-server"
     build = [os.environ.get("CXX", "c++"), "-std=c++17", source / "tools/rpc/rpc-server.cpp", "-o", program]
     flags = [
@@ -32,6 +32,7 @@ def rpc_worker(folder):
     ]
     subprocess.run([*build, *flags], check=True)
     command = [program, "-H", "127.0.0.1", "-p", str(port := free_port()), "-t", "1"]
+    command += ["-d", ",".join(["CPU"] * n_devices)]
     worker = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         eventually(lambda: any(c.status == psutil.CONN_LISTEN for c in worker.net_connections()))

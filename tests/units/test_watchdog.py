@@ -9,7 +9,7 @@ from paceline.core.pulse import Beat, Pulse, Stage
 from paceline.core.settings import Deadlines, Settings, with_values
 from paceline.engine.heartbeat import Heartbeat
 from paceline.supervisor.fallbacks import next_fallback
-from paceline.supervisor.watchdog import Activity, HangDetector
+from paceline.supervisor.watchdog import MARGIN, Activity, HangDetector
 
 
 @pytest.mark.parametrize(
@@ -46,22 +46,47 @@ def test_any_beat_starts_the_clock_again():
     )
 
 
-def test_unseen_work_is_expected_to_take_in_proportion():
+def test_unseen_work_is_given_a_few_times_its_proportion():
     heartbeat = Heartbeat(pulse := Pulse(), one_row_s=0.5)
 
     def expected(work):
         heartbeat.begin(Stage.PREFILL, work)
         return pulse.latest().expected_s
 
-    assert expected(512) == 256
+    assert MARGIN * expected(512) == 2.5 * 512 * 0.5
     for seconds in (9, 1):
         expected(512)
         heartbeat.end(seconds)
-    assert (expected(1), expected(600), expected(2048)) == pytest.approx((0.5, 9, 36), rel=0.02)
+    assert [expected(work) for work in (1, 600, 2048, 8192)] == pytest.approx([0.5, 9, 9, 18], rel=0.02)
+
+
+def seconds_allowed(beat):
+    detector = HangDetector(Deadlines())
+    ticks = (tick for tick in range(2000) if detector.judge(beat, Activity(False, tick), detector.tick_s))
+    return next(ticks) * detector.tick_s
+
+
+def test_a_shaders_compilation_and_a_large_copy_get_time_and_teach_nothing():
+    heartbeat = Heartbeat(pulse := Pulse(), one_row_s=0.01)
+    heartbeat.begin(Stage.DRAFT, 4)
+    heartbeat.for_a_compiler()
+    assert seconds_allowed(pulse.latest()) == 70
+    heartbeat.end(30)
+    heartbeat.begin(Stage.PREFILL, 4)
+    assert seconds_allowed(pulse.latest()) == 10
+    heartbeat.for_a_copy(8 * 10**9)
+    assert seconds_allowed(pulse.latest()) == pytest.approx(160, abs=1)
+
+
+@pytest.mark.parametrize(("deadlines", "is_late"), [(Deadlines(), False), (Deadlines(prefill_ms=9000), True)])
+def test_a_pass_that_reads_its_weights_from_a_disk_is_making_progress(deadlines, is_late):
+    detector, beat = HangDetector(deadlines), Beat(1, Stage.PREFILL, 0.01)
+    assert any(detector.judge(beat, Activity(False, 0, tick), 0.5) for tick in range(999)) == is_late
 
 
 SHORTER, SMALLER = "--spec-draft-n-max 2 --spec-draft-p-min 0.9", "--batch-size 128"
-ALONE, PLAIN, LAST = "--no-cont-batching", "--spec-type none", ["-ctv q8_0", "--kernels ggml"]
+ON_HOST = "--no-backend-sampling --no-spec-draft-backend-sampling"
+ALONE, PLAIN, LAST = "--no-cont-batching", "--spec-type none", [ON_HOST, "-ctv q8_0", "--kernels ggml"]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +101,9 @@ ALONE, PLAIN, LAST = "--no-cont-batching", "--spec-type none", ["-ctv q8_0", "--
 def test_the_stage_that_failed_chooses_the_fallbacks(stage, expected):
     settings, taken = with_values(Settings(), {"context.value_type": "q4_0"}), []
     while fallback := next_fallback(
-        settings, SimpleNamespace(max_draft_length=15, n_slots=4, kernels="avx2"), stage
+        settings,
+        SimpleNamespace(max_draft_length=15, n_slots=4, kernels="avx2", memory={"CPU": {}, "CUDA0": {}}),
+        stage,
     ):
         settings = fallback.settings
         taken.append(fallback.flags)

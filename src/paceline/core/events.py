@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from paceline.core.errors import PacelineError
 from paceline.core.requests import Sampling
+from paceline.core.settings import Layout
 
 Footprint = Mapping[str, Mapping[str, int]]  # bytes by device, and then by purpose
 
@@ -39,6 +40,7 @@ class ModelInfo:
     kernels: str
     inexact_because: str | None  # why exact mode does not hold, or None if it does
     memory: Footprint
+    layout: Layout
     infill_tokens: Mapping[str, int]  # token ids by role: "pre", "suf", "mid", "rep" and "sep"
 
 

@@ -130,6 +130,7 @@ class Compute:
     continuous_batching: bool = True
     flash_attention: str = "auto"
     offloads_wide_passes: bool = True
+    picks_on_gpu: bool = True
     expert_cache_mib: int = 0
     expert_cache_cpu_share: float | None = None
 
@@ -173,6 +174,7 @@ class PromptCache:
     checkpoint_min_step: int = 8192
     slot_similarity: float = 0.1
     slot_folder: Path | None = None
+    parks_idle_slots: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -189,12 +191,25 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """The choices that decide how much memory a model takes, and on which devices."""
+
+    placement: Placement
+    n_slots: int
+    n_cells: int
+    unified: bool
+    max_draft_length: int
+    may_trim_head: bool = True
+
+
+@dataclass(frozen=True)
 class Fitting:
     """How a model that is too large is made to fit."""
 
     is_enabled: bool = True
     margins_mib: tuple[int, ...] = (1024,)
     min_context: int = 4096
+    earlier: Layout | None = None  # what the last worker found for the same settings, to be kept if it fits
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from paceline.core.errors import ModelError, PacelineError
@@ -105,6 +106,8 @@ def _memory(setup: Setup, files: Located) -> Finding:
         key_type=kind("context.key_type"),
         value_type=kind("context.value_type"),
     )
+    if context.unified is None and not (setup.is_paceline or context.slots):
+        context = replace(context, unified=True)  # llama-server's automatic slots share a cache
     defaults = (context.key_type, context.value_type) if setup.is_paceline else ("f16", "f16")
     drafting = Drafting(
         window=Drafting.window * setup.is_paceline if window is None else window,
@@ -117,9 +120,7 @@ def _memory(setup: Setup, files: Located) -> Finding:
     with ExitStack() as resources:
         dry_run = DryRun(files, settings, resources)
         length = min(setup.length, 64) if setup.drafters else 0
-        sizes = dry_run.footprint(asked_shape(dry_run.model, settings, length, on_gpu=not setup.is_paceline))[
-            "CPU"
-        ]
+        sizes = dry_run.footprint(asked_shape(dry_run.model, settings, length))["CPU"]
     message = f"The estimated memory, over all devices, is {describe_bytes(sizes)}."
     advice = "A GPU's buffers will differ. -c and the cache types move it most."
     return Finding(

@@ -6,7 +6,7 @@ from paceline.drafting.drafter import Block, DrafterState
 from paceline.drafting.own_cache import MAX_BACKLOG
 from paceline.drafting.stepwise import StepwiseDrafter
 from paceline.native.context import Context
-from paceline.native.passes import Candidates, Entry, Output
+from paceline.native.passes import Candidates, Entry, Logits, Output
 
 
 class DraftModel(StepwiseDrafter):
@@ -24,8 +24,8 @@ class DraftModel(StepwiseDrafter):
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         return [self._entry(step, block) for block in blocks]
 
-    def candidates(self, output: Output) -> Candidates:
-        known = [pair for pair in zip(*super().candidates(output), strict=True) if pair[0] < self._n_vocab]
+    def candidates(self, logits: Logits) -> Candidates:
+        known = [pair for pair in zip(*super().candidates(logits), strict=True) if pair[0] < self._n_vocab]
         return Candidates([token for token, _ in known], [logit for _, logit in known])
 
     def discard(self, block: Block) -> None:

@@ -4,13 +4,14 @@ A head's entry at position p is token p with the target's hidden row p - 1, and 
 Further steps give it the last drafted token and its own hidden row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from paceline.drafting.drafter import Block, DrafterState
-from paceline.drafting.stepwise import StepwiseDrafter
+from paceline.drafting.steady import SteadySteps
+from paceline.drafting.stepwise import Stepped, StepwiseDrafter
 from paceline.native.context import Context
 from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
 
@@ -49,7 +50,7 @@ class OwnCacheHead(StepwiseDrafter):
 
     def __init__(self, context: Context, max_length: int, window: int) -> None:
         super().__init__(context, max_length)
-        self._window = window
+        self._window, self.max_backlog = window, MAX_BACKLOG
         self.backlogs = [self._empty_backlog() for _ in range(context.shape.n_slots)]
         report_own_rows(context)
 
@@ -68,7 +69,7 @@ class OwnCacheHead(StepwiseDrafter):
 
     def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
         backlog, size = self.backlogs[slot], self.context.rules.max_tokens
-        while len(backlog.rows) > min(MAX_BACKLOG, size):
+        while len(backlog.rows) > min(self.max_backlog, size):
             self.feed(self.take(slot, tokens, min(size, len(backlog.rows) - 1)))
         return True
 
@@ -116,6 +117,15 @@ class SingleHead(OwnCacheHead):
     """It has one layer for every step, as in the Qwen3.5 family. Its first step ends its catch-up."""
 
     mode = "single"
+
+    def __init__(self, context: Context, max_length: int, window: int) -> None:
+        super().__init__(context, max_length, window)
+        self._steady = SteadySteps() if context.model.n_gpus else None
+        if self._steady:
+            self.max_backlog = context.shape.max_draft_length + 1
+
+    def run(self, entries: list[Entry]) -> Iterator[Stepped]:
+        return self._steady.run(self.context, entries) if self._steady else super().run(entries)
 
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         if step == 0:

@@ -1,13 +1,23 @@
 """What heads and draft models share: they run one pass for each token of a block."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
+from typing import NamedTuple
 
 from paceline.drafting.drafter import N_CANDIDATES, Block, Drafter, Proposal
 from paceline.native.context import Context
-from paceline.native.passes import Candidates, Entry, Output
+from paceline.native.device_logits import DeviceLogits
+from paceline.native.passes import Candidates, Entry, Logits, Row
 from paceline.native.top import best_of
+
+
+class Stepped(NamedTuple):
+    """What a step gives for one slot's last token."""
+
+    slot: int
+    logits: Logits
+    hidden: Iterable[Row]  # its hidden row, if the drafter is a head
 
 
 class StepwiseDrafter(Drafter, ABC):
@@ -19,17 +29,24 @@ class StepwiseDrafter(Drafter, ABC):
         try:
             for step in count():
                 entries, candidates = self.prepare(step, [block for block in blocks if block.is_open]), {}
-                for batch in self.context.rules.divide(entries):
-                    for entry, output in zip(batch, self.context.forward(batch), strict=True):
-                        by_slot[entry.slot].hidden += output.keep_hidden(slice(-1, None))
-                        candidates[entry.slot] = self.candidates(output)
+                for slot, logits, hidden in self.run(entries):
+                    by_slot[slot].hidden += [self.context.carry_over(slot, row) for row in hidden]
+                    candidates[slot] = self.candidates(logits)
                 yield candidates
         finally:
             for block in blocks:
                 self.discard(block)
 
-    def candidates(self, output: Output) -> Candidates:
-        return output.best or best_of(output.logits[0], N_CANDIDATES)
+    def run(self, entries: list[Entry]) -> Iterator[Stepped]:
+        """Each result must be used before the next is asked for, which may take another pass."""
+        for batch in self.context.rules.divide(entries):
+            for entry, output in zip(batch, self.context.forward(batch), strict=True):
+                yield Stepped(entry.slot, output.logits[0], output.hidden[-1:])
+
+    def candidates(self, logits: Logits) -> Candidates:
+        return (
+            Candidates(*logits.best()) if isinstance(logits, DeviceLogits) else best_of(logits, N_CANDIDATES)
+        )
 
     @abstractmethod
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from paceline.drafting.drafter import Block, Proposal
 from paceline.drafting.own_cache import SingleHead, report_own_rows
 from paceline.native.context import Context
-from paceline.native.passes import Candidates, Ids, Output
+from paceline.native.passes import Candidates, Ids, Logits, Output
 from paceline.planning.acceptance import Tally
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,8 @@ class TrimmedHead(SingleHead):
         self._suit_the_text()
         return super().propose(blocks)
 
-    def candidates(self, output: Output) -> Candidates:
-        candidates = super().candidates(output)
+    def candidates(self, logits: Logits) -> Candidates:
+        candidates = super().candidates(logits)
         if self.context is self._trimmed:
             candidates.tokens[:] = map(self._tokens.__getitem__, candidates.tokens)
         return candidates

@@ -1,7 +1,7 @@
 """The round. Plain decoding is a round whose drafts are empty."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,8 +24,7 @@ from paceline.planning.limits import DraftPolicy
 
 log = logging.getLogger(__name__)
 
-PREFILL_SHARE = 0.25  # of a batch, while answers are streaming and would wait for it
-_COPIED_FOR_A_ROW = 16  # tokens of cache that can be moved in the time of one row, at least
+PREFILL_SHARE = 0.25  # of a CPU's batch, while answers are streaming and would wait for it
 _DRAFTING_ROWS = 32  # a round's drafting costs less than this many of the target's rows, unless it catches up
 _COSTS_EVERY_SECONDS = 1
 
@@ -47,6 +46,7 @@ class Flight(NamedTuple):
 
     launched: Launched
     started: float
+    launch_s: float  # how long the host was held up
 
 
 class Engine:
@@ -69,10 +69,17 @@ class Engine:
         self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache)
         self._events: list[tuple[int, Event]] = []
         self._costs_due = 0.0
+        self._host_waited = False  # for most of the last pass
 
     @property
     def has_work(self) -> bool:
         return bool(self.pool.busy or self.pool.waiting or self._events)
+
+    @property
+    def will_wait_soon(self) -> bool:
+        """Whether the next round will go straight to a pass that leaves the host with nothing to do."""
+        only_generates = 0 < len(self.pool.in_phase(Phase.GENERATE)) == len(self.pool.busy)
+        return self._host_waited and only_generates and not self.pool.waiting
 
     def submit(self, job: Job) -> None:
         if job.request.adapter_scales is None:
@@ -87,12 +94,16 @@ class Engine:
         for slot in [slot for slot in self.pool.busy if slot.job.id == request_id]:
             self._end(slot, slot.job.finish())
 
-    def step(self) -> Report:
-        """Run one round. A pass is committed before the next can overwrite its outputs or its snapshots."""
+    def step(self, meanwhile: Callable[[], None] = lambda: None) -> Report:
+        """Run one round, and call `meanwhile` while a device works on each of its passes.
+
+        A pass is committed before the next can overwrite its outputs or its snapshots.
+        """
         schedule = self._schedule()
         picks, verify_ms = Picks(), 0.0
         for batch in schedule.batches:
             flight = self._launch(batch, schedule.is_timed)
+            meanwhile()
             outputs, pass_ms = self._collect(flight)
             picks |= self._commit(batch, outputs, schedule.drafts or NO_DRAFTS)
             verify_ms += pass_ms
@@ -123,7 +134,7 @@ class Engine:
         has_prompt = any(self.pool.slots[entry.slot].phase is Phase.PREFILL for entry in batch)
         self._heartbeat.begin(Stage.PREFILL if has_prompt else Stage.VERIFY, work_of(batch))
         started = self._clock()
-        return Flight(self._target.launch(batch), started)
+        return Flight(self._target.launch(batch), started, self._clock() - started)
 
     def _collect(self, flight: Flight) -> tuple[list[Output], float]:
         """Wait for a pass, and return its outputs and its milliseconds. One that failed has no outputs."""
@@ -133,6 +144,7 @@ class Engine:
             self._fail([self.pool.slots[entry.slot] for entry in flight.launched.batch], error)
             return [], 0.0
         self._heartbeat.end(seconds := self._clock() - flight.started)
+        self._host_waited = self._target.model.n_gpus > 0 and seconds > 2 * flight.launch_s
         return outputs, 1000 * seconds
 
     def _commit(self, batch: Sequence[Entry], outputs: Sequence[Output], drafts: Drafts) -> Picks:
@@ -164,7 +176,7 @@ class Engine:
         may_admit = self._batches_continuously or not self.pool.in_phase(Phase.GENERATE)
         for slot in self.pool.matches() if may_admit else ():
             job = slot.job
-            self._heartbeat.begin(Stage.PREFILL, len(job.tokens) // _COPIED_FOR_A_ROW)
+            self._heartbeat.begin(Stage.PREFILL, 1)
             try:
                 self._adapters.scale(job.request.adapter_scales or ())
                 self.pool.start(slot)
@@ -179,9 +191,15 @@ class Engine:
         """The shortest prompt goes first, so that a short question does not wait behind a long document."""
         if not (slots := self.pool.in_phase(Phase.PREFILL)):
             return []
-        budget, entries = self._target.rules.max_tokens, []
-        if len(slots) < len(self.pool.busy):
-            budget = max(1, int(budget * PREFILL_SHARE))
+        rules, entries = self._target.rules, []
+        if len(slots) == len(self.pool.busy):
+            budget = rules.max_tokens_alone
+        elif (
+            self._target.model.n_gpus
+        ):  # Its batch is soon done, and may have to fetch weights however small.
+            budget = rules.max_tokens
+        else:
+            budget = max(1, int(rules.max_tokens * PREFILL_SHARE))
         for slot in sorted(slots, key=lambda slot: len(slot.job.tokens) - slot.depth):
             if budget > 0:
                 entries.append(entry := slot.prefill_entry(budget))

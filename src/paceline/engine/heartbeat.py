@@ -4,9 +4,13 @@ from collections.abc import Sequence
 
 from paceline.core.pulse import Pulse, Stage
 from paceline.native.passes import Entry
+from paceline.native.waits import Waits
 
 _DOUBLING_DEPTH = 4096  # at which a row is taken to cost twice as much
 _FADING = 0.99  # of the slowest time, with each pass
+# More rows cost at most in proportion. That is a bound already, so it needs less of the watchdog's margin.
+_SHARE_OF_PROPORTION = 1 / 8
+_COPIED_IN_A_SECOND = 1e9  # bytes, on a slow bus
 
 
 def work_of(batch: Sequence[Entry]) -> int:
@@ -14,21 +18,33 @@ def work_of(batch: Sequence[Entry]) -> int:
     return sum([len(entry.tokens) * (1 + entry.position // _DOUBLING_DEPTH) for entry in batch])
 
 
-class Heartbeat:
+class Heartbeat(Waits):
     """It keeps the slowest recent pass for each power of two of work, and scales that up for more work."""
 
     def __init__(self, pulse: Pulse, one_row_s: float) -> None:
         self._pulse, self._slowest_s, self._size = pulse, {1: one_row_s}, 1
+        self._stage, self._expected_s, self._may_compile = Stage.LOAD, 0.0, False
 
     def begin(self, stage: Stage, work: int) -> None:
         self._size = known = max(work, 1).bit_length()
         while known not in self._slowest_s:
             known -= 1
-        self._pulse.beat(stage, self._slowest_s[known] * 2 ** (self._size - known))
+        growth = max(1, _SHARE_OF_PROPORTION * 2 ** (self._size - known))
+        self._stage, self._expected_s, self._may_compile = stage, growth * self._slowest_s[known], False
+        self._pulse.beat(stage, self._expected_s)
 
     def end(self, seconds: float) -> None:
-        """The pass that was last begun has taken this long."""
-        self._slowest_s[self._size] = max(seconds, _FADING * self._slowest_s.get(self._size, 0))
+        """The pass that was last begun has taken this long. One that may have compiled is no guide."""
+        if not self._may_compile:
+            self._slowest_s[self._size] = max(seconds, _FADING * self._slowest_s.get(self._size, 0))
 
     def rest(self) -> None:
+        self._stage = Stage.IDLE
         self._pulse.beat(Stage.IDLE)
+
+    def for_a_compiler(self) -> None:
+        self._may_compile = True
+        self._pulse.beat(self._stage, self._expected_s, may_compile=True)
+
+    def for_a_copy(self, n_bytes: int) -> None:
+        self._pulse.beat(self._stage, self._expected_s + n_bytes / _COPIED_IN_A_SECOND)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from paceline.core.errors import ContextExceededError, RequestError
 from paceline.core.events import Finished, Logprob, Origin, StopReason, Token, Usage
@@ -11,7 +11,7 @@ from paceline.drafting.draft import DraftState
 from paceline.drafting.speculator import Proposed
 from paceline.engine.text import Indentation, TextStream
 from paceline.engine.verification import accept
-from paceline.native.passes import Floats
+from paceline.native.passes import Logits, on_host
 from paceline.native.vocabulary import Vocabulary
 from paceline.prompt_cache.prefix import Prefix
 from paceline.sampling.sampler import Sampler, log_probabilities
@@ -95,7 +95,7 @@ class Job:
         self.draft_state = DraftState(self.sampler)
         return span
 
-    def advance(self, logits: Floats, draft: Proposed) -> list[Token]:
+    def advance(self, logits: Iterable[Logits], draft: Proposed) -> list[Token]:
         """Take the tokens that the target accepts. `logits` has one row more than `draft` has tokens."""
         if self._max_tokens == 0:
             self.stop = StopReason.LIMIT
@@ -134,7 +134,7 @@ class Job:
             accepted_by_position=tuple(self._accepted),
         )
 
-    def _picks(self, logits: Floats, details: list[_Details]) -> Iterator[int]:
+    def _picks(self, logits: Iterable[Logits], details: list[_Details]) -> Iterator[int]:
         """Pick from one row after another. Each pick joins `tokens`, since the next depends on it."""
         for row in logits:
             token, logprobs = self._pick(row)
@@ -162,14 +162,15 @@ class Job:
                 break
         return events
 
-    def _pick(self, logits: Floats) -> tuple[int, tuple[Logprob, ...]]:
+    def _pick(self, logits: Logits) -> tuple[int, tuple[Logprob, ...]]:
         """If the request asked, the token comes with its log-probability and then those of its rivals."""
         if (count := self.request.top_logprobs) is None:
             return self.sampler.pick(logits, self.tokens), ()
         if self.request.post_sampling_probs:
             pairs = self.sampler.pick_with_chances(logits, self.tokens, count)
         else:
-            pairs = log_probabilities(logits, self.sampler.pick(logits, self.tokens), count)
+            row = on_host(logits)
+            pairs = log_probabilities(row, self.sampler.pick(row, self.tokens), count)
         return pairs[0][0], tuple(Logprob(token, self._piece(token), value) for token, value in pairs)
 
     def _spell(self, token: int) -> str:

@@ -11,6 +11,8 @@ from paceline.native.context import Context
 from paceline.prompt_cache.prefix import Prefix, Snapshot
 from paceline.prompt_cache.ram_cache import RamCache
 
+_WORTH_PARKING = 256  # tokens; attention is padded to a multiple of this anyway
+
 
 class SlotPool:
     def __init__(self, target: Context, drafter: Drafter, settings: PromptCache) -> None:
@@ -25,6 +27,10 @@ class SlotPool:
         self._fillers = Fillers(self.slots, self._ram_cache)
         shares_cells = target.shape.unified and not target.model.only_recurrent
         self._n_shared_cells = target.n_cells if shares_cells else None
+        wanted = settings.parks_idle_slots
+        self._parks_idle_slots = shares_cells and (
+            target.attends_over_other_slots() if wanted is None else wanted
+        )
 
     def in_phase(self, phase: Phase) -> list[Slot]:
         return [slot for slot in self.busy if slot.phase is phase]
@@ -48,8 +54,9 @@ class SlotPool:
         job = slot.job
         holders: list[Slot | Snapshot] = [slot, *self.slots, *self._ram_cache.snapshots]
         common = {holder: job.common_length(holder.prefix) for holder in holders}
-        fitting = [one for one in common if one is slot or self.has_room_for(slot, one.prefix)]
-        usable = {holder: holder.prefix.resumable(common[holder]) for holder in fitting}
+        in_place = None if slot.is_parked else slot
+        fitting = [one for one in common if one is in_place or self.has_room_for(slot, one.prefix)]
+        usable = {one: one.prefix.resumable(n) if one in fitting else 0 for one, n in common.items()}
         best = max(usable, key=usable.__getitem__)
         if not best.prefix.is_worth_a_copy(usable[best] - usable[slot]):
             best = slot
@@ -57,8 +64,12 @@ class SlotPool:
             self._ram_cache.note_use(best, common[best])
         if slot.prefix.outlives(usable[slot]):
             self._copy_to_ram(slot)
-        if best is not slot:
+        if self._parks_idle_slots:
+            self._park_idle()
+        if best is not in_place and usable[best]:
             self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
+        elif slot.is_parked:
+            slot.cut(0)
         slot.resume([*job.forks, max(common.values())])
 
     def restore(self, slot: Slot, snapshot: Snapshot) -> None:
@@ -100,6 +111,13 @@ class SlotPool:
     def _copy_to_ram(self, slot: Slot) -> None:
         if self._ram_cache.would_gain(slot.prefix):
             self._ram_cache.keep(slot.prefix, slot.n_bytes, slot.snapshot)
+
+    def _park_idle(self) -> None:
+        """This comes before a job takes its cells, since a pass reads up to the highest that is used."""
+        for slot in self._idle:
+            parked_bytes = sum(one.n_bytes for one in self._idle if one.is_parked)
+            if slot.depth >= _WORTH_PARKING and self._ram_cache.could_hold(parked_bytes + slot.n_bytes):
+                slot.park()
 
     def _drop_idle_until_fits(self, n_cells: int, beside: Sequence[Slot]) -> None:
         while not self._fits(n_cells + sum(slot.depth for slot in beside)) and self._drop_idle():

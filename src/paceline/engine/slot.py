@@ -42,6 +42,10 @@ class Slot:
         return 0 if self._parked else len(self.prefix.tokens)
 
     @property
+    def is_parked(self) -> bool:
+        return self._parked is not None
+
+    @property
     def busy_ms(self) -> float:
         return 1000 * (time.perf_counter() - self._assigned)
 
@@ -57,10 +61,11 @@ class Slot:
         self._job, self.phase, self._assigned = job, Phase.PREFILL, time.perf_counter()
 
     def resume(self, forks: Collection[int] = ()) -> None:
-        """Keep as much of the cache as the job can use. Other texts may part from it at `forks`."""
+        """Keep as much of the cache as the job can use. Other texts may part from it at `forks`.
+
+        The slot must not be parked.
+        """
         job, self.phase = self.job, Phase.PREFILL
-        if self._parked:
-            self.load(self._parked)
         # The last token has to be run again for its logits.
         length = min(self._drafter.reusable(self.id, job.common_length(self.prefix)), len(job.tokens) - 1)
         if not self._target.can_resume(self.id, length):

@@ -27,10 +27,11 @@ def guessed_costs(max_length: int) -> CostTable:
 
 
 def warm_up(target: Context) -> float:
-    """Returns the seconds of a first pass, which may include reading the weights."""
-    started = time.perf_counter()
-    target.forward([Entry(0, 0, [0], n_outputs=1)])
-    target.truncate(0, 0)
+    """Returns the seconds of a second pass. The first may read the weights, or compile shaders."""
+    for _ in range(2):
+        started = time.perf_counter()
+        target.forward([Entry(0, 0, [0], n_outputs=1)])
+        target.truncate(0, 0)
     return time.perf_counter() - started
 
 

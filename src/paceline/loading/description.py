@@ -5,7 +5,7 @@ import logging
 from paceline.core.errors import UsageError
 from paceline.core.events import Footprint, ModelInfo
 from paceline.core.requests import Sampling
-from paceline.core.settings import ChatSettings, Settings
+from paceline.core.settings import ChatSettings, Layout, Settings
 from paceline.drafting.speculator import Speculator
 from paceline.loading.sizing import longest_context
 from paceline.models.locate import Located
@@ -29,6 +29,7 @@ def describe(
     kernels: str,
     inexact_because: str | None,
     memory: Footprint,
+    layout: Layout,
 ) -> ModelInfo:
     model, values = target.model, {**files.target.values, **settings.loading.metadata}
     for token, _ in settings.generation.sampling.get("logit_bias", ()):
@@ -71,6 +72,7 @@ def describe(
         kernels=kernels,
         inexact_because=inexact_because,
         memory=memory,
+        layout=layout,
         infill_tokens=model.vocabulary.infill_tokens,
     )
 

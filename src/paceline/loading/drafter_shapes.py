@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from paceline.core.settings import Drafting
+from paceline.drafting.drafter import N_CANDIDATES
+from paceline.drafting.own_cache import MAX_BACKLOG
 from paceline.native.context import Context
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 
@@ -27,30 +29,39 @@ class DrafterShapes:
             n_cells = min(n_cells, self._n_slots * (max_depth + self._max_length))
         n_cells = max(n_cells + self._n_slots, SMALLEST_CONTEXT)
         shape = self._with_own_cache(self._target.shape.batch_size)
-        return replace(shape, n_cells=n_cells, unified=True, max_draft_length=0, rope=())
+        return replace(self._for_steps(shape, n_outputs=1), n_cells=n_cells, unified=True, rope=())
 
     def shared_cache_head(self) -> ContextShape:
-        return replace(self._target.shape, expert_cache_mib=0)
+        return self._for_steps(self._target.shape, n_outputs=1)
 
     def chained_heads(self) -> ContextShape:
         return self._head(self._target.slot_cells * self._n_slots, unified=False)
 
     def single_head(self) -> ContextShape:
-        return self._head(self._target.n_cells + self._n_slots, unified=True)
+        if not self._target.model.n_gpus:
+            return self._head(self._target.n_cells + self._n_slots, unified=True)
+        width = min(self._max_length + 1, MAX_BACKLOG)  # to which its steps may be padded
+        shape = self._head(self._target.n_cells + self._n_slots * width, unified=True)
+        return self._for_steps(shape, n_outputs=width)
 
     def _head(self, most_cells: int, *, unified: bool) -> ContextShape:
-        shape = self._with_own_cache(_HEAD_BATCH)
+        shape = self._for_steps(self._with_own_cache(_HEAD_BATCH), n_outputs=2)
         n_cells = min(most_cells, self._n_slots * (self.window + shape.batch_size + self._max_length))
         return replace(shape, n_cells=n_cells, unified=unified)
+
+    def _for_steps(self, shape: ContextShape, n_outputs: int) -> ContextShape:
+        """`n_outputs` is the most that one slot has in a pass."""
+        top_k = N_CANDIDATES if self._drafting.picks_on_gpu and self._target.model.n_gpus else 0
+        return replace(
+            shape, max_draft_length=n_outputs - 1, device_top_k=top_k, prefill_size=0, expert_cache_mib=0
+        )
 
     def _with_own_cache(self, default_batch_size: int) -> ContextShape:
         drafting, shape = self._drafting, self._target.shape
         batch_size = max(drafting.batch_size or default_batch_size, self._n_slots, self._max_length + 2)
         return replace(
             shape,
-            max_draft_length=1,
             batch_size=min(shape.batch_size, batch_size),
             key_type=drafting.key_type or shape.key_type,
             value_type=drafting.value_type or shape.value_type,
-            expert_cache_mib=0,
         )

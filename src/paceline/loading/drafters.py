@@ -11,7 +11,7 @@ import numpy as np
 from paceline.core.errors import ComputeError, ModelError
 from paceline.core.settings import Settings
 from paceline.drafting.draft_model import DraftModel
-from paceline.drafting.drafter import N_CANDIDATES, Drafter
+from paceline.drafting.drafter import Drafter
 from paceline.drafting.own_cache import ChainedHeads, SingleHead
 from paceline.drafting.shared_cache import SharedCacheHead
 from paceline.drafting.trimmed import TrimmedHead
@@ -21,10 +21,9 @@ from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
 from paceline.models.locate import Located
 from paceline.models.trimming import common_tokens, embeddings_of, trimmed_head
 from paceline.native.context import Context
-from paceline.native.devices import gpus
 from paceline.native.embeddings import Embeddings
 from paceline.native.model import Model
-from paceline.native.passes import Entry, Floats, Ids
+from paceline.native.passes import Entry, Floats, Ids, on_host
 from paceline.native.shape import ContextShape
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ class DrafterLoader:
     def load(self) -> Drafter:
         drafter = self._kind.build(self, self.contexts[0])
         self._target.expose(drafter.reads)
-        for context in self.contexts if gpus(self._settings.placement.devices) else ():
+        for context in self.contexts if self._target.model.n_gpus else ():
             self._use_the_device(context)
         return drafter
 
@@ -124,11 +123,10 @@ class DrafterLoader:
 
     def _use_the_device(self, context: Context) -> None:
         """Where the device cannot do a thing, the host does the same work."""
-        picks = self._settings.drafting.picks_on_gpu and context.keep_best(N_CANDIDATES)
         rows = self._kind.is_single_head and self._target.share_device_rows(context)
         log.info(
             "On the device: hidden rows %s, the drafter's top-k %s",
-            *(["no", "yes"][x] for x in (rows, picks)),
+            *(["no", "yes"][x] for x in (rows, context.has_device_top_k)),
         )
 
 
@@ -154,6 +152,6 @@ KINDS = (
 
 def _some_logits(head: Context) -> Floats:
     row = np.sin(np.arange(head.model.width, dtype=np.float32))
-    logits: Floats = head.forward([Entry(0, 0, [100, 200], 1, [row, -row])])[0].logits[0].copy()
+    logits = on_host(head.forward([Entry(0, 0, [100, 200], 1, [row, -row])])[0].logits[0]).copy()
     head.truncate(0, 0)
     return logits

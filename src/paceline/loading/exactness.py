@@ -8,12 +8,12 @@ from paceline.native.model import Model
 from paceline.native.passes import Entry
 
 
-def why_inexact(file: ModelFile, target: Context, kernels: str, *, on_gpu: bool) -> str | None:
+def why_inexact(file: ModelFile, target: Context, kernels: str) -> str | None:
     """Returns why exact mode does not hold, or None.
 
     It runs short passes, and leaves the first slot empty.
     """
-    if on_gpu:
+    if target.model.n_gpus:
         return "a GPU is in use"
     if names := accelerators():
         return f"libllama was built with {names[0]}"

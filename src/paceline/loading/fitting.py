@@ -1,31 +1,27 @@
-"""Making a model fit: fewer slots, then a shorter context, then less of it on the GPU.
+"""Making a model fit. Only what no flag has set is changed.
 
-Only what no flag has set is changed.
+On a GPU, what drafting adds gives way first, if that is enough. Otherwise the context gets shorter, and then
+weights leave the GPU. In main memory it is the slots, then the context, and drafting only as a last resort.
 """
 
-import logging
-from bisect import bisect_left
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from functools import cache
+from itertools import accumulate, count, pairwise
+from typing import NamedTuple
 
 from paceline.core.errors import ModelError
 from paceline.core.events import Footprint, describe_bytes
-from paceline.core.settings import EXPERTS, Settings, TensorOverride, with_values
+from paceline.core.settings import EXPERTS, Drafting, Layout, Settings, TensorOverride, with_values
 from paceline.native.devices import CPU
-from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
-
-log = logging.getLogger(__name__)
+from paceline.native.shape import SMALLEST_CONTEXT
 
 COMFORTABLE_SHARE = 0.25  # the caches of automatic slots may take this share of the free main memory
 _HOST_MARGIN = 0.2  # a context that is chosen here leaves this share of the free main memory unused
-
-T = TypeVar("T")
-
-
-class Layout(NamedTuple):
-    settings: Settings  # with the placement that was chosen
-    shape: ContextShape
+_CONTEXT_KEPT = 0.5  # where the context must be cut, drafting may not leave it less than this share
+_SHORTER_DRAFTS = (3, 2, 1)
+_N_BALANCINGS = _N_INTERPOLATIONS = 3
 
 
 class Room(NamedTuple):
@@ -33,108 +29,166 @@ class Room(NamedTuple):
     maps_weights: bool  # whether the weights in main memory are mapped, in which case they need not fit
 
 
+class Layers(NamedTuple):
+    number: int
+    have_experts: bool
+
+
 class Fitter:
+    """`measure` is a dry run, and so is called sparingly. A shortage is in bytes, and 0 or less fits."""
+
     def __init__(
-        self, measure: Callable[[Layout], Footprint], room: Room, n_layers: int, *, has_experts: bool
+        self, settings: Settings, measure: Callable[[Layout], Footprint], room: Room, layers: Layers
     ) -> None:
-        self._measure, self._room, self._n_layers, self._has_experts = measure, room, n_layers, has_experts
+        self._settings, self.measure, self._room, self._layers = settings, cache(measure), room, layers
+        self._gpus = [device for device in room.free if device != CPU]
+        placement = settings.placement
+        self._may_split = (
+            len(self._gpus) > 1 and placement.split_mode == "layer" and not placement.tensor_split
+        )
+        self._may_move_weights = not (
+            placement.gpu_layers is not None or placement.tensor_overrides or placement.split_mode == "tensor"
+        )
 
     def fit(self, asked: Layout) -> Layout:
-        settings, layout = asked.settings, self._with_fewer_slots(asked)
-        if not settings.fitting.is_enabled or self._fits(layout):
+        """Raises `ModelError` if main memory is too small. A GPU may still be: see `complaints`."""
+        if (earlier := self._settings.fitting.earlier) and not self.complaints(earlier):
+            return earlier
+        layout = self._with_fewer_slots(asked)
+        if not self._settings.fitting.is_enabled:
             return layout
-        if not settings.context.size:
-            layout = self._with_less_context(layout)
-        is_placed = (
-            settings.placement.gpu_layers is not None
-            or settings.placement.tensor_overrides
-            or settings.placement.split_mode == "tensor"
-        )
-        if len(self._room.free) > 1 and not (is_placed or self._fits_gpus(layout)):
-            layout = self._with_less_on_gpu(layout)
-        for device, needed in self._needs(layout).items():
-            if needed > self._room.free[device]:
-                raise ModelError(self._refusal(device, layout))
+        if self._worst_gpu_shortage(layout) > 0:
+            layout = self._fitted_to_gpus(layout)
+        layout = _first(self._contexts(layout), lambda one: self._host_shortage(one, _HOST_MARGIN))
+        if self._host_shortage(layout := _first(self._economies(layout), self._host_shortage)) > 0:
+            raise ModelError(f"{self.complaints(layout)[-1]}; --fit off tries it anyway")
         return layout
+
+    def complaints(self, layout: Layout) -> list[str]:
+        """Returns a sentence for each device that has less memory free than the layout needs."""
+        return [
+            f"{device} has {free >> 20} MiB free, and these settings need "
+            f"{describe_bytes(self.measure(layout)[device])}. Lower -c, -np, -ub or --spec-draft-n-max"
+            f"{'' if device == CPU else ', or -ngl'}, or use -ctk q8_0 -ctv q8_0"
+            for device, free in self._room.free.items()
+            if self._needed(layout, device) > free
+        ]
+
+    def _fitted_to_gpus(self, layout: Layout) -> Layout:
+        economies = self._economies(layout)
+        if self._gpu_shortage(economies[-1]) <= 0:
+            return self._first_on_gpus(economies)
+        layout = self._without_trimmed_head(layout)
+        if self._gpu_shortage((plain := self._contexts(economies[-1]))[-1]) <= 0:
+            enough = _CONTEXT_KEPT * _first(plain, self._gpu_shortage).n_cells
+            shortest = min(one.n_cells for one in plain if one.n_cells >= enough)
+            economy = _first(self._economies(replace(layout, n_cells=shortest)), self._gpu_shortage)
+            return self._first_on_gpus(self._contexts(replace(economy, n_cells=layout.n_cells)))
+        if self._may_move_weights:
+            return self._first_on_gpus(self._with_less_on_gpu(self._contexts(layout)[-1]))
+        return self._first_on_gpus(plain[-1:])
+
+    def _first_on_gpus(self, options: Sequence[Layout]) -> Layout:
+        """Finds the first that the GPUs can hold between them, and then shares its layers out."""
+        best = _first(options, self._gpu_shortage)
+        split = {"placement.tensor_split": self._balanced(best).placement.tensor_split}
+        rest = [with_values(one, split) for one in options[options.index(best) :]]
+        return _first(rest, self._worst_gpu_shortage)
 
     def _with_fewer_slots(self, layout: Layout) -> Layout:
-        settings, shape = layout
-        if settings.context.slots or shape.unified:
+        if self._settings.context.slots or layout.unified:
             return layout
-        sizes = self._measure(layout)[CPU]
+        sizes = self.measure(layout)[CPU]
         free = self._room.free[CPU] - (0 if self._room.maps_weights else sizes["weights"])
         share = COMFORTABLE_SHARE * free / max(sizes["cache"] + sizes["snapshots"], 1)
-        n_slots = max(1, int(shape.n_slots * min(share, 1)))
-        return Layout(
-            settings, replace(shape, n_slots=n_slots, n_cells=shape.n_cells // shape.n_slots * n_slots)
-        )
+        n_slots = max(1, int(layout.n_slots * min(share, 1)))
+        return replace(layout, n_slots=n_slots, n_cells=layout.n_cells // layout.n_slots * n_slots)
 
-    def _with_less_context(self, layout: Layout) -> Layout:
-        settings, shape = layout
-        n_caches = 1 if shape.unified else shape.n_slots
+    def _without_trimmed_head(self, layout: Layout) -> Layout:
+        return replace(layout, may_trim_head=self._settings.drafting.vocabulary is not None)
+
+    def _economies(self, layout: Layout) -> list[Layout]:
+        """Returns the layout, and then the same with less and less of the drafting that no flag asks for."""
+        drafting, lengths = self._settings.drafting, [layout.max_draft_length]
+        if drafting.max_length is None and drafting.tail_max_length is None:
+            lengths += [one for one in _SHORTER_DRAFTS if drafting.min_length <= one < lengths[0]]
+        if drafting == Drafting():
+            lengths.append(0)
+        leaner = (replace(self._without_trimmed_head(layout), max_draft_length=one) for one in lengths)
+        return list(dict.fromkeys([layout, *leaner])) if layout.max_draft_length else [layout]
+
+    def _contexts(self, layout: Layout) -> list[Layout]:
+        """Returns the layout, and then the same with ever shorter contexts."""
+        n_caches = 1 if layout.unified else layout.n_slots
         step = SMALLEST_CONTEXT * n_caches
-        if (least := max(settings.fitting.min_context * n_caches, step)) >= shape.n_cells:
-            return layout
-        sizes = range(least, shape.n_cells, step)[::-1]
-        layout = _first([Layout(settings, replace(shape, n_cells=n)) for n in sizes], self._fits)
-        log.warning(
-            "The model's whole context does not fit in memory. Using %d tokens; -c sets another.",
-            layout.shape.n_cells,
-        )
-        return layout
+        least = max(self._settings.fitting.min_context * n_caches, step)
+        sizes = () if self._settings.context.size else range(least, layout.n_cells, step)[::-1]
+        return [layout, *(replace(layout, n_cells=size) for size in sizes)]
 
-    def _with_less_on_gpu(self, layout: Layout) -> Layout:
-        """Moves weights off the GPU.
-
-        Experts go first, from evenly spread layers, so that every GPU is relieved.
-        """
-        n_layers, placements = self._n_layers, list[Settings]()
-        for count in range(1, n_layers + 1) if self._has_experts else ():
-            layers = "|".join(str(index * n_layers // count) for index in range(count))
+    def _with_less_on_gpu(self, layout: Layout) -> list[Layout]:
+        """Experts go first, from evenly spread layers, so that every GPU is relieved. Whole layers follow."""
+        n_layers, options = self._layers.number, [layout]
+        for n_moved in range(1, n_layers + 1) if self._layers.have_experts else ():
+            layers = "|".join(str(index * n_layers // n_moved) for index in range(n_moved))
             overrides = (TensorOverride(rf"blk\.({layers}){EXPERTS}", CPU),)
-            placements.append(with_values(layout.settings, {"placement.tensor_overrides": overrides}))
-        last = placements[-1] if placements else layout.settings
-        placements += [
-            with_values(last, {"placement.gpu_layers": count}) for count in range(n_layers, -1, -1)
-        ]
-        layout = _first([Layout(one, layout.shape) for one in placements], self._fits_gpus)
-        flags = [f"-ot '{pattern}={CPU}'" for pattern, _ in layout.settings.placement.tensor_overrides]
-        flags += (
-            []
-            if layout.settings.placement.gpu_layers is None
-            else [f"-ngl {layout.settings.placement.gpu_layers}"]
-        )
-        log.warning("The model does not fit on the GPU, so it runs as with %s", " ".join(flags))
-        return layout
+            options.append(with_values(layout, {"placement.tensor_overrides": overrides}))
+        if len(options) > 1 and self._gpu_shortage(options[-1]) <= 0:
+            return options
+        return [with_values(options[-1], {"placement.gpu_layers": n}) for n in range(n_layers, -1, -1)]
 
-    def _fits(self, layout: Layout) -> bool:
-        return (
-            self._fits_gpus(layout) and self._needs(layout)[CPU] <= (1 - _HOST_MARGIN) * self._room.free[CPU]
-        )
+    def _balanced(self, layout: Layout) -> Layout:
+        """Moves layers to the GPUs with room. libllama's own split ignores buffers and the drafter."""
+        n_layers, tried = self._layers.number + 1, [layout]  # The output counts as a layer.
+        if 0 <= (given := layout.placement.gpu_layers or -1) < n_layers:
+            n_layers = given
+        free = [self._room.free[gpu] for gpu in self._gpus]
+        shares = [n_layers * one / max(sum(free), 1) for one in free]
+        while self._may_split and len(tried) <= _N_BALANCINGS and self._worst_gpu_shortage(tried[-1]) > 0:
+            sizes, shortages = self.measure(tried[-1]), self._gpu_shortages(tried[-1])
+            layer_bytes = sum(sum(sizes.get(gpu, {}).values()) for gpu in self._gpus) / n_layers
+            excesses = [(one - sum(shortages) / len(shortages)) / layer_bytes for one in shortages]
+            wanted = [max(share - excess, 0) for share, excess in zip(shares, excesses, strict=True)]
+            ends = [round(n_layers * end / sum(wanted)) for end in accumulate(wanted, initial=0.0)]
+            shares = [end - start for start, end in pairwise(ends)]
+            tried.append(with_values(layout, {"placement.tensor_split": tuple(shares)}))
+        return min(tried, key=self._worst_gpu_shortage)
 
-    def _fits_gpus(self, layout: Layout) -> bool:
-        margins, needs = layout.settings.fitting.margins_mib, self._needs(layout)
-        return all(
-            not needs[gpu]
-            or needs[gpu] + (margins[min(index, len(margins) - 1)] << 20) <= self._room.free[gpu]
-            for index, gpu in enumerate(device for device in self._room.free if device != CPU)
-        )
+    def _gpu_shortage(self, layout: Layout) -> float:
+        """Where the split is ours to choose, one GPU's room makes up for another's shortage."""
+        return sum(self._gpu_shortages(layout)) if self._may_split else self._worst_gpu_shortage(layout)
 
-    def _needs(self, layout: Layout) -> dict[str, int]:
-        sizes = self._measure(layout)
-        needs = {device: sum(sizes.get(device, {}).values()) for device in self._room.free}
-        needs[CPU] -= sizes[CPU]["weights"] if self._room.maps_weights else 0
-        return needs
+    def _worst_gpu_shortage(self, layout: Layout) -> float:
+        return max(self._gpu_shortages(layout), default=0)
 
-    def _refusal(self, device: str, layout: Layout) -> str:
-        levers = "-c, -np, -ub or --spec-draft-n-max" + ("" if device == CPU else ", or -ngl")
-        return (
-            f"{device} has {self._room.free[device] >> 20} MiB free, and these settings need "
-            f"{describe_bytes(self._measure(layout)[device])}. Lower {levers}, or use -ctk q8_0 -ctv q8_0; "
-            "--fit off tries it anyway"
-        )
+    def _gpu_shortages(self, layout: Layout) -> list[int]:
+        """A GPU that holds nothing needs no margin."""
+        margins, shortages = self._settings.fitting.margins_mib, []
+        for index, gpu in enumerate(self._gpus):
+            needed, margin = self._needed(layout, gpu), margins[min(index, len(margins) - 1)] << 20
+            shortages.append(needed + margin * bool(needed) - self._room.free[gpu])
+        return shortages
+
+    def _host_shortage(self, layout: Layout, margin: float = 0) -> float:
+        return self._needed(layout, CPU) - (1 - margin) * self._room.free[CPU]
+
+    def _needed(self, layout: Layout, device: str) -> int:
+        sizes = self.measure(layout).get(device, {})
+        return sum(sizes.values()) - (sizes["weights"] if device == CPU and self._room.maps_weights else 0)
 
 
-def _first(options: Sequence[T], fits: Callable[[T], bool]) -> T:
-    """Returns the first option that fits, or the last if none does. Those that fit must all come last."""
-    return options[bisect_left(options, True, hi=len(options) - 1, key=fits)]
+def _first(options: Sequence[Layout], shortage: Callable[[Layout], float]) -> Layout:
+    """Returns the first option that fits, or the last if none does. The shortage must fall along them.
+
+    It mostly falls evenly, so a straight line finds the place in two tries. If it does not, halving follows.
+    """
+    low, high = 0, len(options) - 1
+    if shortage(options[low]) <= 0:
+        return options[low]
+    for n_tries in count():
+        over, under = shortage(options[low]), shortage(options[high])
+        if under > 0 or high - low <= 1:
+            break
+        share = over / (over - under) if n_tries < _N_INTERPOLATIONS else 0.5
+        middle = min(low + math.ceil(share * (high - low)), high - 1)
+        low, high = (low, middle) if shortage(options[middle]) <= 0 else (middle, high)
+    return options[high]

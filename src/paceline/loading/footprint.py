@@ -10,12 +10,13 @@ from paceline.native.memory import memory_of
 PARTS = ("weights", "cache", "snapshots", "drafter", "buffers")
 
 
-def footprint(target: Context, drafters: Sequence[Context], snapshot_share: float) -> Footprint:
+def footprint(target: Context, drafters: Sequence[Context], snapshot_bytes: int) -> Footprint:
     """Returns the memory in use. A built-in head's weights count as the target's.
 
-    `snapshot_share` is the share of the target's cache that holds rollback snapshots.
+    `snapshot_bytes` is the part of the target's cache that holds rollback snapshots, over all devices.
     """
     parts: dict[str, Counter[str]] = defaultdict(Counter)
+    snapshot_share = snapshot_bytes and snapshot_bytes / cache_bytes(target)
     for device, (weights, cache, buffers) in memory_of(target).items():
         snapshots = round(cache * snapshot_share)
         parts[device].update(weights=weights, cache=cache - snapshots, snapshots=snapshots, buffers=buffers)

@@ -2,16 +2,17 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple
 
 import psutil
 
 from paceline.core.events import Footprint
-from paceline.core.settings import Settings, value_at, with_values
+from paceline.core.settings import Layout, Settings, value_at, with_values
 from paceline.loading.dry_run import DryRun
-from paceline.loading.fitting import Fitter, Layout, Room
+from paceline.loading.fitting import Fitter, Layers, Room
 from paceline.loading.sizing import asked_shape, draft_policy
-from paceline.loading.weights import load_mode
+from paceline.loading.weights import allow_packed_copies, load_mode
 from paceline.models.locate import Located
 from paceline.native.devices import CPU, free_bytes, gpus
 from paceline.native.shape import ContextShape
@@ -34,10 +35,14 @@ PLACEMENT = (
 
 
 class Settled(NamedTuple):
+    """A layout, and what is to be loaded for it."""
+
+    layout: Layout
+    files: Located
     settings: Settings
     shape: ContextShape
     policy: DraftPolicy
-    snapshot_share: float  # the share of the target's cache that holds rollback snapshots
+    snapshot_bytes: int
 
 
 def without_missing_gpus(settings: Settings) -> Settings:
@@ -49,31 +54,69 @@ def without_missing_gpus(settings: Settings) -> Settings:
     return with_values(settings, defaults)
 
 
-def settle(files: Located, settings: Settings, *, on_gpu: bool) -> Settled:
+def settle(files: Located, settings: Settings) -> Settled:
     free = free_bytes(settings.placement.devices) | {CPU: psutil.virtual_memory().available}
+    room = Room(
+        free, maps_weights=load_mode(files.target, settings.loading, settings.placement) in ("auto", "mmap")
+    )
+    n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
     with ExitStack() as resources:
-        dry_run, known = DryRun(files, settings, resources), list[tuple[Layout, Footprint]]()
-
-        def measure(layout: Layout) -> Footprint:
-            if not (sizes := next((sizes for other, sizes in known if other == layout), None)):
-                with ExitStack() as others:
-                    same = layout.settings == settings
-                    sizes = (dry_run if same else DryRun(files, layout.settings, others)).footprint(
-                        layout.shape
-                    )
-                known.append((layout, sizes))
-            return sizes
-
+        dry_run = DryRun(files, settings, resources)
         can_draft = settings.drafting.is_enabled and (
             files.head or files.draft_model or "copies" in settings.drafting.sources
         )
         policy = draft_policy(dry_run, settings) if can_draft else None
-        shape = asked_shape(
-            dry_run.model, settings, policy.max_length_at_any_depth if policy else 0, on_gpu=on_gpu
+        shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth if policy else 0)
+        asked = Layout(
+            settings.placement, shape.n_slots, shape.n_cells, shape.unified, shape.max_draft_length
         )
-        room = Room(free, maps_weights=load_mode(files.target, settings.loading) in ("auto", "mmap"))
-        n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
-        layout = Fitter(measure, room, n_layers, has_experts=n_experts > 0).fit(Layout(settings, shape))
-        return Settled(
-            *layout, policy or DraftPolicy(settings.drafting, 0), dry_run.snapshot_share(layout.shape)
+
+        def applied(layout: Layout) -> Settled:
+            changes: dict[str, object] = {"placement": layout.placement}
+            its_files, its_policy = files, policy or DraftPolicy(settings.drafting, 0)
+            if not layout.may_trim_head:
+                changes["drafting.vocabulary"] = 0
+            if (length := layout.max_draft_length) < asked.max_draft_length:
+                changes["drafting.max_length"], its_policy = length, replace(its_policy, max_length=length)
+                its_files = files if length else replace(files, head=None)
+            its_shape = replace(
+                shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length
+            )
+            snapshot_bytes = dry_run.snapshot_bytes(its_shape) or 0
+            return Settled(
+                layout, its_files, with_values(settings, changes), its_shape, its_policy, snapshot_bytes
+            )
+
+        def measure(layout: Layout) -> Footprint:
+            settled = applied(layout)
+            return dry_run.footprint(settled.shape, settled.files, settled.settings)
+
+        fitter = Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
+        layout = fitter.fit(asked)
+        _tell_changes(asked, layout, has_head=files.head is not None)
+        for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
+            log.warning("%s. Trying it as it is.", complaint)
+        allow_packed_copies(settings, fitter.measure(layout)[CPU])
+        return applied(layout)
+
+
+def _tell_changes(asked: Layout, layout: Layout, *, has_head: bool) -> None:
+    if layout.n_cells // layout.n_slots < asked.n_cells // asked.n_slots:
+        log.warning(
+            "The model's whole context does not fit in memory. Using %d tokens; -c sets another.",
+            layout.n_cells,
         )
+    if layout.max_draft_length < asked.max_draft_length:
+        log.warning(
+            "Memory is short, so %s. To keep longer drafts, set --spec-draft-n-max or a shorter -c.",
+            f"drafts have at most {n} tokens" if (n := layout.max_draft_length) else "nothing is drafted",
+        )
+    elif has_head and not layout.may_trim_head:
+        log.info("Memory is short, so the head is not trimmed. --spec-draft-vocab keeps a trimmed copy.")
+    if (placement := layout.placement) != asked.placement:
+        flags = [f"-ot '{pattern}={buffers}'" for pattern, buffers in placement.tensor_overrides]
+        flags += [] if placement.gpu_layers is None else [f"-ngl {placement.gpu_layers}"]
+        flags += [f"-ts {','.join(f'{one:g}' for one in placement.tensor_split)}"] * bool(
+            placement.tensor_split
+        )
+        log.warning("To fit in the GPUs' memory, the model runs as with %s", " ".join(flags))

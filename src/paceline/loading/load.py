@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from paceline.core.clock import Clock
-from paceline.core.errors import ModelError, UsageError
+from paceline.core.errors import ModelError
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Pulse
 from paceline.core.settings import DRAFTERS, Drafting, Settings, value_at
@@ -22,16 +22,17 @@ from paceline.loading.drafters import DrafterLoader
 from paceline.loading.exactness import why_inexact
 from paceline.loading.footprint import footprint
 from paceline.loading.layout import PLACEMENT, settle, without_missing_gpus
-from paceline.loading.weights import Weights, fits_when_packed
+from paceline.loading.weights import Weights, without_packing_if_short
 from paceline.models.locate import Located, locate
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context
-from paceline.native.devices import add_rpc_worker, descriptions, gpus, spread_over_numa
-from paceline.native.kernels import GGML, flat_kernels
+from paceline.native.devices import add_rpc_worker, descriptions, spread_over_numa
+from paceline.native.kernels import flat_kernels
 from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import ONE_SLOT, LoadCosts
 from paceline.planning.fixed import FixedPlanner
 from paceline.planning.planner import Planner
+from paceline.planning.switching import ON_A_CPU, ON_A_GPU
 
 log = logging.getLogger(__name__)
 
@@ -71,40 +72,28 @@ def load(
     for address in settings.compute.rpc_workers:
         add_rpc_worker(address)
     settings = without_missing_gpus(settings)
-    on_gpu = bool(gpus(settings.placement.devices))
-    kernels = _choose_kernels(files, settings, on_gpu=on_gpu)
+    kernels = flat_kernels().choose(settings.compute.kernels)
     log.info("Loading %s", files.target.path)
-    settings, shape, policy, snapshot_share = settle(files, settings, on_gpu=on_gpu)
+    settings = without_packing_if_short(files, settings)
+    layout, files, settings, shape, policy, snapshot_bytes = settle(files, settings)
     weights = Weights(resources)
-    model = weights.load(
-        files.target, settings.loading, settings.placement, with_head=files.head is files.target
-    )
-    target = resources.enter_context(closing(Context(model, shape)))
+    target = resources.enter_context(closing(Context(weights.load_target(files, settings), shape)))
     adapters = Adapters(target, [adapter.path for adapter in settings.loading.adapters])
-    one_row_s = warm_up(target)
-    inexact_because = why_inexact(files.target, target, kernels, on_gpu=on_gpu)
+    heartbeat = Heartbeat(pulse or Pulse(), one_row_s=warm_up(target))
+    inexact_because = why_inexact(files.target, target, kernels)
     drafter, drafter_contexts = _load_drafter(files, settings, target, weights, resources)
     cost_file = CostFile(
         _circumstances(files, settings, target, drafter, kernels), target.shape.max_draft_length
     )
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
-    memory = footprint(target, drafter_contexts, snapshot_share)
-    info = describe(files, settings, target, speculator, kernels, inexact_because, memory)
-    engine = Engine(
-        target, speculator, settings, policy, adapters, Heartbeat(pulse or Pulse(), one_row_s), clock
-    )
+    memory = footprint(target, drafter_contexts, snapshot_bytes)
+    info = describe(files, settings, target, speculator, kernels, inexact_because, memory, layout)
+    if n_bytes := flat_kernels().n_bytes_copied:
+        log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)
+    for context in (target, *drafter_contexts):
+        context.waits = heartbeat
+    engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock)
     return Loaded(engine, target, speculator, cost_file, info)
-
-
-def _choose_kernels(files: Located, settings: Settings, *, on_gpu: bool) -> str:
-    if not settings.loading.repack and settings.compute.kernels not in ("auto", GGML):
-        raise UsageError(
-            f"--kernels {settings.compute.kernels} needs repacked weights, which --no-repack forbids"
-        )
-    wants_ggml = settings.compute.kernels == "auto" and (
-        on_gpu or not (settings.loading.repack and fits_when_packed(files))
-    )
-    return flat_kernels().choose(GGML if wants_ggml else settings.compute.kernels)
 
 
 def _load_drafter(
@@ -154,7 +143,12 @@ def _make_speculator(
             cost_file.write(costs, acceptance)
         else:
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
-    return Speculator(drafter, Planner(costs, acceptance), clock, copies=copies)
+    return Speculator(
+        drafter,
+        Planner(costs, acceptance, ON_A_GPU if target.model.n_gpus else ON_A_CPU),
+        clock,
+        copies=copies,
+    )
 
 
 def _circumstances(

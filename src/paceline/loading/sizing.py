@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 AUTOMATIC_SLOTS = 4
 LOWEST_MAX_DRAFT_LENGTH, HIGHEST_MAX_DRAFT_LENGTH = 3, 15  # these bound the limit when no flag sets it
 MOST_LOGIT_ROWS = 128
+DEVICE_TOP_K = 100  # enough for the usual top-k of 40 or less, after a penalty has lowered some of them
 SNAPSHOT_SHARE = 0.05  # rollback snapshots may take this share of the model's size
 
 
@@ -26,7 +27,7 @@ def draft_policy(dry_run: DryRun, settings: Settings) -> DraftPolicy | None:
     Memory bounds the automatic limit: each token of the longest draft costs every slot a row of logits,
     and a copy of any recurrent state.
     """
-    shape = replace(_shape(dry_run.model, settings, 1, on_gpu=False), n_cells=SMALLEST_CONTEXT)
+    shape = replace(_shape(dry_run.model, settings, 1), n_cells=SMALLEST_CONTEXT)
     if (snapshot_bytes := dry_run.snapshot_bytes(shape)) is None:
         log.warning("Decoding plainly: libllama cannot roll back this model's recurrent state.")
         return None
@@ -55,12 +56,12 @@ def longest_context(model: Model, settings: Settings) -> int:
     return max(model.trained_context, settings.context.size or 0) if is_stretched else model.trained_context
 
 
-def asked_shape(model: Model, settings: Settings, max_draft_length: int, *, on_gpu: bool) -> ContextShape:
+def asked_shape(model: Model, settings: Settings, max_draft_length: int) -> ContextShape:
     """Sizes the context as llama-server would, except for automatic slots on a CPU.
 
     Each of those slots gets a whole context of its own, so that an answer does not depend on other slots.
     """
-    shape = _shape(model, settings, max_draft_length, on_gpu=on_gpu)
+    shape = _shape(model, settings, max_draft_length)
     longest = longest_context(model, settings)
     each_its_own = not (settings.context.slots or shape.unified)
     usable = max(longest, SMALLEST_CONTEXT) * (1 if each_its_own else shape.n_slots)
@@ -69,14 +70,15 @@ def asked_shape(model: Model, settings: Settings, max_draft_length: int, *, on_g
     return replace(shape, n_cells=min(shape.n_cells, usable) * (shape.n_slots if each_its_own else 1))
 
 
-def _shape(model: Model, settings: Settings, max_draft_length: int, *, on_gpu: bool) -> ContextShape:
+def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextShape:
     context, compute = settings.context, settings.compute
     n_slots = context.slots or AUTOMATIC_SLOTS
     threads = compute.threads or _physical_cores()
+    picks_on_gpu = compute.picks_on_gpu and model.n_gpus and settings.placement.gpu_layers != 0
     return ContextShape(
         n_cells=max(context.size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
-        unified=not context.slots and on_gpu if context.unified is None else context.unified,
+        unified=not context.slots and model.n_gpus > 0 if context.unified is None else context.unified,
         # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
         batch_size=max(min(compute.batch_size, compute.micro_batch_size), n_slots, max_draft_length + 2),
         max_draft_length=max_draft_length,
@@ -91,6 +93,9 @@ def _shape(model: Model, settings: Settings, max_draft_length: int, *, on_gpu: b
         expert_cache_mib=compute.expert_cache_mib,
         expert_cache_cpu_share=compute.expert_cache_cpu_share,
         rope=_rope_parameters(settings.rope),
+        device_top_k=DEVICE_TOP_K if picks_on_gpu else 0,
+        # Several GPUs work side by side only on the batches of one call.
+        prefill_size=compute.batch_size if model.n_gpus > 1 else 0,
     )
 
 

@@ -1,58 +1,79 @@
 """Loading a model's weights, packed for the flat kernels where memory allows."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
-from paceline.core.settings import Loading, Placement
+from paceline.core.settings import Loading, Placement, Settings, with_values
 from paceline.models.files import ModelFile
 from paceline.models.locate import Located
+from paceline.native.devices import gpus
 from paceline.native.kernels import flat_kernels
 from paceline.native.model import Model
 
 log = logging.getLogger(__name__)
 
 _PACKING_GROWTH = 1.03  # Q4_K grows the most
+_COPIES_SHARE = 0.6  # of the spare main memory; the rest is left to the prompt cache and to other programs
 
 
-def fits_when_packed(files: Located) -> bool:
-    """Whether the packed weights fit in memory.
-
-    Packing copies the weights into memory, so a model that fits only when mapped cannot be packed.
-    """
+def without_packing_if_short(files: Located, settings: Settings) -> Settings:
+    """Packing copies the weights into memory, so a model that fits only when mapped cannot be packed."""
+    if not settings.loading.repack or gpus(settings.placement.devices):
+        return settings
     distinct = {file.path: file for file in (files.target, files.head, files.draft_model) if file}
     sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]
     # The largest tensor is held once more while it is read, and again if it is a tied embedding.
     needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), psutil.virtual_memory().available
-    if needed > free:
-        log.warning(
-            "Packing this model needs %.1f GB and %.1f GB is free, so it is mapped, and uses ggml's kernels.",
-            *(needed / 1e9, free / 1e9),
-        )
-    return needed <= free
+    if needed <= free:
+        return settings
+    log.warning(
+        "Packing this model needs %.1f GB and %.1f GB is free, so it is mapped and read as it lies.",
+        *(needed / 1e9, free / 1e9),
+    )
+    return with_values(settings, {"loading.repack": False})
 
 
-def load_mode(file: ModelFile, loading: Loading) -> str:
+def allow_packed_copies(settings: Settings, on_host: Mapping[str, int]) -> None:
+    """Weights beside a GPU stay in GGUF's layout, for its prefills. A packed copy of each is faster for us.
+
+    `on_host` is what the model will take of main memory. Call this before it is loaded.
+    """
+    is_wanted = settings.loading.repack and gpus(settings.placement.devices)
+    spare = psutil.virtual_memory().available - sum(on_host.values())
+    flat_kernels().allow_copies(int(_COPIES_SHARE * max(spare, 0)) if is_wanted else 0)
+
+
+def load_mode(file: ModelFile, loading: Loading, placement: Placement) -> str:
     """Returns the load mode. `auto` does not map a packed file, which would stay resident beside its copy."""
-    is_packed = any(map(flat_kernels().packs, file.tensors.values()))
+    is_packed = loading.repack and not gpus(placement.devices)
+    is_packed = is_packed and any(map(flat_kernels().packs, file.tensors.values()))
     return "none" if loading.mode == "auto" and is_packed else loading.mode
 
 
 class Weights:
-    """Loads each file once for each use. All are freed when `resources` closes."""
+    """Loads each file once for each use and placement. All are freed when `resources` closes."""
 
     def __init__(self, resources: ExitStack, *, is_dry_run: bool = False) -> None:
         self._resources, self._is_dry_run = resources, is_dry_run
-        self._loaded: dict[tuple[Path, bool, str], Model] = {}
+        self._loaded: dict[tuple[Path, Placement, bool, str], Model] = {}
+
+    def load_target(self, files: Located, settings: Settings) -> Model:
+        with_head = files.head is files.target
+        return self.load(
+            files.target, settings.loading, settings.placement, with_head=with_head, use="target"
+        )
 
     def load(
-        self, file: ModelFile, loading: Loading, placement: Placement, *, with_head: bool, use: str = "target"
+        self, file: ModelFile, loading: Loading, placement: Placement, *, with_head: bool, use: str
     ) -> Model:
-        if (key := (file.path, with_head, use)) not in self._loaded:
-            loading = replace(loading, mode=load_mode(file, loading))
+        if (key := (file.path, placement, with_head, use)) not in self._loaded:
+            loading = replace(loading, mode=load_mode(file, loading, placement))
             model = Model(file.path, loading, placement, with_head=with_head, is_dry_run=self._is_dry_run)
+            self._resources.callback(flat_kernels().drop_copies)
             self._loaded[key] = self._resources.enter_context(closing(model))
         return self._loaded[key]

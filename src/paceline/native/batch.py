@@ -4,7 +4,7 @@ import ctypes
 import struct
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import llama_cpp
 
@@ -47,11 +47,8 @@ class Batch:
         if hidden and len(hidden) != len(tokens):
             raise ValueError("a head needs one hidden row for each token")
         # libllama takes all of a batch's hidden rows from the device, or none.
-        if (device := self.device_rows) and _can_stay_on_device(entries):
-            hidden = []
-            on_device = [
-                self._on_device(device, entry.slot, row) for entry in entries for row in entry.hidden
-            ]
+        if (device := self.device_rows) and all(len(_rows_on_host(entry)) <= 1 for entry in entries):
+            hidden, on_device = [], [index for entry in entries for index in self._indices(device, entry)]
         elif device:
             hidden = list(map(self.on_host, hidden))
         embeddings: list[Any] = list(map(self._embeddings.row, tokens)) if self._embeddings else []
@@ -72,13 +69,12 @@ class Batch:
     def close(self) -> None:
         llama_cpp.llama_batch_ext_free(self.handle)
 
-    def _on_device(self, device: DeviceRows, slot: int, row: Row) -> int:
-        if isinstance(row, DeviceRow) and row.values is None:
-            return row.index
-        return device.put(slot, self.on_host(row))
+    def _indices(self, device: DeviceRows, entry: Entry) -> list[int]:
+        """One row may come from the host, through its slot's spare row."""
+        sent = {key: device.put(entry.slot, self.on_host(row)) for key, row in _rows_on_host(entry).items()}
+        return [sent[id(row)] if id(row) in sent else cast(DeviceRow, row).index for row in entry.hidden]
 
 
-def _can_stay_on_device(entries: Sequence[Entry]) -> bool:
-    """An entry's first row may come from the host, through its slot's spare row."""
-    rows = [row for entry in entries for row in entry.hidden[1:] or entry.hidden]
-    return all(isinstance(row, DeviceRow) and row.values is None for row in rows)
+def _rows_on_host(entry: Entry) -> dict[int, Row]:
+    """Returns them by identity, since padding repeats a row."""
+    return {id(row): row for row in entry.hidden if not isinstance(row, DeviceRow) or row.values is not None}

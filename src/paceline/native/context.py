@@ -12,13 +12,13 @@ import numpy as np
 
 from paceline.core.errors import ComputeError, ModelError
 from paceline.native.batch import Batch
+from paceline.native.device_logits import DeviceLogits, DeviceTopK
 from paceline.native.embeddings import Embeddings
 from paceline.native.hidden import DeviceRow, DeviceRows
 from paceline.native.library import function, take_error
 from paceline.native.model import Model
 from paceline.native.passes import (
     NO_ROWS,
-    Candidates,
     Entry,
     Features,
     Floats,
@@ -28,6 +28,8 @@ from paceline.native.passes import (
     Row,
 )
 from paceline.native.shape import ContextShape, context_params
+from paceline.native.tensors import Traffic, build_graph, find_tensor
+from paceline.native.waits import Waits
 
 _STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
 _DECODE = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
@@ -58,8 +60,13 @@ class Context:
         self._memory = llama_cpp.llama_get_memory(self.handle)
         self._batch = Batch(self.handle, embeddings)
         self._device_rows: DeviceRows | None = None
-        self._samplers: list[Any] = []
-        self._keeps_best = False
+        self._top_k: DeviceTopK | None = None
+        if shape.device_top_k:
+            self._top_k = DeviceTopK(self.handle, shape.n_slots, model.vocabulary.size, shape.device_top_k)
+        self.has_device_top_k = bool(self._top_k and self._top_k.is_attached)
+        self.waits = Waits()
+        self._shapes_run: set[tuple[int, ...]] = set()
+        self.n_passes = 0
         self.busy_s = 0.0  # in libllama's passes; on a GPU, only in starting them
         self._features = Features()
         self._get_logits, self._get_hidden = (
@@ -76,6 +83,7 @@ class Context:
         )
         self.rules = PassRules(
             max_tokens=llama_cpp.llama_n_ubatch(self.handle),
+            max_tokens_alone=llama_cpp.llama_n_batch(self.handle),
             equal_widths=self.is_recurrent or not shape.unified,
             consecutive_slots=model.only_recurrent or not shape.unified,
         )
@@ -97,20 +105,28 @@ class Context:
             llama_cpp.llama_set_embeddings_nextn_dev(self.handle, False)
             self._device_rows = None
             return False
-        self._device_rows = self._device_rows or DeviceRows(self.handle, self.model.width)
+        self._device_rows = self._device_rows or self._new_device_rows()
         head._batch.device_rows = self._device_rows
+        # libllama leaves a head's own rows there too, if it gives one for every token.
+        if llama_cpp.llama_set_embeddings_nextn_dev(head.handle, True):
+            head._device_rows = head._new_device_rows()
         return True
 
-    def keep_best(self, count: int) -> bool:
-        """Have the device pick each output's best logits, if it can. An entry may then have one output."""
-        for _ in range(self.shape.n_slots):
-            chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
-            llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_top_k(count))
-            self._samplers.append(chain)
-        self._keeps_best = all(
-            llama_cpp.llama_set_sampler(self.handle, slot, chain) for slot, chain in enumerate(self._samplers)
-        )
-        return self._keeps_best
+    def carry_over(self, slot: int, row: Row) -> Row:
+        """Returns a hidden row of this head's last pass, in a form that its next step can take."""
+        if not isinstance(row, DeviceRow):
+            return row.copy()
+        assert self._batch.device_rows and self._device_rows
+        return self._batch.device_rows.take_from(self._device_rows, row, slot)
+
+    def attends_over_other_slots(self) -> bool:
+        """Whether a pass reads every used cell of a shared cache, as Vulkan's and ROCm's do."""
+        return self.shape.unified and self.shape.n_slots > 1 and not self._find_tensor("attn_inp_kv_rows")
+
+    @property
+    def n_graphs_reused(self) -> int:
+        """How many passes have run the graph of the pass before."""
+        return int(llama_cpp.llama_perf_context(self.handle).n_reused)
 
     def select_head(self, index: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self.handle, index)
@@ -121,9 +137,14 @@ class Context:
 
     def launch(self, batch: Sequence[Entry]) -> Launched:
         """Start one batch from `rules.divide`. It must be collected before the next is launched."""
-        if self._device_rows:
+        if (
+            self._device_rows and not self._batch.device_rows
+        ):  # A head's own rows are carried over, or dropped.
             self._device_rows.fetch()
+        if self.model.n_gpus:
+            self._notice_shape(batch)
         self._batch.fill(batch)
+        self.n_passes += 1
         started = time.perf_counter()
         status = llama_cpp.llama_process(self.handle, _DECODE, self._batch.handle)
         self.busy_s += time.perf_counter() - started
@@ -138,13 +159,7 @@ class Context:
         n_tokens, n_outputs = [len(entry.tokens) for entry in batch], [entry.n_outputs for entry in batch]
         hidden = self._hidden(n_tokens if self._features.hidden is HiddenRows.EVERY_TOKEN else n_outputs)
         layers = self._layers(n_tokens) if self._features.layers else [()] * len(batch)
-        if self._keeps_best:
-            best = [
-                self._best(end - 1) if n else None
-                for end, n in zip(accumulate(n_tokens), n_outputs, strict=True)
-            ]
-            return list(map(Output, [NO_ROWS] * len(batch), hidden, layers, best))
-        logits = self._rows(self._get_logits, n_outputs, self.model.vocabulary.size)
+        logits = self._logits(n_outputs)
         return list(map(Output, logits, hidden, layers))
 
     def forward(self, batch: Sequence[Entry]) -> list[Output]:
@@ -194,8 +209,35 @@ class Context:
     def close(self) -> None:
         self._batch.close()
         llama_cpp.llama_free(self.handle)
-        for chain in self._samplers:
-            llama_cpp.llama_sampler_free(chain)
+        if self._top_k:
+            self._top_k.close()
+
+    def _new_device_rows(self) -> DeviceRows:
+        return DeviceRows(self.handle, self._find_tensor("h_nextn_dev"), self.model.width)
+
+    def _find_tensor(self, name: str) -> int | None:
+        """Looks in the graph of the largest pass. ggml keeps the plan of memory that it makes for it."""
+        n_tokens = self.rules.max_tokens
+        graph = build_graph(self.handle, n_tokens, self.shape.n_slots, min(n_tokens, self.shape.n_outputs))
+        return find_tensor(graph, name) if graph else None
+
+    def _notice_shape(self, batch: Sequence[Entry]) -> None:
+        """A back end chooses its shaders by the exact number of a few rows, and roughly by the rest."""
+        n_tokens, depth = (
+            sum([len(entry.tokens) for entry in batch]),
+            max([entry.position for entry in batch]),
+        )
+        n_outputs = sum([entry.n_outputs for entry in batch])
+        shape = len(batch), min(n_tokens, 32), n_tokens.bit_length(), min(n_outputs, 32), depth.bit_length()
+        if shape not in self._shapes_run:
+            self._shapes_run.add(shape)
+            self.waits.for_a_compiler()
+
+    def _logits(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceLogits]]:
+        if not (self._top_k and self._top_k.is_attached and any(counts)):
+            return self._rows(self._get_logits, counts, self.model.vocabulary.size)
+        rows = self._top_k.rows(sum(counts))
+        return [rows[end - count : end] for end, count in zip(accumulate(counts), counts, strict=True)]
 
     def _hidden(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceRow]]:
         if self._features.hidden is HiddenRows.NONE:
@@ -211,13 +253,6 @@ class Context:
             zip(*(self._rows(get, counts, width, layer) for layer in self._features.layers), strict=True)
         )
 
-    def _best(self, index: int) -> Candidates:
-        count = llama_cpp.llama_get_sampled_logits_count_ith(self.handle, index)
-        logits = llama_cpp.llama_get_sampled_logits_ith(self.handle, index)[:count]
-        tokens = llama_cpp.llama_get_sampled_candidates_ith(self.handle, index)[:count]
-        order = sorted(range(count), key=logits.__getitem__, reverse=True)
-        return Candidates([tokens[at] for at in order], [logits[at] for at in order])
-
     def _rows(self, get: Any, counts: Sequence[int], width: int, *arguments: int) -> list[Floats]:
         """Divide one of libllama's buffers among the entries. `get` gives its address."""
         if not (total := sum(counts)):
@@ -225,6 +260,7 @@ class Context:
         if not (address := get(self.handle, *arguments)):
             raise ComputeError("the model did not give the rows that were asked for")
         rows, parts = _view(address, total, width), []
+        Traffic.n_bytes += rows.nbytes
         if len(counts) == 1:
             return [rows]
         for count in counts:
@@ -233,6 +269,7 @@ class Context:
         return parts
 
     def _move(self, move: Any, slot: int, state: bytearray, fleeting: bool) -> None:
+        self.waits.for_a_copy(len(state))
         memory = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if not move(self.handle, memory, len(state), slot, _STATE_FLAGS[fleeting]):
             raise ComputeError(f"the state of slot {slot} could not be copied: {take_error()}")

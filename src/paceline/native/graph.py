@@ -1,9 +1,8 @@
 """Single operations through ggml's CPU back end, to check the kernels as libllama will call them."""
 
-import ctypes
 from collections.abc import Sequence
 from contextlib import ExitStack
-from ctypes import POINTER, c_bool, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +11,9 @@ from numpy.typing import NDArray
 from paceline.core.errors import ComputeError
 from paceline.native.library import function, start
 from paceline.native.passes import Floats
+from paceline.native.tensors import free_arena, new_arena, read
 
 _TYPES = {"float32": 0, "float16": 1, "int32": 26}
-
-
-class _InitParams(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_alloc", c_bool))
 
 
 def _call(name: str, *handles: int | None) -> int:
@@ -32,8 +28,8 @@ class Graph(ExitStack):
 
     def __enter__(self) -> Self:
         start()
-        self._context = function("ggml_init", c_void_p, _InitParams)(_InitParams(1 << 20, None, True))
-        self.callback(_call, "ggml_free", self._context)
+        self._context = new_arena(1 << 20)
+        self.callback(free_arena, self._context)
         return self
 
     def tensor(self, values: NDArray[Any]) -> int:
@@ -46,7 +42,9 @@ class Graph(ExitStack):
         new = function("ggml_new_tensor", c_void_p, c_void_p, c_int, c_int, POINTER(c_int64))
         tensor: int = new(self._context, ggml_type, len(shape), (c_int64 * len(shape))(*reversed(shape)))
         self._allocate(tensor, buffers)
-        self._copy("ggml_backend_tensor_set", tensor, np.ascontiguousarray(data))
+        data = np.ascontiguousarray(data)
+        write = function("ggml_backend_tensor_set", None, c_void_p, c_void_p, c_size_t, c_size_t)
+        write(tensor, data.ctypes.data, 0, data.nbytes)
         return tensor
 
     def operation(self, name: str, *tensors: int | None, floats: Sequence[float] = ()) -> int:
@@ -63,9 +61,7 @@ class Graph(ExitStack):
         function("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(backend, n_threads)
         if function("ggml_backend_graph_compute", c_int, c_void_p, c_void_p)(backend, graph):
             raise ComputeError("ggml could not compute the operation")
-        values = np.empty(function("ggml_nelements", c_int64, c_void_p)(result), np.float32)
-        self._copy("ggml_backend_tensor_get", result, values)
-        return values
+        return read(result, np.empty(function("ggml_nelements", c_int64, c_void_p)(result), np.float32))
 
     def _allocate(self, tensor: int, buffers: int | None) -> None:
         buffers = buffers or _call("ggml_backend_cpu_buffer_type")
@@ -74,9 +70,3 @@ class Graph(ExitStack):
         buffer = allocate(buffers, size)
         self.callback(_call, "ggml_backend_buffer_free", buffer)
         _call("ggml_backend_tensor_alloc", buffer, tensor, _call("ggml_backend_buffer_get_base", buffer))
-
-    @staticmethod
-    def _copy(name: str, tensor: int, array: NDArray[Any]) -> None:
-        function(name, None, c_void_p, c_void_p, c_size_t, c_size_t)(
-            tensor, array.ctypes.data, 0, array.nbytes
-        )

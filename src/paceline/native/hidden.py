@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline.core.errors import ComputeError
+from paceline.native.tensors import Traffic, copy_row
 
 _FLOATS = ctypes.POINTER(ctypes.c_float)
 
@@ -24,10 +25,10 @@ class DeviceRow:
 
 
 class DeviceRows:
-    """A target's buffer of hidden rows: one for each token of its last pass, then a spare for each slot."""
+    """A context's buffer of hidden rows: one for each token of its last pass, then a spare for each slot."""
 
-    def __init__(self, handle: int, width: int) -> None:
-        self._handle, self._width = handle, width
+    def __init__(self, handle: int, tensor: int | None, width: int) -> None:
+        self._handle, self._tensor, self._width = handle, tensor, width
         self._first_spare: int = llama_cpp.llama_n_batch(handle)
         self._lent: weakref.WeakSet[DeviceRow] = weakref.WeakSet()
 
@@ -37,7 +38,7 @@ class DeviceRows:
         return rows
 
     def fetch(self) -> None:
-        """Copies the lent rows that are still in use to the host. Call it before the target's next pass."""
+        """Copies the lent rows that are still in use to the host. Call it before the next pass."""
         if not (held := list(self._lent)):
             return
         first, last = min(row.index for row in held), max(row.index for row in held)
@@ -45,6 +46,7 @@ class DeviceRows:
         pointer = values.ctypes.data_as(_FLOATS)
         if not llama_cpp.llama_get_embeddings_nextn_rows(self._handle, first, len(values), pointer):
             raise ComputeError("hidden rows could not be read from the device")
+        Traffic.n_bytes += values.nbytes
         for row in held:
             row.values = values[row.index - first].copy()
         self._lent.clear()
@@ -57,3 +59,9 @@ class DeviceRows:
         ):
             raise ComputeError("a hidden row could not be written to the device")
         return index
+
+    def take_from(self, other: "DeviceRows", row: DeviceRow, slot: int) -> DeviceRow:
+        """Copies another buffer's row to the slot's spare row, where it lasts until that is next written."""
+        assert self._tensor and other._tensor
+        copy_row(other._tensor, row.index, self._tensor, index := self._first_spare + slot, self._width)
+        return DeviceRow(index)

@@ -29,6 +29,8 @@ class FlatKernels:
         library.paceline_packs.argtypes, library.paceline_packs.restype = [c_int32, c_int64], c_bool
         library.paceline_isa.restype, library.paceline_declined.restype = c_char_p, c_int64
         library.paceline_read_through.argtypes = [c_void_p, c_size_t]
+        library.paceline_reset_copies.argtypes, library.paceline_copied_bytes.restype = [c_size_t], c_size_t
+        self._most_bytes_copied = 0
         self.buffers: int | None = library.paceline_install(LIBLLAMA._handle)
         names = itertools.takewhile(bool, map(library.paceline_isa, itertools.count()))
         self.instruction_sets: list[str] = [name.decode() for name in names] if self.buffers else []
@@ -65,6 +67,19 @@ class FlatKernels:
     def n_declined(self) -> int:
         """A count that grows whenever the flat kernels leave a mat-mul or an attention to ggml."""
         return int(self._library.paceline_declined())
+
+    @property
+    def n_bytes_copied(self) -> int:
+        return int(self._library.paceline_copied_bytes())
+
+    def allow_copies(self, n_bytes: int) -> None:
+        """Lets weights that are in GGUF's layout have packed copies, which their first pass makes."""
+        self._most_bytes_copied = n_bytes
+        self.drop_copies()
+
+    def drop_copies(self) -> None:
+        """Call it when any weights are freed. Others that are still in use get their copies again."""
+        self._library.paceline_reset_copies(self._most_bytes_copied)
 
     def packs(self, tensor: TensorInfo) -> bool:
         return bool(self._library.paceline_packs(tensor.ggml_type, tensor.shape[0]))

@@ -10,7 +10,7 @@ import llama_cpp
 from paceline.core.errors import ModelError, UsageError
 from paceline.core.settings import LAZY_MODES, LOAD_MODES, SPLIT_MODES, Loading, Placement
 from paceline.native.devices import buffer_type, gpus
-from paceline.native.library import start, take_error
+from paceline.native.library import function, start, take_error
 from paceline.native.vocabulary import Vocabulary
 
 _VALUE_KINDS = {int: (0, "val_i64"), float: (1, "val_f64"), bool: (2, "val_bool"), str: (3, "val_str")}
@@ -59,6 +59,8 @@ class Model:
         if not handle:
             raise ModelError(f"cannot load {path}: {take_error()}")
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(handle))
+        n_devices_of = function("_Z21llama_model_n_devicesPK11llama_model", ctypes.c_int32, ctypes.c_void_p)
+        self.n_gpus: int = n_devices_of(handle)  # with no layers, they still take the wide passes
         self.size_bytes: int = llama_cpp.llama_model_size(handle)
         self.n_parameters: int = llama_cpp.llama_model_n_params(handle)
         self.file_type: str = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(handle)).decode()

@@ -12,13 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from paceline.native.device_logits import DeviceLogits
 from paceline.native.hidden import DeviceRow
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 Row = Floats | DeviceRow  # a hidden row
+Logits = Floats | DeviceLogits  # one row of them
 
 NO_ROWS: Floats = np.empty((0, 0), np.float32)
+
+
+def on_host(logits: Logits) -> Floats:
+    return logits.whole() if isinstance(logits, DeviceLogits) else logits
 
 
 class Candidates(NamedTuple):
@@ -56,10 +62,9 @@ class Entry(NamedTuple):
 class Output(NamedTuple):
     """An entry's results. These are views of libllama's memory, valid until the context's next pass."""
 
-    logits: Floats
+    logits: Floats | list[DeviceLogits]  # the second, if the shape has a `device_top_k`
     hidden: Floats | list[DeviceRow]  # as `Context.expose` asked
     layers: Sequence[Floats] = ()  # likewise
-    best: Candidates | None = None  # in place of the logits, after `Context.keep_best`
 
     def keep_hidden(self, part: slice) -> list[Row]:
         """Returns rows that outlive the next pass."""
@@ -72,6 +77,7 @@ class PassRules:
     """What the entries of one pass must have in common."""
 
     max_tokens: int
+    max_tokens_alone: int  # of a prompt's chunk that has a batch to itself, and so may take several passes
     equal_widths: bool
     consecutive_slots: bool
 

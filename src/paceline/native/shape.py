@@ -29,6 +29,8 @@ class ContextShape:
     expert_cache_mib: int = 0
     expert_cache_cpu_share: float | None = None
     rope: tuple[tuple[str, float], ...] = ()  # RoPE parameters, under libllama's names
+    device_top_k: int = 0  # if it is not 0, the device finds this many of each row's best logits
+    prefill_size: int = 0  # a prompt's chunk may be this long, if that is more than a batch
 
     @property
     def n_outputs(self) -> int:
@@ -39,7 +41,7 @@ def context_params(model: Model, shape: ContextShape, target: int | None) -> Any
     """Returns libllama's parameters for a context. A head gives its target's handle as `target`."""
     params = llama_cpp.llama_context_default_params()
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
-    params.n_batch = params.n_ubatch = shape.batch_size
+    params.n_ubatch, params.n_batch = shape.batch_size, max(shape.batch_size, shape.prefill_size)
     params.n_outputs_max = shape.n_outputs
     params.n_outputs_max_per_seq = shape.max_draft_length + 1
     params.n_threads, params.n_threads_batch = shape.threads, shape.batch_threads

@@ -9,6 +9,7 @@ from paceline.planning.acceptance import Acceptance
 from paceline.planning.collapse import CollapseMonitor
 from paceline.planning.costs import N_TO_CHECK, CostTable, Load
 from paceline.planning.objective import Forecast, Prices, RoundPlan, best_plan, fastest_plan
+from paceline.planning.switching import ON_A_CPU, Device, Switches
 from paceline.planning.trials import choose_trial
 
 REVIEW_EVERY = 8  # rounds; a review takes up changed prices, and may begin a trial
@@ -40,7 +41,7 @@ class Outcome(NamedTuple):
 class Planner:
     """A round is `begin`, `plan`, `revise` after each step of the drafter, and `learn`."""
 
-    def __init__(self, costs: CostTable, acceptance: Acceptance) -> None:
+    def __init__(self, costs: CostTable, acceptance: Acceptance, device: Device = ON_A_CPU) -> None:
         self.costs, self.acceptance, self._monitor = costs, acceptance, CollapseMonitor()
         self._state, self._n_left = State.PLANNING, 0  # rounds until it is planning again
         self._budget = _FIRST_BUDGET  # the tokens that trials may still lose
@@ -49,8 +50,7 @@ class Planner:
         # `_usual` is the last review's plan for a round with nothing to copy, and `_plan` is this round's.
         self._usual, self._usual_rate = self._plan, self._rate = RoundPlan(0, 0), 1.0
         self._usual_prices = self._prices = self._load_costs.prices()
-        self._last: tuple[Load, int] | None = None  # the shape of the last pass
-        self._switched_ms: float | None = None  # that pass's time, if it was the first of its shape
+        self._switches = Switches(costs.switch, device)
         self._is_timed = True
 
     @property
@@ -123,33 +123,26 @@ class Planner:
 
     def _with_switches(self, prices: Prices) -> Prices:
         """A length pays for leaving the last one, and again for the way back to the usual one."""
-        switch = self.costs.switch.value
+        switch, last = self._switches.price, self._switches.last
         verify = [price + 2 * switch for price in prices.verify]
         verify[self._usual.length] -= switch
-        verify[self._last[1] if self._last else self._usual.length] -= switch
+        verify[last[1] if last else self._usual.length] -= switch
         return Prices(verify, prices.propose)
 
     def _consider_trial(self, forecasts: Sequence[Forecast]) -> None:
         """The expected loss may rest on a wrong price, so a budget of a token for each slot is enough."""
-        max_steps, switch = 1 if self.is_collapsed else None, self.costs.switch.value * self._rate
+        max_steps, switch = 1 if self.is_collapsed else None, self._switches.price * self._rate
         trial, loss = choose_trial(forecasts, self._plan, self._rate, self._load_costs, max_steps)
-        if trial.length != self._plan.length and self._budget >= min(
-            N_TO_CHECK * loss + 2 * switch, len(forecasts)
-        ):
-            self._state, self._n_left, self._plan = State.TRIAL, N_TO_CHECK, trial
+        n_rounds = self._switches.n_uncounted + N_TO_CHECK
+        is_affordable = self._budget >= min(n_rounds * loss + 2 * switch, len(forecasts))
+        if trial.length != self._plan.length and is_affordable:
+            self._state, self._n_left, self._plan = State.TRIAL, n_rounds, trial
             self._budget -= switch  # This pays for the way back.
 
     def _record_times(self, outcome: Outcome) -> None:
-        shape, ms, costs = (self._load, outcome.length), outcome.verify_ms, self._load_costs
-        is_switch, switched_ms = shape != self._last, self._switched_ms
-        self._last, self._switched_ms = shape if ms else None, ms if is_switch else None
-        if not ms:
-            return
-        if is_switch:
-            ms = max(ms / 2, ms - self.costs.switch.value * costs.plain_ms)
-        elif switched_ms and costs.plain_ms:
-            self.costs.switch.add(max(0, switched_ms - ms) / costs.plain_ms)
-        costs.record(outcome.length, ms, outcome.steps_ms)
+        costs = self._load_costs
+        if ms := self._switches.steady_ms((self._load, outcome.length), outcome.verify_ms, costs.plain_ms):
+            costs.record(outcome.length, ms, outcome.steps_ms)
 
     def _advance(self, outcome: Outcome) -> None:
         """A trial is charged what it lost. The debt is bounded, so that one stall cannot end all trials."""
@@ -162,7 +155,8 @@ class Planner:
             self._budget = max(self._budget - n_lost, -_MOST_OWED * self._load.n_slots)
         if self._state is not State.PLANNING:
             self._n_left -= 1
-            if not self._n_left or (self._state is State.TRIAL and self._budget < 0):
+            has_a_sample = self._state is State.TRIAL and self._n_left < N_TO_CHECK
+            if not self._n_left or (has_a_sample and self._budget < 0):
                 self._state = State.PLANNING
         elif plain_ms and not (outcome.length or outcome.steps_ms or self._usual.length):
             self._n_left = min(int(outcome.drafting_ms / plain_ms / PLANNING_SHARE), REVIEW_EVERY - 1)

@@ -33,6 +33,8 @@ class Adjustments:
         self._window = slice(-max(sampling.repeat_last_n, 0), None) if penalises(sampling) else slice(0)
         self._repeat, self._frequency = sampling.repeat_penalty, sampling.frequency_penalty
         self._presence = sampling.presence_penalty
+        sizes = [self._repeat - 1, self._frequency, self._presence] if penalises(sampling) else []
+        self.only_lower = min(sizes, default=0) >= 0 >= max(biases.values(), default=0)
 
     def apply(self, logits: Floats, history: Sequence[int]) -> tuple[Floats, dict[int, float]]:
         """Returns the adjusted row, and the earlier logits that `undo` needs.

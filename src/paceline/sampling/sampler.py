@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from paceline.core.errors import ComputeError, RequestError
 from paceline.core.requests import Generate, Sampling
+from paceline.native.device_logits import DeviceLogits
 from paceline.native.draw import Filters, draw
-from paceline.native.passes import Floats, Ids
+from paceline.native.passes import Floats, Ids, Logits
 from paceline.native.top import best_of, top
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.adjustments import Adjustments, penalises, token_biases
@@ -84,11 +86,11 @@ class Sampler:
     def steering(self) -> float | None:
         return self._feedback.steering if self._feedback else None
 
-    def pick(self, logits: Floats, history: Sequence[int]) -> int:
+    def pick(self, logits: Logits, history: Sequence[int]) -> int:
         return self._pick(logits, history).token
 
     def pick_with_chances(
-        self, logits: Floats, history: Sequence[int], count: int
+        self, logits: Logits, history: Sequence[int], count: int
     ) -> list[tuple[int, float]]:
         """Pick, and return log-probabilities after every sampler. Tokens with no chance are left out."""
         token, tokens, values = self._pick(logits, history)
@@ -143,12 +145,16 @@ class Sampler:
                 for token in new:
                     self._constraint.advance(token)
 
-    def _pick(self, logits: Floats, history: Sequence[int]) -> Draw:
+    def _pick(self, logits: Logits, history: Sequence[int]) -> Draw:
         if self._constraint or self._chain:
             self._follow(history)
         if (constraint := self._constraint) and constraint.forced:
             return Draw(token := constraint.forced[0], [token], [0.0])
         index, before = len(history) - self._start, None
+        if isinstance(logits, DeviceLogits):
+            if settled := self._draw_if_settled(*logits.best(), history, index):
+                return settled
+            logits = logits.whole()
         if self._adjustments:
             logits, before = self._adjustments.apply(logits, history)
         try:
@@ -159,6 +165,26 @@ class Sampler:
         if self._feedback:
             self._feedback.learn(drawn.token)
         return drawn
+
+    def _draw_if_settled(
+        self, tokens: list[int], logits: list[float], history: Sequence[int], index: int
+    ) -> Draw | None:
+        """Draws from a row's best few tokens, or returns None if the rest of the row could change the draw.
+
+        No other token's logit is above the last of these, and adjustments that only lower keep it so.
+        """
+        adjustments, constraint, floor = self._adjustments, self._constraint, logits[-1]
+        if not (self._n_best and math.isfinite(sum(logits))) or (adjustments and not adjustments.only_lower):
+            return None
+        if adjustments:
+            tokens, logits = adjustments.rerank(tokens, logits, history, ())
+        places = (place for place, logit in enumerate(logits) if logit > floor)
+        if constraint and constraint.binds:
+            places = (place for place in places if constraint.allows(tokens[place]))
+        if len(kept := list(islice(places, self._n_best))) < self._n_best:
+            return None
+        drawn = self._draw_from_best([tokens[at] for at in kept], [logits[at] for at in kept], index)
+        return drawn if not constraint or constraint.allows(drawn.token) else None
 
     def _draw(self, logits: Floats, index: int) -> Draw:
         if self._is_greedy and math.isfinite(logit := logits.item(best := int(logits.argmax()))):

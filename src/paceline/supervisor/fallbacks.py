@@ -57,6 +57,14 @@ def _no_drafts(settings: Settings, model: ModelInfo) -> Fallback:
     )
 
 
+def _picks_on_the_host(settings: Settings, model: ModelInfo) -> Fallback:
+    changes = {"compute.picks_on_gpu": False, "drafting.picks_on_gpu": False}
+    return Fallback(
+        with_values(settings, changes) if len(model.memory) > 1 else settings,
+        "--no-backend-sampling --no-spec-draft-backend-sampling",
+    )
+
+
 def _common_caches(settings: Settings, model: ModelInfo) -> Fallback:
     rare = {name: "q8_0" for name in _TYPE_FLAGS if value_at(settings, name) not in _COMMON_TYPES}
     return Fallback(with_values(settings, rare), " ".join(f"{_TYPE_FLAGS[name]} q8_0" for name in rare))
@@ -76,7 +84,7 @@ _BY_STAGE: dict[Stage, tuple[_Change, ...]] = {
     Stage.PREFILL: (_smaller_batch, _one_batch_at_a_time, _no_drafts),
     Stage.DRAFT: (_shorter_drafts, _no_drafts, _smaller_batch, _one_batch_at_a_time),
 }
-_LAST = (_common_caches, _ggml_kernels)  # they change the arithmetic, and so the answers
+_LAST = (_picks_on_the_host, _common_caches, _ggml_kernels)  # the last two change the arithmetic
 
 
 def next_fallback(settings: Settings, model: ModelInfo, failed: Stage) -> Fallback | None:

@@ -25,7 +25,7 @@ from paceline.core.events import (
 from paceline.core.process import WorkerProcess
 from paceline.core.pulse import Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, with_values
 from paceline.supervisor.announce import announce_answer, announce_fault, announce_model
 from paceline.supervisor.chats import ChatRenderer
 from paceline.supervisor.lifetime import run_worker
@@ -73,6 +73,7 @@ class Supervisor:
         """Puts the adapters' scales and any fallback settings back to what was requested."""
         self.adapter_scales = tuple(adapter.scale for adapter in self.settings.loading.adapters)
         self.recovery = Recovery(self.settings)
+        self._fitted: Settings | None = None  # those of the last worker that loaded the model
 
     async def run(self, on_ready: Callable[[], None]) -> NoReturn:
         """Runs workers until cancelled, or until the model cannot be loaded.
@@ -83,11 +84,14 @@ class Supervisor:
 
         async def serve(worker: WorkerProcess) -> Fault:
             nonlocal has_served
-            worker.send(self.recovery.settings)
+            settings = self.recovery.settings
+            earlier = self.model.layout if settings == self._fitted else None
+            worker.send(with_values(settings, {"fitting.earlier": earlier}))
             if isinstance(reply := await worker.receive(), PacelineError):
                 if not has_served:
                     raise reply
                 return Fault(f"could not load the model again ({reply})", Stage.LOAD)
+            self._fitted = settings
             self._begin(worker, reply)
             if not has_served:
                 has_served = True

@@ -10,7 +10,7 @@ from paceline.core.pulse import Beat, Pulse, Stage
 from paceline.core.settings import Deadlines
 
 MARGIN = 20  # a pass may take this many times as long as the slowest like it
-PATIENCE = 6  # this many times the floor is allowed to a worker that may be waiting for a disk or a network
+PATIENCE = 6  # this many times the floor is allowed to a worker that may be waiting for a disk or a compiler
 _STOPPED = 0.3  # this share of the floor is allowed to a stopped process, which cannot be merely slow
 _LONGEST_TICK = 0.5  # seconds
 
@@ -19,7 +19,8 @@ class Activity(NamedTuple):
     """A process's signs of life, as the operating system reports them."""
 
     is_stopped: bool
-    effort: float  # grows with any computing or reading
+    computed_s: float
+    n_bytes_read: int = 0  # from disks
 
 
 class HangDetector:
@@ -33,21 +34,25 @@ class HangDetector:
         self.reset()
 
     def reset(self) -> None:
-        self._last: tuple[int, float] | None = None
+        self._last: tuple[int, int, float] | None = None
         self._silent_s = self._still_s = self._stopped_s = 0.0
         self.overdue = 0.0  # the share of a deadline that has passed
 
     def judge(self, beat: Beat, activity: Activity, passed_s: float) -> str | None:
         """Returns what is wrong once a deadline has passed, and None until then."""
-        is_silent = self._last is not None and beat.number == self._last[0]
-        is_still = is_silent and self._last == (beat.number, activity.effort)
-        self._last = beat.number, activity.effort
+        last, self._last = self._last, (beat.number, activity.n_bytes_read, activity.computed_s)
+        # A pass that reads mapped weights from a disk is making progress, however slowly.
+        n_compared = 1 if beat.stage in (Stage.LOAD, *self._given_s) else 2
+        is_silent = last is not None and last[:n_compared] == self._last[:n_compared]
+        is_still = last == self._last
         self._silent_s = (self._silent_s + passed_s) * is_silent
         self._still_s = (self._still_s + passed_s) * is_still
         self._stopped_s = (self._stopped_s + passed_s) * (is_still and activity.is_stopped)
 
         is_pass = beat.stage not in (Stage.LOAD, Stage.IDLE)
         measured_s = self._floor_s and max(self._floor_s, MARGIN * beat.expected_s) if is_pass else 0
+        if is_pass and beat.may_compile:
+            measured_s += PATIENCE * self._floor_s
         clocks = [
             (self._stopped_s, _STOPPED * self._floor_s, "was frozen"),
             (self._still_s, 0 if is_pass else PATIENCE * self._floor_s, "did nothing"),
@@ -88,9 +93,9 @@ class Watchdog:
 
 
 def _activity(pid: int) -> Activity:
-    is_stopped, effort = False, 0.0
+    is_stopped, computed_s, n_bytes_read = False, 0.0, 0
     with suppress(psutil.Error, AttributeError, OSError):  # not every system counts reads
         process = psutil.Process(pid)
-        is_stopped, effort = process.status() == psutil.STATUS_STOPPED, sum(process.cpu_times()[:2])
-        effort += process.io_counters().read_bytes
-    return Activity(is_stopped, effort)
+        is_stopped, computed_s = process.status() == psutil.STATUS_STOPPED, sum(process.cpu_times()[:2])
+        n_bytes_read = process.io_counters().read_bytes
+    return Activity(is_stopped, computed_s, n_bytes_read)

@@ -39,6 +39,7 @@ class Worker:
     def __init__(self, front: Front, settings: Settings) -> None:
         self._front, self._settings = front, settings
         self._inbox: SimpleQueue[Task] = SimpleQueue()  # for the engine's thread
+        self._unsent: list[Report] = []  # they wait for the next pass to start, so that a GPU does not wait
 
     def listen(self) -> NoReturn:
         """Reads requests.
@@ -63,8 +64,15 @@ class Worker:
         while True:
             while not (engine.has_work and self._inbox.empty()):
                 self._inbox.get()()
-            self._front.send(self._slot_actions.conclude(engine.step()))
-            loaded.keep_costs()
+            report = engine.step(meanwhile=self._send_reports)
+            self._unsent.append(self._slot_actions.conclude(report))
+            if not (engine.will_wait_soon and self._inbox.empty()):
+                self._send_reports()
+
+    def _send_reports(self) -> None:
+        while self._unsent:
+            self._front.send(self._unsent.pop(0))
+        self._loaded.keep_costs()
 
     def _reply(self, request_id: int, event: Event) -> None:
         self._front.send(Report([(request_id, event)]))

@@ -63,7 +63,7 @@ OPTIONS = {
                "Read per-layer embeddings and the like from the file as they are needed."),
         Option("--check-tensors", "loading.check_tensors", True, "Refuse weights that are not finite."),
         Option("--repack $REPACK / -nr --no-repack", "loading.repack", True,
-               "Lay weights out for faster kernels. The flat kernels need it.", "on"),
+               "Pack the weights in main memory for faster kernels, if there is room.", "on"),
     ],
     "Compute": [
         Option("-t --threads $THREADS", "compute.threads", _THREADS,
@@ -74,8 +74,9 @@ OPTIONS = {
                "How to place threads on NUMA nodes."),
         Option("--kernels", "compute.kernels", text("NAME"),
                "ggml turns the flat kernels off; avx2, avxvnni, avx512, avx512vnni or neon names an "
-               "instruction set. Automatic takes the best for the CPU, and ggml's beside a GPU."),
-        Option("-b --batch-size $BATCH", "compute.batch_size", integer(1), "A second cap on --ubatch-size."),
+               "instruction set. Automatic takes the best for the CPU."),
+        Option("-b --batch-size $BATCH", "compute.batch_size", integer(1),
+               "The most tokens of a prompt that several GPUs work on at once. It also caps --ubatch-size."),
         Option("-ub --ubatch-size $UBATCH", "compute.micro_batch_size", integer(1),
                "The most tokens in one pass."),
         Option("-cb --cont-batching $CONT_BATCHING / -nocb --no-cont-batching", "compute.continuous_batching",
@@ -131,7 +132,7 @@ OPTIONS = {
         Option("-sm --split-mode $SPLIT_MODE", "placement.split_mode", choice(SPLIT_MODES),
                "How to divide the model among GPUs."),
         Option("-ts --tensor-split $TENSOR_SPLIT", "placement.tensor_split", listed(number(0), ",/"),
-               "Each GPU's share.", "by free memory"),
+               "Each GPU's share.", "as fits"),
         Option("-mg --main-gpu $MAIN_GPU", "placement.main_gpu", integer(0),
                "The GPU to use when the model is not split."),
         Option("-ot --override-tensor $OVERRIDE_TENSOR", "placement.tensor_overrides", TENSOR_OVERRIDES,
@@ -150,13 +151,16 @@ OPTIONS = {
                "Keep the cache on the GPU.", "on"),
         Option("--op-offload / --no-op-offload", "compute.offloads_wide_passes", True,
                "Let the GPU compute wide passes over weights in main memory.", "on"),
+        Option("-bs --backend-sampling $BACKEND_SAMPLING / --no-backend-sampling", "compute.picks_on_gpu",
+               True, "Find each row's likeliest tokens on the GPU, and fetch the rest only if they matter.",
+               "on"),
         Option("--no-host $NO_HOST", "placement.pins_weights", False,
                "Repack the weights that stay in main memory, in place of pinning them for the GPU."),
     ],
     "Fitting": [
         Option("-fit --fit $FIT", "fitting.is_enabled", ON_OFF,
-               "Shorten the context, then take layers off the GPU, until the model, its drafter and the "
-               "rollback snapshots fit. What a flag sets is never changed.", "on"),
+               "Balance the GPUs, draft less, shorten the context or take layers off the GPU, until the "
+               "model fits. What a flag sets is never changed.", "on"),
         Option("-fitt --fit-target $FIT_TARGET", "fitting.margins_mib", listed(integer(0), ",/"),
                "MiB to leave free on each GPU; one number serves for all.", "1024"),
         Option("-fitc --fit-ctx $FIT_CTX", "fitting.min_context", integer(0),

@@ -39,9 +39,6 @@ UNSUPPORTED = [
     *_group("Paceline has no embeddings or reranking",
             "--embedding --embeddings $EMBEDDINGS", "--rerank --reranking $RERANKING", "--pooling $POOLING ?",
             "--embd-normalize ?"),
-    *_group("the target's tokens are always picked on the CPU, with the noise that drafts share; "
-            "the drafter's already come from the GPU",
-            "-bs --backend-sampling $BACKEND_SAMPLING"),
     *_group("a draft is one chain, sampled as the request is",
             "--spec-draft-sampling $SPEC_DRAFT_SAMPLING ?",
             "--spec-draft-p-split --draft-p-split $SPEC_DRAFT_P_SPLIT ?"),
@@ -57,8 +54,6 @@ UNSUPPORTED = [
             *_scheduling("prio"), *_scheduling("poll")),
     *_group("only the start of a prompt is reused, so that the cache cannot change an answer",
             "--cache-reuse $CACHE_REUSE ?"),
-    *_group("a conversation is put in the prompt cache when it loses its slot",
-            "--cache-idle-slots $CACHE_IDLE_SLOTS / --no-cache-idle-slots"),
     *_group("libllama no longer needs it", "-dt --defrag-thold $DEFRAG_THOLD ?"),
     *_group("start-up always runs the passes that it needs, and requests are always timed",
             "--warmup / --no-warmup", "--perf $PERF / --no-perf"),

@@ -1,0 +1,80 @@
+"""Pack all that Paceline and llama-server are built from, for a machine with no network.
+
+This runs before anything is installed, so it needs only the standard library and pip.
+"""
+
+import argparse
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import tomllib
+import zipfile
+from pathlib import Path
+
+PROJECT = Path(__file__).parents[1]
+BINDINGS = "llama-cpp-python"
+# Of the bindings' source package, these are built. The rest is history, documents and tests' data.
+BUILT = ("CMakeLists.txt", "LICENSE.md", "README.md", "pyproject.toml", "llama_cpp")
+BUILT_OF_LLAMA_CPP = (
+    "CMakeLists.txt", "LICENSE", "cmake", "common", "ggml", "include", "licenses", "src", "tools", "vendor",
+    "scripts/ui-assets.cmake",
+    *(f"ui/apps/chat/{name}" for name in ("CMakeLists.txt", "ui.cpp.in", "ui.h.in")),
+)  # fmt: skip
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bundle", description=__doc__)
+    parser.add_argument("bundle", type=Path, help="the file to write")
+    parser.add_argument("--python", default=platform.python_version(), help="the other machine's version")
+    options = parser.parse_args()
+    options.bundle.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=options.bundle.parent) as scratch:
+        folder = Path(scratch)
+        [pin] = [one for one in requirements(PROJECT) if one.startswith(BINDINGS)]
+        source = download_source(pin, folder)
+        needed = {"pip", *requirements(PROJECT), *requirements(source)} - {pin}
+        download(folder, "--only-binary", ":all:", "--python-version", options.python, *sorted(needed))
+        print("Compressing: about 3 minutes.", file=sys.stderr)
+        with tarfile.open(folder / "bundle", "w:xz", preset=9) as bundle:
+            for name in (*BUILT, *(f"vendor/llama.cpp/{one}" for one in BUILT_OF_LLAMA_CPP)):
+                bundle.add(source / name, f"source/{name}")
+            for wheel in sorted(folder.glob("*.whl")):
+                bundle.add(uncompressed(wheel), f"wheels/{wheel.name}")
+        (folder / "bundle").replace(options.bundle)
+    size = options.bundle.stat().st_size / 1e6
+    print(f"Wrote {options.bundle}: {size:.1f} MB, for Python {options.python} on {platform.machine()}.")
+
+
+def requirements(project: Path) -> list[str]:
+    """What a project needs to be built and to run."""
+    tables = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))
+    return [*tables["build-system"]["requires"], *tables["project"]["dependencies"]]
+
+
+def download(folder: Path, *arguments: str) -> None:
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder), *arguments]
+    if subprocess.run(command, check=False).returncode:
+        sys.exit("The download failed. With no network here, run `make bundle` elsewhere and copy its file.")
+
+
+def download_source(pin: str, folder: Path) -> Path:
+    download(folder, "--no-deps", "--no-binary", BINDINGS, pin)
+    [package] = folder.glob("*.tar.gz")
+    shutil.unpack_archive(package, folder, filter="data")
+    return folder / package.name.removesuffix(".tar.gz")
+
+
+def uncompressed(wheel: Path) -> Path:
+    """The same wheel with its files stored as they are, which xz then packs a third smaller than zip did."""
+    stored = wheel.with_suffix(".stored")
+    with zipfile.ZipFile(wheel) as original, zipfile.ZipFile(stored, "w") as copy:
+        for member in original.infolist():
+            copy.writestr(member, original.read(member), zipfile.ZIP_STORED)
+    return stored
+
+
+if __name__ == "__main__":
+    main()

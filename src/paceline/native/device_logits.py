@@ -1,0 +1,77 @@
+"""Logits that stay on the device. Only each row's best come to the host, unless more are asked for."""
+
+import ctypes
+from ctypes import c_int64, c_void_p
+from typing import Any, NamedTuple
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline.native.library import KERNELS, LIBLLAMA, function
+from paceline.native.tensors import read
+
+_methods = ctypes.CFUNCTYPE(c_void_p, c_void_p)(("paceline_top_k_methods", KERNELS))
+
+
+class _TopK(ctypes.Structure):
+    """`kernels/ggml/top_k.cpp` sets the tensors whenever a graph is built."""
+
+    _fields_ = (
+        ("count", c_int64),
+        ("logits", c_void_p),
+        ("best_tokens", c_void_p),
+        ("best_logits", c_void_p),
+    )
+
+
+class DeviceLogits(NamedTuple):
+    """One row of logits, valid until its context's next pass."""
+
+    best_tokens: NDArray[np.int32]  # in no order
+    best_logits: NDArray[np.float32]
+    tensor: int
+    row: int
+    size: int
+
+    def best(self) -> tuple[list[int], list[float]]:
+        """Returns the tokens that the device found, best first, and their logits. Ties go to the lower id."""
+        order = np.lexsort((self.best_tokens, -self.best_logits))
+        return self.best_tokens[order].tolist(), self.best_logits[order].tolist()
+
+    def whole(self) -> NDArray[np.float32]:
+        """Copies the row from the device."""
+        return read(self.tensor, np.empty(self.size, np.float32), offset=4 * self.size * self.row)
+
+
+class DeviceTopK:
+    """Has the device find the `count` best logits of each row of a context's passes."""
+
+    def __init__(self, context_handle: int, n_slots: int, n_vocab: int, count: int) -> None:
+        self._context, self._n_vocab, self._state = context_handle, n_vocab, _TopK(min(count, n_vocab))
+        self._chains = [self._new_chain() for _ in range(n_slots)]
+        # libllama refuses a model that is split by tensor.
+        self.is_attached = all(
+            llama_cpp.llama_set_sampler(context_handle, slot, chain)
+            for slot, chain in enumerate(self._chains)
+        )
+
+    def rows(self, n_rows: int) -> list[DeviceLogits]:
+        """Waits for the last pass, and returns its rows."""
+        llama_cpp.llama_synchronize(self._context)
+        state = self._state
+        tokens = read(state.best_tokens, np.empty((n_rows, state.count), np.int32))
+        logits = read(state.best_logits, np.empty((n_rows, state.count), np.float32))
+        return [DeviceLogits(tokens[at], logits[at], state.logits, at, self._n_vocab) for at in range(n_rows)]
+
+    def close(self) -> None:
+        """The context must be closed first."""
+        for chain in self._chains:
+            llama_cpp.llama_sampler_free(chain)
+
+    def _new_chain(self) -> Any:
+        new_sampler = function("llama_sampler_init", llama_cpp.llama_sampler_p_ctypes, c_void_p, c_void_p)
+        chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
+        sampler = new_sampler(_methods(LIBLLAMA._handle), ctypes.addressof(self._state))
+        llama_cpp.llama_sampler_chain_add(chain, sampler)
+        return chain
