@@ -2,15 +2,23 @@
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+BUNDLE := build/bundle.tar.xz
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
 
-.PHONY: run test lint bench bench-kernels bench-planner bench-gpu parity soak head docs setup
+.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-gpu parity soak head docs setup bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+# ggml hides a software driver unless it is named. Named twice, it makes two GPUs.
+GGML_VK_VISIBLE_DEVICES ?= 0,0
+test-vulkan: $(INSTALLED) $(BUNDLE)
+	@BACK_END=vulkan scripts/build-llama-cpp >/dev/null
+	LLAMA_CPP_LIB_PATH=$(CURDIR)/build/vulkan/bin GGML_VK_VISIBLE_DEVICES=$(GGML_VK_VISIBLE_DEVICES) \
+		$(BIN)/pytest --numprocesses 2 --dist loadgroup --gpu Vulkan tests/device $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -28,8 +36,8 @@ bench-kernels: $(INSTALLED)
 bench-planner: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.planner $(ARGS)
 
-bench-gpu:
-	@scripts/bench-gpu $(ARGS)
+bench-gpu: $(BUNDLE)
+	@venv=$$(scripts/setup-offline) && exec $$venv/bin/python -m benchmarks.gpu --back-end $${venv#.venv-} $(ARGS)
 
 parity: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.parity $(ARGS)
@@ -46,6 +54,15 @@ docs: $(INSTALLED)
 	$(BIN)/python -m benchmarks.page
 
 setup: $(INSTALLED)
+
+setup-offline: $(BUNDLE)
+	@scripts/setup-offline
+
+bundle:
+	@$(or $(PYTHON),python3) scripts/make_bundle.py $(BUNDLE) $(ARGS)
+
+$(BUNDLE):
+	@$(or $(PYTHON),python3) scripts/make_bundle.py $@
 
 $(INSTALLED): pyproject.toml $(shell find kernels -type f)
 	@scripts/setup $(VENV)

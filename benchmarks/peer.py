@@ -7,38 +7,25 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import zlib
-from collections.abc import Sequence
 from pathlib import Path
 
 from paceline.core.errors import PacelineError
 from paceline.core.paths import cache_folder, replacing
 from paceline.core.versions import BINDINGS_VERSION
 
-# These keep llama.cpp's defaults (native CPU, OpenMP, repacking), and turn off its downloads and warnings.
-CMAKE_OPTIONS = (
-    "-DCMAKE_BUILD_TYPE=Release",
-    "-DGGML_NATIVE=ON",
-    "-DCMAKE_CXX_FLAGS=-w",
-    "-DLLAMA_BUILD_TESTS=OFF",
-    "-DLLAMA_BUILD_EXAMPLES=OFF",
-    "-DLLAMA_BUILD_APP=OFF",
-    "-DLLAMA_USE_PREBUILT_UI=OFF",
-    "-DLLAMA_OPENSSL=OFF",
-    f"-DCMAKE_PROJECT_INCLUDE={Path(__file__).parents[1] / 'scripts' / 'amx.cmake'}",
-)
+_OPTIONS = Path(__file__).parents[1] / "scripts" / "llama-server.cmake"
 
 
-def build_llama_server(options: Sequence[str] = ()) -> Path:
-    """Return the executable, compiling it into the user's cache the first time. `options` are CMake's."""
-    build = _folder() / "-".join(["build", *(f"{zlib.crc32(one.encode()):x}" for one in options)])
+def build_llama_server() -> Path:
+    """Return the executable, compiling it into the user's cache the first time."""
+    build = _folder() / "build"
     executable = build / "bin" / "llama-server"
     if executable.exists():
         return executable
     if not shutil.which("cmake"):
         raise PacelineError("building llama-server needs cmake, which is not on PATH")
     print(f"Building llama-server in {build} (about 10 minutes, once)", file=sys.stderr)
-    _run("cmake", "-S", pinned_source(), "-B", build, *CMAKE_OPTIONS, *options)
+    _run("cmake", "-C", _OPTIONS, "-S", pinned_source(), "-B", build)
     _run("cmake", "--build", build, "--target", "llama-server", "-j", str(os.cpu_count() or 1))
     return executable
 

@@ -3,3 +3,4 @@
 set(LLAMA_BUILD_COMMON OFF)
 
 include(${CMAKE_CURRENT_LIST_DIR}/amx.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/vulkan.cmake)

@@ -16,6 +16,10 @@ os.environ["OMP_WAIT_POLICY"] = "passive"  # threads that spin would starve the 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # children of a background job would ignore it
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", help="fail tests/device unless libllama has a GPU whose name begins so")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a server, a build or the demo stay in one process."""

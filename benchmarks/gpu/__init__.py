@@ -1,1 +1,1 @@
-"""`make bench-gpu`: both servers on one back end, checked and swept, in one report."""
+"""`make bench-gpu`: both servers on one back end, checked and raced in stages, in one report."""

@@ -1,109 +1,82 @@
-"""Check Paceline against llama-server on one MTP model, sweep both, and write one report."""
+"""Check Paceline against llama-server on this machine's GPU, race the two, and write one report."""
 
 import argparse
-import json
 import shlex
-import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.arguments import file, run
-from benchmarks.gpu import agreement
-from benchmarks.markdown import markdown
-from benchmarks.models.catalog import demo_file
-from benchmarks.peer import build_llama_server
+from benchmarks.arguments import file, positive, run
+from benchmarks.gpu.journal import Journal, OutOfTimeError
+from benchmarks.gpu.stages import STAGES, Contest
+from benchmarks.models.catalog import NAMES, model
 from paceline.core.errors import PacelineError
+from paceline.core.paths import replacing
 from paceline.sweep.arguments import count, flags
 from paceline.sweep.machine import hardware
-from paceline.sweep.options import PROMPTS
-from paceline.sweep.prompts import evenly_spaced, read_prompts
-from paceline.sweep.server import PACELINE
-
-_PLANNED = ("--planner", "--n-max", "7")
-_N_CHECKED_PROMPTS = 8
 
 
-def _arguments() -> argparse.Namespace:
+def stages(text: str) -> list[str]:
+    if unknown := [name for name in text.split(",") if name not in STAGES]:
+        raise argparse.ArgumentTypeError(f"there is no stage {unknown[0]}; they are {', '.join(STAGES)}")
+    return text.split(",")
+
+
+def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench-gpu ARGS=", description=__doc__)
     add = parser.add_argument
-    add("model", nargs="?", type=file, help="a GGUF file that has a head (default: the demo)")
+    about = f"a GGUF file that has a head, or {NAMES} (default: %(default)s)"
+    add("model", nargs="?", type=model, default="twin-27b", help=about)
+    add("--experts", type=model, default="twin-35b-a3b", help="the last stage's model (default: %(default)s)")
+    add("--stages", type=stages, default=list(STAGES), help=f"some of {','.join(STAGES)} (default: all)")
+    add("--minutes", type=positive, help="start nothing new after this long; the next run goes on from there")
     add("--flags", type=flags, default="", metavar="=FLAGS", help="for both servers, such as -md or -ctk")
-    add("--streams", default="1,2,4", help="of the width sweeps (default: %(default)s)")
-    add("--depths", default="2000,8000,32000", help="of the depth sweeps (default: %(default)s)")
-    add("--tokens", type=count, default=160, help="in each answer (default: %(default)s)")
-    add("--repeats", type=count, default=3, help="of each setting (default: %(default)s)")
-    add("--out", type=Path, default="build/bench-gpu", help="sweeps in it are resumed (default: %(default)s)")
-    add("--llama-server", type=file, help="an executable to use in place of building one")
+    add("--tokens", type=count, default=384, help="in each answer (default: %(default)s)")
+    add(
+        "--prefill",
+        type=count,
+        default=4096,
+        help="tokens of the prompt that is timed (default: %(default)s)",
+    )
+    add("--depth", type=count, default=32768, help="tokens, in the depth stage (default: %(default)s)")
+    add("--turns", type=count, default=3, help="against llama-server's best setting (default: %(default)s)")
+    add("--out", type=Path, default="build/bench-gpu", help="a run in it is resumed (default: %(default)s)")
+    beside = Path(sys.executable).with_name("llama-server")
+    add("--llama-server", type=file, default=str(beside), help="(default: the one that was built)")
     add("--back-end", default="cpu", help=argparse.SUPPRESS)
-    add("--cmake", type=shlex.split, default=(), help=argparse.SUPPRESS)
-    return parser.parse_args()
+    return parser.parse_args(arguments)
 
 
-def main() -> None:
-    given = _arguments()
-    common = ["-m", str(given.model or demo_file()), *shlex.split(given.flags)]
-    peer = (given.llama_server or build_llama_server(given.cmake)).absolute()
-    ours, theirs = [*PACELINE, *common], [str(peer), *common]
-    print("Checking tokens and acceptance.", flush=True)
-    prompts = evenly_spaced(read_prompts(PROMPTS), _N_CHECKED_PROMPTS)
-    runs = agreement.run_all({"Paceline": ours, "llama-server": theirs}, prompts, given.tokens)
-    problems = list(agreement.problems(runs, wants_gpu=given.back_end != "cpu"))
-    checks = [*agreement.table(runs), "", *(problems or ["The tokens and the acceptance agree."])]
-    print(*checks, sep="\n", flush=True)
-
-    width, depth = ("width", "--streams", given.streams), ("depth", "--depths", given.depths)
-    sweeps = {
-        "llama-server-width": (width, theirs),
-        "paceline-width": ((*width, *_PLANNED), ours),
-        "llama-server-depth": (depth, theirs),
-        "paceline-depth": ((*depth, *_PLANNED), ours),
-    }
-    for name, (options, command) in sweeps.items():
-        _sweep(
-            [*options, "--tokens", given.tokens, "--repeats", given.repeats, "--out", given.out / name],
-            command,
-        )
-    lines = [f"# Paceline and llama-server on {given.back_end}", "", hardware(), "", *checks, ""]
-    lines += ["Each server's best setting, from separate sweeps:", "", *_head_to_head(given.out)]
-    for name in sweeps:
-        lines += [
-            "",
-            f"## [{name}]({name}/report.html)",
-            "",
-            (given.out / name / "summary.md").read_text("utf-8"),
-        ]
-    (report := given.out / "report.md").write_text("\n".join(lines), "utf-8")
-    print(f"\nThe whole report is {report}")
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = _arguments(arguments)
+    contest = Contest(
+        given.model, given.experts, given.llama_server.absolute(), shlex.split(given.flags),
+        given.tokens, given.prefill, given.depth, given.turns, wants_gpu=given.back_end != "cpu",
+    )  # fmt: skip
+    deadline = given.minutes and time.monotonic() + 60 * given.minutes
+    journal, problems = Journal(given.out, f"{contest} on {given.back_end}", deadline), list[str]()
+    try:
+        for name in given.stages:
+            started = time.monotonic()
+            section = STAGES[name](contest, journal)
+            print("", *section.lines, *section.problems, sep="\n")
+            print(f"Stage {name} took {time.monotonic() - started:.0f} s.", flush=True)
+            journal.keep_section(name, [*section.lines, "", *section.problems])
+            problems += section.problems
+            _write_report(given.out, given.back_end, journal)
+    except OutOfTimeError:
+        print("The time is up. The same command goes on from here.")
     if problems:
         raise PacelineError(" ".join(problems))
 
 
-def _sweep(options: Sequence[object], command: Sequence[str]) -> None:
-    with subprocess.Popen(
-        [sys.executable, "-m", "paceline", "sweep", *map(str, options), "--", *command]
-    ) as sweep:
-        if sweep.wait():
-            raise PacelineError(f"the {options[0]} sweep failed, for the reason above")
-
-
-def _head_to_head(folder: Path) -> Iterator[str]:
-    """Paceline's speed is that of its planner, even where plain decoding was faster."""
-    lines = []
-    for kind, name in (("width", "streams"), ("depth", "depth")):
-        ours, theirs = (
-            [
-                row
-                for row in json.loads((folder / f"{server}-{kind}/summary.json").read_bytes())["rows"]
-                if row["tps"]
-            ]
-            for server in ("paceline", "llama-server")
-        )
-        for row in (row for row in ours if row["n_max"]):
-            if rivals := [one["tps"] for one in theirs if one[name] == row[name]]:
-                speeds = (f"{tps:.1f}" for tps in (row["tps"], max(rivals)))
-                lines.append([f"{name} {row[name]}", *speeds, f"{row['tps'] / max(rivals):.2f}x"])
-    return markdown(["Load", "Paceline t/s", "llama-server t/s", "Ratio"], lines)
+def _write_report(folder: Path, back_end: str, journal: Journal) -> None:
+    lines = [f"# Paceline and llama-server on {back_end}", "", hardware(), ""]
+    lines += [line for name in STAGES for line in journal.section(name)]
+    with replacing(folder / "report.md") as unfinished:
+        unfinished.write_text("\n".join(lines), "utf-8")
+    print(f"The report so far is {folder / 'report.md'}")
 
 
 if __name__ == "__main__":

@@ -2,10 +2,14 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from benchmarks.bench.workload import Script, Workload
+from benchmarks.gpu.journal import Journal
 from benchmarks.markdown import markdown
 from paceline.sweep.server import start_server
 
@@ -16,6 +20,7 @@ _REFERENCE, _THEIR_DRAFTS, _OUR_DRAFTS = (
     f"Paceline {_MTP} --spec-draft-fixed",
 )
 SETTINGS = (_REFERENCE, _THEIR_DRAFTS, "Paceline --spec-type none", _OUR_DRAFTS, "Paceline")
+_KEPT, _N_RIVALS = ("tokens", "timings", "completion_probabilities"), 5
 _NEAR_TIE = 0.5  # Other kernels or another width can reverse a gap in log-probability of this size.
 _LEAST_ACCEPTANCE = 0.8  # It is a share of llama-server's, and allows for texts that have parted.
 
@@ -43,20 +48,34 @@ class Run:
                     break
 
 
-def run_all(commands: dict[str, list[str]], prompts: Sequence[str], n_tokens: int) -> dict[str, Run]:
+def run_all(
+    programs: Mapping[str, Sequence[str]],
+    model: Path,
+    flags: Sequence[str],
+    workload: Workload,
+    journal: Journal,
+) -> dict[str, Run]:
     """Runs one server at a time, since a GPU may hold only one."""
-    runs = {}
-    for setting in SETTINGS:
-        name, *flags = shlex.split(setting)
-        fields = {"n_predict": n_tokens, "temperature": 0, "return_tokens": True, "cache_prompt": False}
-        fields |= {"n_probs": 10} if setting == _REFERENCE else {}
-        with start_server(setting, [*commands[name], "-np", "1", "-c", "4096", *flags]) as server:
-            chats = ({"messages": [{"role": "user", "content": prompt}]} for prompt in prompts)
+
+    def run(setting: str) -> tuple[list[Any], list[str]]:
+        name, *own_flags = shlex.split(setting)
+        fields = {
+            "n_predict": workload.n_tokens,
+            "temperature": 0,
+            "return_tokens": True,
+            "cache_prompt": False,
+        }
+        fields |= {"n_probs": _N_RIVALS} if setting == _REFERENCE else {}
+        command = [*programs[name], "-m", str(model), *flags, "-np", "1", "-c", "4096", *own_flags]
+        with start_server(setting, command) as server:
+            prompts = Script.of(workload, model, server).prompts
             answers = [
-                server.ask("/completion", server.ask("/apply-template", chat) | fields) for chat in chats
+                server.ask("/completion", fields | {"prompt": prompts[n]}) for n in range(prompts.count)
             ]
-            runs[setting] = Run(answers, list(server.ask("/props").get("paceline", {}).get("memory", ())))
-    return runs
+            devices = list(server.ask("/props").get("paceline", {}).get("memory", ()))
+        return [{name: answer[name] for name in _KEPT if name in answer} for answer in answers], devices
+
+    return {one: Run(*journal.once(f"Tokens: {one}", partial(run, one))) for one in SETTINGS}
 
 
 def problems(runs: dict[str, Run], *, wants_gpu: bool) -> Iterator[str]:

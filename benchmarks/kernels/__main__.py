@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.arguments import run
-from benchmarks.kernels import accuracy, rounds
+from benchmarks.kernels import accuracy, beside_gpu, rounds
 from benchmarks.kernels.table import Plan, heading, measure, rows
 from benchmarks.models.catalog import NAMES, model, model_files
 from benchmarks.prompts import BUILT_IN
@@ -41,6 +41,7 @@ def _arguments() -> argparse.Namespace:
     add("--prompts", type=Path, default=BUILT_IN, help="the text to run, as for make bench")
     add("--accuracy", action="store_true", help="give KL divergence from float32, in place of times")
     add("--host", action="store_true", help="time the rest of a round: the host's work and the head's")
+    add("--beside-gpu", action="store_true", help="time the weights that a GPU leaves to the CPU")
     add("--save", type=Path, metavar="FILE", help="the table, as JSON")
     return parser.parse_args()
 
@@ -65,6 +66,10 @@ def _lines(given: argparse.Namespace) -> Iterator[str]:
         for path in models:
             ours, theirs = accuracy.divergences(path, settings, texts)
             yield f"| {path.stem} | {ours:.2e} | {theirs:.2e} | {ours / theirs:.2f} |"
+    elif given.beside_gpu:
+        yield from beside_gpu.HEADING
+        for path in models:
+            yield from beside_gpu.rows(path, settings, texts, given.rows, given.rounds)
     elif given.host:
         yield from rounds.HEADING
         for path in models:

@@ -1,22 +1,36 @@
 """`make bench-gpu` in its CPU form, with Paceline standing in for llama-server."""
 
-import subprocess
-import sys
-
+import pytest
 from support.servers import COMMAND
 
+from benchmarks.gpu.__main__ import main
 from benchmarks.gpu.agreement import SETTINGS, Run, problems
+from paceline.core.errors import UsageError
 
 
-def test_it_checks_sweeps_and_writes_one_report(models, tmp_path, pytestconfig):
-    options = ["--flags=-t 1 --ignore-eos", "--streams", 1, "--depths", 200, "--tokens", 20, "--repeats", 1]
-    options += [models["quantised"], "--llama-server", COMMAND, "--out", tmp_path]
-    command = [sys.executable, "-m", "benchmarks.gpu", *map(str, options)]
-    done = subprocess.run(command, capture_output=True, cwd=pytestconfig.rootpath)
-    report = (tmp_path / "report.md").read_text() if not done.stderr.count(b"Traceback") else done.stderr
-    assert report.count("| 8 of 8 |") == len(SETTINGS)
-    assert all(words in report for words in ("| streams 1 |", "| depth 200 |", "sweep width", "sweep depth"))
-    assert len(list(tmp_path.glob("*/report.html"))) == 4
+def test_stages_are_resumed_and_make_one_report(models, tmp_path, capsys):
+    options = [
+        models["quantised"],
+        "--flags=-t 1 --ignore-eos --spec-draft-fixed",
+        "--tokens",
+        20,
+        "--prefill",
+        100,
+        "--turns",
+        1,
+    ]
+    options = list(map(str, [*options, "--depth", 200, "--llama-server", COMMAND, "--out", tmp_path]))
+    main([*options, "--stages", "correctness", "--minutes", "0.01"])
+    assert "The time is up" in (first := capsys.readouterr().out)
+    main([*options, "--stages", "correctness,depth,profile"])
+    assert (first + capsys.readouterr().out).count("Tokens: ") == len(SETTINGS)
+    main([*options, "--stages", "one"])
+    report = (tmp_path / "report.md").read_text()
+    assert report.count("| 4 of 4 |") == len(SETTINGS)
+    rows = ["| 1 stream |", "| Prefill |", "| 1 stream after 200 tokens |", "| KB copied back |"]
+    assert sorted(rows, key=report.index) == rows
+    with pytest.raises(UsageError, match=r"has a run of .*n_tokens=20.*or another --out"):
+        main([*options, "--tokens", "21"])
 
 
 def said(token, n_accepted, devices):

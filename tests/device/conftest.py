@@ -20,7 +20,9 @@ def rpc_address(tmp_path_factory):
 @pytest.fixture(scope="module")
 def all_gpus(request):
     """libllama takes an RPC worker's devices for GPUs, with memory and events of their own."""
-    if found := list(free_bytes(None)):
+    found, wanted = list(free_bytes(None)), request.config.getoption("gpu")
+    assert not wanted or any(name.startswith(wanted) for name in found), f"libllama finds no {wanted} GPU"
+    if found:
         yield found
         return
     with pytest.MonkeyPatch.context() as patch:

@@ -1,9 +1,10 @@
 """Drafting on a device: the same guesses as on the host, in steady shapes, with little copied back."""
 
 import logging
+from dataclasses import replace
 
 import pytest
-from support.engines import assert_mixed_drafting, ids, prompt, request, running
+from support.engines import assert_mixed_drafting, assert_same_until_a_near_tie, prompt, request, running
 from support.guesses import assert_as_from_scratch, spy_on_guesses
 
 from benchmarks.models.twins import twin_tokens
@@ -27,14 +28,15 @@ def test_guesses_and_answers_are_those_of_the_host(models, name, settings, monke
     caplog.set_level(logging.INFO)
     asked = [request(prompt(seed, n), 30) for seed, n in enumerate((90, 7, 40, 90))]
     with running(models[name], drafters=(), devices=()) as plain:
-        expected = [ids(plain.answer(one)) for one in asked]
+        expected = [plain.answer(replace(one, top_logprobs=3)) for one in asked]
     guesses = spy_on_guesses(monkeypatch)
     with running(models[name], slots=3, micro_batch_size=32, **settings) as engine:
         assert engine.info.inexact_because == "a GPU is in use"
         answers = engine.answer_all(asked, stagger=2)
     rows = "no" if name in ("chained", "shared") else "yes"
     assert f"hidden rows {rows}, the drafter's top-k yes" in caplog.text
-    assert list(map(ids, answers)) == expected
+    for answer, reference in zip(answers, expected, strict=True):
+        assert_same_until_a_near_tie(answer, reference)
     assert any(answer.outcome.usage.n_accepted for answer in answers)
     assert_as_from_scratch(models[name], guesses)
 

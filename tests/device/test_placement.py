@@ -5,7 +5,14 @@ import logging
 import numpy as np
 import pytest
 from support import tiny
-from support.engines import assert_mixed_drafting, distributions, prompt, request, running
+from support.engines import (
+    assert_mixed_drafting,
+    assert_same_until_a_near_tie,
+    distributions,
+    prompt,
+    request,
+    running,
+)
 
 from paceline.core.errors import UsageError
 from paceline.core.settings import EXPERTS
@@ -79,7 +86,8 @@ def test_weights_on_the_host_use_the_flat_kernels(name, placement, repack, gpu, 
         )
         assert bool(flat_kernels().n_bytes_copied) == (repack and not gpu.startswith("RPC"))
     assert flat_kernels().n_bytes_copied == 0
-    np.testing.assert_allclose(distributions(answer)[:4], distributions(expected)[:4], atol=0.2)
+    np.testing.assert_allclose(distributions(answer)[0], distributions(expected)[0], atol=0.2)
+    assert_same_until_a_near_tie(answer, expected, tolerance=0.2)
     assert_mixed_drafting(answer)
 
 
@@ -94,5 +102,7 @@ def test_a_prefill_over_the_hosts_experts_goes_to_the_gpu(gpu, tmp_path, monkeyp
         for _ in ("prefill", "decode"):
             caplog.clear()
             engine.step()
-            places.append({"CPU" in line for line in caplog.messages if "(MUL_MAT_ID)" in line})
-    assert places == [{False}, {True}]
+            places.append(["CPU" in line for line in caplog.messages if "(MUL_MAT_ID)" in line])
+    prefill, decode = places
+    assert decode == [True] * 6
+    assert prefill == [False] * 3 + [True] * 3  # The last layer runs only the prompt's last row.

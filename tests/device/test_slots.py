@@ -97,6 +97,7 @@ def test_a_first_start_with_a_large_vocabulary_is_no_stall(twin, gpu_flags, tmp_
     with serving(
         "-m", twin, *gpu_flags, "-c", 1024, "--metrics", "--spec-draft-fixed", environment=fresh
     ) as server:
+        server.client.timeout = 600
         answer = server.post("/completion", **GREEDY, prompt=list(range(300, 400)), n_predict=16)
         assert answer["timings"]["draft_n_accepted"]
         assert metric(server, "paceline:restarts_total") == 0

@@ -158,6 +158,15 @@ def distributions(ticket):
     return np.array([[p.value for p in sorted(t.top_logprobs, key=lambda p: p.token)] for t in ticket.tokens])
 
 
+def assert_same_until_a_near_tie(ticket, reference, tolerance=0.1):
+    """Other arithmetic may reverse a near-tie. The reference must have its top log-probabilities."""
+    for ours, theirs in zip(ids(ticket), reference.tokens, strict=True):
+        if ours != theirs.token:
+            best, *rivals = theirs.top_logprobs
+            assert ours in [one.token for one in rivals if one.value > best.value - tolerance]
+            return
+
+
 def assert_mixed_drafting(*tickets):
     """Some drafts were accepted and some rolled back."""
     for ticket in tickets:

@@ -37,7 +37,8 @@ class Batch:
         self._embeddings = embeddings
         self._addresses = struct.pack("PP", ctypes.addressof(_FUNCTIONS), self.handle)
 
-    def fill(self, entries: Sequence[Entry]) -> None:
+    def fill(self, entries: Sequence[Entry]) -> int:
+        """Returns how many tokens there are."""
         places, tokens, on_device = list[int](), list[int](), list[int]()
         hidden: list[Any] = []
         for slot, position, own_tokens, n_outputs, rows in entries:
@@ -57,6 +58,7 @@ class Batch:
             "i", [len(entries), len(tokens), *widths, len(on_device), 0, *places, *tokens, *on_device]
         )
         _fill(b"".join([self._addresses, numbers, *embeddings, *hidden]))
+        return len(tokens)
 
     def on_host(self, row: Row) -> Floats:
         if not isinstance(row, DeviceRow):

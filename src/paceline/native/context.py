@@ -66,8 +66,8 @@ class Context:
         self.has_device_top_k = bool(self._top_k and self._top_k.is_attached)
         self.waits = Waits()
         self._shapes_run: set[tuple[int, ...]] = set()
-        self.n_passes = 0
-        self.busy_s = 0.0  # in libllama's passes; on a GPU, only in starting them
+        self.n_passes = self.n_rows = 0
+        self.busy_s = 0.0  # in libllama's passes, and in waiting for their outputs
         self._features = Features()
         self._get_logits, self._get_hidden = (
             function(name, ctypes.c_void_p, ctypes.c_void_p)
@@ -143,7 +143,7 @@ class Context:
             self._device_rows.fetch()
         if self.model.n_gpus:
             self._notice_shape(batch)
-        self._batch.fill(batch)
+        self.n_rows += self._batch.fill(batch)
         self.n_passes += 1
         started = time.perf_counter()
         status = llama_cpp.llama_process(self.handle, _DECODE, self._batch.handle)
@@ -157,6 +157,10 @@ class Context:
             reason = "the cache is full" if status == 1 else take_error()
             raise ComputeError(f"a forward pass failed: {reason}")
         n_tokens, n_outputs = [len(entry.tokens) for entry in batch], [entry.n_outputs for entry in batch]
+        if self.model.n_gpus and any(n_outputs):
+            started = time.perf_counter()
+            self.wait()
+            self.busy_s += time.perf_counter() - started
         hidden = self._hidden(n_tokens if self._features.hidden is HiddenRows.EVERY_TOKEN else n_outputs)
         layers = self._layers(n_tokens) if self._features.layers else [()] * len(batch)
         logits = self._logits(n_outputs)

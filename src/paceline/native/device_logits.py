@@ -48,7 +48,7 @@ class DeviceTopK:
     """Has the device find the `count` best logits of each row of a context's passes."""
 
     def __init__(self, context_handle: int, n_slots: int, n_vocab: int, count: int) -> None:
-        self._context, self._n_vocab, self._state = context_handle, n_vocab, _TopK(min(count, n_vocab))
+        self._n_vocab, self._state = n_vocab, _TopK(min(count, n_vocab))
         self._chains = [self._new_chain() for _ in range(n_slots)]
         # libllama refuses a model that is split by tensor.
         self.is_attached = all(
@@ -57,8 +57,7 @@ class DeviceTopK:
         )
 
     def rows(self, n_rows: int) -> list[DeviceLogits]:
-        """Waits for the last pass, and returns its rows."""
-        llama_cpp.llama_synchronize(self._context)
+        """Returns the rows of the last pass, which must have ended."""
         state = self._state
         tokens = read(state.best_tokens, np.empty((n_rows, state.count), np.int32))
         logits = read(state.best_logits, np.empty((n_rows, state.count), np.float32))

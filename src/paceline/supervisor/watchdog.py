@@ -10,7 +10,8 @@ from paceline.core.pulse import Beat, Pulse, Stage
 from paceline.core.settings import Deadlines
 
 MARGIN = 20  # a pass may take this many times as long as the slowest like it
-PATIENCE = 6  # this many times the floor is allowed to a worker that may be waiting for a disk or a compiler
+PATIENCE = 6  # this many times the floor is allowed to a worker that may be waiting for a disk or a network
+COMPILING = 12  # this many times the floor is added for a pass whose shaders may have to be compiled
 _STOPPED = 0.3  # this share of the floor is allowed to a stopped process, which cannot be merely slow
 _LONGEST_TICK = 0.5  # seconds
 
@@ -52,7 +53,7 @@ class HangDetector:
         is_pass = beat.stage not in (Stage.LOAD, Stage.IDLE)
         measured_s = self._floor_s and max(self._floor_s, MARGIN * beat.expected_s) if is_pass else 0
         if is_pass and beat.may_compile:
-            measured_s += PATIENCE * self._floor_s
+            measured_s += COMPILING * self._floor_s
         clocks = [
             (self._stopped_s, _STOPPED * self._floor_s, "was frozen"),
             (self._still_s, 0 if is_pass else PATIENCE * self._floor_s, "did nothing"),

@@ -1,0 +1,132 @@
+"""The stages of `make bench-gpu`, with the most valuable first."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.bench.settings import PEER, Setting, our_settings
+from benchmarks.bench.workload import Workload
+from benchmarks.gpu import agreement, profile
+from benchmarks.gpu.journal import Journal
+from benchmarks.gpu.race import Measure, Race, prefill, streams
+from benchmarks.markdown import markdown
+from benchmarks.models.catalog import model_files
+from paceline.cli.parser import parse
+from paceline.sweep.options import PROMPTS
+from paceline.sweep.prompts import read_prompts
+from paceline.sweep.server import PACELINE
+
+_N_CHECKED_PROMPTS, _N_RACED_PROMPTS = 4, 24
+_SLOT_CONTEXT = 2048  # beside the depth and the answer
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A model is a file or a name, and is written when a stage first needs it."""
+
+    model: str
+    experts: str
+    llama_server: Path
+    flags: Sequence[str]
+    n_tokens: int
+    n_prefill: int
+    depth: int
+    n_turns: int = field(repr=False)  # A later run may add turns.
+    wants_gpu: bool = field(repr=False)
+
+    def workload(self, n_prompts: int, depth: int = 0) -> Workload:
+        return Workload(read_prompts(PROMPTS), n_prompts, self.n_tokens, depth=depth)
+
+
+class Section(NamedTuple):
+    lines: Sequence[str]
+    problems: Sequence[str] = ()
+
+
+def correctness(contest: Contest, journal: Journal) -> Section:
+    [model] = model_files([contest.model])
+    programs = {"Paceline": PACELINE, PEER: [str(contest.llama_server)]}
+    runs = agreement.run_all(programs, model, contest.flags, contest.workload(_N_CHECKED_PROMPTS), journal)
+    problems = list(agreement.problems(runs, wants_gpu=contest.wants_gpu))
+    return Section(_titled(f"Tokens and acceptance, on `{model.stem}`", agreement.table(runs)), problems)
+
+
+def one_stream(contest: Contest, journal: Journal) -> Section:
+    measures = {"1 stream": partial(streams, 1), "Prefill": partial(prefill, contest.n_prefill)}
+    return _race("One stream", contest, journal, measures, lengths=(0, 2, 3, 4, 6))
+
+
+def four_streams(contest: Contest, journal: Journal) -> Section:
+    return _race("Four streams", contest, journal, {"4 streams": partial(streams, 4)}, lengths=(0, 1, 2, 3))
+
+
+def eight_streams(contest: Contest, journal: Journal) -> Section:
+    measures, flags = {"8 streams": partial(streams, 8)}, _slots(8, contest.n_tokens)
+    return _race("Eight streams", contest, journal, measures, lengths=(0, 1, 2, 3), flags=flags)
+
+
+def depth(contest: Contest, journal: Journal) -> Section:
+    measures = {f"1 stream after {contest.depth} tokens": partial(streams, 1)}
+    flags = _slots(1, contest.depth + contest.n_tokens)
+    return _race("Depth", contest, journal, measures, lengths=(0, 2, 3), flags=flags, depth=contest.depth)
+
+
+def rounds(contest: Contest, journal: Journal) -> Section:
+    [model] = model_files([contest.model])
+    settings = parse(["-m", str(model), *contest.flags])
+    rows, python = journal.once(
+        "Profile", partial(profile.profile, settings, read_prompts(PROMPTS), contest.n_tokens // 2)
+    )
+    lines = [*markdown(profile.HEADING, rows), "", "```", python, "```"]
+    return Section(_titled(f"A round of Paceline, on `{model.stem}`", lines))
+
+
+def experts(contest: Contest, journal: Journal) -> Section:
+    measures = {"1 stream": partial(streams, 1), "4 streams": partial(streams, 4)}
+    return _race("Experts", contest, journal, measures, lengths=(0, 1, 3), name=contest.experts)
+
+
+STAGES: dict[str, Callable[[Contest, Journal], Section]] = {
+    "correctness": correctness,
+    "one": one_stream,
+    "four": four_streams,
+    "eight": eight_streams,
+    "depth": depth,
+    "profile": rounds,
+    "experts": experts,
+}
+
+
+def _race(
+    title: str,
+    contest: Contest,
+    journal: Journal,
+    measures: Mapping[str, Measure],
+    *,
+    lengths: Sequence[int],
+    flags: Sequence[str] = (),
+    depth: int = 0,
+    name: str | None = None,
+) -> Section:
+    """`lengths` are those of the drafts that llama-server tries."""
+    [model], [ours] = model_files([name or contest.model]), our_settings(())
+    drafts = (f"--spec-type draft-mtp --spec-draft-n-max {length}" if length else "" for length in lengths)
+    theirs = [Setting(f"{PEER} {one}".strip(), [str(contest.llama_server)], one.split()) for one in drafts]
+    workload, flags = contest.workload(_N_RACED_PROMPTS, depth), [*contest.flags, *flags]
+    race = Race(title, model, flags, workload, measures)
+    given = f"`{' '.join(flags)}`" if flags else "no flags"
+    return Section(
+        _titled(
+            f"{title}, on `{model.stem}` with {given}", race.table(ours, theirs, contest.n_turns, journal)
+        )
+    )
+
+
+def _slots(n_slots: int, n_tokens: int) -> list[str]:
+    return ["-np", str(n_slots), "-c", str(n_slots * (_SLOT_CONTEXT + n_tokens))]
+
+
+def _titled(title: str, lines: Iterable[str]) -> list[str]:
+    return [f"## {title}", "", *lines]
