@@ -8,6 +8,7 @@ from support.engines import assert_mixed_drafting, ids, prompt, request, running
 from support.servers import metric, serving
 
 from paceline.core.events import Progress
+from paceline.native.context import Context
 from paceline.prompt_cache.prefix import MARGIN
 
 SHARED = {"slots": 3, "unified_cache": True, "draft_fixed": True}
@@ -101,3 +102,21 @@ def test_a_first_start_with_a_large_vocabulary_is_no_stall(twin, gpu_flags, tmp_
         answer = server.post("/completion", **GREEDY, prompt=list(range(300, 400)), n_predict=16)
         assert answer["timings"]["draft_n_accepted"]
         assert metric(server, "paceline:restarts_total") == 0
+
+
+def test_a_report_is_sent_while_the_next_pass_runs(models, monkeypatch):
+    """The clock says that each launch returned at once, and that its outputs then took a second."""
+    now, collect, order = [0.0], Context.collect, []
+
+    def slowly(context, launched):
+        now[0] += 1
+        order.append("collect")
+        return collect(context, launched)
+
+    with running(models["hybrid"], drafters=(), clock=lambda: now[0]) as engine:
+        monkeypatch.setattr(Context, "collect", slowly)
+        engine.submit(request(prompt(0, 5), 3))
+        while engine.engine.has_work:
+            engine.engine.step(meanwhile=lambda: order.append("meanwhile"))
+            order.append(engine.engine.will_wait_soon)
+    assert order == ["meanwhile", "collect", True] * 2 + ["meanwhile", "collect", False]

@@ -189,3 +189,15 @@ def test_each_request_has_its_own_scale_for_an_adapter(models, tmp_path):
 def test_settings_that_cannot_work_stop_the_load(models, settings, message):
     with pytest.raises(PacelineError, match=message), running(models["single"], **settings):
         pass
+
+
+def test_packed_copies_keep_within_their_memory_and_change_no_bit(models):
+    asked, found = request(prompt(0, 30), 5, top_logprobs=tiny.N_VOCAB, cache_prompt=False), {}
+    with running(models["quantised"], repack=False, drafters=()) as engine:
+        for allowed in (0, 30_000, 10**9):
+            flat_kernels().allow_copies(allowed)
+            answer = distributions(engine.answer(asked))
+            found[flat_kernels().n_bytes_copied] = answer
+            assert flat_kernels().n_bytes_copied <= allowed
+    in_place, partly_copied, copied = found.values()
+    np.testing.assert_array_equal([partly_copied, copied], [in_place] * 2)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import cache
 from itertools import cycle, repeat
+from statistics import harmonic_mean
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import ONE_SLOT, CostTable
 from paceline.planning.objective import Prices
 from paceline.planning.planner import Planner
+from paceline.planning.switching import ON_A_GPU
 
 CHANCES = (0.67, 0.54, 0.58)  # 0.67, 0.36 and 0.21 by position, from llama.cpp issue 27544
 LONGEST = len(CHANCES)
@@ -198,3 +200,25 @@ def test_a_dear_change_of_shape_is_made_rarely():
     simulation = Simulation.planned(machine_of(VULKAN_DENSE, switch=0.5))
     assert share_of_best(simulation, 2, 3000) >= 0.97
     assert simulation.n_switches < simulation.n_tokens / 100
+
+
+@pytest.mark.parametrize("n_streams", [1, 4])
+@pytest.mark.parametrize("change", [0, 0.3], ids=["free changes", "as on CUDA"])
+def test_on_a_gpu_nine_passes_in_ten_have_the_shape_of_the_last(n_streams, change):
+    """The recorded head's confidence varies, which tempts the planner to change length every round."""
+    recorded, answers = read_recording(RECORDINGS / "dense-Q8_0.json")
+    gpu = replace(
+        recorded,
+        verify_ms=lambda n, k: 20 * (1 + 0.035 * (n * (k + 1) - 1)),
+        step_ms=lambda n: 1 + 0.05 * n,
+        switch_ms=20 * change,
+        capture_ms=20 * change,
+    )
+
+    def speed(simulation):
+        texts = cycle(answers)
+        return harmonic_mean([simulation.serve(turn(n_streams, texts, 128)) for _ in range(12)])
+
+    planned = Simulation.planned(gpu, device=ON_A_GPU)
+    assert speed(planned) >= 0.95 * max(speed(Simulation.fixed(gpu, length)) for length in range(4))
+    assert planned.n_switches <= 0.1 * planned.n_rounds

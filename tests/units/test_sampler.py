@@ -5,6 +5,7 @@ import pytest
 
 from paceline.core.requests import Sampling
 from paceline.engine.text import TextStream
+from paceline.native.device_logits import DeviceLogits
 from paceline.native.draw import Filters, draw
 from paceline.native.top import top
 from paceline.sampling.filters import candidates
@@ -108,3 +109,28 @@ def test_text_is_the_same_however_its_bytes_are_cut():
                 sent += stream.add(data[:cut], last=cut >= len(data))
                 data = data[cut:]
             assert sent == expected
+
+
+def test_a_rows_best_logits_settle_a_pick_only_if_the_whole_row_would_give_the_same(monkeypatch):
+    chance, fetched = np.random.default_rng(0), []
+    monkeypatch.setattr(DeviceLogits, "whole", lambda _: (fetched.append(1), logits.copy())[1])
+    for seed in range(600):
+        logits = chance.normal(size=60, scale=2).round(1).astype(np.float32)  # with ties
+        logits[chance.random(60) < chance.choice([0, 0, 0, 0.9])] = chance.choice([np.nan, -np.inf])
+        logits[0] = 0
+        sampling = Sampling(
+            seed=seed,
+            temperature=chance.choice([0, 1, 5]),
+            top_k=int(chance.choice([0, 3, 10, 12, 30])),
+            min_p=0,
+            presence_penalty=chance.choice([0, 0, 2.25, -2.25]),
+            repeat_penalty=chance.choice([1, 1, 2, 0.5]),
+        )
+        biases = {int(token): chance.choice([-8.0, -8.0, 8.0]) for token in chance.integers(1, 60, seed % 3)}
+        history, sampler = chance.integers(60, size=9).tolist(), Sampler(sampling, biases, 9)
+        # A device may break ties either way, and may take NaN for the best.
+        order = np.lexsort((chance.random(60), -np.nan_to_num(logits, nan=99, neginf=-99)))
+        best = chance.permutation(order[:12]).astype(np.int32)
+        row = DeviceLogits(best, logits[best], 0, 0, 60)
+        assert sampler.pick(row, history) == sampler.pick(logits.copy(), history), seed
+    assert 100 < len(fetched) < 500

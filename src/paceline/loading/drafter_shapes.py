@@ -51,7 +51,7 @@ class DrafterShapes:
 
     def _for_steps(self, shape: ContextShape, n_outputs: int) -> ContextShape:
         """`n_outputs` is the most that one slot has in a pass."""
-        top_k = N_CANDIDATES if self._drafting.picks_on_gpu and self._target.model.n_gpus else 0
+        top_k = N_CANDIDATES if self._drafting.picks_on_gpu else 0
         return replace(
             shape, max_draft_length=n_outputs - 1, device_top_k=top_k, prefill_size=0, expert_cache_mib=0
         )

@@ -75,18 +75,22 @@ class Fitter:
         ]
 
     def _fitted_to_gpus(self, layout: Layout) -> Layout:
-        economies = self._economies(layout)
-        if self._gpu_shortage(economies[-1]) <= 0:
-            return self._first_on_gpus(economies)
-        layout = self._without_trimmed_head(layout)
-        if self._gpu_shortage((plain := self._contexts(economies[-1]))[-1]) <= 0:
-            enough = _CONTEXT_KEPT * _first(plain, self._gpu_shortage).n_cells
-            shortest = min(one.n_cells for one in plain if one.n_cells >= enough)
-            economy = _first(self._economies(replace(layout, n_cells=shortest)), self._gpu_shortage)
-            return self._first_on_gpus(self._contexts(replace(economy, n_cells=layout.n_cells)))
-        if self._may_move_weights:
-            return self._first_on_gpus(self._with_less_on_gpu(self._contexts(layout)[-1]))
-        return self._first_on_gpus(plain[-1:])
+        """Whole layers cannot be shared out evenly, so a later step may have to finish the work."""
+        if self._gpu_shortage((economies := self._economies(layout))[-1]) <= 0:
+            layout = self._first_on_gpus(economies)
+        else:
+            layout = self._with_drafting_for_a_cut(self._without_trimmed_head(layout))
+        layout = self._first_on_gpus(self._contexts(layout))
+        return self._first_on_gpus(self._with_less_on_gpu(layout)) if self._may_move_weights else layout
+
+    def _with_drafting_for_a_cut(self, layout: Layout) -> Layout:
+        """Decides how much drafting stays, where doing without it would not avoid a cut."""
+        plain = self._contexts(leanest := self._economies(layout)[-1])
+        if self._gpu_shortage(plain[-1]) > 0:
+            return layout if self._may_move_weights else leanest
+        enough = _CONTEXT_KEPT * _first(plain, self._gpu_shortage).n_cells
+        shortest = replace(layout, n_cells=min(one.n_cells for one in plain if one.n_cells >= enough))
+        return replace(_first(self._economies(shortest), self._gpu_shortage), n_cells=layout.n_cells)
 
     def _first_on_gpus(self, options: Sequence[Layout]) -> Layout:
         """Finds the first that the GPUs can hold between them, and then shares its layers out."""
@@ -132,17 +136,17 @@ class Fitter:
             layers = "|".join(str(index * n_layers // n_moved) for index in range(n_moved))
             overrides = (TensorOverride(rf"blk\.({layers}){EXPERTS}", CPU),)
             options.append(with_values(layout, {"placement.tensor_overrides": overrides}))
-        if len(options) > 1 and self._gpu_shortage(options[-1]) <= 0:
-            return options
-        return [with_values(options[-1], {"placement.gpu_layers": n}) for n in range(n_layers, -1, -1)]
+        return options + [
+            with_values(options[-1], {"placement.gpu_layers": n}) for n in range(n_layers, -1, -1)
+        ]
 
     def _balanced(self, layout: Layout) -> Layout:
         """Moves layers to the GPUs with room. libllama's own split ignores buffers and the drafter."""
         n_layers, tried = self._layers.number + 1, [layout]  # The output counts as a layer.
         if 0 <= (given := layout.placement.gpu_layers or -1) < n_layers:
             n_layers = given
-        free = [self._room.free[gpu] for gpu in self._gpus]
-        shares = [n_layers * one / max(sum(free), 1) for one in free]
+        split = layout.placement.tensor_split or [self._room.free[gpu] for gpu in self._gpus]
+        shares = [n_layers * one / max(sum(split), 1) for one in split]
         while self._may_split and len(tried) <= _N_BALANCINGS and self._worst_gpu_shortage(tried[-1]) > 0:
             sizes, shortages = self.measure(tried[-1]), self._gpu_shortages(tried[-1])
             layer_bytes = sum(sum(sizes.get(gpu, {}).values()) for gpu in self._gpus) / n_layers

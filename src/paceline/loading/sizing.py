@@ -74,7 +74,6 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
     context, compute = settings.context, settings.compute
     n_slots = context.slots or AUTOMATIC_SLOTS
     threads = compute.threads or _physical_cores()
-    picks_on_gpu = compute.picks_on_gpu and model.n_gpus and settings.placement.gpu_layers != 0
     return ContextShape(
         n_cells=max(context.size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
@@ -93,7 +92,7 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
         expert_cache_mib=compute.expert_cache_mib,
         expert_cache_cpu_share=compute.expert_cache_cpu_share,
         rope=_rope_parameters(settings.rope),
-        device_top_k=DEVICE_TOP_K if picks_on_gpu else 0,
+        device_top_k=DEVICE_TOP_K if compute.picks_on_gpu else 0,
         # Several GPUs work side by side only on the batches of one call.
         prefill_size=compute.batch_size if model.n_gpus > 1 else 0,
     )

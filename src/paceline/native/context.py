@@ -61,7 +61,7 @@ class Context:
         self._batch = Batch(self.handle, embeddings)
         self._device_rows: DeviceRows | None = None
         self._top_k: DeviceTopK | None = None
-        if shape.device_top_k:
+        if shape.device_top_k and model.ends_on_gpu:
             self._top_k = DeviceTopK(self.handle, shape.n_slots, model.vocabulary.size, shape.device_top_k)
         self.has_device_top_k = bool(self._top_k and self._top_k.is_attached)
         self.waits = Waits()

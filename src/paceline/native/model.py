@@ -61,6 +61,7 @@ class Model:
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(handle))
         n_devices_of = function("_Z21llama_model_n_devicesPK11llama_model", ctypes.c_int32, ctypes.c_void_p)
         self.n_gpus: int = n_devices_of(handle)  # with no layers, they still take the wide passes
+        self.ends_on_gpu = self.n_gpus > 0 and placement.gpu_layers != 0  # The last layers go there first.
         self.size_bytes: int = llama_cpp.llama_model_size(handle)
         self.n_parameters: int = llama_cpp.llama_model_n_params(handle)
         self.file_type: str = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(handle)).decode()

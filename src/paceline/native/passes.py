@@ -62,7 +62,7 @@ class Entry(NamedTuple):
 class Output(NamedTuple):
     """An entry's results. These are views of libllama's memory, valid until the context's next pass."""
 
-    logits: Floats | list[DeviceLogits]  # the second, if the shape has a `device_top_k`
+    logits: Floats | list[DeviceLogits]  # the second, if the context `has_device_top_k`
     hidden: Floats | list[DeviceRow]  # as `Context.expose` asked
     layers: Sequence[Floats] = ()  # likewise
 

@@ -29,7 +29,7 @@ class ContextShape:
     expert_cache_mib: int = 0
     expert_cache_cpu_share: float | None = None
     rope: tuple[tuple[str, float], ...] = ()  # RoPE parameters, under libllama's names
-    device_top_k: int = 0  # if it is not 0, the device finds this many of each row's best logits
+    device_top_k: int = 0  # if it is not 0, a GPU finds this many of each row's best logits
     prefill_size: int = 0  # a prompt's chunk may be this long, if that is more than a batch
 
     @property
