@@ -4,8 +4,10 @@ import pytest
 from support import tiny
 from support.engines import assert_mixed_drafting, ids, prompt, request, running
 
+from paceline.core.errors import ComputeError
 from paceline.core.requests import Grammar
 from paceline.native.device_logits import DeviceLogits
+from paceline.native.passes import Entry
 
 WARM = {"temperature": 1.5, "top_k": 20, "top_p": 1, "min_p": 0}
 DIGITS = Grammar("gbnf", "root ::= [0-9]{100}")
@@ -55,3 +57,11 @@ def test_one_requests_whole_rows_are_its_own_in_a_shared_pass(models, on_the_hos
         answers = engine.answer_all([asked(case) for case in cases])
     assert [ids(one) for one in answers] == [ids(on_the_host[case]) for case in cases]
     assert_mixed_drafting(*answers[1:])
+
+
+def test_a_pass_that_libllama_splits_is_an_error_and_no_abort(models):
+    with (
+        running(models["hybrid"], slots=2, drafters=()) as engine,
+        pytest.raises(ComputeError, match="split"),
+    ):
+        engine.loaded.target.forward([Entry(0, 0, [1, 2], 1), Entry(1, 0, [1], 1)])

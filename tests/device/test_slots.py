@@ -120,3 +120,16 @@ def test_a_report_is_sent_while_the_next_pass_runs(models, monkeypatch):
             engine.engine.step(meanwhile=lambda: order.append("meanwhile"))
             order.append(engine.engine.will_wait_soon)
     assert order == ["meanwhile", "collect", True] * 2 + ["meanwhile", "collect", False]
+
+
+def test_parked_slots_and_the_prompt_cache_share_one_limit(models):
+    with running(
+        models["single"], **SHARED, parks_idle_slots=True, cache_ram_mib=1, context_size=2048
+    ) as engine:
+        pool, n_parked = engine.engine.pool, 0
+        for seed in range(6):
+            engine.answer(request(prompt(seed, 600), 2))
+            parked = [slot.n_bytes for slot in pool.slots if slot.is_parked]
+            n_parked = max(n_parked, len(parked))
+            assert sum(parked) + sum(one.n_bytes for one in pool._ram_cache.snapshots) <= 2**20
+    assert n_parked

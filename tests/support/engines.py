@@ -130,7 +130,7 @@ def running(model, *, row_ms=0.05, step_ms=0.1, clock=time.perf_counter, **setti
         loaded = load(settings := settings_of(model=model, **DEFAULTS | settings), resources, clock=clock)
         if row_ms is not None and isinstance(loaded.speculator.planner, Planner):
             target = loaded.target
-            device = ON_A_GPU if target.model.n_gpus else ON_A_CPU
+            device = ON_A_GPU if target.model.gpus else ON_A_CPU
             loaded.speculator.planner = ToldPlanner(target.shape.max_draft_length, row_ms, step_ms, device)
         yield Running(loaded, settings)
 

@@ -33,7 +33,8 @@ def rpc_worker(folder, n_devices=1):
     subprocess.run([*build, *flags], check=True)
     command = [program, "-H", "127.0.0.1", "-p", str(port := free_port()), "-t", "1"]
     command += ["-d", ",".join(["CPU"] * n_devices)]
-    worker = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    with (folder / "rpc-server.log").open("w") as log:  # If it fails, its client aborts with no reason.
+        worker = psutil.Popen(command, stdout=log, stderr=log)
     try:
         eventually(lambda: any(c.status == psutil.CONN_LISTEN for c in worker.net_connections()))
         yield f"127.0.0.1:{port}"

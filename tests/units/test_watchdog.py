@@ -66,11 +66,17 @@ def seconds_allowed(beat):
     return next(ticks) * detector.tick_s
 
 
-def test_a_shaders_compilation_and_a_large_copy_get_time_and_teach_nothing():
+def test_a_shaders_compilation_and_a_large_copy_get_time():
     heartbeat = Heartbeat(pulse := Pulse(), one_row_s=0.01)
     heartbeat.begin(Stage.DRAFT, 4)
     heartbeat.for_a_compiler()
     assert seconds_allowed(pulse.latest()) == 130
+    heartbeat.end(30)
+    heartbeat.begin(Stage.PREFILL, 4)
+    assert seconds_allowed(pulse.latest()) == 600  # The pass itself may be that slow.
+    heartbeat.end(0.01)
+    heartbeat.begin(Stage.PREFILL, 4)
+    heartbeat.for_a_compiler()
     heartbeat.end(30)
     heartbeat.begin(Stage.PREFILL, 4)
     assert seconds_allowed(pulse.latest()) == 10

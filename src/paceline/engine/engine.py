@@ -144,7 +144,7 @@ class Engine:
             self._fail([self.pool.slots[entry.slot] for entry in flight.launched.batch], error)
             return [], 0.0
         self._heartbeat.end(seconds := self._clock() - flight.started)
-        self._host_waited = self._target.model.n_gpus > 0 and seconds > 2 * flight.launch_s
+        self._host_waited = bool(self._target.model.gpus) and seconds > 2 * flight.launch_s
         return outputs, 1000 * seconds
 
     def _commit(self, batch: Sequence[Entry], outputs: Sequence[Output], drafts: Drafts) -> Picks:
@@ -194,9 +194,7 @@ class Engine:
         rules, entries = self._target.rules, []
         if len(slots) == len(self.pool.busy):
             budget = rules.max_tokens_alone
-        elif (
-            self._target.model.n_gpus
-        ):  # Its batch is soon done, and may have to fetch weights however small.
+        elif self._target.model.gpus:  # Its batch is soon done, and may have to fetch weights however small.
             budget = rules.max_tokens
         else:
             budget = max(1, int(rules.max_tokens * PREFILL_SHARE))

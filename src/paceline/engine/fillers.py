@@ -31,5 +31,5 @@ class Fillers:
         self._n_passes_lost[slot.id] += bool(slot.depth)
         if 0 < slot.depth <= _COPIED_IN_A_PASS * self._n_passes_lost[slot.id]:
             del self._n_passes_lost[slot.id]
-            if self._ram_cache.could_hold(slot.n_bytes):
+            if self._ram_cache.make_room(slot.n_bytes):
                 slot.park()

@@ -24,6 +24,7 @@ class Heartbeat(Waits):
     def __init__(self, pulse: Pulse, one_row_s: float) -> None:
         self._pulse, self._slowest_s, self._size = pulse, {1: one_row_s}, 1
         self._stage, self._expected_s, self._may_compile = Stage.LOAD, 0.0, False
+        self._stand_ins: set[int] = set()  # the sizes whose only time may include a compiler's
 
     def begin(self, stage: Stage, work: int) -> None:
         self._size = known = max(work, 1).bit_length()
@@ -34,9 +35,13 @@ class Heartbeat(Waits):
         self._pulse.beat(stage, self._expected_s)
 
     def end(self, seconds: float) -> None:
-        """The pass that was last begun has taken this long. One that may have compiled is no guide."""
-        if not self._may_compile:
-            self._slowest_s[self._size] = max(seconds, _FADING * self._slowest_s.get(self._size, 0))
+        """The pass that was last begun has taken this long. One that may have compiled only stands in."""
+        size = self._size
+        if size not in self._slowest_s or size in self._stand_ins:
+            self._slowest_s[size] = seconds
+            (self._stand_ins.add if self._may_compile else self._stand_ins.discard)(size)
+        elif not self._may_compile:
+            self._slowest_s[size] = max(seconds, _FADING * self._slowest_s[size])
 
     def rest(self) -> None:
         self._stage = Stage.IDLE

@@ -20,7 +20,7 @@ class SlotPool:
         self.waiting: list[Job] = []
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
-        self._ram_cache = RamCache(settings.ram_mib)
+        self._ram_cache = RamCache(settings.ram_mib, self._parked_bytes)
         self._min_shared = settings.slot_similarity
         self._headroom = self.draft_room = target.shape.max_draft_length
         self._wants_neighbours = target.rules.consecutive_slots
@@ -115,9 +115,11 @@ class SlotPool:
     def _park_idle(self) -> None:
         """This comes before a job takes its cells, since a pass reads up to the highest that is used."""
         for slot in self._idle:
-            parked_bytes = sum(one.n_bytes for one in self._idle if one.is_parked)
-            if slot.depth >= _WORTH_PARKING and self._ram_cache.could_hold(parked_bytes + slot.n_bytes):
+            if slot.depth >= _WORTH_PARKING and self._ram_cache.make_room(slot.n_bytes):
                 slot.park()
+
+    def _parked_bytes(self) -> int:
+        return sum(slot.n_bytes for slot in self._idle if slot.is_parked)
 
     def _drop_idle_until_fits(self, n_cells: int, beside: Sequence[Slot]) -> None:
         while not self._fits(n_cells + sum(slot.depth for slot in beside)) and self._drop_idle():

@@ -38,7 +38,7 @@ class DrafterShapes:
         return self._head(self._target.slot_cells * self._n_slots, unified=False)
 
     def single_head(self) -> ContextShape:
-        if not self._target.model.n_gpus:
+        if not self._target.model.gpus:
             return self._head(self._target.n_cells + self._n_slots, unified=True)
         width = min(self._max_length + 1, MAX_BACKLOG)  # to which its steps may be padded
         shape = self._head(self._target.n_cells + self._n_slots * width, unified=True)

@@ -60,7 +60,7 @@ class DrafterLoader:
     def load(self) -> Drafter:
         drafter = self._kind.build(self, self.contexts[0])
         self._target.expose(drafter.reads)
-        for context in self.contexts if self._target.model.n_gpus else ():
+        for context in self.contexts if self._target.model.gpus else ():
             self._use_the_device(context)
         return drafter
 

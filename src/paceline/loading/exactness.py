@@ -13,7 +13,7 @@ def why_inexact(file: ModelFile, target: Context, kernels: str) -> str | None:
 
     It runs short passes, and leaves the first slot empty.
     """
-    if target.model.n_gpus:
+    if target.model.gpus:
         return "a GPU is in use"
     if names := accelerators():
         return f"libllama was built with {names[0]}"

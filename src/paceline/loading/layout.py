@@ -55,13 +55,14 @@ def without_missing_gpus(settings: Settings) -> Settings:
 
 
 def settle(files: Located, settings: Settings) -> Settled:
-    free = free_bytes(settings.placement.devices) | {CPU: psutil.virtual_memory().available}
-    room = Room(
-        free, maps_weights=load_mode(files.target, settings.loading, settings.placement) in ("auto", "mmap")
-    )
+    free, free_on_host = free_bytes(settings.placement.devices), psutil.virtual_memory().available
+    maps_weights = load_mode(files.target, settings.loading, settings.placement) in ("auto", "mmap")
     n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
     with ExitStack() as resources:
         dry_run = DryRun(files, settings, resources)
+        # A model that is split by tensor has one device that stands for them all.
+        in_use = {name: free[name] for name in dry_run.model.gpus if name in free} or free
+        room = Room(in_use | {CPU: free_on_host}, maps_weights)
         can_draft = settings.drafting.is_enabled and (
             files.head or files.draft_model or "copies" in settings.drafting.sources
         )

@@ -145,7 +145,7 @@ def _make_speculator(
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
     return Speculator(
         drafter,
-        Planner(costs, acceptance, ON_A_GPU if target.model.n_gpus else ON_A_CPU),
+        Planner(costs, acceptance, ON_A_GPU if target.model.gpus else ON_A_CPU),
         clock,
         copies=copies,
     )

@@ -77,7 +77,7 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
     return ContextShape(
         n_cells=max(context.size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
-        unified=not context.slots and model.n_gpus > 0 if context.unified is None else context.unified,
+        unified=not context.slots and bool(model.gpus) if context.unified is None else context.unified,
         # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
         batch_size=max(min(compute.batch_size, compute.micro_batch_size), n_slots, max_draft_length + 2),
         max_draft_length=max_draft_length,
@@ -93,8 +93,8 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
         expert_cache_cpu_share=compute.expert_cache_cpu_share,
         rope=_rope_parameters(settings.rope),
         device_top_k=DEVICE_TOP_K if compute.picks_on_gpu else 0,
-        # Several GPUs work side by side only on the batches of one call.
-        prefill_size=compute.batch_size if model.n_gpus > 1 else 0,
+        # Within one call, the host prepares a pass while a GPU runs the last, and GPUs work side by side.
+        prefill_size=compute.batch_size if model.gpus else 0,
     )
 
 

@@ -52,7 +52,7 @@ class Context:
         target: "Context | None" = None,
         embeddings: Embeddings | None = None,
     ) -> None:
-        self.model, self.shape = model, shape
+        self.model, self.shape, self._is_head = model, shape, target is not None
         params = context_params(model, shape, target.handle if target else None)
         self.handle: int = llama_cpp.llama_init_from_model(model.handle, params)
         if not self.handle:
@@ -85,7 +85,7 @@ class Context:
             max_tokens=llama_cpp.llama_n_ubatch(self.handle),
             max_tokens_alone=llama_cpp.llama_n_batch(self.handle),
             equal_widths=self.is_recurrent or not shape.unified,
-            consecutive_slots=model.only_recurrent or not shape.unified,
+            consecutive_slots=model.never_shares_cache or not shape.unified,
         )
 
     def expose(self, features: Features) -> None:
@@ -137,11 +137,9 @@ class Context:
 
     def launch(self, batch: Sequence[Entry]) -> Launched:
         """Start one batch from `rules.divide`. It must be collected before the next is launched."""
-        if (
-            self._device_rows and not self._batch.device_rows
-        ):  # A head's own rows are carried over, or dropped.
+        if self._device_rows and not self._is_head:  # A head's own rows are carried over, or dropped.
             self._device_rows.fetch()
-        if self.model.n_gpus:
+        if self.model.gpus:
             self._notice_shape(batch)
         self.n_rows += self._batch.fill(batch)
         self.n_passes += 1
@@ -151,13 +149,13 @@ class Context:
         return Launched(batch, status)
 
     def collect(self, launched: Launched) -> list[Output]:
-        """Wait for any outputs that the pass has. After an error its slots must be cleared."""
+        """Wait for the pass, unless it only feeds a head. After an error its slots must be cleared."""
         batch, status = launched
         if status:
             reason = "the cache is full" if status == 1 else take_error()
             raise ComputeError(f"a forward pass failed: {reason}")
         n_tokens, n_outputs = [len(entry.tokens) for entry in batch], [entry.n_outputs for entry in batch]
-        if self.model.n_gpus and any(n_outputs):
+        if self.model.gpus and (any(n_outputs) or not self._is_head):
             started = time.perf_counter()
             self.wait()
             self.busy_s += time.perf_counter() - started

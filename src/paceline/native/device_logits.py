@@ -8,6 +8,7 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from paceline.core.errors import ComputeError
 from paceline.native.library import KERNELS, LIBLLAMA, function
 from paceline.native.tensors import read
 
@@ -59,6 +60,10 @@ class DeviceTopK:
     def rows(self, n_rows: int) -> list[DeviceLogits]:
         """Returns the rows of the last pass, which must have ended."""
         state = self._state
+        if function("ggml_nrows", c_int64, c_void_p)(state.logits) != n_rows:
+            raise ComputeError(
+                "libllama split a pass and kept only its last logits. Use --no-backend-sampling"
+            )
         tokens = read(state.best_tokens, np.empty((n_rows, state.count), np.int32))
         logits = read(state.best_logits, np.empty((n_rows, state.count), np.float32))
         return [DeviceLogits(tokens[at], logits[at], state.logits, at, self._n_vocab) for at in range(n_rows)]

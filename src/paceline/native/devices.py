@@ -44,6 +44,13 @@ def gpus(names: Sequence[str] | None = None) -> list[int]:
     return [found[name] for name in (found if names is None else names)]
 
 
+def gpus_of(model_handle: int) -> list[str]:
+    """Returns the names of a model's GPUs, in its layers' order. libllama may skip an integrated one."""
+    count = function("_Z21llama_model_n_devicesPK11llama_model", c_int, c_void_p)(model_handle)
+    device = function("_Z22llama_model_get_devicePK11llama_modeli", c_void_p, c_void_p, c_int)
+    return [_name(device(model_handle, index)) for index in range(count)]
+
+
 def free_bytes(names: Sequence[str] | None) -> dict[str, int]:
     """Returns the free memory of the named GPUs, or of all. A GPU that reports no memory is left out."""
     found, free, total = {}, c_size_t(), c_size_t()

@@ -9,11 +9,13 @@ import llama_cpp
 
 from paceline.core.errors import ModelError, UsageError
 from paceline.core.settings import LAZY_MODES, LOAD_MODES, SPLIT_MODES, Loading, Placement
-from paceline.native.devices import buffer_type, gpus
-from paceline.native.library import function, start, take_error
+from paceline.native.devices import buffer_type, gpus, gpus_of
+from paceline.native.library import start, take_error
 from paceline.native.vocabulary import Vocabulary
 
 _VALUE_KINDS = {int: (0, "val_i64"), float: (1, "val_f64"), bool: (2, "val_bool"), str: (3, "val_str")}
+
+_SEPARATE_CACHES = (b"deepseek4", b"deepseek41")  # These keep one for each slot, even if asked to share.
 
 
 class _Override(ctypes.Structure):
@@ -59,9 +61,8 @@ class Model:
         if not handle:
             raise ModelError(f"cannot load {path}: {take_error()}")
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(handle))
-        n_devices_of = function("_Z21llama_model_n_devicesPK11llama_model", ctypes.c_int32, ctypes.c_void_p)
-        self.n_gpus: int = n_devices_of(handle)  # with no layers, they still take the wide passes
-        self.ends_on_gpu = self.n_gpus > 0 and placement.gpu_layers != 0  # The last layers go there first.
+        self.gpus = gpus_of(handle)  # With no layers, they still take the wide passes.
+        self.ends_on_gpu = bool(self.gpus) and placement.gpu_layers != 0  # The last layers go there first.
         self.size_bytes: int = llama_cpp.llama_model_size(handle)
         self.n_parameters: int = llama_cpp.llama_model_n_params(handle)
         self.file_type: str = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(handle)).decode()
@@ -71,6 +72,9 @@ class Model:
         self.sliding_window: int = llama_cpp.llama_model_n_swa(handle)
         self.only_recurrent: bool = llama_cpp.llama_model_is_recurrent(handle)
         self.has_recurrent_state: bool = self.only_recurrent or llama_cpp.llama_model_is_hybrid(handle)
+        architecture = ctypes.create_string_buffer(64)
+        llama_cpp.llama_model_meta_val_str(handle, b"general.architecture", architecture, len(architecture))
+        self.never_shares_cache = self.only_recurrent or architecture.value in _SEPARATE_CACHES
         self.is_decoder: bool = not (
             llama_cpp.llama_model_has_encoder(handle) or llama_cpp.llama_model_is_diffusion(handle)
         )

@@ -11,7 +11,10 @@ _FREE_SHARE = 0.5  # the cache may take this share of the free memory plus what 
 
 
 class RamCache:
-    def __init__(self, limit_mib: int) -> None:
+    """`parked_bytes` gives the size of the parked slots, which share its limit."""
+
+    def __init__(self, limit_mib: int, parked_bytes: Callable[[], int]) -> None:
+        self._parked_bytes = parked_bytes
         self.snapshots: list[Snapshot] = []  # least recently used first
         self._limit_bytes = math.inf if limit_mib < 0 else limit_mib * 2**20
 
@@ -21,10 +24,9 @@ class RamCache:
 
     def keep(self, prefix: Prefix, n_bytes: int, take_snapshot: Callable[[], Snapshot]) -> None:
         """Keeps a snapshot of `n_bytes` if it can fit. It is taken only after older ones have made room."""
-        if (room := self._capacity() - n_bytes) >= 0:
+        if n_bytes <= self._capacity():
             self.snapshots = [old for old in self.snapshots if _adds_to(old.prefix, prefix)]
-            while self._n_bytes() > room:
-                del self.snapshots[0]
+        if self.make_room(n_bytes):
             self.snapshots.append(take_snapshot())
 
     def note_use(self, snapshot: Snapshot, n_common: int) -> None:
@@ -33,11 +35,18 @@ class RamCache:
         if snapshot.prefix.outlives(n_common):
             self.snapshots.append(snapshot)
 
-    def could_hold(self, n_bytes: int) -> bool:
-        return n_bytes <= self._capacity()
+    def make_room(self, n_bytes: int) -> bool:
+        """Drops the oldest snapshots until this much more fits. If it never could, it drops none."""
+        room = self._capacity() - n_bytes
+        while 0 <= room < self._n_bytes():
+            del self.snapshots[0]
+        return room >= 0
 
     def _capacity(self) -> float:
-        return min(self._limit_bytes, _FREE_SHARE * (self._n_bytes() + psutil.virtual_memory().available))
+        """What the parked slots leave of the limit."""
+        parked = self._parked_bytes()
+        usable = parked + self._n_bytes() + psutil.virtual_memory().available
+        return min(self._limit_bytes, _FREE_SHARE * usable) - parked
 
     def _n_bytes(self) -> int:
         return sum(snapshot.n_bytes for snapshot in self.snapshots)

@@ -76,7 +76,7 @@ OPTIONS = {
                "ggml turns the flat kernels off; avx2, avxvnni, avx512, avx512vnni or neon names an "
                "instruction set. Automatic takes the best for the CPU."),
         Option("-b --batch-size $BATCH", "compute.batch_size", integer(1),
-               "The most tokens of a prompt that several GPUs work on at once. It also caps --ubatch-size."),
+               "The most tokens of a prompt that are sent to the GPUs at once. It also caps --ubatch-size."),
         Option("-ub --ubatch-size $UBATCH", "compute.micro_batch_size", integer(1),
                "The most tokens in one pass."),
         Option("-cb --cont-batching $CONT_BATCHING / -nocb --no-cont-batching", "compute.continuous_batching",
