@@ -67,7 +67,7 @@ class Context:
         self.waits = Waits()
         self._shapes_run: set[tuple[int, ...]] = set()
         self.n_passes = self.n_rows = 0
-        self.busy_s = 0.0  # in libllama's passes, and in waiting for their outputs
+        self.busy_s = 0.0  # in libllama's passes, and in waiting for a GPU's logits
         self._features = Features()
         self._get_logits, self._get_hidden = (
             function(name, ctypes.c_void_p, ctypes.c_void_p)
@@ -155,13 +155,13 @@ class Context:
             reason = "the cache is full" if status == 1 else take_error()
             raise ComputeError(f"a forward pass failed: {reason}")
         n_tokens, n_outputs = [len(entry.tokens) for entry in batch], [entry.n_outputs for entry in batch]
+        started = time.perf_counter()
         if self.model.gpus and (any(n_outputs) or not self._is_head):
-            started = time.perf_counter()
             self.wait()
-            self.busy_s += time.perf_counter() - started
+        logits = self._logits(n_outputs)
+        self.busy_s += (time.perf_counter() - started) * bool(self.model.gpus)
         hidden = self._hidden(n_tokens if self._features.hidden is HiddenRows.EVERY_TOKEN else n_outputs)
         layers = self._layers(n_tokens) if self._features.layers else [()] * len(batch)
-        logits = self._logits(n_outputs)
         return list(map(Output, logits, hidden, layers))
 
     def forward(self, batch: Sequence[Entry]) -> list[Output]:
