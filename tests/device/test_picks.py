@@ -36,7 +36,7 @@ def asked(case):
 @pytest.fixture(scope="module")
 def on_the_host(models):
     with running(models["hybrid"], draft_fixed=True, picks_on_gpu=False) as engine:
-        assert not engine.loaded.target.has_device_top_k
+        assert not engine.loaded.target.outputs.has_device_top_k
         return {case: engine.answer(asked(case)) for case in CASES}
 
 

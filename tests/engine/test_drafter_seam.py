@@ -16,7 +16,7 @@ from paceline.planning.costs import ONE_SLOT
 def test_a_target_gives_the_layers_that_are_asked_for(models, name):
     (table,) = (one.data for one in gguf.GGUFReader(models[name]).tensors if one.name == "token_embd.weight")
     with running(models[name], slots=2, drafters=()) as engine:
-        (target := engine.loaded.target).expose(Features(layers=(0, 1)))
+        (target := engine.loaded.target).outputs.expose(Features(layers=(0, 1)))
         batch = [Entry(slot, 0, prompt(slot, 5), n_outputs=1) for slot in range(2)]
         for entry, output in zip(batch, target.forward(batch), strict=True):
             first, second = output.layers

@@ -33,14 +33,14 @@ def report_own_rows(head: Context) -> None:
     Asked for only the outputs' rows, many of libllama's heads, Qwen3.5's among them, give the batch's
     first rows instead. The others abort if asked for every row, so no one way of asking serves all.
     """
-    head.expose(Features(HiddenRows.OUTPUTS))
+    head.outputs.expose(Features(HiddenRows.OUTPUTS))
     rows, results = list(np.eye(2, head.model.width, dtype=np.float32)), []
     for n_outputs in (2, 1):
         results.append(np.array(head.forward([Entry(0, 0, [0, 1], n_outputs, rows)])[0].hidden))
         head.truncate(0, 0)
     both, last = results
     if np.abs(both - last).sum(axis=1).argmin() != 1:
-        head.expose(Features(HiddenRows.EVERY_TOKEN))
+        head.outputs.expose(Features(HiddenRows.EVERY_TOKEN))
 
 
 class OwnCacheHead(StepwiseDrafter):

@@ -15,7 +15,7 @@ class SharedCacheHead(StepwiseDrafter):
 
     def __init__(self, context: Context, max_length: int) -> None:
         super().__init__(context, max_length)
-        context.expose(Features(HiddenRows.OUTPUTS))
+        context.outputs.expose(Features(HiddenRows.OUTPUTS))
         self._last_rows: dict[int, list[Row]] = {}
 
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:

@@ -66,7 +66,7 @@ class SlotPool:
             self._copy_to_ram(slot)
         if self._parks_idle_slots:
             self._park_idle()
-        if best is not in_place and usable[best]:
+        if best is not in_place and usable[best]:  # A parked slot is loaded like any other holder.
             self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
         elif slot.is_parked:
             slot.cut(0)

@@ -59,7 +59,7 @@ class DrafterLoader:
 
     def load(self) -> Drafter:
         drafter = self._kind.build(self, self.contexts[0])
-        self._target.expose(drafter.reads)
+        self._target.outputs.expose(drafter.reads)
         for context in self.contexts if self._target.model.gpus else ():
             self._use_the_device(context)
         return drafter
@@ -126,7 +126,7 @@ class DrafterLoader:
         rows = self._kind.is_single_head and self._target.share_device_rows(context)
         log.info(
             "On the device: hidden rows %s, the drafter's top-k %s",
-            *(["no", "yes"][x] for x in (rows, context.has_device_top_k)),
+            *(["no", "yes"][x] for x in (rows, context.outputs.has_device_top_k)),
         )
 
 

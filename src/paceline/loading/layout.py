@@ -63,42 +63,41 @@ def settle(files: Located, settings: Settings) -> Settled:
         # A model that is split by tensor has one device that stands for them all.
         in_use = {name: free[name] for name in dry_run.model.gpus if name in free} or free
         room = Room(in_use | {CPU: free_on_host}, maps_weights)
-        can_draft = settings.drafting.is_enabled and (
-            files.head or files.draft_model or "copies" in settings.drafting.sources
-        )
-        policy = draft_policy(dry_run, settings) if can_draft else None
-        shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth if policy else 0)
-        asked = Layout(
-            settings.placement, shape.n_slots, shape.n_cells, shape.unified, shape.max_draft_length
-        )
-
-        def applied(layout: Layout) -> Settled:
-            changes: dict[str, object] = {"placement": layout.placement}
-            its_files, its_policy = files, policy or DraftPolicy(settings.drafting, 0)
-            if not layout.may_trim_head:
-                changes["drafting.vocabulary"] = 0
-            if (length := layout.max_draft_length) < asked.max_draft_length:
-                changes["drafting.max_length"], its_policy = length, replace(its_policy, max_length=length)
-                its_files = files if length else replace(files, head=None)
-            its_shape = replace(
-                shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length
-            )
-            snapshot_bytes = dry_run.snapshot_bytes(its_shape) or 0
-            return Settled(
-                layout, its_files, with_values(settings, changes), its_shape, its_policy, snapshot_bytes
-            )
+        asked = _as_asked(files, settings, dry_run)
 
         def measure(layout: Layout) -> Footprint:
-            settled = applied(layout)
-            return dry_run.footprint(settled.shape, settled.files, settled.settings)
+            other = _changed_to(layout, asked, dry_run)
+            return dry_run.footprint(other.shape, other.files, other.settings)
 
         fitter = Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
-        layout = fitter.fit(asked)
-        _tell_changes(asked, layout, has_head=files.head is not None)
+        layout = fitter.fit(asked.layout)
+        _tell_changes(asked.layout, layout, has_head=files.head is not None)
         for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
             log.warning("%s. Trying it as it is.", complaint)
         allow_packed_copies(settings, fitter.measure(layout)[CPU])
-        return applied(layout)
+        return _changed_to(layout, asked, dry_run)
+
+
+def _as_asked(files: Located, settings: Settings, dry_run: DryRun) -> Settled:
+    drafting = settings.drafting
+    can_draft = drafting.is_enabled and (files.head or files.draft_model or "copies" in drafting.sources)
+    policy = draft_policy(dry_run, settings) if can_draft else None
+    shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth if policy else 0)
+    layout = Layout(settings.placement, shape.n_slots, shape.n_cells, shape.unified, shape.max_draft_length)
+    return Settled(layout, files, settings, shape, policy or DraftPolicy(drafting, 0), snapshot_bytes=0)
+
+
+def _changed_to(layout: Layout, asked: Settled, dry_run: DryRun) -> Settled:
+    _, files, settings, shape, policy, _ = asked
+    changes: dict[str, object] = {"placement": layout.placement}
+    if not layout.may_trim_head:
+        changes["drafting.vocabulary"] = 0
+    if (length := layout.max_draft_length) < shape.max_draft_length:
+        changes["drafting.max_length"], policy = length, replace(policy, max_length=length)
+        files = files if length else replace(files, head=None)
+    shape = replace(shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length)
+    snapshot_bytes = dry_run.snapshot_bytes(shape) or 0
+    return Settled(layout, files, with_values(settings, changes), shape, policy, snapshot_bytes)
 
 
 def _tell_changes(asked: Layout, layout: Layout, *, has_head: bool) -> None:
@@ -116,8 +115,8 @@ def _tell_changes(asked: Layout, layout: Layout, *, has_head: bool) -> None:
         log.info("Memory is short, so the head is not trimmed. --spec-draft-vocab keeps a trimmed copy.")
     if (placement := layout.placement) != asked.placement:
         flags = [f"-ot '{pattern}={buffers}'" for pattern, buffers in placement.tensor_overrides]
-        flags += [] if placement.gpu_layers is None else [f"-ngl {placement.gpu_layers}"]
-        flags += [f"-ts {','.join(f'{one:g}' for one in placement.tensor_split)}"] * bool(
-            placement.tensor_split
-        )
+        if placement.gpu_layers is not None:
+            flags.append(f"-ngl {placement.gpu_layers}")
+        if placement.tensor_split:
+            flags.append(f"-ts {','.join(f'{share:g}' for share in placement.tensor_split)}")
         log.warning("To fit in the GPUs' memory, the model runs as with %s", " ".join(flags))

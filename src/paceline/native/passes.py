@@ -63,7 +63,7 @@ class Output(NamedTuple):
     """An entry's results. These are views of libllama's memory, valid until the context's next pass."""
 
     logits: Floats | list[DeviceLogits]  # the second, if the context `has_device_top_k`
-    hidden: Floats | list[DeviceRow]  # as `Context.expose` asked
+    hidden: Floats | list[DeviceRow]  # as `Outputs.expose` asked
     layers: Sequence[Floats] = ()  # likewise
 
     def keep_hidden(self, part: slice) -> list[Row]:

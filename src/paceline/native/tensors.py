@@ -2,11 +2,12 @@
 
 import ctypes
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from paceline.native.library import function
+from paceline.native.shape import ContextShape
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -30,16 +31,16 @@ def free_arena(arena: int) -> None:
     function("ggml_free", None, c_void_p)(arena)
 
 
-def build_graph(context_handle: int, n_tokens: int, n_slots: int, n_outputs: int) -> int | None:
-    """Returns the graph of a pass without running it. It lasts until the context builds another."""
+def find_in_graph(context_handle: int, shape: ContextShape, name: str) -> int | None:
+    """Builds a pass's graph without running it, and returns its tensor of this name.
+
+    It is the largest pass, since ggml keeps the plan of memory that it makes for it.
+    """
     build = function("_Z19llama_graph_reserveP13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3)
-    return cast(int | None, build(context_handle, n_tokens, n_slots, n_outputs))
-
-
-def find_tensor(graph: int, name: str) -> int | None:
-    return cast(
-        int | None, function("ggml_graph_get_tensor", c_void_p, c_void_p, c_char_p)(graph, name.encode())
-    )
+    find = function("ggml_graph_get_tensor", c_void_p, c_void_p, c_char_p)
+    n_tokens = function("llama_n_ubatch", c_uint32, c_void_p)(context_handle)
+    graph = build(context_handle, n_tokens, shape.n_slots, min(n_tokens, shape.n_outputs))
+    return find(graph, name.encode()) if graph else None
 
 
 def read(tensor: int, into: Array, offset: int = 0) -> Array:
