@@ -29,8 +29,11 @@ def all_gpus(request):
         patch.setenv("LLAMA_GRAPH_REUSE_DISABLE", "1")  # so that it is unset afterwards
         registry = add_rpc_worker(request.getfixturevalue("rpc_address"))
         yield list(free_bytes(None))
-    for one in (registry, function("ggml_backend_rpc_reg", c_void_p)()):  # the second owns the devices
+    owner = function("ggml_backend_rpc_reg", c_void_p)()  # The devices go with it, if it is registered.
+    function("ggml_backend_register", None, c_void_p)(owner)
+    for one in (registry, owner):
         function("ggml_backend_unload", None, c_void_p)(one)
+    assert not free_bytes(None)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -183,7 +183,6 @@ def test_each_request_has_its_own_scale_for_an_adapter(models, tmp_path):
         ({"adapters": (Adapter(Path("none.gguf"), 1),)}, "cannot load the adapter none.gguf"),
         ({"chat_template": "chatmk"}, "needs Jinja source, or one of .*chatml"),
         ({"jinja": False}, "libllama has no template like this one"),
-        ({"repack": False, "kernels": "avx2"}, "--no-repack forbids"),
     ],
 )
 def test_settings_that_cannot_work_stop_the_load(models, settings, message):

@@ -30,7 +30,7 @@ def sizes(layout, free):
     return {gpu: {"weights": int(mib * MB)} for gpu, mib in found.items()} | {"CPU": {"weights": 0}}
 
 
-def fitted(*free_mib, **flags):
+def fitted(*free_mib, earlier=None, **flags):
     """Returns the layout, and how many dry runs it took."""
     settings, measured = settings_of(**flags), []
     free = {f"GPU{index}": mib * MB for index, mib in enumerate(free_mib)}
@@ -40,7 +40,7 @@ def fitted(*free_mib, **flags):
         return sizes(layout, free)
 
     fitter = Fitter(settings, measure, Room(free | {"CPU": 2**40}, True), Layers(N_LAYERS, False))
-    layout = fitter.fit(Layout(settings.placement, 4, settings.context.size or WHOLE, True, 3))
+    layout = fitter.fit(Layout(settings.placement, 4, settings.context.size or WHOLE, True, 3), earlier)
     return layout, len(measured)
 
 

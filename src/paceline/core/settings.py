@@ -209,7 +209,6 @@ class Fitting:
     is_enabled: bool = True
     margins_mib: tuple[int, ...] = (1024,)
     min_context: int = 4096
-    earlier: Layout | None = None  # what the last worker found for the same settings, to be kept if it fits
 
 
 @dataclass(frozen=True)

@@ -50,9 +50,9 @@ class Fitter:
             placement.gpu_layers is not None or placement.tensor_overrides or placement.split_mode == "tensor"
         )
 
-    def fit(self, asked: Layout) -> Layout:
+    def fit(self, asked: Layout, earlier: Layout | None = None) -> Layout:
         """Raises `ModelError` if main memory is too small. A GPU may still be: see `complaints`."""
-        if (earlier := self._settings.fitting.earlier) and not self.complaints(earlier):
+        if earlier and not self.complaints(earlier):
             return earlier
         layout = self._with_fewer_slots(asked)
         if not self._settings.fitting.is_enabled:

@@ -54,7 +54,7 @@ def without_missing_gpus(settings: Settings) -> Settings:
     return with_values(settings, defaults)
 
 
-def settle(files: Located, settings: Settings) -> Settled:
+def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settled:
     free, free_on_host = free_bytes(settings.placement.devices), psutil.virtual_memory().available
     maps_weights = load_mode(files.target, settings.loading, settings.placement) in ("auto", "mmap")
     n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
@@ -70,7 +70,7 @@ def settle(files: Located, settings: Settings) -> Settled:
             return dry_run.footprint(other.shape, other.files, other.settings)
 
         fitter = Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
-        layout = fitter.fit(asked.layout)
+        layout = fitter.fit(asked.layout, earlier)
         _tell_changes(asked.layout, layout, has_head=files.head is not None)
         for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
             log.warning("%s. Trying it as it is.", complaint)

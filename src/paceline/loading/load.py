@@ -10,7 +10,7 @@ from paceline.core.clock import Clock
 from paceline.core.errors import ModelError
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Pulse
-from paceline.core.settings import DRAFTERS, Drafting, Settings, value_at
+from paceline.core.settings import DRAFTERS, Drafting, Layout, Settings, value_at
 from paceline.drafting.drafter import Drafter
 from paceline.drafting.speculator import Speculator
 from paceline.engine.engine import Engine
@@ -63,9 +63,17 @@ class Loaded:
 
 
 def load(
-    settings: Settings, resources: ExitStack, pulse: Pulse | None = None, clock: Clock = time.perf_counter
+    settings: Settings,
+    resources: ExitStack,
+    pulse: Pulse | None = None,
+    clock: Clock = time.perf_counter,
+    *,
+    earlier: Layout | None = None,
 ) -> Loaded:
-    """What it allocates is freed when `resources` closes."""
+    """What it allocates is freed when `resources` closes.
+
+    `earlier` is the layout that the last worker found for these settings, which is kept if it still fits.
+    """
     files = locate(settings.source, settings.drafting)
     if settings.compute.numa:
         spread_over_numa(settings.compute.numa)
@@ -75,7 +83,7 @@ def load(
     kernels = flat_kernels().choose(settings.compute.kernels)
     log.info("Loading %s", files.target.path)
     settings = without_packing_if_short(files, settings)
-    layout, files, settings, shape, policy, snapshot_bytes = settle(files, settings)
+    layout, files, settings, shape, policy, snapshot_bytes = settle(files, settings, earlier)
     weights = Weights(resources)
     target = resources.enter_context(closing(Context(weights.load_target(files, settings), shape)))
     adapters = Adapters(target, [adapter.path for adapter in settings.loading.adapters])

@@ -25,7 +25,7 @@ from paceline.core.events import (
 from paceline.core.process import WorkerProcess
 from paceline.core.pulse import Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
-from paceline.core.settings import Settings, with_values
+from paceline.core.settings import Settings
 from paceline.supervisor.announce import announce_answer, announce_fault, announce_model
 from paceline.supervisor.chats import ChatRenderer
 from paceline.supervisor.lifetime import run_worker
@@ -85,8 +85,7 @@ class Supervisor:
         async def serve(worker: WorkerProcess) -> Fault:
             nonlocal has_served
             settings = self.recovery.settings
-            earlier = self.model.layout if settings == self._fitted else None
-            worker.send(with_values(settings, {"fitting.earlier": earlier}))
+            worker.send((settings, self.model.layout if settings == self._fitted else None))
             if isinstance(reply := await worker.receive(), PacelineError):
                 if not has_served:
                     raise reply

@@ -1,7 +1,8 @@
 """The worker process: `python -m paceline.worker SOCKET PULSE`, with two file descriptors.
 
-It reads `Settings`, answers with `ModelInfo` or the error that stopped the load, and then takes
-`(id, Request)` pairs and gives `Report`s. The engine has the main thread; a second one reads.
+It reads `Settings` with any earlier worker's `Layout`, answers with `ModelInfo` or the error that stopped the
+load, and then takes `(id, Request)` pairs and gives `Report`s.
+The engine has the main thread; a second one reads.
 """
 
 import gc
@@ -125,14 +126,14 @@ def main() -> None:
     front, pulse = Front(int(sys.argv[1])), Pulse(int(sys.argv[2]))
     library.listeners.append(pulse.note)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    settings = front.receive()
+    settings, earlier = front.receive()
     start_logging(settings.log.verbosity, settings.log.file)
     worker = Worker(front, settings)
     threading.excepthook = _die_with_thread
     _start_thread(worker.listen)
     with ExitStack() as resources:
         try:
-            loaded = load(settings, resources, pulse)
+            loaded = load(settings, resources, pulse, earlier=earlier)
         except PacelineError as error:
             front.send(error)
         else:
