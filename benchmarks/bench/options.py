@@ -99,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("servers").add_argument
     add("--ctx-size", type=count, default=4096, help="for each stream, beside the depth (default: 4096)")
     add("--cache-type", choices=CACHE_TYPES, default="f16", help="of keys and values (default: f16)")
-    add("--threads", type=count, help="for every server (default: physical cores)")
+    add("--threads", type=count, help="for every server (default: its own choice)")
     again: dict[str, Any] = {"type": flags, "action": "append", "metavar": "=FLAGS"}
     add("--beside", **again, help="another Paceline; repeat it for more (default: plain, and a fixed 3)")
     add("--against", **again, help="a llama-server; repeat it for more (default: ten likely settings)")

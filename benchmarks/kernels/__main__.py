@@ -29,7 +29,7 @@ def _arguments() -> argparse.Namespace:
     add("--depths", type=counts, default="16,1024", help="tokens already in the cache (default: %(default)s)")
     add("--rounds", type=count, default=7, help="turns to take the median of (default: 7)")
     add("--cache-type", choices=CACHE_TYPES, default="f16", help="of keys and values (default: f16)")
-    add("--threads", type=count, help="(default: physical cores)")
+    add("--threads", type=count, help="(default: the server's)")
     add("--kernels", default="auto", help="an instruction set (default: the best here)")
     add(
         "--llama-bench",

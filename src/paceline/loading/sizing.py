@@ -1,13 +1,11 @@
 """The context that the flags ask for, before it is fitted to memory."""
 
 import logging
-import os
 from dataclasses import asdict, replace
-
-import psutil
 
 from paceline.core.settings import ROPE_SCALINGS, Rope, Settings
 from paceline.loading.dry_run import DryRun
+from paceline.loading.threads import default_threads
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 from paceline.planning.limits import DraftPolicy
@@ -73,7 +71,7 @@ def asked_shape(model: Model, settings: Settings, max_draft_length: int) -> Cont
 def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextShape:
     context, compute = settings.context, settings.compute
     n_slots = context.slots or AUTOMATIC_SLOTS
-    threads = compute.threads or _physical_cores()
+    threads = compute.threads or default_threads()
     return ContextShape(
         n_cells=max(context.size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
@@ -107,8 +105,3 @@ def _rope_parameters(rope: Rope) -> tuple[tuple[str, float], ...]:
         "rope_scaling_type": ROPE_SCALINGS.get(rope.scaling or ""),
     }
     return tuple((name, value) for name, value in values.items() if value is not None)
-
-
-def _physical_cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, psutil.cpu_count(logical=False) or allowed)

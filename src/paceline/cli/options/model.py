@@ -67,7 +67,7 @@ OPTIONS = {
     ],
     "Compute": [
         Option("-t --threads $THREADS", "compute.threads", _THREADS,
-               "Threads for a pass of one token.", "physical cores"),
+               "Threads for a pass of one token.", "performance cores, within a container's quota"),
         Option("-tb --threads-batch", "compute.batch_threads", _THREADS,
                "Threads for wider passes: prompts, drafts and several slots.", "as --threads"),
         Option("--numa $NUMA", "compute.numa", choice(NUMA_STRATEGIES),
