@@ -39,7 +39,8 @@ class BlockDrafter(Drafter):
             yield {one.slot: Candidates([self._text[len(one.tokens) + place]], [0.0]) for one in blocks}
 
 
-def test_a_block_is_priced_as_one_pass_and_verified_whole(models, monkeypatch):
+def test_a_block_is_priced_as_one_pass_and_verified_whole(models, monkeypatch, tmp_path):
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))  # Other tests store costs from the real clock.
     asked = request(prompt(0, 10), 400)
     with running(models["headless"], drafters=()) as plain:
         expected = ids(plain.answer(asked))
