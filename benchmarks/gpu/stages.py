@@ -37,7 +37,8 @@ class Contest:
     wants_gpu: bool = field(repr=False)
 
     def workload(self, n_prompts: int, depth: int = 0) -> Workload:
-        return Workload(read_prompts(PROMPTS), n_prompts, self.n_tokens, depth=depth)
+        """Requests name no slot, since a server with no flags chooses how many it has."""
+        return Workload(read_prompts(PROMPTS), n_prompts, self.n_tokens, depth=depth, fields={"id_slot": -1})
 
 
 class Section(NamedTuple):
