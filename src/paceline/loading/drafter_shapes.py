@@ -41,11 +41,10 @@ class DrafterShapes:
         if not self._target.model.gpus:
             return self._head(self._target.n_cells + self._n_slots, unified=True)
         width = min(self._max_length + 1, MAX_BACKLOG)  # to which its steps may be padded
-        shape = self._head(self._target.n_cells + self._n_slots * width, unified=True)
-        return self._for_steps(shape, n_outputs=width)
+        return self._head(self._target.n_cells + self._n_slots * width, unified=True, n_outputs=width)
 
-    def _head(self, most_cells: int, *, unified: bool) -> ContextShape:
-        shape = self._for_steps(self._with_own_cache(_HEAD_BATCH), n_outputs=2)
+    def _head(self, most_cells: int, *, unified: bool, n_outputs: int = 2) -> ContextShape:
+        shape = self._for_steps(self._with_own_cache(_HEAD_BATCH), n_outputs)
         n_cells = min(most_cells, self._n_slots * (self.window + shape.batch_size + self._max_length))
         return replace(shape, n_cells=n_cells, unified=unified)
 

@@ -152,7 +152,7 @@ class Sampler:
             return Draw(token := constraint.forced[0], [token], [0.0])
         index, before = len(history) - self._start, None
         if isinstance(logits, DeviceLogits):
-            if settled := self._draw_if_settled(*logits.best(), history, index):
+            if settled := self._draw_if_settled(logits, history, index):
                 return settled
             logits = logits.whole()
         if self._adjustments:
@@ -166,16 +166,18 @@ class Sampler:
             self._feedback.learn(drawn.token)
         return drawn
 
-    def _draw_if_settled(
-        self, tokens: list[int], logits: list[float], history: Sequence[int], index: int
-    ) -> Draw | None:
+    def _draw_if_settled(self, row: DeviceLogits, history: Sequence[int], index: int) -> Draw | None:
         """Draws from a row's best few tokens, or returns None if the rest of the row could change the draw.
 
         No other token's logit is above the last of these, and adjustments that only lower keep it so.
         """
-        adjustments, constraint, floor = self._adjustments, self._constraint, logits[-1]
-        if not (self._n_best and math.isfinite(sum(logits))) or (adjustments and not adjustments.only_lower):
+        adjustments, constraint = self._adjustments, self._constraint
+        if not self._n_best or (adjustments and not adjustments.only_lower):
             return None
+        tokens, logits = row.best()
+        if not math.isfinite(sum(logits)):
+            return None
+        floor = logits[-1]
         if adjustments:
             tokens, logits = adjustments.rerank(tokens, logits, history, ())
         places = (place for place, logit in enumerate(logits) if logit > floor)

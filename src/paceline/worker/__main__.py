@@ -73,7 +73,7 @@ class Worker:
     def _send_reports(self) -> None:
         while self._unsent:
             self._front.send(self._unsent.pop(0))
-        self._loaded.keep_costs()
+            self._loaded.keep_costs()
 
     def _reply(self, request_id: int, event: Event) -> None:
         self._front.send(Report([(request_id, event)]))
