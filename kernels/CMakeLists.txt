@@ -40,7 +40,8 @@ add_custom_target(codebooks DEPENDS codebooks.h)
 # an inline function that they share, so the oldest set must come first.
 add_library(kernels STATIC dispatch.cpp)
 foreach(isa ${PACELINE_ISAS})
-  add_library(${isa} OBJECT attention/attention.cpp matmul/matmul.cpp delta_net.cpp sigmoid.cpp)
+  add_library(${isa} OBJECT attention/attention.cpp matmul/matmul.cpp sigmoid.cpp
+                            delta_net/layer.cpp delta_net/recurrence.cpp)
   add_dependencies(${isa} codebooks)
   target_compile_options(${isa} PRIVATE ${${isa}_flags})
   target_compile_definitions(${isa} PRIVATE ISA=${isa} ISA_HEADER="isa/${isa}.h")
@@ -49,6 +50,8 @@ foreach(isa ${PACELINE_ISAS})
 endforeach()
 
 add_library(paceline_kernels MODULE bandwidth.cpp host/batch.cpp host/draw.cpp host/top.cpp
-                                    ggml/hook.cpp ggml/memory.cpp ggml/top_k.cpp)
-target_link_libraries(paceline_kernels PRIVATE kernels ${CMAKE_DL_LIBS})
+                                    ggml/editor.cpp ggml/hook.cpp ggml/memory.cpp ggml/replay.cpp
+                                    ggml/shortlist.cpp ggml/top_k.cpp)
+find_package(Threads REQUIRED)
+target_link_libraries(paceline_kernels PRIVATE kernels Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS paceline_kernels DESTINATION paceline/native)

@@ -11,12 +11,13 @@
 
 namespace paceline {
 
-#define DECLARE_KERNELS(isa)                 \
-    namespace isa {                          \
-    extern const MatMulKernel matmul;        \
-    extern const AttentionKernel attention;  \
-    extern const Kernel<Sigmoid> sigmoid;    \
-    extern const Kernel<DeltaNet> delta_net; \
+#define DECLARE_KERNELS(isa)                     \
+    namespace isa {                              \
+    extern const MatMulKernel matmul;            \
+    extern const AttentionKernel attention;      \
+    extern const Kernel<Sigmoid> sigmoid;        \
+    extern const Kernel<DeltaNet> delta_net;     \
+    extern const Kernel<DeltaLayer> delta_layer; \
     }
 
 DECLARE_KERNELS(avx2)
@@ -25,7 +26,7 @@ DECLARE_KERNELS(avx512)
 DECLARE_KERNELS(avx512vnni)
 DECLARE_KERNELS(neon)
 
-#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid, &isa::delta_net}
+#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid, &isa::delta_net, &isa::delta_layer}
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
 
 // Older compilers' __builtin_cpu_supports knows neither F16C nor AVX-VNNI. F16C needs no check,

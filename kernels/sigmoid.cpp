@@ -7,11 +7,6 @@
 namespace paceline::ISA {
 namespace {
 
-INLINE Floats logistic(Floats x) {
-    const Floats decay = exp(-abs(x));
-    return (x < 0.f ? decay : splat(1.f)) / (1.f + decay);
-}
-
 void run(const Sigmoid & op, const Team & team, void *) {
     for (int64_t row = team.rank; row < op.input.n_rows(); row += team.size) {
         const float * from = op.input.nth_row<float>(row);

@@ -88,6 +88,11 @@ INLINE Floats exp(Floats x) {
     return x < -87.f ? Floats{} : series * Floats((twos + 127) << 23);
 }
 
+INLINE Floats logistic(Floats x) {
+    const Floats decay = exp(-abs(x));
+    return (x < 0.f ? decay : splat(1.f)) / (1.f + decay);
+}
+
 INLINE Floats tanh(Floats x) {
     const Floats decay = exp(-2.f * abs(x));
     const Floats magnitude = (1.f - decay) / (1.f + decay);

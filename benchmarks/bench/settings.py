@@ -9,7 +9,6 @@ from enum import Enum, auto
 from pathlib import Path
 
 from paceline.core.errors import PacelineError
-from paceline.core.paths import cache_folder
 from paceline.sweep.server import PACELINE, Server, start_server
 
 OURS, PEER = "Paceline", "llama-server"
@@ -82,8 +81,6 @@ def check_kernels(server: Server, expected: str) -> None:
 
 @contextmanager
 def private_cache() -> Iterator[Path]:
-    """Yields a cache folder with no stored costs. It shares only the user's trimmed heads."""
-    (heads := cache_folder().absolute() / "heads").mkdir(parents=True, exist_ok=True)
+    """Yields a cache folder with no stored costs."""
     with tempfile.TemporaryDirectory(prefix="paceline-bench-") as folder:
-        (Path(folder) / "heads").symlink_to(heads)
         yield Path(folder)

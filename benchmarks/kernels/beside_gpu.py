@@ -80,8 +80,8 @@ def rows(
 def _open(
     path: Path, settings: Settings, width: int, clock: _ExpertsClock | None, resources: ExitStack
 ) -> Context:
-    def with_clock(*arguments: Any) -> Any:
-        params = context_params(*arguments)
+    def with_clock(*arguments: Any, **options: Any) -> Any:
+        params = context_params(*arguments, **options)
         if clock:
             params.cb_eval = clock.callback
         return params

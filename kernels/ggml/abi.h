@@ -19,6 +19,7 @@ enum Op : int32_t {
     GATED_DELTA_NET = 83,
     UNARY = 89
 };
+enum Flag : int32_t { COMPUTE = 16 };
 enum BufferUsage : int32_t { WEIGHTS = 1 };
 enum UnaryOp : int32_t { SIGMOID = 7 };
 
@@ -40,6 +41,18 @@ struct Tensor {
     Tensor * view_src;
     size_t view_offs;
     void * data;
+    char name[64];
+};
+
+struct Graph {
+    int size, n_nodes, n_leafs;
+    Tensor ** nodes;
+};
+
+struct Backend {
+    void * guid;
+    void * other_methods[15];
+    void (*graph_optimize)(Backend *, Graph *, void * parameters);
 };
 
 struct BufferType {
@@ -62,6 +75,14 @@ struct Buffer {
     void *get_tensor, *set_tensor_2d, *get_tensor_2d, *cpy_tensor, *clear, *reset;
     void *set_tensor_n, *get_tensor_n, *cpy_tensor_n;
     BufferType * buft;
+};
+
+struct BaseTypeTraits {
+    const char * type_name;
+    int64_t blck_size, blck_size_interleave;
+    size_t type_size;
+    bool is_quantized;
+    void (*to_float)(const void * from, float * to, int64_t length);
 };
 
 struct TypeTraits {

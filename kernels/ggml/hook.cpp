@@ -2,11 +2,7 @@
 //
 // ggml asks each of its "extra buffer types" whether it wants a weight, and later whether it wants to
 // compute an op. Ours goes first in that list. Only one graph may be computed at a time.
-#include <algorithm>
-#include <cstring>
-#include <optional>
-
-#include "ggml/imports.h"
+#include "ggml/editor.h"
 #include "ggml/long_rows.h"
 #include "ggml/packed_copies.h"
 #include "ggml/row_by_row.h"
@@ -16,26 +12,10 @@
 namespace paceline {
 namespace {
 
-using ggml::Tensor;
-
-const Kernels * kernels = nullptr;  // While this is null, the hook declines everything.
 ggml::BufferType flat_buffers;
-Backlog backlogs[MAX_THREADS];
 PackedCopies packed_copies;
 
 std::atomic<int64_t> n_declined;  // This counts the mat-muls and attentions that were left to ggml.
-
-Format format_of(const Tensor * tensor) { return Format(tensor->type); }
-
-View view_of(const Tensor * tensor) {
-    View view;
-    if (tensor) {
-        view.data = static_cast<char *>(tensor->data);
-        std::copy_n(tensor->ne, 4, view.shape);
-        std::copy_n(tensor->nb, 4, view.stride);
-    }
-    return view;
-}
 
 bool has_float_rows(const Tensor * tensor) {
     return tensor->type == ggml::F32 && tensor->nb[0] == sizeof(float);
@@ -84,7 +64,7 @@ bool is_product_in_place(const Tensor * op) {
 }
 
 // Describes a product that the flat kernels take, with the packed copy of its weights if they have one.
-std::optional<MatMul> as_flat_product(const Tensor * op) {
+std::optional<MatMul> with_packed_copy(const Tensor * op) {
     std::optional<MatMul> product = as_product(op);
     if (char * copy = packed_copies.of(product->weights))
         product->weights.data = copy, product->is_packed = true;
@@ -172,15 +152,13 @@ template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
         return true;
     }
     bool compute_forward(ggml::ComputeParams * params, Tensor * op) override {
-        const Team team = {params->ith, params->nth,     n_planned,
-                           backlogs,    imports.barrier, params->threadpool};
-        kernel()->run(*describe(op), team, params->wdata);
+        kernel()->run(*describe(op), team_of(params, n_planned), params->wdata);
         return true;
     }
 };
 
 // Only a model's weights get a copy, since any other tensor may change.
-struct MatMulTraits : Traits<as_flat_product, matmul_kernel> {
+struct MatMulTraits : Traits<with_packed_copy, matmul_kernel> {
     bool work_size(int n_threads, const Tensor * op, size_t & size) override {
         if (packed_copies.most_bytes && placement_of(op) == Placement::BEST_PACKED && is_plain(op->src[0]) &&
             imports.buffer_usage(op->src[0]->buffer) == ggml::WEIGHTS)
@@ -204,6 +182,7 @@ struct Hook : ggml::ExtraBufferType {
 
     ggml::TensorTraits * get_tensor_traits(const Tensor * op) override {
         if (!kernels) return nullptr;
+        if (Editor * editor = Editor::of(op)) return editor;
         if (is_packed_product(op) || is_product_in_place(op)) return &matmul;
         if (is_rare_product(op)) return &rare_matmul;
         if (as_attention(op)) return &attention;
@@ -222,7 +201,7 @@ struct Hook : ggml::ExtraBufferType {
 void pack_tensor(ggml::Buffer *, Tensor * tensor, const void * data, size_t, size_t) {
     View source = view_of(tensor);
     source.data = static_cast<char *>(const_cast<void *>(data));
-    kernels->matmul->pack(format_of(tensor), source, static_cast<uint8_t *>(tensor->data));
+    pack_all(*kernels->matmul, format_of(tensor), source, tensor->data);
 }
 
 ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
@@ -239,7 +218,10 @@ ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
 
 }  // namespace
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+std::optional<MatMul> as_flat_product(const Tensor * op) {
+    return kernels && (is_packed_product(op) || is_product_in_place(op)) ? with_packed_copy(op)
+                                                                         : std::nullopt;
+}
 
 // Registers the hook, which stays idle until `paceline_select`, and returns its buffer type. Returns
 // null if `libllama` does not export what the hook needs. Call it once, before any model is loaded,
@@ -271,6 +253,8 @@ EXPORT void paceline_select(int index) {
     kernels = usable_kernels(index);
     packed_copies.drop();
 }
+
+EXPORT void paceline_set_loading_threads(int count) { n_loading_threads = count; }
 
 // Drops all packed copies of weights. They are made again as graphs need them, up to `most_bytes` in all.
 EXPORT void paceline_reset_copies(size_t most_bytes) {

@@ -20,6 +20,8 @@ inline struct Imports {
     void * (*registry_device)(void *, size_t);
     void (*barrier)(void *);
     const ggml::TypeTraits * (*type_traits)(ggml::Type);
+    const ggml::BaseTypeTraits * (*base_traits)(ggml::Type);
+    uint16_t (*to_half)(float);
     size_t (*row_bytes)(ggml::Type, int64_t length);
 
     bool resolve(void * library) {
@@ -32,7 +34,8 @@ inline struct Imports {
                find(buffer_usage, "ggml_backend_buffer_get_usage") &&
                find(cpu_registry, "ggml_backend_cpu_reg") &&
                find(registry_device, "ggml_backend_reg_dev_get") && find(barrier, "ggml_barrier") &&
-               find(type_traits, "ggml_get_type_traits_cpu") && find(row_bytes, "ggml_row_size");
+               find(type_traits, "ggml_get_type_traits_cpu") && find(base_traits, "ggml_get_type_traits") &&
+               find(to_half, "ggml_fp32_to_fp16") && find(row_bytes, "ggml_row_size");
     }
 } imports;
 

@@ -14,7 +14,6 @@ struct Row {
 struct BatchFunctions {
     void (*clear)(void * batch);
     int32_t (*add_token)(void * batch, int32_t slot, int32_t token);
-    int32_t (*add_embd)(void * batch, int32_t slot, Row embedding);
     bool (*set_pos)(void * batch, int32_t index, const int32_t * position);
     bool (*set_output_logits)(void * batch, int32_t index, bool is_wanted);
     bool (*set_embd_state)(void * batch, int32_t index, Row hidden);
@@ -25,10 +24,8 @@ struct Header {
     const BatchFunctions * functions;
     void * batch;
     int32_t n_entries, n_tokens;
-    int32_t embedding_width;  // If it is not 0, tokens go in as their embeddings and not as ids.
-    int32_t hidden_width;     // If it is not 0, each token has a hidden row on the host.
-    int32_t n_device_rows;    // If it is not 0, each token has a hidden row on the device.
-    int32_t padding;
+    int32_t hidden_width;   // If it is not 0, each token has a hidden row on the host.
+    int32_t n_device_rows;  // If it is not 0, each token has a hidden row on the device.
 };
 
 struct Entry {
@@ -37,34 +34,29 @@ struct Entry {
 
 }  // namespace
 
-// `header` is followed in memory by the entries, the tokens, the device rows, the embeddings and the hidden
-// rows. libllama copies all that it is given. A fault shows when the batch is processed.
+// `header` is followed in memory by the entries, the tokens, the device rows and the hidden rows.
+// libllama copies all that it is given. A fault shows when the batch is processed.
 extern "C" __attribute__((visibility("default"))) void paceline_fill_batch(const Header * header) {
-    const auto & [functions, batch, n_entries, n_tokens, embedding_width, hidden_width, n_device_rows, _] =
-        *header;
+    const auto & [functions, batch, n_entries, n_tokens, hidden_width, n_device_rows] = *header;
     const auto * entries = reinterpret_cast<const Entry *>(header + 1);
     const auto * tokens = reinterpret_cast<const int32_t *>(entries + n_entries);
     const int32_t * device_rows = tokens + n_tokens;
-    const auto * embeddings = reinterpret_cast<const float *>(device_rows + n_device_rows);
-    const float * hidden = embeddings + size_t(n_tokens) * embedding_width;
-    const auto row = [](const float * rows, size_t width, size_t at) {
-        return Row{rows + at * width, 1, width};
-    };
+    const auto * hidden = reinterpret_cast<const float *>(device_rows + n_device_rows);
 
     functions->clear(batch);
     size_t at = 0;
     for (const Entry * entry = entries; entry < entries + n_entries; entry++) {
         for (int32_t offset = 0; offset < entry->n_tokens; offset++, at++) {
-            const int32_t index = embedding_width ? functions->add_embd(batch, entry->slot,
-                                                                        row(embeddings, embedding_width, at))
-                                                  : functions->add_token(batch, entry->slot, tokens[at]);
+            const int32_t index = functions->add_token(batch, entry->slot, tokens[at]);
             // A model with several axes of position puts text at the same place on the first three.
             const int32_t position = entry->position + offset, axes[4] = {position, position, position, 0};
             functions->set_pos(batch, index, axes);
             if (offset >= entry->n_tokens - entry->n_outputs)
                 functions->set_output_logits(batch, index, true);
             if (n_device_rows) functions->set_embd_state_row(batch, index, device_rows[at]);
-            if (hidden_width) functions->set_embd_state(batch, index, row(hidden, hidden_width, at));
+            if (hidden_width)
+                functions->set_embd_state(batch, index,
+                                          {hidden + at * hidden_width, 1, size_t(hidden_width)});
         }
     }
 }

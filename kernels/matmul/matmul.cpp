@@ -7,6 +7,7 @@
 #include "formats/k_quants.h"
 #include "formats/levels.h"
 #include "formats/simple.h"
+#include "formats/sketch.h"
 #include "kernels.h"
 #include "matmul/float_tile.h"
 #include "matmul/packed_tile.h"
@@ -139,10 +140,12 @@ void run(const MatMul & op, const Team & team, void * scratch) {
         if (team.rank == 0) group_rows(op, geometry, work, true);
         team.wait_for_all();
     }
-    const int64_t fair_share = ceil_div(geometry.n_tiles * *work.n_panels, team.size);
+    const int64_t per_band = MatMul::BAND / geometry.kernel.n_columns;
+    const int64_t n_tiles = op.bands.empty() ? geometry.n_tiles : op.bands.size() * per_band;
+    const int64_t fair_share = ceil_div(n_tiles * *work.n_panels, team.size);
     const int64_t per_task =
         std::max<int64_t>(1, std::min<int64_t>(TASK_BYTES / geometry.tile_bytes, fair_share / 4));
-    const int64_t per_panel = ceil_div(geometry.n_tiles, per_task);
+    const int64_t per_panel = ceil_div(n_tiles, per_task);
     const auto multiply = op.is_packed ? geometry.kernel.multiply_packed : geometry.kernel.multiply_in_place;
     const Panel * in_hand = nullptr;
     team.share(*work.n_panels * per_panel, [&](int64_t task) {
@@ -150,8 +153,10 @@ void run(const MatMul & op, const Team & team, void * scratch) {
         const Panel & panel = work.panels[task / per_panel];
         if (std::exchange(in_hand, &panel) != &panel)
             geometry.kernel.interleave(panel, geometry.n_blocks, interleaved);
-        for (int64_t index = first; index < std::min(geometry.n_tiles, first + per_task); index++) {
-            multiply(geometry.tile(op.weights.data, panel.matrix, index), panel, interleaved);
+        for (int64_t i = first; i < std::min(n_tiles, first + per_task); i++) {
+            const int64_t index = op.bands.empty() ? i : op.bands[i / per_band] * per_band + i % per_band;
+            if (index < geometry.n_tiles)
+                multiply(geometry.tile(op.weights.data, panel.matrix, index), panel, interleaved);
         }
     });
 }
@@ -174,11 +179,12 @@ size_t packed_bytes(Format format, const View & weights) {
     return Geometry(format, weights, true).matrix_bytes * weights.shape[2];
 }
 
-void pack(Format format, const View & weights, uint8_t * to) {
+void pack(Format format, const View & weights, uint8_t * to, int part, int n_parts) {
     const Geometry plain(format, weights, false), packed(format, weights, true);
-    for (int64_t matrix = 0; matrix < weights.shape[2]; matrix++) {
-        for (int64_t index = 0; index < packed.n_tiles; index++)
-            packed.kernel.pack(plain.tile(weights.data, matrix, index), packed.tile(to, matrix, index));
+    const int64_t total = weights.shape[2] * packed.n_tiles;
+    for (int64_t i = total * part / n_parts; i < total * (part + 1) / n_parts; i++) {
+        const int64_t matrix = i / packed.n_tiles, index = i % packed.n_tiles;
+        packed.kernel.pack(plain.tile(weights.data, matrix, index), packed.tile(to, matrix, index));
     }
 }
 

@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 from support.engines import assert_mixed_drafting, assert_same_until_a_near_tie, prompt, request, running
 from support.guesses import assert_as_from_scratch, spy_on_guesses
+from support.rollback import assert_as_without_drafts, wander
 
 from benchmarks.models.twins import twin_tokens
+from paceline.drafting.trimmed import TrimmedHead
 from paceline.native.context import Context
 from paceline.native.tensors import Traffic
 
@@ -88,3 +90,19 @@ def test_gemmas_head_has_one_output_for_each_slot(models):
     with running(models["shared"], slots=4, draft_fixed=True) as engine:
         assert engine.loaded.speculator.drafter.context.shape.n_outputs == 4
         assert_mixed_drafting(engine.answer(request(prompt(0, 20), slot=3, sampling=VARIED)))
+
+
+def test_a_draft_beyond_the_snapshots_is_rolled_back_from_a_checkpoint_on_the_device(models):
+    with running(models["hybrid"], slots=4, context_size=2048, unified_cache=True) as engine:
+        target = engine.loaded.target
+        assert target.n_snapshots < engine.info.max_draft_length == 15
+        assert_as_without_drafts(target, wander(target, seed=0, n_passes=25), atol=0.1)
+
+
+def test_a_trimmed_head_takes_no_second_copy_of_any_weights(twin, gpu):
+    with running(twin, draft_vocabulary=0) as engine:
+        whole = engine.info.memory[gpu]
+    with running(twin) as engine:
+        assert isinstance(engine.loaded.speculator.drafter, TrimmedHead)
+        assert engine.info.memory[gpu]["drafter"] < whole["drafter"] + whole["weights"] // 10
+        assert_mixed_drafting(engine.answer(request(tuple(twin_tokens(20, 0)), 40)))

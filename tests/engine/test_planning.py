@@ -288,16 +288,6 @@ def test_a_cache_that_cannot_be_written_is_no_error(models, tmp_path, monkeypatc
     (tmp_path / "file").touch()  # permissions would not stop root
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "file" / "cache"))
     assert [calibrates(models["single"], caplog) for _ in range(2)] == [True, True]
-    assert "keeps its whole vocabulary" in caplog.text
-
-
-def test_a_damaged_trimmed_head_is_written_again(models, tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
-    calibrates(models["single"], caplog)
-    (path,) = tmp_path.glob("heads/*")
-    path.write_bytes((whole := path.read_bytes())[:2000])
-    calibrates(models["single"], caplog)
-    assert path.read_bytes() == whole
 
 
 def test_a_draft_model_that_is_far_behind_catches_up_over_several_rounds(models):

@@ -4,6 +4,7 @@
 
 #include "ggml/abi.h"
 #include "ggml-cpu.h"
+#include "ggml-impl.h"
 #include "llama.h"
 #include "traits.h"
 
@@ -27,6 +28,7 @@ SAME_VALUE(GET_ROWS, GGML_OP_);
 SAME_VALUE(SET_ROWS, GGML_OP_);
 SAME_VALUE(GATED_DELTA_NET, GGML_OP_);
 SAME_VALUE(UNARY, GGML_OP_);
+SAME_VALUE(COMPUTE, GGML_TENSOR_FLAG_);
 SAME_VALUE(WEIGHTS, GGML_BACKEND_BUFFER_USAGE_);
 SAME_VALUE(SIGMOID, GGML_UNARY_OP_);
 
@@ -38,7 +40,14 @@ SAME_FIELD(Tensor, ggml_tensor, op);
 SAME_FIELD(Tensor, ggml_tensor, op_params);
 SAME_FIELD(Tensor, ggml_tensor, src);
 SAME_FIELD(Tensor, ggml_tensor, view_src);
+SAME_FIELD(Tensor, ggml_tensor, view_offs);
 SAME_FIELD(Tensor, ggml_tensor, data);
+SAME_FIELD(Tensor, ggml_tensor, flags);
+SAME_FIELD(Tensor, ggml_tensor, name);
+
+SAME_FIELD(Graph, ggml_cgraph, n_nodes);
+SAME_FIELD(Graph, ggml_cgraph, nodes);
+SAME_METHOD(Backend, ggml_backend, graph_optimize);
 
 static_assert(sizeof(ours::BufferType) == sizeof(ggml_backend_buffer_type));
 SAME_METHOD(BufferType, ggml_backend_buffer_type, get_name);
@@ -60,6 +69,7 @@ SAME_METHOD(Buffer, ggml_backend_buffer, get_tensor_n);
 SAME_METHOD(Buffer, ggml_backend_buffer, cpy_tensor_n);
 SAME_FIELD(Buffer, ggml_backend_buffer, buft);
 
+SAME_FIELD(BaseTypeTraits, ggml_type_traits, to_float);
 SAME_FIELD(TypeTraits, ggml_type_traits_cpu, from_float);
 SAME_FIELD(TypeTraits, ggml_type_traits_cpu, vec_dot);
 SAME_FIELD(TypeTraits, ggml_type_traits_cpu, vec_dot_type);

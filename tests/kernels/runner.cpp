@@ -67,7 +67,8 @@ int main(int, char ** argv) {
         if (kernels->matmul->placement(op.format, op.weights.shape[0]) == Placement::BEST_PACKED &&
             atoi(argv[5])) {
             char * packed = allocate(kernels->matmul->packed_bytes(op.format, op.weights));
-            kernels->matmul->pack(op.format, op.weights, reinterpret_cast<uint8_t *>(packed));
+            for (int part = 0; part < 3; part++)
+                kernels->matmul->pack(op.format, op.weights, reinterpret_cast<uint8_t *>(packed), part, 3);
             op.weights.data = packed, op.is_packed = true;
         }
         run(*kernels->matmul, op, atoi(argv[2]));

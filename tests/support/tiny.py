@@ -52,7 +52,7 @@ class Builder:
         out.add_chat_template(TEMPLATE)
 
     def add(self, name, values):
-        name += "" if name.endswith((".bias", "ssm_a")) else ".weight"
+        name += "" if name.endswith((".bias", "ssm_a", "ssm_d")) else ".weight"
         values = np.ascontiguousarray(values, np.float32)
         if self._quant and values.ndim >= 2 and values.shape[-1] % 32 == 0:
             self.out.add_tensor(name, gguf.quantize(values, self._quant), raw_dtype=self._quant)
@@ -179,6 +179,31 @@ def hybrid(path, **options):
         model.add(at + "ssm_dt.bias", np.zeros(n_value_heads))
         model.add(at + "ssm_a", [-0.01, -0.2])
     model.head_input("blk.4.")
+    return model.finish()
+
+
+def mamba(path):
+    """All of its state is recurrent, and libllama keeps no snapshots of it."""
+    inner, state, rank = 2 * WIDTH, 16, 32
+    model = Builder(path, "mamba", 2)
+    model.out.add_ssm_conv_kernel(4)
+    model.out.add_ssm_inner_size(inner)
+    model.out.add_ssm_state_size(state)
+    model.out.add_ssm_time_step_rank(rank)
+    model.ends()
+    for at in ("blk.0.", "blk.1."):
+        model.norms(at, "attn_norm")
+        for name, *shape in (
+            ("in", 2 * inner, WIDTH),
+            ("conv1d", inner, 4),
+            ("x", rank + 2 * state, inner),
+            ("dt", inner, rank),
+        ):
+            model.random(f"{at}ssm_{name}", *shape)
+        model.random(at + "ssm_out", WIDTH, inner, 2 * GAIN)
+        for name in ("ssm_conv1d.bias", "ssm_dt.bias", "ssm_d"):
+            model.add(at + name, np.zeros(inner))
+        model.add(at + "ssm_a", np.full((inner, state), -0.2))
     return model.finish()
 
 

@@ -13,7 +13,7 @@ from paceline.loading.fitting import Fitter, Layers, Room
 
 MB, N_LAYERS, WHOLE = 2**20, 64, 262144
 PLAIN = 16_640 + 1500 + 16_384 + 600 + 1024  # MiB of layers, output, cache, state and margin
-SNAPSHOTS, HEAD, TRIMMED = 600, 400, 1000  # The first is for each token of the longest draft.
+SNAPSHOTS, HEAD = 600, 400  # The first is for each token of the longest draft.
 
 
 def sizes(layout, free):
@@ -22,7 +22,7 @@ def sizes(layout, free):
     n_placed = N_LAYERS + 1 if placement.gpu_layers is None else min(placement.gpu_layers, N_LAYERS + 1)
     ends = list(accumulate(placement.tensor_split or free.values()))
     layer = (16_640 + layout.n_cells / 16 + 600 + SNAPSHOTS * length) / N_LAYERS
-    last = 1500 + (HEAD + TRIMMED * layout.may_trim_head if length else 0)
+    last = 1500 + (HEAD if length else 0)
     found = dict.fromkeys(free, 0.0)
     for index in range(n_placed):
         gpu = list(free)[bisect_right([end / ends[-1] for end in ends], index / n_placed)]
@@ -44,19 +44,10 @@ def fitted(*free_mib, earlier=None, **flags):
     return layout, len(measured)
 
 
-@pytest.mark.parametrize(
-    ("spare", "flags", "expected"),
-    [
-        (3 * SNAPSHOTS + HEAD + TRIMMED, {}, (3, True)),
-        (3 * SNAPSHOTS + HEAD, {}, (3, False)),
-        (SNAPSHOTS + HEAD, {}, (1, False)),
-        (0, {}, (0, False)),
-        (SNAPSHOTS + HEAD + TRIMMED, {"draft_vocabulary": 9000}, (1, True)),
-    ],
-)
-def test_drafting_gives_way_where_that_saves_the_context(spare, flags, expected):
-    layout, _ = fitted(PLAIN + spare + 1, **flags)
-    assert (layout.max_draft_length, layout.may_trim_head) == expected
+@pytest.mark.parametrize(("spare", "length"), [(3 * SNAPSHOTS + HEAD, 3), (SNAPSHOTS + HEAD, 1), (0, 0)])
+def test_drafting_gives_way_where_that_saves_the_context(spare, length):
+    layout, _ = fitted(PLAIN + spare + 1)
+    assert layout.max_draft_length == length
     assert (layout.n_cells, layout.placement.gpu_layers) == (WHOLE, None)
 
 
@@ -70,11 +61,7 @@ def test_a_head_that_was_asked_for_stays(flags):
 @pytest.mark.parametrize(("free", "length"), [(32_000, 3), (24_500, 3), (23_500, 2), (20_500, 0)])
 def test_a_context_that_is_cut_anyway_keeps_half_of_what_plain_decoding_would_have(free, length):
     layout, n_dry_runs = fitted(free)
-    assert (layout.max_draft_length, layout.may_trim_head, layout.placement.gpu_layers) == (
-        length,
-        False,
-        None,
-    )
+    assert (layout.max_draft_length, layout.placement.gpu_layers) == (length, None)
     assert layout.n_cells >= fitted(free, drafters=(), draft_max=0)[0].n_cells / 2
     assert sizes(replace(layout, n_cells=layout.n_cells + 256), {0: 1})[0]["weights"] > (free - 1024) * MB
     assert n_dry_runs <= 16
@@ -92,11 +79,11 @@ def test_a_tight_start_by_flags_is_made_without_the_margin_or_drafts():
 
 
 def test_layers_are_shared_out_before_anything_is_given_up():
-    half = (PLAIN + 1024 + 3 * SNAPSHOTS + HEAD + TRIMMED) // 2 + 400
+    half = (PLAIN + 1024 + 3 * SNAPSHOTS + HEAD) // 2 + 300
     layout, _ = fitted(half, half)
-    assert (layout.n_cells, layout.max_draft_length, layout.may_trim_head) == (WHOLE, 3, True)
+    assert (layout.n_cells, layout.max_draft_length) == (WHOLE, 3)
     assert layout.placement.tensor_split == (34, 31)
-    assert not fitted(half, half, tensor_split=(1, 1))[0].may_trim_head
+    assert fitted(half, half, tensor_split=(1, 1))[0].max_draft_length < 3
 
 
 def test_any_cards_get_a_layout_that_fits_them_and_wastes_little():

@@ -199,7 +199,6 @@ class Layout:
     n_cells: int
     unified: bool
     max_draft_length: int
-    may_trim_head: bool = True
 
 
 @dataclass(frozen=True)

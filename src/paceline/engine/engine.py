@@ -160,7 +160,16 @@ class Engine:
                     picks[slot.id] = self._advance(slot, entry, output, proposed)
             except ComputeError as error:
                 self._fail([slot], error)
+        if self._target.rollback.has_reruns:
+            self._rerun(batch)
         return picks
+
+    def _rerun(self, batch: Sequence[Entry]) -> None:
+        self._heartbeat.begin(Stage.VERIFY, len(batch) * work_of(batch))
+        try:
+            self._target.rerun()
+        except ComputeError as error:
+            self._fail([self.pool.slots[entry.slot] for entry in batch], error)
 
     def _learn(self, schedule: Schedule, picks: Picks, verify_ms: float) -> None:
         if schedule.drafts:

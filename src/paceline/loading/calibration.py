@@ -72,11 +72,12 @@ def _warm(target: Context, tokens: list[int], widths: range, clock: Clock) -> li
 
 
 def _passes(target: Context, tokens: list[int], width: int, clock: Clock) -> Iterator[float]:
-    for position in range(3):  # CUDA runs a new graph, then captures it, and then replays it.
+    for position in range(
+        0, 3 * width, width
+    ):  # CUDA runs a new graph, then captures it, and then replays it.
         started = clock()
         target.forward([Entry(0, position, tokens[position : position + width], n_outputs=width)])
         yield clock() - started
-        target.truncate(0, position + 1)
     target.truncate(0, 0)
 
 

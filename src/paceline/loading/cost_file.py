@@ -18,6 +18,7 @@ from paceline.planning.objective import Prices
 log = logging.getLogger(__name__)
 
 FORMAT = 2
+_PRICES = ("verify", "propose")
 
 
 class Learnt(NamedTuple):
@@ -61,7 +62,10 @@ class CostFile:
             "format": FORMAT,
             "is_calibrated": self.is_calibrated,
             "switch": costs.switch.value,
-            "loads": [{"load": load, **one.prices()._asdict()} for load, one in costs.loads.items()],
+            "loads": [
+                {"load": load, **dict(zip(_PRICES, one.prices(), strict=False))}
+                for load, one in costs.loads.items()
+            ],
             "acceptance": acceptance.counts(),
         }
         try:
@@ -71,10 +75,10 @@ class CostFile:
             log.debug("Costs are not kept: %s", error)
 
     def _prices(self, stored: dict[str, object]) -> Prices:
-        prices = Prices(*(_numbers(stored[name], self._max_length + 1) for name in Prices._fields))
-        if min(prices.verify) < 1:
+        verify, propose = (_numbers(stored[name], self._max_length + 1) for name in _PRICES)
+        if min(verify) < 1:
             raise ValueError("a pass is cheaper than a plain one")
-        return prices
+        return Prices(verify, propose)
 
 
 def _load(stored: list[int]) -> Load:

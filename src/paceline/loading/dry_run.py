@@ -7,7 +7,7 @@ from paceline.core.errors import ModelError
 from paceline.core.events import Footprint
 from paceline.core.settings import Settings
 from paceline.loading.drafters import DrafterLoader
-from paceline.loading.footprint import cache_bytes, footprint
+from paceline.loading.footprint import DrafterParts, cache_bytes, footprint
 from paceline.loading.weights import Weights
 from paceline.models.locate import Located
 from paceline.native.context import Context
@@ -23,8 +23,7 @@ class DryRun:
         self.model = self._weights.load_target(files, settings)
         if not self.model.is_decoder:
             raise self._not_generative()
-        self._state_bytes: int | None = None  # of one copy of one slot's recurrent state
-        self._can_roll_back = True
+        self._state_bytes: int | None = None
 
     def footprint(
         self, shape: ContextShape, files: Located | None = None, settings: Settings | None = None
@@ -32,27 +31,28 @@ class DryRun:
         files, settings = files or self._files, settings or self._settings
         with ExitStack() as resources:
             model = self._weights.load_target(files, settings)
-            target, contexts = resources.enter_context(closing(self._context(model, shape))), list[Context]()
+            target, drafter = resources.enter_context(closing(self._context(model, shape))), DrafterParts()
             if shape.max_draft_length and (files.head or files.draft_model):
                 with suppress(ModelError):  # The real load says what is wrong with the drafter.
-                    loader = DrafterLoader(files, settings, target, self._weights, resources)
-                    contexts = loader.contexts
-                    loader.dry_run()
-            return footprint(target, contexts, self.snapshot_bytes(shape) or 0)
+                    drafter = DrafterLoader(files, settings, target, self._weights, resources).dry_run()
+            return footprint(target, drafter, self.state_bytes(shape))
 
-    def snapshot_bytes(self, shape: ContextShape) -> int | None:
-        """Returns the memory that drafts need in order to roll back, or None if libllama cannot do that."""
+    def state_bytes(self, shape: ContextShape) -> int:
+        """Returns the size of one slot's recurrent state, which is all that a slot adds to a shared cache."""
         if not (self.model.has_recurrent_state and shape.max_draft_length):
             return 0
         if self._state_bytes is None:
-            small = replace(shape, n_cells=SMALLEST_CONTEXT, n_slots=1)
+            small = replace(
+                shape, n_cells=2 * SMALLEST_CONTEXT, unified=True, max_draft_length=0, device_top_k=0
+            )
             with (
-                closing(self._context(self.model, replace(small, max_draft_length=0))) as without,
-                closing(self._context(self.model, replace(small, max_draft_length=1))) as with_one,
+                closing(self._context(self.model, replace(small, n_slots=1))) as one,
+                closing(
+                    self._context(self.model, replace(small, n_slots=2, batch_size=max(2, shape.batch_size)))
+                ) as two,
             ):
-                self._state_bytes = cache_bytes(with_one) - cache_bytes(without)
-                self._can_roll_back = with_one.max_rollback > 0
-        return self._state_bytes * shape.n_slots * shape.max_draft_length if self._can_roll_back else None
+                self._state_bytes = cache_bytes(two) - cache_bytes(one)
+        return self._state_bytes
 
     def _context(self, model: Model, shape: ContextShape) -> Context:
         if not (context := Context(model, shape)).is_causal:

@@ -79,7 +79,7 @@ class Fitter:
         if self._gpu_shortage((economies := self._economies(layout))[-1]) <= 0:
             layout = self._first_on_gpus(economies)
         else:
-            layout = self._with_drafting_for_a_cut(self._without_trimmed_head(layout))
+            layout = self._with_drafting_for_a_cut(layout)
         layout = self._first_on_gpus(self._contexts(layout))
         return self._first_on_gpus(self._with_less_on_gpu(layout)) if self._may_move_weights else layout
 
@@ -108,9 +108,6 @@ class Fitter:
         n_slots = max(1, int(layout.n_slots * min(share, 1)))
         return replace(layout, n_slots=n_slots, n_cells=layout.n_cells // layout.n_slots * n_slots)
 
-    def _without_trimmed_head(self, layout: Layout) -> Layout:
-        return replace(layout, may_trim_head=self._settings.drafting.vocabulary is not None)
-
     def _economies(self, layout: Layout) -> list[Layout]:
         """Returns the layout, and then the same with less and less of the drafting that no flag asks for."""
         drafting, lengths = self._settings.drafting, [layout.max_draft_length]
@@ -118,8 +115,7 @@ class Fitter:
             lengths += [one for one in _SHORTER_DRAFTS if drafting.min_length <= one < lengths[0]]
         if drafting == Drafting():
             lengths.append(0)
-        leaner = (replace(self._without_trimmed_head(layout), max_draft_length=one) for one in lengths)
-        return list(dict.fromkeys([layout, *leaner])) if layout.max_draft_length else [layout]
+        return [replace(layout, max_draft_length=length) for length in dict.fromkeys(lengths)]
 
     def _contexts(self, layout: Layout) -> list[Layout]:
         """Returns the layout, and then the same with ever shorter contexts."""

@@ -1,26 +1,38 @@
 """What a model takes in memory, by device and by purpose."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from paceline.core.events import Footprint
 from paceline.native.context import Context
+from paceline.native.devices import CPU
 from paceline.native.memory import memory_of
+from paceline.native.shortlist import Shortlist
 
 PARTS = ("weights", "cache", "snapshots", "drafter", "buffers")
 
 
-def footprint(target: Context, drafters: Sequence[Context], snapshot_bytes: int) -> Footprint:
+class DrafterParts(NamedTuple):
+    context: Context | None = None
+    shortlist: Shortlist | None = None
+
+
+def footprint(target: Context, drafter: DrafterParts, state_bytes: int) -> Footprint:
     """Returns the memory in use. A built-in head's weights count as the target's.
 
-    `snapshot_bytes` is the part of the target's cache that holds rollback snapshots, over all devices.
+    `state_bytes` is one slot's recurrent state, over all devices. `snapshots` is all that rolling back takes.
     """
     parts: dict[str, Counter[str]] = defaultdict(Counter)
-    snapshot_share = snapshot_bytes and snapshot_bytes / cache_bytes(target)
+    copy_share = state_bytes and target.shape.n_slots * state_bytes / cache_bytes(target)
+    n_checkpoints = int(target.max_rollback < target.shape.max_draft_length)  # They lie outside the cache.
     for device, (weights, cache, buffers) in memory_of(target).items():
-        snapshots = round(cache * snapshot_share)
-        parts[device].update(weights=weights, cache=cache - snapshots, snapshots=snapshots, buffers=buffers)
-    for context in drafters:
+        snapshots, checkpoints = (round(n * copy_share * cache) for n in (target.n_snapshots, n_checkpoints))
+        parts[device].update(weights=weights, cache=cache - snapshots, buffers=buffers)
+        parts[device].update(snapshots=snapshots + checkpoints)
+    parts[CPU].update(
+        snapshots=target.rollback.n_bytes, drafter=drafter.shortlist.n_bytes if drafter.shortlist else 0
+    )
+    if context := drafter.context:
         for device, (weights, cache, buffers) in memory_of(context).items():
             own_weights = 0 if context.model is target.model else weights
             parts[device]["drafter"] += own_weights + buffers + (0 if context.shares_target_cache else cache)

@@ -11,7 +11,7 @@ from paceline.core.events import Footprint
 from paceline.core.settings import Layout, Settings, value_at, with_values
 from paceline.loading.dry_run import DryRun
 from paceline.loading.fitting import Fitter, Layers, Room
-from paceline.loading.sizing import asked_shape, draft_policy
+from paceline.loading.sizing import asked_shape, draft_policy, most_snapshots
 from paceline.loading.weights import allow_packed_copies, load_mode
 from paceline.models.locate import Located
 from paceline.native.devices import CPU, free_bytes, gpus
@@ -42,7 +42,7 @@ class Settled(NamedTuple):
     settings: Settings
     shape: ContextShape
     policy: DraftPolicy
-    snapshot_bytes: int
+    state_bytes: int  # of one copy of one slot's recurrent state
 
 
 def without_missing_gpus(settings: Settings) -> Settings:
@@ -66,41 +66,42 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
         asked = _as_asked(files, settings, dry_run)
 
         def measure(layout: Layout) -> Footprint:
-            other = _changed_to(layout, asked, dry_run)
+            other = _changed_to(layout, asked)
             return dry_run.footprint(other.shape, other.files, other.settings)
 
         fitter = Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
         layout = fitter.fit(asked.layout, earlier)
-        _tell_changes(asked.layout, layout, has_head=files.head is not None)
+        _tell_changes(asked.layout, layout)
         for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
             log.warning("%s. Trying it as it is.", complaint)
         allow_packed_copies(settings, fitter.measure(layout)[CPU])
-        return _changed_to(layout, asked, dry_run)
+        return _changed_to(layout, asked)
 
 
 def _as_asked(files: Located, settings: Settings, dry_run: DryRun) -> Settled:
     drafting = settings.drafting
     can_draft = drafting.is_enabled and (files.head or files.draft_model or "copies" in drafting.sources)
-    policy = draft_policy(dry_run, settings) if can_draft else None
-    shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth if policy else 0)
+    policy = draft_policy(settings) if can_draft else DraftPolicy(drafting, 0)
+    shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth)
+    state_bytes = dry_run.state_bytes(shape)
+    shape = replace(
+        shape, most_snapshots=most_snapshots(dry_run.model, drafting, shape.n_slots * state_bytes)
+    )
     layout = Layout(settings.placement, shape.n_slots, shape.n_cells, shape.unified, shape.max_draft_length)
-    return Settled(layout, files, settings, shape, policy or DraftPolicy(drafting, 0), snapshot_bytes=0)
+    return Settled(layout, files, settings, shape, policy, state_bytes)
 
 
-def _changed_to(layout: Layout, asked: Settled, dry_run: DryRun) -> Settled:
-    _, files, settings, shape, policy, _ = asked
+def _changed_to(layout: Layout, asked: Settled) -> Settled:
+    _, files, settings, shape, policy, state_bytes = asked
     changes: dict[str, object] = {"placement": layout.placement}
-    if not layout.may_trim_head:
-        changes["drafting.vocabulary"] = 0
     if (length := layout.max_draft_length) < shape.max_draft_length:
         changes["drafting.max_length"], policy = length, replace(policy, max_length=length)
         files = files if length else replace(files, head=None)
     shape = replace(shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length)
-    snapshot_bytes = dry_run.snapshot_bytes(shape) or 0
-    return Settled(layout, files, with_values(settings, changes), shape, policy, snapshot_bytes)
+    return Settled(layout, files, with_values(settings, changes), shape, policy, state_bytes)
 
 
-def _tell_changes(asked: Layout, layout: Layout, *, has_head: bool) -> None:
+def _tell_changes(asked: Layout, layout: Layout) -> None:
     if layout.n_cells // layout.n_slots < asked.n_cells // asked.n_slots:
         log.warning(
             "The model's whole context does not fit in memory. Using %d tokens; -c sets another.",
@@ -111,8 +112,6 @@ def _tell_changes(asked: Layout, layout: Layout, *, has_head: bool) -> None:
             "Memory is short, so %s. To keep longer drafts, set --spec-draft-n-max or a shorter -c.",
             f"drafts have at most {n} tokens" if (n := layout.max_draft_length) else "nothing is drafted",
         )
-    elif has_head and not layout.may_trim_head:
-        log.info("Memory is short, so the head is not trimmed. --spec-draft-vocab keeps a trimmed copy.")
     if (placement := layout.placement) != asked.placement:
         flags = [f"-ot '{pattern}={buffers}'" for pattern, buffers in placement.tensor_overrides]
         if placement.gpu_layers is not None:

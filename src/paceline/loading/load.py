@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -20,7 +19,7 @@ from paceline.loading.cost_file import CostFile
 from paceline.loading.description import describe
 from paceline.loading.drafters import DrafterLoader
 from paceline.loading.exactness import why_inexact
-from paceline.loading.footprint import footprint
+from paceline.loading.footprint import DrafterParts, footprint
 from paceline.loading.layout import PLACEMENT, settle, without_missing_gpus
 from paceline.loading.weights import Weights, without_packing_if_short
 from paceline.models.locate import Located, locate
@@ -83,22 +82,23 @@ def load(
     kernels = flat_kernels().choose(settings.compute.kernels)
     log.info("Loading %s", files.target.path)
     settings = without_packing_if_short(files, settings)
-    layout, files, settings, shape, policy, snapshot_bytes = settle(files, settings, earlier)
+    layout, files, settings, shape, policy, state_bytes = settle(files, settings, earlier)
+    flat_kernels().pack_on(shape.batch_threads)
     weights = Weights(resources)
     target = resources.enter_context(closing(Context(weights.load_target(files, settings), shape)))
     adapters = Adapters(target, [adapter.path for adapter in settings.loading.adapters])
     heartbeat = Heartbeat(pulse or Pulse(), one_row_s=warm_up(target))
     inexact_because = why_inexact(files.target, target, kernels)
-    drafter, drafter_contexts = _load_drafter(files, settings, target, weights, resources)
+    drafter, drafter_parts = _load_drafter(files, settings, target, weights, resources)
     cost_file = CostFile(
         _circumstances(files, settings, target, drafter, kernels), target.shape.max_draft_length
     )
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
-    memory = footprint(target, drafter_contexts, snapshot_bytes)
+    memory = footprint(target, drafter_parts, state_bytes)
     info = describe(files, settings, target, speculator, kernels, inexact_because, memory, layout)
     if n_bytes := flat_kernels().n_bytes_copied:
         log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)
-    for context in (target, *drafter_contexts):
+    for context in filter(None, (target, drafter_parts.context)):
         context.waits = heartbeat
     engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock)
     return Loaded(engine, target, speculator, cost_file, info)
@@ -106,9 +106,9 @@ def load(
 
 def _load_drafter(
     files: Located, settings: Settings, target: Context, weights: Weights, resources: ExitStack
-) -> tuple[Drafter, Sequence[Context]]:
-    """Returns the drafter with its contexts, and logs why if there is none."""
-    drafting, nothing = settings.drafting, (Drafter(), ())
+) -> tuple[Drafter, DrafterParts]:
+    """Returns the drafter with what it holds, and logs why if there is none."""
+    drafting, nothing = settings.drafting, (Drafter(), DrafterParts())
     if not drafting.is_enabled:
         log.info("Decoding plainly: drafting is switched off.")
         return nothing
@@ -117,7 +117,7 @@ def _load_drafter(
             return nothing
         try:
             loader = DrafterLoader(files, settings, target, weights, resources)
-            return loader.load(), loader.contexts
+            return loader.load(), loader.parts
         except ModelError as error:
             if drafting.path or files.draft_model:
                 raise
@@ -151,12 +151,8 @@ def _make_speculator(
             cost_file.write(costs, acceptance)
         else:
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
-    return Speculator(
-        drafter,
-        Planner(costs, acceptance, ON_A_GPU if target.model.gpus else ON_A_CPU),
-        clock,
-        copies=copies,
-    )
+    planner = Planner(costs, acceptance, ON_A_GPU if target.model.gpus else ON_A_CPU, target.max_rollback)
+    return Speculator(drafter, planner, clock, copies=copies)
 
 
 def _circumstances(

@@ -3,8 +3,7 @@
 import logging
 from dataclasses import asdict, replace
 
-from paceline.core.settings import ROPE_SCALINGS, Rope, Settings
-from paceline.loading.dry_run import DryRun
+from paceline.core.settings import ROPE_SCALINGS, Drafting, Rope, Settings
 from paceline.loading.threads import default_threads
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
@@ -19,24 +18,11 @@ DEVICE_TOP_K = 100  # enough for the usual top-k of 40 or less, after a penalty 
 SNAPSHOT_SHARE = 0.05  # rollback snapshots may take this share of the model's size
 
 
-def draft_policy(dry_run: DryRun, settings: Settings) -> DraftPolicy | None:
-    """Returns the limits on drafts, or None if libllama cannot roll back the model's recurrent state.
-
-    Memory bounds the automatic limit: each token of the longest draft costs every slot a row of logits,
-    and a copy of any recurrent state.
-    """
-    shape = replace(_shape(dry_run.model, settings, 1), n_cells=SMALLEST_CONTEXT)
-    if (snapshot_bytes := dry_run.snapshot_bytes(shape)) is None:
-        log.warning("Decoding plainly: libllama cannot roll back this model's recurrent state.")
-        return None
-    affordable = (
-        int(SNAPSHOT_SHARE * dry_run.model.size_bytes / snapshot_bytes)
-        if snapshot_bytes
-        else HIGHEST_MAX_DRAFT_LENGTH
-    )
-    drafting = settings.drafting
+def draft_policy(settings: Settings) -> DraftPolicy:
+    """Memory bounds the automatic limit: each token of the longest draft costs every slot a row of logits."""
+    drafting, n_slots = settings.drafting, settings.context.slots or AUTOMATIC_SLOTS
     if (max_length := drafting.max_length) is None:
-        automatic = min(HIGHEST_MAX_DRAFT_LENGTH, MOST_LOGIT_ROWS // shape.n_slots - 1, affordable)
+        automatic = min(HIGHEST_MAX_DRAFT_LENGTH, MOST_LOGIT_ROWS // n_slots - 1)
         max_length = max(LOWEST_MAX_DRAFT_LENGTH, 0 if drafting.fixed else automatic)
     if drafting.hard_max_length is not None:
         max_length = min(max_length, drafting.hard_max_length)
@@ -47,6 +33,14 @@ def draft_policy(dry_run: DryRun, settings: Settings) -> DraftPolicy | None:
             policy.max_length_at_any_depth,
         )
     return policy
+
+
+def most_snapshots(model: Model, drafting: Drafting, bytes_each: int) -> int | None:
+    """A length that a flag names gets all its snapshots. Otherwise a long draft may take a rerun."""
+    if drafting.max_length is not None or not bytes_each:
+        return None
+    affordable = int(SNAPSHOT_SHARE * model.size_bytes / bytes_each)
+    return max(LOWEST_MAX_DRAFT_LENGTH, affordable, drafting.tail_max_length or 0)
 
 
 def longest_context(model: Model, settings: Settings) -> int:

@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import llama_cpp
 
-from paceline.native.embeddings import Embeddings
 from paceline.native.hidden import DeviceRow, DeviceRows
 from paceline.native.library import KERNELS, LIBLLAMA
 from paceline.native.passes import Entry, Floats, Row
@@ -16,7 +15,6 @@ from paceline.native.passes import Entry, Floats, Row
 _NAMES = (
     "clear",
     "add_token",
-    "add_embd",
     "set_pos",
     "set_output_logits",
     "set_embd_state",
@@ -29,12 +27,9 @@ _fill = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(("paceline_fill_batch", KERNELS)
 
 
 class Batch:
-    """With `embeddings`, tokens go in as their rows and not as ids."""
-
-    def __init__(self, context_handle: int, embeddings: Embeddings | None) -> None:
+    def __init__(self, context_handle: int) -> None:
         self.handle = llama_cpp.llama_batch_ext_init(context_handle)
         self.device_rows: DeviceRows | None = None  # the target's, if this is its head's batch
-        self._embeddings = embeddings
         self._addresses = struct.pack("PP", ctypes.addressof(_FUNCTIONS), self.handle)
 
     def fill(self, entries: Sequence[Entry]) -> int:
@@ -52,12 +47,9 @@ class Batch:
             hidden, on_device = [], [index for entry in entries for index in self._indices(device, entry)]
         elif device:
             hidden = list(map(self.on_host, hidden))
-        embeddings: list[Any] = list(map(self._embeddings.row, tokens)) if self._embeddings else []
-        widths = len(embeddings[0]) if embeddings else 0, len(hidden[0]) if hidden else 0
-        numbers = array(
-            "i", [len(entries), len(tokens), *widths, len(on_device), 0, *places, *tokens, *on_device]
-        )
-        _fill(b"".join([self._addresses, numbers, *embeddings, *hidden]))
+        width = len(hidden[0]) if hidden else 0
+        numbers = array("i", [len(entries), len(tokens), width, len(on_device), *places, *tokens, *on_device])
+        _fill(b"".join([self._addresses, numbers, *hidden]))
         return len(tokens)
 
     def on_host(self, row: Row) -> Floats:

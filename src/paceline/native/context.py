@@ -10,12 +10,13 @@ import numpy as np
 
 from paceline.core.errors import ComputeError, ModelError
 from paceline.native.batch import Batch
-from paceline.native.embeddings import Embeddings
 from paceline.native.hidden import DeviceRow
 from paceline.native.library import take_error
 from paceline.native.model import Model
 from paceline.native.outputs import Outputs
 from paceline.native.passes import Entry, Floats, Output, PassRules, Row
+from paceline.native.replay import Replay, can_replay
+from paceline.native.rollback import Rerun, Rollback
 from paceline.native.shape import ContextShape, context_params
 from paceline.native.tensors import find_in_graph
 from paceline.native.waits import Waits, kind_of_pass
@@ -34,20 +35,18 @@ class Launched(NamedTuple):
 class Context:
     """With `target`, this is the context of that target's head."""
 
-    def __init__(
-        self,
-        model: Model,
-        shape: ContextShape,
-        target: "Context | None" = None,
-        embeddings: Embeddings | None = None,
-    ) -> None:
+    def __init__(self, model: Model, shape: ContextShape, target: "Context | None" = None) -> None:
         self.model, self.shape, self._is_head = model, shape, target is not None
-        params = context_params(model, shape, target.handle if target else None)
+        self.is_recurrent = model.has_recurrent_state and target is None
+        replays = self.is_recurrent and can_replay(model)
+        params = context_params(
+            shape, target.handle if target else None, with_snapshots=self.is_recurrent and not replays
+        )
         self.handle: int = llama_cpp.llama_init_from_model(model.handle, params)
         if not self.handle:
             raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
         self._memory = llama_cpp.llama_get_memory(self.handle)
-        self._batch = Batch(self.handle, embeddings)
+        self._batch = Batch(self.handle)
         self.outputs = Outputs(self.handle, model, shape)
         self.waits = Waits()
         self._kinds_run: set[tuple[int, ...]] = set()
@@ -57,10 +56,12 @@ class Context:
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
         self.is_causal: bool = bool(self._memory) and llama_cpp.llama_get_causal_attn(self.handle)
         self.shares_target_cache: bool = bool(llama_cpp.llama_get_ctx_other(self.handle))
-        self.is_recurrent = model.has_recurrent_state and target is None
-        self.max_rollback: int = (
-            llama_cpp.llama_n_rs_seq(self.handle) if self.is_recurrent else shape.max_draft_length
-        )
+        self.n_snapshots: int = llama_cpp.llama_n_rs_seq(self.handle)  # for each slot
+        # Rejecting part of a draft that is longer than this costs a rerun.
+        self.max_rollback = self.n_snapshots if self.is_recurrent and not replays else shape.max_draft_length
+        self.rollback = Replay(self.handle, shape) if replays else Rollback(self.handle)
+        if self.max_rollback < shape.max_draft_length:
+            self.rollback = Rerun(self.handle, self.n_snapshots)
         self.rules = PassRules(
             max_tokens=llama_cpp.llama_n_ubatch(self.handle),
             max_tokens_alone=llama_cpp.llama_n_batch(self.handle),
@@ -105,6 +106,7 @@ class Context:
 
     def launch(self, batch: Sequence[Entry]) -> Launched:
         """Start one batch from `rules.divide`. It must be collected before the next is launched."""
+        self.rerun()
         if self.outputs.device_rows and not self._is_head:  # A head's own rows are carried over, or dropped.
             self.outputs.device_rows.fetch()
         if self.model.gpus and (kind := kind_of_pass(batch)) not in self._kinds_run:
@@ -113,6 +115,7 @@ class Context:
         self.n_rows += self._batch.fill(batch)
         self.n_passes += 1
         started = time.perf_counter()
+        self.rollback.prepare(batch)
         status = llama_cpp.llama_process(self.handle, _DECODE, self._batch.handle)
         self.busy_s += time.perf_counter() - started
         return Launched(batch, status)
@@ -135,6 +138,12 @@ class Context:
     def forward(self, batch: Sequence[Entry]) -> list[Output]:
         return self.collect(self.launch(batch))
 
+    def rerun(self) -> None:
+        """Run the accepted tokens that rolling back has dropped, if any. It overwrites the last outputs."""
+        if entries := self.rollback.take_reruns():
+            for batch in self.rules.divide(entries):
+                self.forward(batch)
+
     def forget_before(self, slot: int, position: int) -> None:
         """Forget the slot's tokens before `position`. The cache must have no recurrent state."""
         if position > 0:
@@ -150,7 +159,7 @@ class Context:
 
         Recurrent state can go to 0, or back over the draft of the pass just made, and nowhere else.
         """
-        if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
+        if not self.rollback.truncate(slot, length):
             raise ComputeError(f"slot {slot} could not be rolled back to {length} tokens")
 
     def can_resume(self, slot: int, length: int) -> bool:
@@ -165,11 +174,13 @@ class Context:
         return int(llama_cpp.llama_state_seq_get_size_ext(self.handle, slot, _STATE_FLAGS[fleeting]))
 
     def save(self, slot: int, *, fleeting: bool) -> bytearray:
+        self.rollback.settle(slot)
         state = bytearray(self.state_bytes(slot, fleeting=fleeting))
         self._move(llama_cpp.llama_state_seq_get_data_ext, slot, state, fleeting)
         return state
 
     def restore(self, slot: int, state: bytearray, *, fleeting: bool) -> None:
+        self.rollback.forget(slot)
         self._move(llama_cpp.llama_state_seq_set_data_ext, slot, state, fleeting)
 
     def rows_on_host(self, rows: Sequence[Row]) -> Floats:
@@ -177,6 +188,7 @@ class Context:
         return np.array([self._batch.on_host(row) for row in rows], np.float32).reshape(-1, self.model.width)
 
     def close(self) -> None:
+        self.rollback.close()
         self._batch.close()
         llama_cpp.llama_free(self.handle)
         self.outputs.close()

@@ -1,7 +1,7 @@
 """Logits that stay on the device. Only each row's best come to the host, unless more are asked for."""
 
 import ctypes
-from ctypes import c_int64, c_void_p
+from ctypes import c_bool, c_int64, c_void_p
 from typing import Any, NamedTuple
 
 import llama_cpp
@@ -20,6 +20,10 @@ class _TopK(ctypes.Structure):
 
     _fields_ = (
         ("count", c_int64),
+        ("n_leading", c_int64),
+        ("later_start", c_int64),
+        ("n_later", c_int64),
+        ("is_shortlisted", c_bool),
         ("logits", c_void_p),
         ("best_tokens", c_void_p),
         ("best_logits", c_void_p),
@@ -41,7 +45,7 @@ class DeviceLogits(NamedTuple):
         return self.best_tokens[order].tolist(), self.best_logits[order].tolist()
 
     def whole(self) -> NDArray[np.float32]:
-        """Copies the row from the device."""
+        """Copies the row from the device. It must not be a shortlist's."""
         return read(self.tensor, np.empty(self.size, np.float32), offset=4 * self.size * self.row)
 
 
@@ -49,13 +53,24 @@ class DeviceTopK:
     """Has the device find the `count` best logits of each row of a context's passes."""
 
     def __init__(self, context_handle: int, n_slots: int, n_vocab: int, count: int) -> None:
-        self._n_vocab, self._state = n_vocab, _TopK(min(count, n_vocab))
+        self._n_vocab, self._count, self._state = n_vocab, count, _TopK(min(count, n_vocab))
         self._chains = [self._new_chain() for _ in range(n_slots)]
         # libllama refuses a model that is split by tensor.
         self.is_attached = all(
             llama_cpp.llama_set_sampler(context_handle, slot, chain)
             for slot, chain in enumerate(self._chains)
         )
+
+    @property
+    def is_shortlisted(self) -> bool:
+        """Whether the last graph that was built obeys `keep_to`."""
+        return bool(self._state.is_shortlisted)
+
+    def keep_to(self, n_leading: int, later: range) -> None:
+        """Later graphs give logits for only the leading tokens and a later run. With 0, they give all."""
+        state = self._state
+        state.n_leading, state.later_start, state.n_later = n_leading, later.start, len(later)
+        state.count = min(self._count, n_leading + len(later) if n_leading else self._n_vocab)
 
     def rows(self, n_rows: int) -> list[DeviceLogits]:
         """Returns the rows of the last pass, which must have ended."""
@@ -65,6 +80,8 @@ class DeviceTopK:
                 "libllama split a pass and kept only its last logits. Use --no-backend-sampling"
             )
         tokens = read(state.best_tokens, np.empty((n_rows, state.count), np.int32))
+        if state.is_shortlisted and state.n_later:
+            tokens[tokens >= state.n_leading] += state.later_start - state.n_leading
         logits = read(state.best_logits, np.empty((n_rows, state.count), np.float32))
         return [DeviceLogits(tokens[at], logits[at], state.logits, at, self._n_vocab) for at in range(n_rows)]
 

@@ -30,7 +30,7 @@ class FlatKernels:
         library.paceline_isa.restype, library.paceline_declined.restype = c_char_p, c_int64
         library.paceline_read_through.argtypes = [c_void_p, c_size_t]
         library.paceline_reset_copies.argtypes, library.paceline_copied_bytes.restype = [c_size_t], c_size_t
-        self._most_bytes_copied = 0
+        self._most_bytes_copied, self.are_selected = 0, False
         self.buffers: int | None = library.paceline_install(LIBLLAMA._handle)
         names = itertools.takewhile(bool, map(library.paceline_isa, itertools.count()))
         self.instruction_sets: list[str] = [name.decode() for name in names] if self.buffers else []
@@ -41,6 +41,7 @@ class FlatKernels:
         A model works only with the kernels that were selected when it was loaded.
         """
         self._library.paceline_select(-1 if name == GGML else self.instruction_sets.index(name))
+        self.are_selected = name != GGML
 
     def choose(self, wanted: str) -> str:
         """Selects the kernels that `--kernels` asks for, and returns the name of those in use.
@@ -71,6 +72,9 @@ class FlatKernels:
     @property
     def n_bytes_copied(self) -> int:
         return int(self._library.paceline_copied_bytes())
+
+    def pack_on(self, n_threads: int) -> None:
+        self._library.paceline_set_loading_threads(n_threads)
 
     def allow_copies(self, n_bytes: int) -> None:
         """Lets weights that are in GGUF's layout have packed copies, which their first pass makes."""

@@ -15,7 +15,7 @@ from paceline.native.vocabulary import Vocabulary
 
 _VALUE_KINDS = {int: (0, "val_i64"), float: (1, "val_f64"), bool: (2, "val_bool"), str: (3, "val_str")}
 
-_SEPARATE_CACHES = (b"deepseek4", b"deepseek41")  # These keep one for each slot, even if asked to share.
+_SEPARATE_CACHES = ("deepseek4", "deepseek41")  # These keep one for each slot, even if asked to share.
 
 
 class _Override(ctypes.Structure):
@@ -72,16 +72,25 @@ class Model:
         self.sliding_window: int = llama_cpp.llama_model_n_swa(handle)
         self.only_recurrent: bool = llama_cpp.llama_model_is_recurrent(handle)
         self.has_recurrent_state: bool = self.only_recurrent or llama_cpp.llama_model_is_hybrid(handle)
-        architecture = ctypes.create_string_buffer(64)
-        llama_cpp.llama_model_meta_val_str(handle, b"general.architecture", architecture, len(architecture))
-        self.never_shares_cache = self.only_recurrent or architecture.value in _SEPARATE_CACHES
+        self.architecture = self._value("general.architecture")
+        self.never_shares_cache = self.only_recurrent or self.architecture in _SEPARATE_CACHES
+        self.splits_rows = placement.split_mode == "row" and bool(self.gpus)
         self.is_decoder: bool = not (
             llama_cpp.llama_model_has_encoder(handle) or llama_cpp.llama_model_is_diffusion(handle)
         )
 
+    def parameter(self, name: str) -> str:
+        """Returns one of the architecture's values in the file, as text. A missing one is empty."""
+        return self._value(f"{self.architecture}.{name}")
+
     def close(self) -> None:
         """Frees the weights. The model's contexts must be closed first."""
         llama_cpp.llama_model_free(self.handle)
+
+    def _value(self, key: str) -> str:
+        text = ctypes.create_string_buffer(64)
+        llama_cpp.llama_model_meta_val_str(self.handle, key.encode(), text, len(text))
+        return text.value.decode(errors="replace")
 
 
 def _metadata(values: Mapping[str, object]) -> Any:

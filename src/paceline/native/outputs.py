@@ -26,7 +26,8 @@ class Outputs:
         self._top_k: DeviceTopK | None = None
         if shape.device_top_k and model.ends_on_gpu:
             self._top_k = DeviceTopK(context_handle, shape.n_slots, model.vocabulary.size, shape.device_top_k)
-        self.has_device_top_k = bool(self._top_k and self._top_k.is_attached)
+        self.top_k = self._top_k if self._top_k and self._top_k.is_attached else None
+        self.has_device_top_k = self.top_k is not None
         self._get_logits, self._get_hidden = (
             function(name, ctypes.c_void_p, ctypes.c_void_p)
             for name in ("llama_get_logits", "llama_get_embeddings_nextn")
@@ -65,9 +66,9 @@ class Outputs:
             self._top_k.close()
 
     def _logits(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceLogits]]:
-        if not (self._top_k and self._top_k.is_attached and any(counts)):
+        if not (self.top_k and any(counts)):
             return self._rows(self._get_logits, counts, self._model.vocabulary.size)
-        rows = self._top_k.rows(sum(counts))
+        rows = self.top_k.rows(sum(counts))
         return [rows[end - count : end] for end, count in zip(accumulate(counts), counts, strict=True)]
 
     def _hidden(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceRow]]:

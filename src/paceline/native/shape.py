@@ -6,7 +6,6 @@ from typing import Any
 import llama_cpp
 
 from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION
-from paceline.native.model import Model
 
 SMALLEST_CONTEXT = 256  # libllama rounds a smaller context up to this, but first shrinks the batch to fit it
 
@@ -31,13 +30,22 @@ class ContextShape:
     rope: tuple[tuple[str, float], ...] = ()  # RoPE parameters, under libllama's names
     device_top_k: int = 0  # if it is not 0, a GPU finds this many of each row's best logits
     prefill_size: int = 0  # a prompt's chunk may be this long, if that is more than a batch
+    most_snapshots: int | None = None  # of each slot's recurrent state; a longer draft takes a rerun
+
+    @property
+    def n_snapshots(self) -> int:
+        return (
+            self.max_draft_length
+            if self.most_snapshots is None
+            else min(self.max_draft_length, self.most_snapshots)
+        )
 
     @property
     def n_outputs(self) -> int:
         return self.n_slots * (self.max_draft_length + 1)
 
 
-def context_params(model: Model, shape: ContextShape, target: int | None) -> Any:
+def context_params(shape: ContextShape, target: int | None, *, with_snapshots: bool) -> Any:
     """Returns libllama's parameters for a context. A head gives its target's handle as `target`."""
     params = llama_cpp.llama_context_default_params()
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
@@ -57,6 +65,5 @@ def context_params(model: Model, shape: ContextShape, target: int | None) -> Any
     params.no_perf = True
     if target:
         params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target
-    elif model.has_recurrent_state:
-        params.n_rs_seq = shape.max_draft_length
+    params.n_rs_seq = shape.n_snapshots if with_snapshots else 0
     return params

@@ -31,16 +31,17 @@ def free_arena(arena: int) -> None:
     function("ggml_free", None, c_void_p)(arena)
 
 
-def find_in_graph(context_handle: int, shape: ContextShape, name: str) -> int | None:
-    """Builds a pass's graph without running it, and returns its tensor of this name.
-
-    It is the largest pass, since ggml keeps the plan of memory that it makes for it.
-    """
+def rebuild_graphs(context_handle: int, shape: ContextShape) -> int | None:
+    """Has libllama drop its graphs and plan its memory again. Returns the largest pass's graph, unrun."""
     build = function("_Z19llama_graph_reserveP13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3)
-    find = function("ggml_graph_get_tensor", c_void_p, c_void_p, c_char_p)
     n_tokens = function("llama_n_ubatch", c_uint32, c_void_p)(context_handle)
-    graph = build(context_handle, n_tokens, shape.n_slots, min(n_tokens, shape.n_outputs))
-    return find(graph, name.encode()) if graph else None
+    graph: int | None = build(context_handle, n_tokens, shape.n_slots, min(n_tokens, shape.n_outputs))
+    return graph
+
+
+def find_in_graph(context_handle: int, shape: ContextShape, name: str) -> int | None:
+    find = function("ggml_graph_get_tensor", c_void_p, c_void_p, c_char_p)
+    return find(graph, name.encode()) if (graph := rebuild_graphs(context_handle, shape)) else None
 
 
 def read(tensor: int, into: Array, offset: int = 0) -> Array:

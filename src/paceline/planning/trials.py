@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from paceline.planning.costs import LoadCosts
-from paceline.planning.objective import Forecast, RoundPlan, expected_tokens
+from paceline.planning.objective import Forecast, Prices, RoundPlan, expected_reruns, expected_tokens
 
 _WORTH_TRYING = 0.1  # the least chance that a length's last token is accepted
 _LEAST_LOSS = 0.07  # rounds
@@ -11,19 +11,25 @@ _AGE_OF_A_GUESS = 300  # rounds
 
 
 def choose_trial(
-    forecasts: Sequence[Forecast], best: RoundPlan, rate: float, costs: LoadCosts, max_steps: int | None
+    forecasts: Sequence[Forecast],
+    best: RoundPlan,
+    rate: float,
+    costs: LoadCosts,
+    prices: Prices,
+    max_steps: int | None,
 ) -> tuple[RoundPlan, float]:
     """Returns the length that is most overdue for what it should lose, and the tokens it loses a round."""
-    prices, options = costs.prices(), []
     drafts = [one.hoped[:max_steps] if one.prefers_steps else one.copied for one in forecasts]
     n_steps = max([len(one.hoped[:max_steps]) for one in forecasts if one.prefers_steps], default=0)
     shortest = max(1, min(one.min_length for one in forecasts))
     by_slot = [expected_tokens(draft, shortest, len(prices.verify) - 1) for draft in drafts]
     tokens = [sum(by_length) for by_length in zip(*by_slot, strict=True)]
+    reruns, options = expected_reruns(tokens, prices), []
     for length in (0, *range(shortest, 1 + max(map(len, drafts)))):
         if length > shortest and tokens[length] - tokens[length - 1] < _WORTH_TRYING * len(drafts):
             break
-        plan, price = RoundPlan(min(length, n_steps), length, tokens[length]), costs.verify[length]
+        plan = RoundPlan(min(length, n_steps), length, tokens[length], reruns[length])
+        price = costs.verify[length]
         loss = min(max(plan.time(prices) - tokens[length] / rate, _LEAST_LOSS), max(1, length))
         age = costs.n_rounds - price.sampled_at + (0 if price.is_checked else _AGE_OF_A_GUESS)
         options.append((length != best.length, age / loss, plan, loss * rate))

@@ -1,0 +1,103 @@
+"""Taking a draft's rejected tokens out of a slot's cache.
+
+Attention's cells are simply freed. Recurrent state has absorbed those tokens, and there are three ways back:
+libllama's snapshots, a rerun from a checkpoint, and the flat kernels' replay, which is in replay.py.
+"""
+
+import ctypes
+from collections.abc import Sequence
+
+import llama_cpp
+
+from paceline.core.errors import ComputeError
+from paceline.native.library import take_error
+from paceline.native.passes import Entry
+
+_CHECKPOINT = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY | llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE
+
+
+class Rollback:
+    """libllama's own, which takes recurrent state back as far as it has snapshots."""
+
+    def __init__(self, context_handle: int) -> None:
+        self._handle, self._memory = context_handle, llama_cpp.llama_get_memory(context_handle)
+        self._reruns: dict[int, Entry] = {}  # by slot
+
+    @property
+    def n_bytes(self) -> int:
+        """What it holds in main memory, apart from libllama."""
+        return 0
+
+    @property
+    def has_reruns(self) -> bool:
+        return bool(self._reruns)
+
+    def prepare(self, batch: Sequence[Entry]) -> None:
+        """Call it before each pass."""
+
+    def truncate(self, slot: int, length: int) -> bool:
+        """Returns whether it could."""
+        if not length:
+            self.forget(slot)
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1))
+
+    def take_reruns(self) -> list[Entry]:
+        """Returns the accepted tokens that a `truncate` had to drop. They must be the next to run."""
+        reruns, self._reruns = self._reruns, {}
+        return list(reruns.values())
+
+    def settle(self, slot: int) -> None:
+        """Have libllama's cache hold all of the slot's state. It cannot then be rolled back."""
+
+    def forget(self, slot: int) -> None:
+        """Call it when the slot's state is replaced."""
+
+    def close(self) -> None:
+        pass
+
+
+class Rerun(Rollback):
+    """Keeps the state from before each draft that is too long for the snapshots, on its own device."""
+
+    def __init__(self, context_handle: int, n_snapshots: int) -> None:
+        super().__init__(context_handle)
+        self._n_snapshots = n_snapshots
+        self._checkpoints: dict[int, tuple[Entry, bytes]] = {}  # by slot
+
+    def prepare(self, batch: Sequence[Entry]) -> None:
+        self._checkpoints = {
+            entry.slot: (entry, self._save(entry.slot) if entry.position else b"")
+            for entry in batch
+            if entry.n_outputs > self._n_snapshots + 1
+        }
+
+    def truncate(self, slot: int, length: int) -> bool:
+        if slot in self._reruns and length <= self._reruns[slot].position:
+            del self._reruns[slot]
+        if checkpoint := self._checkpoints.pop(slot, None):
+            entry, description = checkpoint
+            if 0 < (n_kept := length - entry.position) < len(entry.tokens):
+                self._restore(slot, description)
+                could = super().truncate(slot, entry.position)
+                self._reruns[slot] = Entry(slot, entry.position, entry.tokens[:n_kept], n_outputs=0)
+                return could
+        return super().truncate(slot, length)
+
+    def forget(self, slot: int) -> None:
+        self._checkpoints.pop(slot, None)
+        self._reruns.pop(slot, None)
+
+    def _save(self, slot: int) -> bytes:
+        """libllama keeps the values, and gives only their description."""
+        size = llama_cpp.llama_state_seq_get_size_ext(self._handle, slot, _CHECKPOINT)
+        description = (ctypes.c_uint8 * size)()
+        if not llama_cpp.llama_state_seq_get_data_ext(self._handle, description, size, slot, _CHECKPOINT):
+            raise ComputeError(f"the state of slot {slot} could not be copied: {take_error()}")
+        return bytes(description)
+
+    def _restore(self, slot: int, description: bytes) -> None:
+        memory = (ctypes.c_uint8 * len(description)).from_buffer_copy(description)
+        if memory and not llama_cpp.llama_state_seq_set_data_ext(
+            self._handle, memory, len(memory), slot, _CHECKPOINT
+        ):
+            raise ComputeError(f"the state of slot {slot} could not be brought back: {take_error()}")

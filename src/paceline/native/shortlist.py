@@ -1,0 +1,86 @@
+"""Having a head compute the logits of only some tokens, from parts of the output matrix that it already has.
+
+The flat kernels do it in `kernels/ggml/shortlist.cpp`, and a GPU along with its top-k.
+"""
+
+from array import array
+from collections.abc import Mapping, Sequence
+from ctypes import c_bool, c_char_p, c_size_t, c_void_p
+from typing import Protocol
+
+import numpy as np
+
+from paceline.core.errors import ModelError
+from paceline.native.context import Context
+from paceline.native.device_logits import DeviceTopK
+from paceline.native.editors import Editor, cpu_backend, kernel_function
+from paceline.native.header import TensorInfo
+from paceline.native.kernels import flat_kernels
+from paceline.native.tensors import rebuild_graphs
+
+BAND = 32  # Logits are computed for whole bands of this many tokens.
+
+
+class Shortlist(Protocol):
+    @property
+    def n_bytes(self) -> int:
+        """What it holds in main memory."""
+
+    def turn(self, *, is_on: bool) -> None:
+        """While it is off, every token gets a logit."""
+
+    def close(self) -> None: ...
+
+
+def shortlist(head: Context, tokens: Sequence[int], tensors: Mapping[str, TensorInfo] | None) -> Shortlist:
+    """Returns it turned on. `tensors` are those of the head's file, or None in a dry run."""
+    bands = sorted({token // BAND for token in tokens})
+    if top_k := head.outputs.top_k:
+        return _OnDevice(head, top_k, bands)
+    return _OnHost(head, bands, tensors)
+
+
+class _OnDevice:
+    """It takes the leading bands, and one run from the first of the others to the last."""
+
+    n_bytes = 0
+
+    def __init__(self, head: Context, top_k: DeviceTopK, bands: Sequence[int]) -> None:
+        if head.model.splits_rows:
+            raise ModelError("its output matrix is split between GPUs")
+        self._head, self._top_k, n_vocab = head, top_k, head.model.vocabulary.size
+        n_leading = next((index for index, band in enumerate(bands) if band != index), len(bands))
+        later = bands[n_leading:]
+        self._n_leading = min(BAND * n_leading, n_vocab)
+        self._later = range(BAND * later[0], min(BAND * (later[-1] + 1), n_vocab)) if later else range(0)
+        self.turn(is_on=True)
+        if not top_k.is_shortlisted:
+            self.turn(is_on=False)
+            raise ModelError("its logits are not a plain product with the output matrix")
+
+    def turn(self, *, is_on: bool) -> None:
+        self._top_k.keep_to(self._n_leading if is_on else 0, self._later)
+        self._head.wait()
+        rebuild_graphs(self._head.handle, self._head.shape)
+
+    def close(self) -> None:
+        pass
+
+
+class _OnHost(Editor):
+    def __init__(self, head: Context, bands: Sequence[int], tensors: Mapping[str, TensorInfo] | None) -> None:
+        if head.model.ends_on_gpu or not flat_kernels().are_selected:
+            raise ModelError("that needs the flat kernels, or a GPU that finds the head's top-k")
+        new = kernel_function("shortlist_new", c_void_p, c_void_p, c_char_p, c_size_t)
+        super().__init__(new(cpu_backend(head.handle), array("i", bands).tobytes(), len(bands)))
+        rebuild_graphs(head.handle, head.shape)
+        if not (name := kernel_function("shortlist_matrix", c_char_p, c_void_p)(self.handle)):
+            self.close()
+            raise ModelError("the flat kernels do not compute its logits")
+        matrix = tensors and tensors.get(name.decode())
+        rows = np.memmap(matrix.path, np.uint8, "r", matrix.start, matrix.size_bytes) if matrix else None
+        sketch = kernel_function("shortlist_sketch", None, c_void_p, c_void_p)
+        sketch(self.handle, None if rows is None else rows.ctypes.data)
+
+    def turn(self, *, is_on: bool) -> None:
+        kernel_function("shortlist_turn", None, c_void_p, c_bool)(self.handle, is_on)
