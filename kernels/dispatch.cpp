@@ -5,7 +5,7 @@
 
 #if defined(HAVE_avxvnni)
 #include <cpuid.h>
-#elif defined(HAVE_neon) && defined(__linux__)
+#elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -25,6 +25,7 @@ DECLARE_KERNELS(avxvnni)
 DECLARE_KERNELS(avx512)
 DECLARE_KERNELS(avx512vnni)
 DECLARE_KERNELS(neon)
+DECLARE_KERNELS(i8mm)
 
 #define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid, &isa::delta_net, &isa::delta_layer}
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
@@ -47,6 +48,9 @@ static std::vector<Kernels> detect() {
 #endif
 #ifdef HAVE_avx2
     if (CPU_HAS("avx2") && CPU_HAS("fma")) found.push_back(KERNELS(avx2));
+#endif
+#ifdef HAVE_i8mm
+    if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) found.push_back(KERNELS(i8mm));
 #endif
 #if defined(HAVE_neon) && defined(__linux__)
     if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found.push_back(KERNELS(neon));

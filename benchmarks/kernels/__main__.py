@@ -38,6 +38,7 @@ def _arguments() -> argparse.Namespace:
         metavar="COMMAND",
         help="another engine's, to take turns too",
     )
+    add("--alone", action="store_true", help="leave ggml's kernels out, for a model that does not fit twice")
     add("--prompts", type=Path, default=BUILT_IN, help="the text to run, as for make bench")
     add("--accuracy", action="store_true", help="give KL divergence from float32, in place of times")
     add("--host", action="store_true", help="time the rest of a round: the host's work and the head's")
@@ -75,7 +76,8 @@ def _lines(given: argparse.Namespace) -> Iterator[str]:
         for path in models:
             yield from rounds.rows(with_values(settings, {"source.model": path}), texts, given.depths)
     else:
-        plan = Plan(settings, texts, sorted({1, *given.rows}), given.depths, given.rounds, given.llama_bench)
+        widths = sorted({1, *given.rows})
+        plan = Plan(settings, texts, widths, given.depths, given.rounds, given.llama_bench, not given.alone)
         yield from heading(plan.widths)
         for path in models:
             for timings in measure(path, plan):

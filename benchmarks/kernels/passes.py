@@ -56,7 +56,7 @@ def flat_instruction_set(settings: Settings) -> str:
 
 
 def load_contenders(
-    path: Path, settings: Settings, widths: Sequence[int], resources: ExitStack
+    path: Path, settings: Settings, widths: Sequence[int], resources: ExitStack, *, with_ggml: bool = True
 ) -> list[Contender]:
     """The flat kernels come first. ggml runs with and without flash attention, which often slows it."""
     flat = flat_instruction_set(settings)
@@ -72,7 +72,7 @@ def load_contenders(
     max_draft = max(width for width in (1, *widths) if width <= WIDEST_VERIFY) - 1
     theirs = {"ggml": "on"} | ({} if "q" in settings.context.value_type else {"ggml, -fa off": "off"})
     contenders = []
-    for kernels, variants in ((flat, {flat: "on"}), (GGML, theirs)):
+    for kernels, variants in [(flat, {flat: "on"})] + [(GGML, theirs)] * with_ggml:
         flat_kernels().select(kernels)
         model = Model(path, settings.loading, settings.placement, with_head=False)
         resources.callback(model.close)

@@ -23,6 +23,7 @@ class Plan:
     depths: Sequence[int]  # They rise.
     n_rounds: int
     llama_bench: Sequence[str] = ()  # This command is timed at the first depth only.
+    with_ggml: bool = True
 
 
 @dataclass
@@ -40,9 +41,8 @@ class Timings:
 def measure(path: Path, plan: Plan) -> Iterator[Timings]:
     file, longest = open_model(path), plan.depths[-1] + plan.widths[-1]
     with ExitStack() as resources:
-        contenders = load_contenders(
-            file.path, with_values(plan.settings, {"context.size": longest}), plan.widths, resources
-        )
+        settings = with_values(plan.settings, {"context.size": longest})
+        contenders = load_contenders(file.path, settings, plan.widths, resources, with_ggml=plan.with_ggml)
         ours = contenders[0].context
         if longest > ours.slot_cells:
             raise UsageError(

@@ -91,6 +91,18 @@ template <int BITS, int COUNT> struct Fields {
     }
 };
 
+// This stores COUNT signed bytes for every lane. One instruction loads and widens any of them.
+template <int COUNT> struct Bytes {
+    int8_t bytes[COUNT][LANES];
+
+    INLINE void set(auto && field) {
+        UNROLL
+        for (int i = 0; i < COUNT; i++) to_bytes(bytes[i], Ints(field(i)));
+    }
+
+    INLINE Ints operator[](unsigned i) const { return from_bytes(bytes[i]); }
+};
+
 struct Half {
     uint8_t halves[LANES][2];
 

@@ -22,7 +22,8 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
     Plane<1> signs[8];
 
     INLINE void set_codes(auto && index, auto && sign_bits) {
-        Words words[std::extent_v<decltype(indices)>] = {};
+        constexpr int N_WORDS = std::extent_v<decltype(indices)>;
+        Words words[N_WORDS] = {};
         _Pragma("GCC unroll 64")
         for (int i = 0; i < 2 * N_PAIRS; i++) {
             const int pair = i / 2, half = i % 2 * 16, high = pair * HIGH_BITS;
@@ -31,7 +32,7 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
                 words[N_PAIRS / 2 + high / 16] |= (index(i) >> 8) << (half + high % 16);
         }
         UNROLL
-        for (size_t i = 0; i < std::size(words); i++) store(indices[i], words[i]);
+        for (int i = 0; i < N_WORDS; i++) store(indices[i], words[i]);
         UNROLL
         for (int b = 0; b < 8; b++) signs[b].set(BlockCodes::of_bits(sign_bits(b)));
     }

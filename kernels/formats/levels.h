@@ -29,17 +29,17 @@ struct IQ4_NL : Shape<32, 18, 32, SignedCodes> {
 // GGUF stores the step, the scales' top two bits (2 bytes) and low nibbles (4), and the codes.
 struct IQ4_XS : Shape<256, 136, 32, SignedCodes> {
     Half step;
-    Fields<8, 8> scales;
+    Bytes<8> scales;
     Plane<4> codes[8];
 
     INLINE void set(UnitBytes unit) {
         step.set(unit);
-        scales.set([&](int b) ALWAYS { return item<4>(unit + 4, b) | item<2>(unit + 2, b) << 4; });
+        scales.set([&](int b) ALWAYS { return (item<4>(unit + 4, b) | item<2>(unit + 2, b) << 4) - 32; });
         UNROLL
         for (int b = 0; b < 8; b++) codes[b].set(BlockCodes::of_nibbles(unit + 8 + 16 * b));
     }
     INLINE Ints quad(int b, int j) const { return look_up(IQ4_TABLE, codes[b].quad(j)); }
-    INLINE Floats scale(int b) const { return *step * to_floats(scales[b] - 32); }
+    INLINE Floats scale(int b) const { return *step * to_floats(scales[b]); }
 };
 
 // The levels are doubled to make them integers, so the scale is 2^(exponent - 128), half the usual one.

@@ -10,6 +10,7 @@ namespace paceline::ggml {
 enum Type : int32_t { F32 = 0, F16 = 1 };
 enum Op : int32_t {
     NONE = 0,
+    MUL = 6,
     MUL_MAT = 28,
     MUL_MAT_ID = 29,
     CPY = 33,

@@ -6,6 +6,7 @@
 #include "ggml/long_rows.h"
 #include "ggml/packed_copies.h"
 #include "ggml/row_by_row.h"
+#include "ggml/scaled_rows.h"
 #include "ggml/short_rows.h"
 #include "kernels.h"
 
@@ -134,6 +135,14 @@ std::optional<short_rows::Scatter> as_short_scatter(const Tensor * op) {
     return short_rows::Scatter{view_of(input), view_of(op), view_of(places)};
 }
 
+std::optional<scaled_rows::Scaling> as_row_scaling(const Tensor * op) {
+    if (op->op != ggml::MUL || op->ne[0] == 1) return std::nullopt;
+    const Tensor *input = op->src[0], *factors = op->src[1];
+    if (!has_float_rows(op) || !has_float_rows(input) || factors->type != ggml::F32) return std::nullopt;
+    if (factors->ne[0] != 1 || !std::equal(op->ne + 1, op->ne + 4, factors->ne + 1)) return std::nullopt;
+    return scaled_rows::Scaling{view_of(input), view_of(op), view_of(factors)};
+}
+
 const MatMulKernel * matmul_kernel() { return kernels->matmul; }
 const MatMulKernel * row_by_row_kernel() { return &row_by_row::KERNEL; }
 const AttentionKernel * attention_kernel() { return kernels->attention; }
@@ -141,6 +150,7 @@ const Kernel<Sigmoid> * sigmoid_kernel() { return kernels->sigmoid; }
 const Kernel<DeltaNet> * delta_net_kernel() { return kernels->delta_net; }
 const Kernel<long_rows::Copy> * long_copy_kernel() { return &long_rows::KERNEL; }
 const Kernel<short_rows::Scatter> * short_scatter_kernel() { return &short_rows::KERNEL; }
+const Kernel<scaled_rows::Scaling> * row_scaling_kernel() { return &scaled_rows::KERNEL; }
 
 // Runs one kind of op. It must be given only ops that `describe` recognises.
 template <auto describe, auto kernel> struct Traits : ggml::TensorTraits {
@@ -177,6 +187,7 @@ struct Hook : ggml::ExtraBufferType {
     Traits<as_delta_net, delta_net_kernel> delta_net;
     Traits<as_long_copy, long_copy_kernel> long_copy;
     Traits<as_short_scatter, short_scatter_kernel> short_scatter;
+    Traits<as_row_scaling, row_scaling_kernel> row_scaling;
 
     bool supports_op(void *, const Tensor * op) override { return kernels && is_packed_product(op); }
 
@@ -190,6 +201,7 @@ struct Hook : ggml::ExtraBufferType {
         if (as_delta_net(op)) return &delta_net;
         if (as_long_copy(op)) return &long_copy;
         if (as_short_scatter(op)) return &short_scatter;
+        if (as_row_scaling(op)) return &row_scaling;
         const bool is_ours =
             op->op == ggml::MUL_MAT || op->op == ggml::MUL_MAT_ID || op->op == ggml::FLASH_ATTN_EXT;
         if (is_ours && !is_rotation(op)) n_declined++;
@@ -207,7 +219,10 @@ void pack_tensor(ggml::Buffer *, Tensor * tensor, const void * data, size_t, siz
 ggml::Buffer * allocate(ggml::BufferType * type, size_t size) {
     ggml::Buffer * buffer = imports.alloc_buffer(imports.cpu_buffer_type(), size);
     if (!buffer) return nullptr;
-    if (size) prefer_huge_pages(buffer->get_base(buffer), size);
+    if (size) {
+        prefer_huge_pages(buffer->get_base(buffer), size);
+        populate_in_background(buffer->get_base(buffer), size);
+    }
     buffer->buft = type;
     buffer->set_tensor = pack_tensor;
     buffer->get_tensor = buffer->cpy_tensor = nullptr;

@@ -19,6 +19,21 @@ inline void prefer_huge_pages([[maybe_unused]] void * memory, [[maybe_unused]] s
 #endif
 }
 
+// The system takes longer to clear new pages than packing takes to fill them, so they are cleared while the
+// file is being read. This changes no byte, and so does no harm if the memory is freed meanwhile.
+inline void populate_in_background([[maybe_unused]] void * memory, [[maybe_unused]] size_t size) {
+#ifdef MADV_POPULATE_WRITE
+    constexpr size_t PIECE = 16 << 20;  // Other threads' calls of mmap wait for a piece to end.
+    const uintptr_t start = round_up(uintptr_t(memory), PIECE), end = uintptr_t(memory) + size;
+    for (int rank = 0; rank < n_loading_threads && start + (rank + 1) * PIECE <= end; rank++) {
+        std::thread([=, step = n_loading_threads * PIECE] {
+            for (uintptr_t at = start + rank * PIECE; at + PIECE <= end; at += step)
+                if (madvise(reinterpret_cast<void *>(at), PIECE, MADV_POPULATE_WRITE)) return;
+        }).detach();
+    }
+#endif
+}
+
 inline void pack_all(const MatMulKernel & kernel, Format format, const View & weights, void * to) {
     // Each thread has one long part, since threads that first touch the same huge page wait for each other.
     constexpr int64_t LEAST_BYTES = 1 << 20;

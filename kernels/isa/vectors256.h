@@ -49,9 +49,9 @@ INLINE void transpose(Floats (&v)[LANES]) {
         UNROLL
         for (int i = 0; i < LANES; i++) {
             if (i & gap) continue;
-            const Floats a = v[i], b = v[i + gap];
+            const Floats a = v[i], b = v[i | gap];
             v[i] = gap < 4 ? _mm256_shuffle_ps(a, b, 0x88) : _mm256_permute2f128_ps(a, b, 0x20);
-            v[i + gap] = gap < 4 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31);
+            v[i | gap] = gap < 4 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31);
         }
     }
 }

@@ -31,9 +31,9 @@ INLINE void transpose(Floats (&v)[LANES]) {
         UNROLL
         for (int i = 0; i < LANES; i++) {
             if (i & gap) continue;
-            const Floats a = v[i], b = v[i + gap];
+            const Floats a = v[i], b = v[i | gap];
             v[i] = gap < 4 ? _mm512_shuffle_ps(a, b, 0x88) : _mm512_shuffle_f32x4(a, b, 0x88);
-            v[i + gap] = gap < 4 ? _mm512_shuffle_ps(a, b, 0xdd) : _mm512_shuffle_f32x4(a, b, 0xdd);
+            v[i | gap] = gap < 4 ? _mm512_shuffle_ps(a, b, 0xdd) : _mm512_shuffle_f32x4(a, b, 0xdd);
         }
     }
 }

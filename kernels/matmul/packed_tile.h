@@ -34,10 +34,6 @@ template <class F> struct PackedTile {
         [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
     };
 
-    struct Scales {
-        Floats factors[WAYS][N_GROUPS], biases[WAYS][N_GROUPS];
-    };
-
     struct Decoded {
         Ints quads[WAYS][BLOCK / 4];
         Floats scales[WAYS][N_GROUPS], carried[WAYS][N_GROUPS], biases[WAYS][N_GROUPS];
@@ -75,19 +71,7 @@ template <class F> struct PackedTile {
         }
     }
 
-    static INLINE void decode_scales(const F * const (&units)[WAYS], Scales (&to)[N_BLOCKS]) {
-        UNROLL
-        for (int way = 0; way < WAYS; way++) {
-            UNROLL
-            for (int group = 0; group < N_BLOCKS * N_GROUPS; group++) {
-                Scales & scales = to[group / N_GROUPS];
-                scales.factors[way][group % N_GROUPS] = units[way]->scale(group);
-                if constexpr (Biased<F>) scales.biases[way][group % N_GROUPS] = units[way]->bias(group);
-            }
-        }
-    }
-
-    static INLINE Decoded decode(const F * const (&units)[WAYS], unsigned block, const Scales & scales) {
+    static INLINE Decoded decode(const F * const (&units)[WAYS], unsigned block) {
         Decoded weights;
         UNROLL
         for (int way = 0; way < WAYS; way++) {
@@ -99,17 +83,21 @@ template <class F> struct PackedTile {
             // clang-format on
             UNROLL
             for (int g = 0; g < N_GROUPS; g++) {
-                weights.scales[way][g] = scales.factors[way][g];
-                weights.carried[way][g] = scales.factors[way][g] * -CARRIER;
-                if constexpr (Biased<F>) weights.biases[way][g] = scales.biases[way][g];
+                weights.scales[way][g] = units[way]->scale(block * N_GROUPS + g);
+                weights.carried[way][g] = weights.scales[way][g] * -CARRIER;
+                if constexpr (Biased<F>) weights.biases[way][g] = units[way]->bias(block * N_GROUPS + g);
             }
         }
         return weights;
     }
 
-    // Adds a block's products to the sums of N rows. Their chains of additions run side by side.
-    template <int N>
-    static INLINE void accumulate(const Decoded & weights, const Activations * inputs, Floats (*sums)[WAYS]) {
+    static INLINE int32_t start_of(const Activations & input, int group) {
+        return Product::ZERO ? input.starts[group] : std::bit_cast<int32_t>(CARRIER);
+    }
+
+    // Multiplies a block's codes by those of N rows. Their chains of additions run side by side.
+    template <int N> static INLINE void multiply_codes(const Decoded & weights, const Activations * inputs,
+                                                       Ints (&totals)[N][WAYS][N_GROUPS]) {
         Product dots[N][WAYS][N_GROUPS];
         UNROLL
         for (int step = 0; step < BLOCK / 4; step++) {
@@ -119,13 +107,40 @@ template <class F> struct PackedTile {
                 const Ints quad = splat(load<int32_t>(inputs[r].codes + 4 * j));
                 UNROLL
                 for (int way = 0; way < WAYS; way++) {
-                    if (step < N_GROUPS)
-                        dots[r][way][g].start(Product::ZERO ? inputs[r].starts[g]
-                                                            : std::bit_cast<int32_t>(CARRIER));
+                    if (step < N_GROUPS) dots[r][way][g].start(start_of(inputs[r], g));
                     dots[r][way][g].add(weights.quads[way][j], quad);
+                    if (step >= BLOCK / 4 - N_GROUPS) totals[r][way][g] = dots[r][way][g].total();
                 }
             }
         }
+    }
+
+#ifdef HAS_TWO_ROW_DOT
+    template <int N>
+        requires(N % 2 == 0)
+    static INLINE void multiply_codes(const Decoded & weights, const Activations * inputs,
+                                      Ints (&totals)[N][WAYS][N_GROUPS]) {
+        UNROLL
+        for (int r = 0; r < N; r += 2) {
+            UNROLL
+            for (int i = 0; i < WAYS * N_GROUPS; i++) {
+                const int way = i / N_GROUPS, g = i % N_GROUPS;
+                TwoRowDot dot;
+                dot.start(start_of(inputs[r], g), start_of(inputs[r + 1], g));
+                UNROLL
+                for (int at = g * F::GROUP; at < (g + 1) * F::GROUP; at += 8)
+                    dot.add(weights.quads[way] + at / 4, inputs[r].codes + at, inputs[r + 1].codes + at);
+                totals[r][way][g] = dot.total(0), totals[r + 1][way][g] = dot.total(1);
+            }
+        }
+    }
+#endif
+
+    // Adds a block's products to the sums of N rows.
+    template <int N>
+    static INLINE void accumulate(const Decoded & weights, const Activations * inputs, Floats (*sums)[WAYS]) {
+        Ints totals[N][WAYS][N_GROUPS];
+        multiply_codes<N>(weights, inputs, totals);
         UNROLL
         for (int r = 0; r < N; r++) {
             UNROLL
@@ -134,7 +149,7 @@ template <class F> struct PackedTile {
                 UNROLL
                 for (int g = 0; g < N_GROUPS; g++) {
                     const Floats product =
-                        fma(Floats(dots[r][way][g].total()), weights.scales[way][g], weights.carried[way][g]);
+                        fma(Floats(totals[r][way][g]), weights.scales[way][g], weights.carried[way][g]);
                     sum = fma(product, splat(inputs[r].scale), sum);
                     if constexpr (Biased<F>) sum = fma(weights.biases[way][g], splat(inputs[r].sums[g]), sum);
                 }
@@ -171,12 +186,10 @@ template <class F> struct PackedTile {
             const F * units[WAYS];
             UNROLL
             for (int way = 0; way < WAYS; way++) units[way] = &source.at(unit, way);
-            Scales scales[N_BLOCKS];
-            decode_scales(units, scales);
             _Pragma("GCC unroll 1")
             for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
                 source.prefetch(unit, block);
-                accumulate_all(decode(units, block, scales[block]), inputs, n_rows, sums);
+                accumulate_all(decode(units, block), inputs, n_rows, sums);
             }
         }
         for (int r = 0; r < n_rows; r++) {

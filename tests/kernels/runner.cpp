@@ -1,9 +1,10 @@
 // Runs one operation without ggml. It serves builds that Python cannot load, because they are
 // sanitized or made for another CPU.
 //
-//     runner ISA THREADS matmul FORMAT PACKS < weights input experts output > output
+//     runner ISA THREADS matmul FORMAT PACKS < weights input experts bands output > output
 //     runner ISA THREADS sigmoid < input output > output
 //     runner ISA THREADS delta_net < queries keys values log_decays rates states output > output
+//     runner ISA THREADS delta_layer KEY_HEADS < taps inputs log_decays rates windows states output > outputs
 //     runner ISA THREADS attention KEY_FORMAT VALUE_FORMAT SCALE SOFT_CAP
 //         < queries keys values mask cells sinks output > output
 //
@@ -57,12 +58,31 @@ template <class Kernel, class Op> static void run(const Kernel & kernel, const O
     fwrite(op.output.data, op.output.stride[3], op.output.shape[3], stdout);
 }
 
+// Runs two passes on the same inputs. Of the first, sequence i keeps its first token and i drafted ones.
+static void run_delta_layer(const Kernels & kernels, int n_key_heads, int n_threads) {
+    DeltaLayer op;
+    op.taps = read_operand().row<float>(0);
+    for (View * view : {&op.inputs, &op.log_decays, &op.rates, &op.windows, &op.states, &op.output})
+        *view = read_operand();
+    op.size = op.output.shape[0], op.n_heads = op.output.shape[1], op.n_key_heads = n_key_heads;
+    op.max_pending = op.n_drafted = op.inputs.shape[1] - 1;
+    std::vector<DeltaLayer::Pending> pending(op.inputs.shape[2]);
+    for (auto & one : pending)
+        one.rows = reinterpret_cast<float *>(allocate(op.max_pending * op.pending_floats() * sizeof(float)));
+    op.pending = pending.data();
+    run(*kernels.delta_layer, op, n_threads);
+    for (size_t i = 0; i < pending.size(); i++) pending[i].count = i;
+    run(*kernels.delta_layer, op, n_threads);
+}
+
 int main(int, char ** argv) {
     const Kernels * kernels = nullptr;
     for (int i = 0; (kernels = usable_kernels(i)) && kernels->isa != std::string(argv[1]);) i++;
     if (!kernels) return 2;
     if (argv[3] == std::string("matmul")) {
         MatMul op = {Format(atoi(argv[4])), read_operand(), read_operand(), {}, read_operand()};
+        const View bands = read_operand();
+        op.bands = {bands.row<int32_t>(0), size_t(bands.shape[0])};
         op.output = read_operand();
         if (kernels->matmul->placement(op.format, op.weights.shape[0]) == Placement::BEST_PACKED &&
             atoi(argv[5])) {
@@ -78,6 +98,8 @@ int main(int, char ** argv) {
         const auto next = read_operand;
         run(*kernels->delta_net, DeltaNet{next(), next(), next(), next(), next(), next(), next()},
             atoi(argv[2]));
+    } else if (argv[3] == std::string("delta_layer")) {
+        run_delta_layer(*kernels, atoi(argv[4]), atoi(argv[2]));
     } else {
         Attention op = {Format(atoi(argv[4])),
                         Format(atoi(argv[5])),

@@ -58,6 +58,36 @@ def test_a_pass_gives_the_same_bits_as_its_tokens_one_by_one(kernels):
         assert np.array_equal(state, snapshots[2 - t])
 
 
+def layer_reference(taps, inputs, log_decays, rates, window, state):
+    """One sequence, with two heads of keys and four of values."""
+    padded = np.concatenate([window.T, inputs]).astype(np.float64)
+    mixed = sum(padded[i : i + len(inputs)] * taps[:, i] for i in range(4))
+    heads = (mixed / (1 + np.exp(-mixed))).reshape(1, len(inputs), 8, -1)
+    units = heads / np.linalg.norm(heads, axis=-1, keepdims=True)
+    parts = units[:, :, :2], units[:, :, 2:4], heads[:, :, 4:]
+    return reference(*parts, log_decays[None], rates[None], state[None])[0][0]
+
+
+@pytest.mark.parametrize(("size", "n_tokens"), [(32, 1), (96, 2), (128, 5)])
+def test_a_layer_goes_on_from_the_accepted_tokens_alone(runner, size, n_tokens):
+    chance, n_sequences, n_channels = np.random.default_rng(size), n_tokens, 8 * size
+    taps, inputs, windows, states = (
+        chance.normal(size=shape).astype(np.float32)
+        for shape in [(n_channels, 4), *((n_sequences, *rest) for rest in
+                      [(n_tokens, n_channels), (n_channels, 3), (4, size, size)])]
+    )  # fmt: skip
+    rates, log_decays = chance.random((2, n_sequences, n_tokens, 4, 1), np.float32)
+    by_token, caches = (
+        (inputs, -log_decays, rates),
+        (one.reshape(n_sequences, -1) for one in (windows, states)),
+    )
+    first, second = runner.layer_twice(2, (n_sequences, n_tokens, 4, size), taps, *by_token, *caches)
+    for i in range(n_sequences):
+        kept = (np.concatenate([one[i, : i + 1], one[i]]) for one in by_token)
+        expected = layer_reference(taps, *kept, windows[i], states[i])
+        np.testing.assert_allclose(np.concatenate([first[i, : i + 1], second[i]]), expected, atol=2e-5)
+
+
 @pytest.mark.parametrize("length", [100, 16384, 40001])
 def test_states_are_picked_and_copied_whole(length):
     flat_kernels().select(flat_kernels().instruction_sets[0])

@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 import pytest
-from support.kernels import Encoded, Type, encode
+from support.kernels import Encoded, ThroughRunner, Type, encode
 
 from paceline.native.kernels import flat_kernels
 
@@ -63,6 +63,39 @@ def test_weights_in_ggufs_layout_give_the_bits_of_packed_ones(kernels, kind):
         np.testing.assert_array_equal(
             kernels.multiply(weights, rows, experts, in_place=True), kernels.multiply(weights, rows, experts)
         )
+
+
+@pytest.mark.parametrize("kind", PACKED, ids=lambda kind: kind.name)
+def test_arms_matrix_extension_gives_the_bits_of_its_dot_product(emulated, kind):
+    chance = np.random.default_rng(kind)
+    weights, rows = random_weights(chance, kind, 21, 512), chance.normal(size=(7, 512)).astype(np.float32)
+    np.testing.assert_array_equal(
+        *(ThroughRunner(*emulated, isa).multiply(weights, rows) for isa in ("i8mm", "neon"))
+    )
+
+
+@pytest.mark.parametrize("kind", [Type.Q6_K, Type.F16], ids=lambda kind: kind.name)
+def test_only_the_listed_bands_are_written(runner, kind):
+    chance, bands = np.random.default_rng(kind), np.array([0, 2, 4], np.int32)
+    weights, rows = random_weights(chance, kind, 4 * 32 + 5, 256), exact_rows(chance, 3, 256)
+    actual, is_listed = runner.multiply(weights, rows, bands=bands), np.isin(np.arange(133) // 32, bands)
+    assert np.isnan(actual[:, ~is_listed]).all()
+    assert_products(actual[:, is_listed], rows, weights.values[is_listed])
+
+
+class Sketch(Encoded):
+    @property
+    def shape(self):
+        return len(self.data), self.data.shape[1] // 18 * 64
+
+
+def test_a_sketch_has_four_levels(runner):
+    chance = np.random.default_rng(0)
+    steps, codes = chance.random((45, 3, 1)).astype(np.float16), chance.integers(0, 4, (45, 3, 4, 16))
+    packed = (codes << 2 * np.arange(4)[:, None]).sum(axis=2).astype(np.uint8)
+    sketch = Sketch(1000, np.concatenate([steps.view(np.uint8), packed], axis=-1).reshape(45, -1))
+    rows, values = exact_rows(chance, 5, 192), (steps * (2.0 * codes.reshape(45, 3, 64) - 3)).reshape(45, -1)
+    assert_products(runner.multiply(sketch, rows), rows, values)
 
 
 @every_format

@@ -90,9 +90,9 @@ class ThroughRunner:
     def __init__(self, *command):
         self._command = command
 
-    def multiply(self, weights, rows, experts=None, n_threads=2, *, in_place=False):
+    def multiply(self, weights, rows, experts=None, n_threads=2, *, in_place=False, bands=None):
         arguments = n_threads, "matmul", int(weights.kind), int(not in_place)
-        return self._run(arguments, [weights, rows, experts], _product_shape(weights, rows, experts))
+        return self._run(arguments, [weights, rows, experts, bands], _product_shape(weights, rows, experts))
 
     def attend(self, queries, keys, values, mask, sinks=None, soft_cap=0, n_threads=2, cells=None):
         arguments = n_threads, "attention", int(keys.kind), int(values.kind), SCALE, soft_cap
@@ -110,14 +110,18 @@ class ThroughRunner:
         )
         return _outputs_and_states(self._run((n_threads, "delta_net"), operands, size), values, states)
 
-    def _run(self, arguments, operands, shape):
+    def layer_twice(self, n_key_heads, shape, *operands):
+        """Returns the outputs of two passes. Sequence i keeps i drafted tokens of the first."""
+        return self._run((3, "delta_layer", n_key_heads), operands, shape, n_results=2)
+
+    def _run(self, arguments, operands, shape, n_results=1):
         data = b"".join(map(_serialise, [*operands, np.full(shape, np.nan, np.float32)]))
         command = list(map(str, [*self._command, *arguments]))
         result = subprocess.run(
             command, input=data, capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
         )
         assert result.returncode == 0, result.stderr.decode()
-        return np.frombuffer(result.stdout, np.float32).reshape(shape)
+        return np.frombuffer(result.stdout, np.float32).reshape(shape if n_results == 1 else (-1, *shape))
 
 
 def build_runner(folder, *options):

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from paceline.core.settings import Loading, Placement, Settings, with_values
+from paceline.loading.progress import LoadProgress
 from paceline.models.files import ModelFile
 from paceline.models.locate import Located
 from paceline.native.devices import gpus
@@ -49,10 +50,16 @@ def allow_packed_copies(settings: Settings, on_host: Mapping[str, int]) -> None:
 
 
 def load_mode(file: ModelFile, loading: Loading, placement: Placement) -> str:
-    """Returns the load mode. `auto` does not map a packed file, which would stay resident beside its copy."""
+    """Returns the load mode.
+
+    `auto` does not map a packed file, which would stay resident beside its copy. If there is no room to keep
+    it cached either, it is read directly: filling the system's cache and then evicting it doubles the time.
+    """
     is_packed = loading.repack and not gpus(placement.devices)
-    is_packed = is_packed and any(map(flat_kernels().packs, file.tensors.values()))
-    return "none" if loading.mode == "auto" and is_packed else loading.mode
+    if loading.mode != "auto" or not (is_packed and any(map(flat_kernels().packs, file.tensors.values()))):
+        return loading.mode
+    size = sum(tensor.size_bytes for tensor in file.tensors.values())
+    return "none" if (1 + _PACKING_GROWTH) * size <= psutil.virtual_memory().available else "dio"
 
 
 class Weights:
@@ -73,7 +80,14 @@ class Weights:
     ) -> Model:
         if (key := (file.path, placement, with_head, use)) not in self._loaded:
             loading = replace(loading, mode=load_mode(file, loading, placement))
-            model = Model(file.path, loading, placement, with_head=with_head, is_dry_run=self._is_dry_run)
+            model = Model(
+                file.path,
+                loading,
+                placement,
+                with_head=with_head,
+                is_dry_run=self._is_dry_run,
+                on_progress=LoadProgress(file.path.name),
+            )
             self._resources.callback(flat_kernels().drop_copies)
             self._loaded[key] = self._resources.enter_context(closing(model))
         return self._loaded[key]

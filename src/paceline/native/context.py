@@ -19,6 +19,7 @@ from paceline.native.replay import Replay, can_replay
 from paceline.native.rollback import Rerun, Rollback
 from paceline.native.shape import ContextShape, context_params
 from paceline.native.tensors import find_in_graph
+from paceline.native.thread_pool import attach_thread_pool
 from paceline.native.waits import Waits, kind_of_pass
 
 _STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
@@ -45,6 +46,7 @@ class Context:
         self.handle: int = llama_cpp.llama_init_from_model(model.handle, params)
         if not self.handle:
             raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
+        attach_thread_pool(self.handle, max(shape.threads, shape.batch_threads))
         self._memory = llama_cpp.llama_get_memory(self.handle)
         self._batch = Batch(self.handle)
         self.outputs = Outputs(self.handle, model, shape)

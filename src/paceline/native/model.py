@@ -1,7 +1,7 @@
 """Loaded weights."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,14 @@ class Model:
     """
 
     def __init__(
-        self, path: Path, loading: Loading, placement: Placement, *, with_head: bool, is_dry_run: bool = False
+        self,
+        path: Path,
+        loading: Loading,
+        placement: Placement,
+        *,
+        with_head: bool,
+        is_dry_run: bool = False,
+        on_progress: Callable[[float], None] = lambda share_loaded: None,
     ) -> None:
         start()
         params = llama_cpp.llama_model_default_params()
@@ -57,6 +64,11 @@ class Model:
             self._devices = (ctypes.c_void_p * (n_devices + 1))(*gpus(placement.devices))
             params.devices = ctypes.addressof(self._devices)
 
+        def goes_on(share_loaded: float, _: object) -> bool:
+            on_progress(share_loaded)
+            return True
+
+        params.progress_callback = llama_cpp.llama_progress_callback(goes_on)
         self.handle = handle = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not handle:
             raise ModelError(f"cannot load {path}: {take_error()}")
