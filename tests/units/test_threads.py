@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from paceline.core.process import worker_environment
 from paceline.loading.threads import default_threads, linux_threads
 
 # Eight performance cores of two threads each, then eight efficiency cores.
@@ -42,3 +43,10 @@ def test_one_for_each_performance_core_within_the_quota(files, allowed, expected
 
 def test_this_machine_can_be_read():
     assert 1 <= default_threads() <= os.cpu_count()
+
+
+@pytest.mark.parametrize(
+    ("users", "spins"), [({}, "3000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "active"}, None)]
+)
+def test_waiting_threads_spin_briefly_unless_the_user_says_otherwise(users, spins):
+    assert worker_environment(users).get("GOMP_SPINCOUNT") == spins

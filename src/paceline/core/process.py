@@ -6,7 +6,7 @@ import pickle
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -17,6 +17,9 @@ _ENVIRONMENT = {
     "GGML_NO_BACKTRACE": "1",  # otherwise an abort first attaches a debugger, which can hang
     "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would spin on the compute cores
 }
+# A thread that waits for another sleeps after about 0.1 ms. OpenMP's default is a hundred times as long, and
+# when other programs push two threads onto one core, each of a pass's hundreds of waits lasts that long.
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "3000"}
 
 
 class WorkerDied(Exception):
@@ -43,6 +46,11 @@ class WorkerProcess:
             raise WorkerDied(_describe_exit(await self._process.wait())) from None
 
 
+def worker_environment(users: Mapping[str, str]) -> dict[str, str]:
+    """The user's own variables win, and a count of spins would override their policy."""
+    return _ENVIRONMENT | ({} if "OMP_WAIT_POLICY" in users else _BRIEF_SPINNING) | dict(users)
+
+
 @asynccontextmanager
 async def start_worker(module: str, *descriptors: int) -> AsyncIterator[WorkerProcess]:
     """Runs a process until the block ends. If the front is killed, the closed socket ends the process."""
@@ -53,7 +61,7 @@ async def start_worker(module: str, *descriptors: int) -> AsyncIterator[WorkerPr
             *(sys.executable, "-P", "-m", module, *map(str, passed)),
             stdin=asyncio.subprocess.DEVNULL,
             pass_fds=passed,
-            env=_ENVIRONMENT | dict(os.environ),
+            env=worker_environment(os.environ),
             start_new_session=True,  # Ctrl-C is for the front alone
         )
     reader, writer = await asyncio.open_connection(sock=ours)
