@@ -11,6 +11,7 @@ from benchmarks.arguments import file, positive, run
 from benchmarks.gpu.journal import Journal, OutOfTimeError
 from benchmarks.gpu.stages import STAGES, Contest
 from benchmarks.models.catalog import NAMES, model
+from benchmarks.saving import check_writable, save
 from paceline.core.errors import PacelineError
 from paceline.core.paths import replacing
 from paceline.sweep.arguments import count, flags
@@ -21,6 +22,10 @@ def stages(text: str) -> list[str]:
     if unknown := [name for name in text.split(",") if name not in STAGES]:
         raise argparse.ArgumentTypeError(f"there is no stage {unknown[0]}; they are {', '.join(STAGES)}")
     return text.split(",")
+
+
+def lengths(text: str) -> list[int]:
+    return [0 if part == "0" else count(part) for part in text.split(",")]
 
 
 def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -40,8 +45,11 @@ def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         help="tokens of the prompt that is timed (default: %(default)s)",
     )
     add("--depth", type=count, default=32768, help="tokens, in the depth stage (default: %(default)s)")
+    about = "of llama-server's drafts, with 0 for none (default: those that are likely best in each stage)"
+    add("--lengths", type=lengths, default=[], metavar="LIST", help=about)
     add("--turns", type=count, default=3, help="against llama-server's best setting (default: %(default)s)")
     add("--out", type=Path, default="build/bench-gpu", help="a run in it is resumed (default: %(default)s)")
+    add("--save", type=Path, metavar="FILE", help="the last stage's table, as JSON")
     beside = Path(sys.executable).with_name("llama-server")
     add("--llama-server", type=file, default=str(beside), help="(default: the one that was built)")
     add("--back-end", default="cpu", help=argparse.SUPPRESS)
@@ -50,9 +58,11 @@ def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given = _arguments(arguments)
+    check_writable(given.save)
     contest = Contest(
         given.model, given.experts, given.llama_server.absolute(), shlex.split(given.flags),
-        given.tokens, given.prefill, given.depth, given.turns, wants_gpu=given.back_end != "cpu",
+        given.tokens, given.prefill, given.depth, given.lengths, given.turns,
+        wants_gpu=given.back_end != "cpu",
     )  # fmt: skip
     deadline = given.minutes and time.monotonic() + 60 * given.minutes
     journal, problems = Journal(given.out, f"{contest} on {given.back_end}", deadline), list[str]()
@@ -64,6 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print(f"Stage {name} took {time.monotonic() - started:.0f} s.", flush=True)
             journal.keep_section(name, [*section.lines, "", *section.problems])
             problems += section.problems
+            save(given.save, "bench-gpu", [line for line in section.lines if line.startswith("|")])
             _write_report(given.out, given.back_end, journal)
     except OutOfTimeError:
         print("The time is up. The same command goes on from here.")

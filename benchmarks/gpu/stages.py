@@ -10,7 +10,7 @@ from benchmarks.bench.settings import PEER, Setting, our_settings
 from benchmarks.bench.workload import Workload
 from benchmarks.gpu import agreement, profile
 from benchmarks.gpu.journal import Journal
-from benchmarks.gpu.race import Measure, Race, prefill, streams
+from benchmarks.gpu.race import ONE_STREAM, Measure, Race, prefill, streams
 from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model_files
 from paceline.cli.parser import parse
@@ -33,6 +33,7 @@ class Contest:
     n_tokens: int
     n_prefill: int
     depth: int
+    lengths: Sequence[int]  # of the drafts that llama-server tries, in place of each stage's own
     n_turns: int = field(repr=False)  # A later run may add turns.
     wants_gpu: bool = field(repr=False)
 
@@ -55,7 +56,10 @@ def correctness(contest: Contest, journal: Journal) -> Section:
 
 
 def one_stream(contest: Contest, journal: Journal) -> Section:
-    measures = {"1 stream": partial(streams, 1), "Prefill": partial(prefill, contest.n_prefill)}
+    measures = {
+        ONE_STREAM: partial(streams, 1),
+        "Prefill": partial(prefill, contest.n_prefill, on_a_gpu=contest.wants_gpu),
+    }
     return _race("One stream", contest, journal, measures, lengths=(0, 2, 3, 4, 6))
 
 
@@ -85,7 +89,7 @@ def rounds(contest: Contest, journal: Journal) -> Section:
 
 
 def experts(contest: Contest, journal: Journal) -> Section:
-    measures = {"1 stream": partial(streams, 1), "4 streams": partial(streams, 4)}
+    measures = {ONE_STREAM: partial(streams, 1), "4 streams": partial(streams, 4)}
     return _race("Experts", contest, journal, measures, lengths=(0, 1, 3), name=contest.experts)
 
 
@@ -112,6 +116,7 @@ def _race(
     name: str | None = None,
 ) -> Section:
     """`lengths` are those of the drafts that llama-server tries."""
+    lengths = contest.lengths or lengths
     [model], [ours] = model_files([name or contest.model]), our_settings(())
     drafts = (f"--spec-type draft-mtp --spec-draft-n-max {length}" if length else "" for length in lengths)
     theirs = [Setting(f"{PEER} {one}".strip(), [str(contest.llama_server)], one.split()) for one in drafts]

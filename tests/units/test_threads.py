@@ -46,7 +46,7 @@ def test_this_machine_can_be_read():
 
 
 @pytest.mark.parametrize(
-    ("users", "spins"), [({}, "3000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "active"}, None)]
+    ("users", "spins"), [({}, "10000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "active"}, None)]
 )
 def test_waiting_threads_spin_briefly_unless_the_user_says_otherwise(users, spins):
     assert worker_environment(users).get("GOMP_SPINCOUNT") == spins

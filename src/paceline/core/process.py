@@ -17,9 +17,9 @@ _ENVIRONMENT = {
     "GGML_NO_BACKTRACE": "1",  # otherwise an abort first attaches a debugger, which can hang
     "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would spin on the compute cores
 }
-# A thread that waits for another sleeps after about 0.1 ms. OpenMP's default is a hundred times as long, and
+# A thread that waits for another sleeps after about 0.2 ms. OpenMP's default is thirty times as long, and
 # when other programs push two threads onto one core, each of a pass's hundreds of waits lasts that long.
-_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "3000"}
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "10000"}
 
 
 class WorkerDied(Exception):
