@@ -15,6 +15,7 @@
 //   look_up_pairs(table, v)   the same for each 16-bit half and a table of 16-bit entries
 //   Dot<Codes>                in each lane, a running dot product of weight bytes with activation bytes;
 //                             a weight byte b stands for b - Dot::ZERO
+//   TwoRowDot                 optionally, with HAS_TWO_ROW_DOT: the same for two rows at once
 #pragma once
 
 #include <array>

@@ -56,7 +56,7 @@ OPTIONS = {
                text("REPO[:QUANT]"), "The same, from the Hugging Face hub."),
         Option("--spec-draft-n-max --draft --draft-n --draft-max $SPEC_DRAFT_N_MAX $DRAFT_MAX",
                "drafting.max_length", _LENGTH,
-               "The longest draft.", "up to 15, as memory allows; 3 when fixed"),
+               "The longest draft.", "15, or less with over 8 slots; 3 when fixed"),
         Option("LAB_SPEC_DRAFT_N_MAX", "drafting.hard_max_length", _LENGTH,
                "A cap on every draft, whatever the flags say."),
         Option("--spec-draft-n-max-tail", "drafting.tail_max_length", _LENGTH,

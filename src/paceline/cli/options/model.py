@@ -54,7 +54,8 @@ OPTIONS = {
     ],
     "Loading": [
         Option("-lm --load-mode $LOAD_MODE", "loading.mode", choice(LOAD_MODES, "MODE"),
-               f"One of {', '.join(LOAD_MODES)}. Automatic maps the file unless the flat kernels repack it."),
+               f"One of {', '.join(LOAD_MODES)}. Automatic maps the file unless the flat kernels repack it, "
+               "and then takes dio if memory is too small to cache it."),
         Option("--mmap $MMAP / --no-mmap", "mmap", True, "Older spellings of --load-mode mmap and none."),
         Option("--mlock $MLOCK", "mlock", True, "An older spelling of --load-mode mlock."),
         Option("-dio --direct-io $DIO / -ndio --no-direct-io", "direct_io", True,
