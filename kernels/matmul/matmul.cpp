@@ -1,5 +1,6 @@
 // The flat mat-mul quantises the input rows, groups them by weight matrix, and reads each matrix once.
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "arena.h"
@@ -17,9 +18,14 @@ namespace {
 
 // A task covers up to this many bytes of weights, but at least one tile.
 constexpr int64_t TASK_BYTES = 32 << 10;
-// This many bytes of inputs stay in L2 while the weights stream by.
+// This many bytes of inputs stay in L2 while the weights stream by. Every core with a matrix unit has 2 MB of it.
+#ifdef HAS_MATRIX_UNIT
+constexpr int64_t PANEL_BYTES = 1 << 20;
+#else
 constexpr int64_t PANEL_BYTES = 384 << 10;
-constexpr int64_t MIN_PANEL_ROWS = 16;
+#endif
+// A matrix unit multiplies this many rows at once, so panels are cut to hold whole sets of them.
+constexpr int64_t ROW_SET = 16;
 // Up to this many input blocks, it is faster for every thread to quantise all of them than to share
 // the work and wait at a barrier.
 constexpr int64_t PRIVATE_BLOCKS = 160;
@@ -62,7 +68,7 @@ struct Geometry {
     size_t input_bytes() const { return n_blocks * kernel.input_block_bytes; }
 
     int64_t most_panel_rows() const {
-        return std::clamp<int64_t>(PANEL_BYTES / input_bytes(), MIN_PANEL_ROWS, MAX_PANEL_ROWS);
+        return std::clamp<int64_t>(PANEL_BYTES / input_bytes() / ROW_SET * ROW_SET, ROW_SET, MAX_PANEL_ROWS);
     }
 };
 
@@ -98,7 +104,8 @@ void group_rows(const MatMul & op, const Geometry & geometry, const Workspace & 
     Panel * panel = work.panels;
     for (int64_t m = 0, first = 0; m < n_matrices; m++) {
         for (int64_t left = ceil_div(work.ends[m] - first, geometry.most_panel_rows()); left > 0; left--) {
-            const int n_rows = ceil_div(work.ends[m] - first, left);
+            const int64_t rest = work.ends[m] - first;
+            const int n_rows = std::min<int64_t>(rest, round_up(ceil_div(rest, left), ROW_SET));
             *panel++ = {m, work.rows + first, n_rows};
             first += n_rows;
         }
@@ -122,7 +129,9 @@ void prepare_part(const View & input, const Geometry & geometry, char * to, int 
 
 // Each thread has its own interleaved copy of the panel that it is working on.
 size_t interleaved_bytes(const MatMul & op, const Geometry & geometry) {
-    return round_up(std::min(op.output.n_rows(), geometry.most_panel_rows()) * geometry.input_bytes(), 64);
+    const size_t spare = ROW_SET * geometry.kernel.input_block_bytes;  // The last set is read whole.
+    return round_up(std::min(op.output.n_rows(), geometry.most_panel_rows()) * geometry.input_bytes() + spare,
+                    64);
 }
 
 void run(const MatMul & op, const Team & team, void * scratch) {
@@ -147,6 +156,10 @@ void run(const MatMul & op, const Team & team, void * scratch) {
         std::max<int64_t>(1, std::min<int64_t>(TASK_BYTES / geometry.tile_bytes, fair_share / 4));
     const int64_t per_panel = ceil_div(n_tiles, per_task);
     const auto multiply = op.is_packed ? geometry.kernel.multiply_packed : geometry.kernel.multiply_in_place;
+#ifdef HAS_MATRIX_UNIT
+    std::optional<MatrixUnit> matrix_unit;
+    if (op.output.n_rows() >= MatrixUnit::MIN_ROWS) matrix_unit.emplace();
+#endif
     const Panel * in_hand = nullptr;
     team.share(*work.n_panels * per_panel, [&](int64_t task) {
         const int64_t first = task % per_panel * per_task;

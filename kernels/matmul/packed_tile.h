@@ -11,6 +11,9 @@
 #include "formats/format.h"
 #include "matmul/in_place.h"
 #include "matmul/streams.h"
+#ifdef HAS_MATRIX_UNIT
+#include "matmul/matrix_loop.h"
+#endif
 
 namespace paceline::ISA {
 
@@ -34,9 +37,21 @@ template <class F> struct PackedTile {
         [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
     };
 
+    // This turns a group's dot products, which started from the carrier, into its share of a row's sums.
+    struct Scaling {
+        Floats scale, carried;
+        [[no_unique_address]] std::array<Floats, Biased<F>> bias;
+
+        INLINE Floats add(Floats sum, Ints total, const Activations & input, int group) const {
+            sum = fma(fma(Floats(total), scale, carried), splat(input.scale), sum);
+            if constexpr (Biased<F>) sum = fma(bias[0], splat(input.sums[group]), sum);
+            return sum;
+        }
+    };
+
     struct Decoded {
         Ints quads[WAYS][BLOCK / 4];
-        Floats scales[WAYS][N_GROUPS], carried[WAYS][N_GROUPS], biases[WAYS][N_GROUPS];
+        Scaling scaling[WAYS][N_GROUPS];
     };
 
     static void pack(const Tile & from, const Tile & to) {
@@ -83,9 +98,10 @@ template <class F> struct PackedTile {
             // clang-format on
             UNROLL
             for (int g = 0; g < N_GROUPS; g++) {
-                weights.scales[way][g] = units[way]->scale(block * N_GROUPS + g);
-                weights.carried[way][g] = weights.scales[way][g] * -CARRIER;
-                if constexpr (Biased<F>) weights.biases[way][g] = units[way]->bias(block * N_GROUPS + g);
+                Scaling & scaling = weights.scaling[way][g];
+                scaling.scale = units[way]->scale(block * N_GROUPS + g);
+                scaling.carried = scaling.scale * -CARRIER;
+                if constexpr (Biased<F>) scaling.bias[0] = units[way]->bias(block * N_GROUPS + g);
             }
         }
         return weights;
@@ -147,12 +163,8 @@ template <class F> struct PackedTile {
             for (int way = 0; way < WAYS; way++) {
                 Floats sum = sums[r][way];
                 UNROLL
-                for (int g = 0; g < N_GROUPS; g++) {
-                    const Floats product =
-                        fma(Floats(totals[r][way][g]), weights.scales[way][g], weights.carried[way][g]);
-                    sum = fma(product, splat(inputs[r].scale), sum);
-                    if constexpr (Biased<F>) sum = fma(weights.biases[way][g], splat(inputs[r].sums[g]), sum);
-                }
+                for (int g = 0; g < N_GROUPS; g++)
+                    sum = weights.scaling[way][g].add(sum, totals[r][way][g], inputs[r], g);
                 sums[r][way] = sum;
             }
         }
@@ -169,6 +181,26 @@ template <class F> struct PackedTile {
         if (n_rows & 1) accumulate<1>(weights, inputs, sums);
     }
 
+    template <class Units> static INLINE void run_loop(const Tile & tile, const Activations * inputs,
+                                                       int n_rows, Floats (*sums)[WAYS]) {
+#ifdef HAS_MATRIX_UNIT
+        using Loop = MatrixLoop<F, PackedTile>;
+        if (Loop::is_faster(tile, n_rows))
+            return Loop::template run<Units>(tile, inputs, n_rows, sums, Ints(splat(CARRIER)));
+#endif
+        Units source(tile);
+        for (unsigned unit = 0; unit < unsigned(tile.n_blocks) / N_BLOCKS; unit++) {
+            const F * units[WAYS];
+            UNROLL
+            for (int way = 0; way < WAYS; way++) units[way] = &source.at(unit, way);
+            _Pragma("GCC unroll 1")
+            for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
+                source.prefetch(unit, block);
+                accumulate_all(decode(units, block), inputs, n_rows, sums);
+            }
+        }
+    }
+
     // `Units` is where the weights come from: `Streams` if they are packed, or else `InPlace`.
     template <class Units>
     static void multiply(const Tile & tile, const Panel & panel, const void * interleaved) {
@@ -181,17 +213,7 @@ template <class F> struct PackedTile {
             for (int way = 0; way < WAYS; way++)
                 __builtin_prefetch(panel.rows[r].output + tile.first_column + way * LANES, 1);
         }
-        Units source(tile);
-        for (unsigned unit = 0; unit < unsigned(tile.n_blocks) / N_BLOCKS; unit++) {
-            const F * units[WAYS];
-            UNROLL
-            for (int way = 0; way < WAYS; way++) units[way] = &source.at(unit, way);
-            _Pragma("GCC unroll 1")
-            for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
-                source.prefetch(unit, block);
-                accumulate_all(decode(units, block), inputs, n_rows, sums);
-            }
-        }
+        run_loop<Units>(tile, inputs, n_rows, sums);
         for (int r = 0; r < n_rows; r++) {
             float * output = panel.rows[r].output + tile.first_column;
             if (tile.n_columns == WAYS * LANES) std::memcpy(output, sums[r], sizeof sums[r]);

@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 import pytest
-from support.kernels import Encoded, ThroughRunner, Type, encode
+from support.kernels import Encoded, ThroughGgml, ThroughRunner, Type, encode
 
 from paceline.native.kernels import flat_kernels
 
@@ -72,6 +72,18 @@ def test_arms_matrix_extension_gives_the_bits_of_its_dot_product(emulated, kind)
     np.testing.assert_array_equal(
         *(ThroughRunner(*emulated, isa).multiply(weights, rows) for isa in ("i8mm", "neon"))
     )
+
+
+@pytest.mark.skipif("amx" not in flat_kernels().instruction_sets, reason="needs a CPU with AMX")
+@pytest.mark.parametrize("kind", PACKED, ids=lambda kind: kind.name)
+def test_intels_matrix_unit_gives_the_bits_of_vnni(kind):
+    chance = np.random.default_rng(kind)
+    weights = random_weights(chance, kind, 45, 512)
+    for n_rows, in_place in [(13, False), (16, True), (17, False), (150, False), (70, True)]:
+        rows = chance.normal(size=(n_rows, 512)).astype(np.float32)
+        np.testing.assert_array_equal(
+            *(ThroughGgml(isa).multiply(weights, rows, in_place=in_place) for isa in ("amx", "avx512vnni"))
+        )
 
 
 @pytest.mark.parametrize("kind", [Type.Q6_K, Type.F16], ids=lambda kind: kind.name)
