@@ -14,6 +14,7 @@ from paceline.cli.parser import read_arguments, read_environment
 from paceline.cli.reference import help_text
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.logs import start_logging
+from paceline.core.settings import Settings
 from paceline.core.versions import VERSION
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,9 @@ def run(arguments: Sequence[str]) -> int:
 def _serve(arguments: Sequence[str]) -> None:
     layers = read_environment(os.environ), read_arguments(arguments)
     settings = settings_from(*layers)
-    start_logging(settings.log.verbosity, settings.log.file)
+    start_logging(settings.log)
+    if any(one.field == "lists_devices" for one in layers[1]):
+        return _list_devices(settings)
     for warning in warnings_for(*layers):
         log.warning("%s", warning)
     is_router = bool(settings.router.folder or settings.router.preset)
@@ -68,4 +71,13 @@ def _serve(arguments: Sequence[str]) -> None:
 
     from paceline.api.server import serve  # it is slow to import, and --help has no need of it
 
-    serve(settings, partial(list_models, *layers) if is_router else None)
+    return serve(settings, partial(list_models, *layers) if is_router else None)
+
+
+def _list_devices(settings: Settings) -> None:
+    """Prints them as llama-server does, since launchers read that."""
+    from paceline.native.devices import add_rpc_worker, gpu_lines
+
+    for address in settings.compute.rpc_workers:
+        add_rpc_worker(address)
+    print("Available devices:", *gpu_lines() or ["(none)"], sep="\n  ")

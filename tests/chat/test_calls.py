@@ -11,6 +11,8 @@ from support.templates import (
     QWEN_JSON,
     QWEN_XML,
     TOOLS,
+    calls_in,
+    history,
     parsed,
     parsed_however_cut,
     template_file,
@@ -39,19 +41,6 @@ CALLS = [
 ]
 
 
-def history(calls):
-    made = [
-        {
-            "id": f"call_{index}",
-            "type": "function",
-            "function": {"name": name, "arguments": json.dumps(arguments)},
-        }
-        for index, (name, arguments) in enumerate(calls)
-    ]
-    results = [{"role": "tool", "tool_call_id": call["id"], "content": "Done"} for call in made]
-    return [QUESTION, {"role": "assistant", "content": "", "tool_calls": made}, *results]
-
-
 def written(name, calls):
     """Returns the calls as the template writes them in a prompt's history."""
     turn = turn_of(name, history(calls), tools=TOOLS)
@@ -66,10 +55,6 @@ def thought(turn, text="Hmm"):
         return ""
     after = "<|start|>assistant" if turn.format_name == "gpt-oss" else ""
     return ("" if turn.expected.is_thinking else thinking.start) + text + thinking.end + after
-
-
-def calls_in(reply):
-    return [(call.name, json.loads(call.arguments)) for call in reply.calls]
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -221,7 +206,6 @@ def test_every_template_for_chat_can_take_an_agents_conversation():
         ({"tools": TOOLS, "tool_choice": Tool("other")}, "'other', which is not among"),
         ({"tool_choice": "required"}, "there are no 'tools'"),
         ({"tools": TOOLS, "grammar": Grammar("gbnf", 'root ::= "a"')}, "together with tools"),
-        ({"messages": history([("edit", [1])])}, "not a JSON object"),
         (
             {"messages": [{"role": "assistant", "content": "", "tool_calls": [{}]}, QUESTION]},
             "needs a 'function'",

@@ -123,7 +123,6 @@ def test_a_grammar_goes_on_from_the_continued_text(permits):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"messages": [QUESTION, *[said("assistant", "a")] * 2]}, "both the assistant's"),
         ({"continue_final_message": True, "add_generation_prompt": True}, "cannot both be true"),
         ({"variables": {"enable_thinking": "false"}}, "without quotation marks"),
         ({"reasoning_format": "poem"}, "must be one of deepseek"),

@@ -7,15 +7,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support import tiny
-from support.servers import refusal, serving
+from support.servers import eventually, refusal, serving
 
 from paceline.core.errors import ModelError
-from paceline.models.hub import choose_file
+from paceline.core.settings import Source
+from paceline.models.hub import choose_file, download_drafter
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        body = self.do_HEAD()
+        if self.path.endswith(".gguf"):
+            body = body[: self.server.allowance]
+            self.server.allowance -= len(body)
+        self.wfile.write(body)
 
     def do_HEAD(self):
         files, path = self.server.files, self.path.partition("?")[0]
@@ -26,20 +31,22 @@ class Hub(BaseHTTPRequestHandler):
             body = json.dumps(listing).encode()
         else:
             body = files.get(path.removeprefix("/some/model/resolve/main/"), b"")
-        self.send_response(200 if body else 404)
-        self.send_header("Content-Length", str(len(body)))
+        self.server.n_requests += 1
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
+        self.send_response(206 if start else 200 if body else 404)
+        self.send_header("Content-Length", str(len(body) - start))
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
         self.send_header(*(("X-Repo-Commit", "a" * 40) if body else ("X-Error-Code", "RepoNotFound")))
         self.end_headers()
-        return body
+        return body[start:]
 
     def log_message(self, *_):
         pass
 
 
 @pytest.fixture
-def hub(tmp_path):
-    """The environment that points at the hub, whose model is split, in a folder, with a separate head."""
+def stand_in(tmp_path):
+    """Its model is split, in a folder, with a separate head. It sends `allowance` bytes, and then breaks off."""
     (folder := tmp_path / "repo" / "Q8_0").mkdir(parents=True)
     tiny.dense(folder / "tiny-Q8_0.gguf", n_heads=0, tensors_per_part=12)
     tiny.dense(folder.parent / "mtp-tiny.gguf", trunk=False)
@@ -47,14 +54,21 @@ def hub(tmp_path):
         server.files = {
             str(p.relative_to(folder.parent)): p.read_bytes() for p in folder.parent.rglob("*.gguf")
         }
+        server.allowance, server.n_requests = 2**40, 0
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path / "home"),
-            "HF_HUB_CACHE": str(tmp_path / "home" / "hub"),
-            "NO_PROXY": "127.0.0.1",
-        }
+        yield server
         server.shutdown()
+
+
+@pytest.fixture
+def hub(stand_in, tmp_path):
+    """The environment that points at the stand-in."""
+    return {
+        "HF_ENDPOINT": f"http://127.0.0.1:{stand_in.server_port}",
+        "HF_HOME": str(tmp_path / "home"),
+        "HF_HUB_CACHE": str(tmp_path / "home" / "hub"),
+        "NO_PROXY": "127.0.0.1",
+    }
 
 
 def test_a_model_and_its_head_are_downloaded_and_then_work_offline(hub):
@@ -87,3 +101,43 @@ def test_a_quantisation_is_matched_whole():
     for quant in ("F16", "Q8_0", "Q4_K", "Q4_XS"):
         with pytest.raises(ModelError, match=f"no {quant} file"):
             choose_file("a/b", names, quant)
+
+
+def test_a_drafter_is_never_taken_for_the_model():
+    names = [f"{kind}-m-Q8_0.gguf" for kind in ("eagle3", "dflash", "DSpark", "mtp")] + ["a-long-name-MXFP4.gguf"]
+    assert choose_file("a/b", names, "") == names[-1]
+
+
+def test_a_heads_quantisation_is_matched_whole_too(monkeypatch):
+    monkeypatch.setattr("paceline.models.hub._list_files", lambda *_: ["mtp-m-BF16.gguf", "mtp-m-F16.gguf"])
+    monkeypatch.setattr("paceline.models.hub._download_parts", lambda repo, name, source: name)
+    assert download_drafter("a/b:F16", Source()) == "mtp-m-F16.gguf"
+
+
+def test_an_interrupted_download_goes_on_and_leaves_nothing_behind(stand_in, hub, tmp_path):
+    stand_in.allowance = 1000
+    assert "goes on from where this stopped" in refusal("-hf", "some/model", environment=hub)
+    stand_in.allowance = sum(map(len, stand_in.files.values())) - 1000
+    with serving("-hf", "some/model", environment=hub):
+        blobs = {path.read_bytes() for path in (tmp_path / "home").glob("hub/models--*/blobs/*")}
+    assert blobs == set(stand_in.files.values())
+
+
+def test_llama_servers_variables_are_obeyed_and_the_usual_cache_is_still_searched(stand_in, hub, tmp_path):
+    own = {"LLAMA_CACHE": str(tmp_path / "own"), "MODEL_ENDPOINT": hub["HF_ENDPOINT"] + "/"}
+    own |= {"HF_ENDPOINT": hub["HF_ENDPOINT"] + "/nowhere"}
+    with serving("-hf", "some/model", environment=hub | own) as server:
+        assert server.get("/props")["model_path"].startswith(own["LLAMA_CACHE"])
+    (tmp_path / "home").mkdir(exist_ok=True)
+    (tmp_path / "own").rename(tmp_path / "home" / "moved")
+    stand_in.allowance, moved = 0, {"HF_HUB_CACHE": str(tmp_path / "home" / "moved")}
+    with serving("-hf", "some/model", environment=hub | own | moved) as server:
+        assert server.get("/props")["model_path"].startswith(moved["HF_HUB_CACHE"])
+
+
+def test_the_hub_is_asked_only_once(stand_in, hub):
+    with serving("-hf", "some/model", "--sleep-idle-seconds", 1, environment=hub) as server:
+        n_requests = stand_in.n_requests
+        eventually(lambda: server.get("/props")["is_sleeping"])
+        server.post("/completion", prompt="Hello", n_predict=1)
+        assert (stand_in.n_requests, server.get("/props")["paceline"]["drafter"]) == (n_requests, "single")

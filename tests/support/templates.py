@@ -1,5 +1,7 @@
 """Real models' templates, from llama.cpp's source, and what those models write."""
 
+import json
+
 from benchmarks.peer import pinned_source
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import join
@@ -60,9 +62,29 @@ def template_file(name):
     return pinned_source() / "models" / "templates" / f"{name}.jinja"
 
 
+def history(calls):
+    made = [
+        {
+            "id": f"call_{index}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(arguments)},
+        }
+        for index, (name, arguments) in enumerate(calls)
+    ]
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": "Done"} for call in made]
+    return [QUESTION, {"role": "assistant", "content": "", "tool_calls": made}, *results]
+
+
+def calls_in(reply):
+    return [(call.name, json.loads(call.arguments)) for call in reply.calls]
+
+
+def template_of(name):
+    return Template(template_file(name).read_text(), "<s>", "</s>")
+
+
 def turn_of(name, messages=(QUESTION,), settings=None, **fields):
-    template = Template(template_file(name).read_text(), "<s>", "</s>")
-    return plan_turn(template, settings or ChatSettings(), Conversation(messages, **fields))
+    return plan_turn(template_of(name), settings or ChatSettings(), Conversation(messages, **fields))
 
 
 def parsed(turn, pieces):

@@ -123,13 +123,18 @@ def test_two_repeats_can_show_a_large_loss():
     [
         ((1.5, 1.7), "1.60x"),
         ((1.1, 1.34), "1.22x, which more --repeats would settle"),
-        ((0.95, 1.5), "no draft clearly pays"),
         ((1.01, 1.09), "no draft clearly pays"),
     ],
 )
 def test_a_recommendation_says_how_sure_it_is(ratios, why):
     ((_, said),) = recommendations(two_repeats(*ratios), lambda setting: "FLAGS")
     assert said.endswith(f"FLAGS ({why})")
+
+
+def test_a_gain_within_the_noise_is_inconclusive_and_does_not_turn_drafting_off():
+    ((_, said),) = recommendations(two_repeats(0.95, 1.6), lambda setting: f"n-max {setting.n_max}")
+    assert "inconclusive" in said
+    assert "n-max 0" not in said
 
 
 def test_a_speed_up_below_one_is_called_a_loss():

@@ -8,6 +8,8 @@ import pytest
 from paceline.cli.catalog import list_models
 from paceline.cli.parser import read_arguments, read_environment
 from paceline.core.errors import UsageError
+from paceline.core.settings import Settings
+from paceline.supervisor.router import Router
 
 CLEAN = """\
 version = 1
@@ -146,3 +148,26 @@ def test_downloaded_models_are_listed_by_quantisation_and_presets_adjust_or_hide
     }
     settings = listings["some/m-GGUF:Q4_K_XL"].settings
     assert (settings.source.hf_repo, settings.context.size) == ("some/m-GGUF:Q4_K_XL", 7)
+
+
+@pytest.mark.parametrize(
+    ("value", "samplers"),
+    [
+        ("top_k;top_p;temperature", ("top_k", "top_p", "temperature")),
+        ("top_k; min_p;my note;top_p", ("top_k", "min_p")),
+        ("top_k ; temperature", ("top_k",)),
+        ("top_k;top_p # temperature", ("top_k", "top_p")),
+    ],
+)
+def test_semicolons_join_samplers_and_otherwise_begin_a_comment(value, samplers):
+    (listing,) = catalog(f"[a]\nmodel = a.gguf\nctx-size = 4096;note\nsamplers = {value}").values()
+    assert (listing.settings.context.size, listing.settings.generation.sampling["samplers"]) == (4096, samplers)
+
+
+def test_a_name_is_listed_as_it_is_written_and_its_other_spelling_works():
+    names = ["llama3.2:1.5b", "qwen3:8b-instruct", "qwen3:14b-instruct", "a/b:ud-q4_k_xl"]
+    listed = catalog("".join(f"[{name}]\nmodel = a.gguf\n" for name in names))
+    assert listed.keys() == {*names[:3], "a/b:Q4_K_XL"}
+    router = Router(Settings(), lambda: list(listed.values()))
+    found = [router.find(name).listing.name for name in ("llama3.2:5B", "a/b:ud-q4_k_xl", names[1])]
+    assert found == ["llama3.2:1.5b", "a/b:Q4_K_XL", names[1]]

@@ -156,3 +156,25 @@ def test_the_log_of_a_failed_start(doctor, tmp_path):
     assert about(doctor(f"--log {tmp_path}/log"), "fault") == [
         ("error", f"The server did not start: {cause}")
     ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--control-vector a.gguf", "--control-vector is not supported"),
+        ("--top-k many", "--top-k needs a whole number"),
+        ("--fork-only 3", "there is no flag --fork-only"),
+        ("-hf a/b", "both name a model"),
+    ],
+)
+def test_what_paceline_would_refuse_is_an_error(doctor, tmp_path, flags, words):
+    findings = doctor(f"-- paceline-server -m absent.gguf --log-file {tmp_path / 'log'} {flags}")
+    assert [severity for severity, message in about(findings, "flag") if words in message] == ["error"]
+    assert not (tmp_path / "log").exists()
+
+
+def test_a_preset_with_pacelines_own_keys_gets_pacelines_advice(doctor, tmp_path):
+    (tmp_path / "presets.ini").write_text("[a]\nmodel = absent.gguf\nspec-type = draft-mtp\nkernels = avx2")
+    preset = f"--preset {tmp_path / 'presets.ini'}"
+    assert [severity for severity, _ in about(doctor(preset), "width")] == ["note"]
+    assert [severity for severity, _ in about(doctor(f"{preset} -- llama-server"), "width")] == ["warning"]

@@ -130,3 +130,8 @@ def test_every_flag_and_variable_of_llama_server_is_accounted_for():
         "--version",
     }
     assert variables <= {name for option in ALL for name in option.variables}
+
+
+def test_devices_are_listed_as_llama_server_lists_them(capsys):
+    assert run(["serve", "--list-devices"]) == 0
+    assert capsys.readouterr().out.startswith("Available devices:\n  ")

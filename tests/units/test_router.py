@@ -163,3 +163,40 @@ def test_in_any_order_every_request_ends_and_the_limit_holds(workers, room, slee
     assert (workers.most, workers.alive) == (room, [])
     assert len(statuses) > 100
     assert set(statuses) == {Status.LOADED}
+
+
+def test_clients_that_keep_a_model_busy_do_not_overtake_a_request_for_another(workers):
+    async def scenario(router):
+        served = []
+
+        async def loop(pause_first):
+            await pause(pause_first)
+            while "b" not in served:
+                await use(router, "a", turns=10)
+                served.append("a")
+
+        loops = asyncio.gather(loop(0), loop(5))
+        await pause(100)
+        n_before = len(served)
+        await use(router, "b")
+        served.append("b")
+        await loops
+        assert served.index("b") - n_before <= 2
+
+    play(scenario, room=1)
+    assert workers.started == list("aba")
+
+
+def test_a_model_serves_again_if_the_request_that_needed_its_room_has_left(workers):
+    async def scenario(router):
+        async with using(router, "a"):
+            other = asyncio.create_task(use(router, "b"))
+            await pause()
+            again = asyncio.create_task(use(router, "a"))
+            await pause()
+            assert not again.done()
+            other.cancel()
+            assert await again is Status.LOADED
+
+    play(scenario, room=1)
+    assert workers.started == ["a"]

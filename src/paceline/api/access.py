@@ -107,7 +107,7 @@ def _limited(receive: Receive, headers: Headers) -> Receive:
             n_bytes += len((message := await receive()).get("body", b""))
             if n_bytes <= limits.BODY_BYTES:
                 return message
-        raise TooLargeError(f"the body passes the limit of {limits.BODY_BYTES} bytes")
+        raise TooLargeError(f"the body passes the limit of {limits.BODY_BYTES} bytes (request_too_large)")
 
     return receive_within_limit
 

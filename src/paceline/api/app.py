@@ -10,6 +10,7 @@ from paceline.api.access import AccessGuard
 from paceline.api.errors import error_response
 from paceline.api.generation.routes import ROUTERS
 from paceline.api.serving import USES_MODEL
+from paceline.api.waiting import EarlyPings
 from paceline.core.errors import PacelineError
 from paceline.supervisor.router import Router
 
@@ -33,7 +34,7 @@ def create_app(router: Router) -> ASGIApp:
         app.add_exception_handler(kind, error_response)
     app.add_exception_handler(ClientDisconnect, _client_disconnected)
     # The guard is outermost, so that every error has its CORS header.
-    return AccessGuard(app, settings, prefix)
+    return AccessGuard(EarlyPings(app), settings, prefix)
 
 
 async def _client_disconnected(request: Request, error: Exception) -> Response:

@@ -1,5 +1,6 @@
 """Reading request bodies."""
 
+import asyncio
 import codecs
 from typing import Any, Self
 
@@ -10,15 +11,21 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     StrictInt,
     ValidationError,
     model_validator,
 )
+from pydantic_core import CoreSchema
 
+from paceline.core import limits
 from paceline.core.errors import RequestError
 from paceline.core.requests import Prompt
 
 Text = str | list[str | StrictInt]  # text, or a mix of text and token ids
+
+_QUICK_BYTES = 2**16  # A larger body is parsed on another thread.
+_COUNTED_BYTES = 2**20  # at a time, between which other threads get their turn
 
 
 class Body(BaseModel):
@@ -29,10 +36,21 @@ class Body(BaseModel):
     @classmethod
     async def read(cls, request: Request) -> Self:
         """Parses the body as JSON whatever its content type, since curl's default labels it a form."""
+        body = (await request.body()).removeprefix(codecs.BOM_UTF8)
+        return cls._parse(body) if len(body) < _QUICK_BYTES else await asyncio.to_thread(cls._parse, body)
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        _check_counts(body)
         try:
-            return cls.model_validate_json((await request.body()).removeprefix(codecs.BOM_UTF8))
+            return cls.model_validate_json(body)
         except ValidationError as error:
             raise RequestError(_explain(error)) from None
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        _stop_at_first_error(schema := handler(source))
+        return schema
 
     @model_validator(mode="before")
     @classmethod
@@ -50,10 +68,38 @@ def as_prompt(text: Text) -> Prompt:
     return (text,) if isinstance(text, str) else tuple(text)
 
 
+def _stop_at_first_error(schema: object) -> None:
+    """Otherwise a list of a million wrong items makes a million errors, for each type that it may have."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        schema = [value for key, value in schema.items() if key != "default"]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_at_first_error(part)
+
+
+def _check_counts(body: bytes) -> None:
+    """Once parsed, a value or an object takes far more memory and time than the few bytes that spell it."""
+    bounds = {b",": (limits.BODY_VALUES, "values"), b"{": (limits.BODY_OBJECTS, "objects")}
+    bounds |= {b"[": (limits.BODY_LISTS, "lists")}
+    if all(body.count(mark) <= most for mark, (most, _) in bounds.items()):
+        return
+    counts, is_in_string = dict.fromkeys(bounds, 0), 0
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    for at in range(0, len(unescaped), _COUNTED_BYTES):
+        parts = unescaped[at : at + _COUNTED_BYTES].split(b'"')
+        structure, is_in_string = b"".join(parts[is_in_string::2]), (is_in_string + len(parts) - 1) % 2
+        for mark, (most, what) in bounds.items():
+            counts[mark] += structure.count(mark)
+            if counts[mark] > most:
+                raise RequestError(f"the body passes the limit of {most} JSON {what}")
+
+
 def _explain(error: ValidationError) -> str:
     # For a field with several types, the type that validated furthest gives the most useful error.
     problem = max(
-        error.errors(), key=lambda problem: (len(problem["loc"]), not problem["type"].endswith("_type"))
+        error.errors(include_input=False),
+        key=lambda problem: (len(problem["loc"]), not problem["type"].endswith("_type")),
     )
     if problem["type"] == "json_invalid" and "recursion limit" in problem["msg"]:
         return "the body is nested beyond the limit of 200 levels"  # the JSON parser sets this limit

@@ -1,5 +1,6 @@
 """Errors in llama-server's shape."""
 
+import logging
 from typing import Any
 
 from fastapi import Request
@@ -14,6 +15,8 @@ from paceline.core.errors import (
     TooLargeError,
     UnavailableError,
 )
+
+log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -43,8 +46,11 @@ def error_body(error: PacelineError) -> Json:
 async def error_response(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         message = f"{error.detail}: {request.method} {request.url.path}"
+        log.info("Refused %.200s", message)
         return refusal(404, message)  # a wrong method gets 404 too, as in llama-server
     if not isinstance(error, PacelineError):
         error = PacelineError(f"an internal error, which the server's log describes: {type(error).__name__}")
-    body = error_body(error)
-    return JSONResponse(body, body["error"]["code"])
+    code = (body := error_body(error))["error"]["code"]
+    if request.method == "POST" or code != 503:  # Monitors ask all the time whether the model is there yet.
+        log.warning("Refused %s %.200s with %d: %.500s", request.method, request.url.path, code, error)
+    return JSONResponse(body, code)

@@ -8,7 +8,6 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 
 from paceline.api.serving import DESCRIBES_MODEL, supervisor_of
 from paceline.core.errors import NotSupportedError
-from paceline.core.events import per_second
 from paceline.core.requests import Generate
 from paceline.supervisor.supervisor import Supervisor
 
@@ -75,11 +74,11 @@ class _Collector:
         totals, n_running = self._totals, sum(ticket.status.has_slot for ticket in self._tickets)
         return [
             ("n_tokens_max", "The longest prompt and answer so far", totals.longest),
-            ("prompt_tokens_seconds", "Mean prompt speed", per_second(totals.n_evaluated, totals.prompt_ms)),
+            ("prompt_tokens_seconds", "Prompt speed since the last scrape", totals.prompt_speed.read(totals.n_evaluated, totals.prompt_ms)),
             (
                 "predicted_tokens_seconds",
-                "Mean answer speed",
-                per_second(totals.n_timed, totals.generation_ms),
+                "Answer speed since the last scrape",
+                totals.answer_speed.read(totals.n_timed, totals.generation_ms),
             ),
             ("requests_processing", "Requests that have a slot", n_running),
             ("requests_deferred", "Requests that wait for a slot", len(self._tickets) - n_running),

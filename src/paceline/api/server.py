@@ -11,6 +11,8 @@ from typing import NoReturn
 import uvicorn
 import uvloop
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
 
 from paceline.api.listeners import listening, tls_context
 from paceline.core.settings import Settings
@@ -32,7 +34,8 @@ def serve(settings: Settings, catalog: Catalog | None) -> None:
 
 async def _run(router: Router, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
     supervising = asyncio.create_task(router.run())
-    await _Server(await asyncio.to_thread(_import_app, router), tls, router, supervising).serve(listeners)
+    app = await asyncio.to_thread(_import_app, router)
+    await _Server(app, listeners, tls, router, supervising).serve(sockets=[])
     with suppress(asyncio.CancelledError):
         supervising.result()
 
@@ -48,12 +51,15 @@ class _Server(uvicorn.Server):
     """Runs for as long as the router does, in place of uvicorn's loop that polls for a signal."""
 
     def __init__(
-        self, app: ASGIApp, tls: ssl.SSLContext | None, router: Router, supervising: asyncio.Task[NoReturn]
+        self, app: ASGIApp, listeners: list[socket.socket], tls: ssl.SSLContext | None, router: Router, supervising: asyncio.Task[NoReturn]
     ) -> None:
-        config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
-        config.load()
-        config.ssl = tls
+        from paceline.api.connections import Door, allow_more_files  # It needs what `_import_app` has imported.
+
+        state = ServerState()
+        self._door = Door(state.connections, allow_more_files())
+        config = uvicorn.Config(self._door.guarding(app), lifespan="off", ws="none", log_config=None, access_log=False)
         super().__init__(config)
+        self.server_state, self._listeners, self._tls = state, listeners, tls
         self._router, self._supervising = router, supervising
         self._draining: asyncio.Task[None] | None = None
 
@@ -64,8 +70,14 @@ class _Server(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
+        accepting = [asyncio.create_task(self._door.accept(one, self._protocol, self._tls)) for one in self._listeners]
         await asyncio.wait([self._supervising])
+        for task in accepting:
+            task.cancel()
         asyncio.get_running_loop().call_later(SHUTDOWN_GRACE_SECONDS, self._hang_up)
+
+    def _protocol(self) -> asyncio.Protocol:
+        return HttpToolsProtocol(self.config, self.server_state, app_state={})
 
     def _drain(self) -> None:
         """Stops once the running requests have ended. A second signal stops the server at once."""

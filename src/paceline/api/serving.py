@@ -5,23 +5,31 @@ A route depends on `USES_MODEL` or `DESCRIBES_MODEL`, and then calls `supervisor
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from fastapi import Depends, Request
 from starlette.requests import ClientDisconnect
 
 from paceline.api.bodies import Body
+from paceline.core import logs
 from paceline.core.errors import RequestError, UnavailableError
-from paceline.supervisor.instance import Instance, Status
+from paceline.supervisor.instance import Instance
 from paceline.supervisor.router import STOPPING, Router
 from paceline.supervisor.supervisor import Supervisor
 
 T = TypeVar("T")
 
+_STREAMING_ROUTES = ("/completion", "/completions", "/infill", "/messages", "/responses")
+
 
 class ModelBody(Body):
     model: str = ""
+
+
+class _StreamBody(Body):
+    stream: bool = False
+    sse_ping_interval: float | None = None
 
 
 def router_of(request: Request) -> Router:
@@ -62,12 +70,28 @@ async def holding(request: Request, *, uses_model: bool) -> AsyncIterator[None]:
         raise UnavailableError(STOPPING)
     await request.body()  # this comes first, so that a slow upload holds no model
     request.state.instance = instance = router.only or await _named(request)
+    logs.label.set(instance.listing.settings.log.label)
     with instance.held(uses_model=uses_model):
-        if instance.status is not Status.LOADED:
-            await while_connected(
-                request, router.prepare(instance, loads=_autoloads(request), wakes=uses_model)
-            )
+        if not router.is_ready(instance):
+            pinging = asyncio.create_task(_ping(request, instance))
+            try:
+                await while_connected(
+                    request, router.prepare(instance, loads=_autoloads(request), wakes=uses_model)
+                )
+            finally:
+                pinging.cancel()
         yield
+
+
+async def _ping(request: Request, instance: Instance) -> None:
+    """Pings a client that has asked for a stream, until it is cancelled."""
+    with suppress(RequestError):
+        body = await _StreamBody.read(request)
+        asked, usual = body.sse_ping_interval, instance.listing.settings.http.ping_seconds
+        seconds = (usual if asked is None else asked) or 0
+        while body.stream and seconds > 0 and request.url.path.endswith(_STREAMING_ROUTES):
+            await asyncio.sleep(seconds)
+            await request.state.ping()
 
 
 async def _named(request: Request) -> Instance:

@@ -1,10 +1,11 @@
 """What each slot is doing, and saving, restoring and erasing what it holds."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation.shapes import generation_settings, text_of
+from paceline.api.pieces import JsonReply
 from paceline.api.serving import DESCRIBES_MODEL, USES_MODEL, supervisor_of, while_connected
 from paceline.core.errors import NotSupportedError, RequestError, UnavailableError
 from paceline.core.events import SlotManaged
@@ -22,14 +23,14 @@ class FileBody(Body):
 
 
 @router.get("/slots", dependencies=DESCRIBES_MODEL)
-async def list_slots(request: Request) -> list[Json]:
+async def list_slots(request: Request) -> Response:
     supervisor = supervisor_of(request)
     if not supervisor.settings.http.slots_route:
         raise NotSupportedError("this server was started with --no-slots")
     slots = [_slot(supervisor, slot) for slot in range(supervisor.model.n_slots)]
     if request.query_params.get("fail_on_no_slot") and all(slot["is_processing"] for slot in slots):
         raise UnavailableError("no slot available")
-    return slots
+    return JsonReply(slots)
 
 
 @router.post("/slots/{slot}", dependencies=USES_MODEL)
@@ -75,7 +76,7 @@ def _progress(supervisor: Supervisor, ticket: Ticket, is_busy: bool) -> Json:
     next_token = {
         "has_next_token": is_busy,
         "has_new_line": "\n" in text_of(ticket.tokens),
-        "n_remain": -1 if limit is None else limit - n_generated,
+        "n_remain": -1 if limit is None or not is_busy else limit - n_generated,
         "n_decoded": n_generated,
     }
     plan = ticket.plan if is_busy else None

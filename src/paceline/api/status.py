@@ -1,10 +1,12 @@
 """Routes that describe the server. The front answers them even while the worker is busy or asleep."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 
 from paceline.api.errors import Json
 from paceline.api.generation.shapes import BUILD, generation_settings
+from paceline.api.pieces import JsonReply
 from paceline.api.serving import holding, instance_of, router_of
+from paceline.chat.template import CHATML
 from paceline.core.errors import UnavailableError
 from paceline.core.requests import Generate
 from paceline.core.settings import Routing
@@ -38,12 +40,12 @@ for path in HEALTH_PATHS:
 
 
 @router.get("/props")
-async def props(request: Request) -> Json:
+async def props(request: Request) -> Response:
     models = router_of(request)
     if not (models.only or request.query_params.get("model")):
-        return _router_props(models.settings.router)
+        return JsonReply(_router_props(models.settings.router))
     async with holding(request, uses_model=False):
-        return await _model_props(instance_of(request))
+        return JsonReply(await _model_props(instance_of(request)))
 
 
 def _router_props(routing: Routing) -> Json:
@@ -74,7 +76,8 @@ async def _model_props(instance: Instance) -> Json:
         "endpoint_props": False,
         "endpoint_metrics": settings.http.metrics,
         "ui": settings.http.page,
-        **await supervisor.chats.describe(model),
+        "chat_template": model.chat_template or CHATML,
+        "chat_template_caps": (await supervisor.chats.describe(model)).caps,
         "bos_token": model.bos_text,
         "eos_token": model.eos_text,
         "is_sleeping": instance.status in (Status.SLEEPING, Status.WAKING),

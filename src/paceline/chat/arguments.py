@@ -1,15 +1,17 @@
 """The ways in which models spell a call's arguments. Each is read as JSON, and has a grammar."""
 
 import json
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from paceline.chat.lark import Lark, either, literal
 from paceline.chat.parameters import Parameter
 from paceline.chat.reader import Reader, Reading, Sink
 
-_AS_PYTHON = {"None": "null", "True": "true", "False": "false"}  # as some templates write them
+AS_PYTHON = {"None": "null", "True": "true", "False": "false"}  # as some templates write them
 
 
 def to_json(value: object) -> str:
@@ -21,13 +23,33 @@ def escaping(sink: Sink) -> Sink:
     return lambda text: sink(to_json(text)[1:-1])
 
 
+def members_rule(
+    lark: Lark, whole: Parameter, spell: Callable[[str, Parameter], str], other: str, comma: str = ""
+) -> str:
+    """Adds the rule for an object's members. `other` is one that is not listed, should it take those."""
+    spelled: dict[bool, list[str]] = {True: [], False: []}
+    for key, member in whole.members.items():
+        spelled[member.is_required].append(lark.rule(spell(key, member)))
+    return lark.members(spelled[True], spelled[False], lark.rule(other) if whole.is_open else "", comma)
+
+
+def json_or_string(text: str, value: Parameter) -> str:
+    """Returns the text as it is if it is JSON of an allowed type, and otherwise as a JSON string."""
+    kinds = {"object": dict, "array": list, "boolean": bool, "integer": int, "null": type(None)}
+    allowed = {kinds.get(name) for name in value.types} | ({float} if "number" in value.types else set())
+    as_json = AS_PYTHON.get(text, text)
+    with suppress(ValueError, RecursionError):
+        if text not in value.choices and type(json.loads(as_json, parse_constant=int)) in allowed:
+            return as_json.strip()
+    return to_json(text)
+
+
 class ArgumentSyntax(Protocol):
     @property
     def last(self) -> str:
         """The JSON text to add once the call is known to be complete."""
 
-    def write(self, key: str, text: str) -> str:
-        """Returns the text of one argument whose value is a string."""
+    def write(self, arguments: Mapping[str, object]) -> str: ...
 
     def read(self, reader: Reader, parameters: Parameter, sink: Sink) -> Reading[None]: ...
 
@@ -37,8 +59,8 @@ class ArgumentSyntax(Protocol):
 class AsJson:
     last = ""
 
-    def write(self, key: str, text: str) -> str:
-        return to_json({key: text})
+    def write(self, arguments: Mapping[str, object]) -> str:
+        return to_json(arguments)
 
     def read(self, reader: Reader, parameters: Parameter, sink: Sink) -> Reading[None]:
         return reader.json_value(sink)
@@ -59,14 +81,16 @@ class Tagged:
     closing: str
     padding: str = ""  # this text comes before `closing`, and is no part of the value
     json_middle: str | None = None  # this replaces `middle` before a JSON value, if the format marks those
+    quotes: tuple[str, str] | None = None  # these may surround a string, and are no part of it
 
     last = "}"
 
-    def write(self, key: str, text: str) -> str:
-        return self.opening + key + self.middle + text + self.padding + self.closing
+    def write(self, arguments: Mapping[str, object]) -> str:
+        ending = self.padding + self.closing
+        return "".join(self.opening + key + self._spelled(value) + ending for key, value in arguments.items())
 
     def read(self, reader: Reader, parameters: Parameter, sink: Sink) -> Reading[None]:
-        members, comma = parameters.members, ""
+        comma = ""
         sink("{")
         yield from reader.one_of("\n")
         while (yield from reader.one_of(self.opening)):
@@ -74,64 +98,60 @@ class Tagged:
             if not middle:
                 return
             sink(f"{comma}{to_json(key)}: ")
-            member, comma = members.get(key, parameters.part({})), ", "
-            types = member.types
-            if self.json_middle:
-                types = frozenset({"string"} if middle == self.middle else ())
-            yield from self._read_value(reader, types, member.choices, sink)
+            member, comma = parameters.member(key), ", "
+            is_marked = middle == self.middle if self.json_middle else None
+            pieces: list[str] = []
+            yield from self._read_value(reader, member, is_marked, _keeping(sink, pieces) if member.choices else sink)
+            with suppress(ValueError):  # The value may tell which alternative the others belong to.
+                parameters = parameters.given(key, json.loads("".join(pieces)))
 
     def grammar(self, lark: Lark, parameters: Parameter) -> str:
-        if parameters.is_open and not parameters.members:
-            key = r'/[^<>"\n]+/'
-            return f"({literal(self.opening)} {key} {self._value(lark, parameters.part({}), '')})*"
-        if not parameters.members:
-            return literal("\n") + "?"
-        spelled: dict[bool, list[str]] = {True: [], False: []}
-        for key, member in parameters.members.items():
-            spelled[member.is_required].append(lark.rule(self._value(lark, member, self.opening + key)))
-        return lark.members(spelled[True], spelled[False])
+        def listed(key: str, member: Parameter) -> str:
+            if choices := member.choices:
+                return either(literal(self.write({key: choice})) for choice in choices)
+            return self._value(lark, member, lambda middle: literal(self.opening + key + middle))
 
-    def _read_value(
-        self, reader: Reader, types: frozenset[str], choices: list[object], sink: Sink
-    ) -> Reading[None]:
+        other = parameters.is_open and self._value(
+            lark, parameters.member(None), partial(lark.other_key, self.opening, parameters.members)
+        )
+        return members_rule(lark, parameters, listed, other or "") or literal("\n") + "?"
+
+    def _read_value(self, reader: Reader, member: Parameter, is_string: bool | None, sink: Sink) -> Reading[None]:
+        """`is_string` is None unless the format says which it is."""
         closings = self.padding + self.closing, self.closing
-        if "string" not in types:
+        if is_string is None and member.types != {"string"} and "string" in member.types:
+            is_quoted = bool(self.quotes and (yield from reader.peek(self.quotes[0])))
+            if not is_quoted:
+                text, closed = yield from reader.collect(*closings)
+                sink(json_or_string(text, member) if closed else to_json(text)[:-1])
+                return
+        if is_string or (is_string is None and "string" in member.types):
+            if self.quotes and (yield from reader.one_of(self.quotes[0])):
+                closings = self.quotes[1] + closings[0], self.quotes[1] + closings[1]
+            sink('"')
+            sink('"' if (yield from reader.until(*closings, sink=escaping(sink))) else "")
+        else:
             yield from reader.json_value(sink)
             yield from reader.collect(*closings)
-        elif len(types) == 1:
-            sink('"')
-            if (yield from reader.until(*closings, sink=escaping(sink))):
-                sink('"')
-        else:
-            text, closed = yield from reader.collect(*closings)
-            value = to_json(text) if text in choices else _json_or_string(text, types)
-            sink(value if closed else to_json(text)[:-1])
 
-    def _value(self, lark: Lark, member: Parameter, before: str) -> str:
-        closing, options = self.padding + self.closing, []
-        if choices := member.choices:
-            return either(literal(before + self._spelled(choice) + closing) for choice in choices)
+    def _value(self, lark: Lark, member: Parameter, key_until: Callable[[str], str]) -> str:
+        options = []
         if "string" in member.types:
-            options.append(f"{literal(before + self.middle)} {lark.text_ending(self.closing)}")
+            options.append(f"{key_until(self.middle)} {lark.text_ending(self.closing)}")
         if not options or (self.json_middle and len(member.types) > 1):
-            middle = literal(before + (self.json_middle or self.middle))
-            options.append(f"{middle} {lark.json(member.standalone())} {literal(closing)}")
+            key = key_until(self.json_middle or self.middle)
+            options.append(f"{key} {lark.json(member.standalone())} {literal(self.padding + self.closing)}")
         return either(options)
 
     def _spelled(self, value: object) -> str:
-        return (
-            self.middle + value
-            if isinstance(value, str)
-            else (self.json_middle or self.middle) + to_json(value)
-        )
+        if isinstance(value, str):
+            return self.middle + value
+        return (self.json_middle or self.middle) + to_json(value)
 
 
-def _json_or_string(text: str, types: frozenset[str]) -> str:
-    """Returns the text as it is if it is JSON of an allowed type, and otherwise as a JSON string."""
-    kinds = {"object": dict, "array": list, "boolean": bool, "integer": int, "null": type(None)}
-    allowed = {kinds.get(name) for name in types} | ({int, float} if "number" in types else set())
-    as_json = _AS_PYTHON.get(text, text)
-    with suppress(ValueError, RecursionError):
-        if type(json.loads(as_json, parse_constant=int)) in allowed:
-            return as_json.strip()
-    return to_json(text)
+def _keeping(sink: Sink, pieces: list[str]) -> Sink:
+    def keep(text: str) -> None:
+        pieces.append(text)
+        sink(text)
+
+    return keep

@@ -44,3 +44,4 @@ class Conversation:
     continue_final_message: bool | str = False  # a string names the field to continue
     echo: bool = False  # the answer starts with the message that it continues
     is_streamed: bool = False
+    left_out: Sequence[str] = ()  # what the request had, and this lacks

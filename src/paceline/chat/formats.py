@@ -1,22 +1,20 @@
-"""How each family of models writes its calls and its reasoning."""
+"""How models write their calls and their reasoning, and the families whose habits are known."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import regex
 
 from paceline.chat.arguments import ArgumentSyntax, AsJson, Tagged
 from paceline.chat.conversation import Tool
 from paceline.chat.gemma import AsGemma
 from paceline.chat.lark import Lark, either, literal
+from paceline.chat.markup import TOKEN
 from paceline.chat.parameters import parameters_of
-
-_TOKEN = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+]|\uff5cDSML\uff5c")
-
-
-def tokens_in(*texts: str) -> tuple[str, ...]:
-    """Returns the parts of these markers that a vocabulary may have a control token for."""
-    return tuple(dict.fromkeys(token for text in texts for token in _TOKEN.findall(text)))
+from paceline.chat.pythonic import AsPython
+from paceline.chat.wildcards import NAME, pattern_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class CallFormat:
     """How a family of models writes tool calls.
 
     The text is `opening`, a name, `after_name` and the arguments. Each further call follows `between`, and
-    `closing` ends the last.
+    `closing` ends the last. These markers may hold wildcards.
     """
 
     name: str
@@ -35,49 +33,62 @@ class CallFormat:
     between: str | None  # None if the format allows only one call
     other_openings: tuple[str, ...] = ()  # its models are known to write these by mistake
     ends_reasoning: bool = False  # its models may start a call without closing their reasoning
+    later_closings: tuple[str, ...] = ()  # the turn may end with one of these, which go on from `closing`
+    trigger: str | None = None  # this start of the opening can only be a call; by default it is any token that is first
 
     @property
     def openings(self) -> tuple[str, ...]:
         return self.opening, *self.other_openings
 
     @property
-    def betweens(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((self.between, self.closing + self.opening))) if self.between else ()
+    def closings(self) -> tuple[str, ...]:
+        return self.closing, *self.later_closings
 
     @property
-    def tokens(self) -> tuple[str, ...]:
-        return tokens_in(self.write("", "", ""), self.between or "")
+    def betweens(self) -> tuple[str, ...]:
+        again = () if self.later_closings else (self.closing + self.opening,)
+        return tuple(dict.fromkeys((self.between, *again))) if self.between else ()
 
-    def write(self, name: str, key: str, text: str) -> str:
-        """Returns the text of a call with one argument."""
-        return self.opening + name + self.after_name + self.arguments.write(key, text) + self.closing
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """Texts that hold every control token of the format."""
+        return self.write("", {"": ""}), self.between or "", self.closings[-1]
+
+    def heading(self, name: str) -> str:
+        return name + self.after_name.replace(NAME, name)
+
+    def write(self, name: str, arguments: Mapping[str, object]) -> str:
+        return self.opening + self.heading(name) + self.arguments.write(arguments) + self.closing
 
     def triggers(self, tools: Sequence[Tool]) -> tuple[str, ...]:
-        """Returns the patterns that start the grammar.
-
-        An opening's first token is enough. An opening that could be ordinary text needs a tool's name too.
-        """
+        """Returns the patterns that start the grammar. An opening that could be other text needs a name too."""
         names = "|".join(re.escape(tool.name + self.after_name[:1]) for tool in tools)
-        named = [f"{re.escape(opening)}(?:{names})" for opening in self.openings]
-        first = _TOKEN.match(self.opening)
-        return (re.escape(first[0]), *named[1:]) if first else tuple(named)
+        named = [f"{pattern_of(opening)}(?:{names})" for opening in self.openings]
+        return (re.escape(self._sure_start), *named[1:]) if self._sure_start else tuple(named)
 
     def unfinished(self, text: str, tools: Sequence[Tool]) -> str:
         """Returns the end of `text` if that is a call which has begun and is not closed, and otherwise ""."""
-        first = (_TOKEN.match(self.opening) or [self.opening])[0]
-        _, found, rest = text.rpartition(first)
-        heads, call = (self.opening + tool.name + self.after_name for tool in tools), found + rest
-        is_call = found and any(call.startswith(head) or head.startswith(call) for head in heads)
-        return call if is_call and not (self.closing and self.closing in rest) else ""
+        _, found, rest = text.rpartition(self._sure_start or self.opening)
+        heads = "|".join(pattern_of(self.opening + self.heading(tool.name)) for tool in tools)
+        is_call = found and regex.match(heads, found + rest, partial=True)
+        is_closed = self.closing and not self.later_closings and self.closing in rest
+        return found + rest if is_call and not is_closed else ""
 
     def grammar(self, lark: Lark, tools: Sequence[Tool], *, parallel: bool) -> str:
         call = lark.rule(either(self._call(lark, tool) for tool in tools))
         more = f"({either(map(literal, self.betweens))} {call})*" if parallel and self.between else ""
-        return f"{either(map(literal, self.openings))} {call} {more} {literal(self.closing)}"
+        closings = [literal(closing) for closing in self.closings if closing]
+        end = either(closings) + "?" * (not self.closing) if closings else ""
+        return f"{either(map(literal, self.openings))} {call} {more} {end}"
+
+    @property
+    def _sure_start(self) -> str:
+        first = TOKEN.match(self.opening)
+        return self.trigger if self.trigger is not None else first[0] if first else ""
 
     def _call(self, lark: Lark, tool: Tool) -> str:
         arguments = self.arguments.grammar(lark, parameters_of(tool.parameters))
-        return f"{literal(tool.name + self.after_name)} {arguments}"
+        return f"{literal(self.heading(tool.name))} {arguments}"
 
 
 def _calls(
@@ -123,10 +134,10 @@ _DSML_ARGUMENTS = Tagged(
 )
 _LLAMA_OPENINGS = ('{"type": "function", "name": "',)
 
-# This format serves a template that shows no calls, or shows them in a way that is not listed.
+# This format serves a template that shows no calls, or shows them in a way that cannot be read.
 GENERIC = _calls("Qwen JSON", '<tool_call>\n{"name": "', '", "arguments": ', AsJson(), "}\n</tool_call>")
 
-# A template's format is the first of these that matches how it renders a call.
+# A template's format is the first of these that matches how it renders a call. Any other is derived from it.
 FORMATS = (
     GENERIC,
     _xml("tool_call"),
@@ -142,17 +153,28 @@ FORMATS = (
     CallFormat("Llama 3", '{"name": "', '", "parameters": ', AsJson(), "}", None, _LLAMA_OPENINGS),
 )
 
+# These templates never render a call. They are known by the words with which they announce their tools.
+_LFM2 = CallFormat("LFM2", "<|tool_call_start|>[", "(", AsPython(), ")]<|tool_call_end|>", "), ")
+ANNOUNCED = {
+    "<|tool_call|> followed by a JSON list": CallFormat(
+        "Granite 3", '<|tool_call|>[{"name": "', '", "arguments": ', AsJson(), "}]", '}, {"name": "'
+    ),
+    "List of tools: <|tool_list_start|>": _LFM2,
+    "List of tools: [": _LFM2,
+}
+
 
 class Thinking(NamedTuple):
     start: str
     end: str
 
 
-# A template's markers are the first pair of which its source mentions the start or the end.
+# A template's markers are the first pair of which its source mentions the start or the end, or are derived.
 THINKINGS = (
     Thinking("<|channel>thought", "<channel|>"),
     Thinking("[THINK]", "[/THINK]"),
     Thinking("<seed:think>", "</seed:think>"),
     Thinking("<|START_THINKING|>", "<|END_THINKING|>"),
+    Thinking("<|inner_prefix|>", "<|inner_suffix|>"),
     Thinking("<think>", "</think>"),
 )

@@ -1,6 +1,8 @@
 """Gemma 4's arguments: JSON with bare keys, whose strings are quoted by a special token and not escaped."""
 
-from paceline.chat.arguments import escaping, to_json
+from collections.abc import Mapping
+
+from paceline.chat.arguments import escaping, members_rule, to_json
 from paceline.chat.lark import Lark, either, literal
 from paceline.chat.parameters import Parameter
 from paceline.chat.reader import Reader, Reading, Sink
@@ -20,8 +22,8 @@ _DEEPEST = 4  # the grammar follows this many levels of a schema, which may refe
 class AsGemma:
     last = ""
 
-    def write(self, key: str, text: str) -> str:
-        return f"{{{key}:{QUOTE}{text}{QUOTE}}}"
+    def write(self, arguments: Mapping[str, object]) -> str:
+        return "{" + ",".join(f"{key}:{_spelled(value)}" for key, value in arguments.items()) + "}"
 
     def read(self, reader: Reader, parameters: Parameter, sink: Sink) -> Reading[None]:
         open_brackets: list[str] = []
@@ -51,11 +53,13 @@ class AsGemma:
         return _object(lark, parameters, _DEEPEST)
 
 
+def _spelled(value: object) -> str:
+    return QUOTE + value + QUOTE if isinstance(value, str) else to_json(value)
+
+
 def _value(lark: Lark, value: Parameter, depth: int) -> str:
     if choices := value.choices:
-        return either(
-            literal(QUOTE + one + QUOTE if isinstance(one, str) else to_json(one)) for one in choices
-        )
+        return either(literal(_spelled(one)) for one in choices)
     if value.types <= _SCALARS.keys():
         return lark.json(value.standalone())
     if not (depth and value.schema):
@@ -64,19 +68,18 @@ def _value(lark: Lark, value: Parameter, depth: int) -> str:
     if "string" in value.types:
         options.append(_string(lark))
     if "array" in value.types:
-        options.append(_listed("[", _value(lark, value.part(value.schema.get("items")), depth - 1), "]"))
+        options.append(_listed("[", _value(lark, value.items, depth - 1), "]"))
     if "object" in value.types:
         options.append(_object(lark, value, depth - 1))
     return lark.rule(either(options)) if options else _anything(lark)
 
 
 def _object(lark: Lark, value: Parameter, depth: int) -> str:
-    if value.is_open and not value.members:
-        return _listed("{", f'{_KEY} ":" {_anything(lark)}', "}")
-    spelled: dict[bool, list[str]] = {True: [], False: []}
-    for key, member in value.members.items():
-        spelled[member.is_required].append(lark.rule(f"{literal(key + ':')} {_value(lark, member, depth)}"))
-    return f'"{{" {lark.members(spelled[True], spelled[False], literal(","))} "}}"'
+    def listed(key: str, member: Parameter) -> str:
+        return f"{literal(key + ':')} {_value(lark, member, depth)}"
+
+    other = value.is_open and f"{lark.other_key('', value.members, ':')} {_value(lark, value.member(None), depth)}"
+    return f'"{{" {members_rule(lark, value, listed, other or "", literal(","))} "}}"'
 
 
 def _anything(lark: Lark) -> str:

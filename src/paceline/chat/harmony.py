@@ -21,7 +21,7 @@ _REST_OF_HEADER = r"/( ?(<\|channel\|>commentary|<\|constrain\|>|json)){0,3} ?<\
 
 class _Calls(CallFormat):
     @property
-    def tokens(self) -> tuple[str, ...]:
+    def markers(self) -> tuple[str, ...]:
         return "<|start|>", "<|channel|>", "<|constrain|>", BODY, END
 
     def triggers(self, tools: Sequence[Tool]) -> tuple[str, ...]:

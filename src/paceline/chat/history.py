@@ -2,72 +2,98 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+from pydantic_core import from_json
+
 from paceline.chat.arguments import to_json
-from paceline.chat.capabilities import Capabilities
+from paceline.chat.capabilities import Calling, Capabilities
 from paceline.chat.conversation import Message, Tool
-from paceline.chat.formats import GENERIC
 from paceline.chat.harmony import HARMONY
+from paceline.chat.wildcards import example_of
 from paceline.core.errors import RequestError
+from paceline.schemas.references import Warn
 
 Editable = dict[str, Any]
+
+
+def with_calls_read(messages: Iterable[Message], warn: Warn) -> Iterator[Message]:
+    """Gives each call an object for its arguments, and each result the name of its tool."""
+    names: dict[str, str] = {}
+    for message in map(dict, messages):
+        if not isinstance(made := message.pop("tool_calls", []), list):
+            raise RequestError("a message's 'tool_calls' must be a list")
+        calls = [_read_call(call, warn) for call in made]
+        names |= {str(call.get("id")): call["function"]["name"] for call in calls}
+        if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")))):
+            message.setdefault("name", name)
+        yield message | ({"tool_calls": calls} if calls else {})
 
 
 def adapt_messages(
     messages: Sequence[Message], tools: Sequence[Tool], capabilities: Capabilities
 ) -> list[Editable]:
-    """Returns messages that the template can show. If it cannot show tools, a system message lists them."""
-    adapted = list(_with_calls_read(messages, capabilities))
-    if tools and not (capabilities.tools and capabilities.calls):
+    """Takes messages from `with_calls_read`. If the template is not given the tools, a message lists them."""
+    adapted = [_with_calls_shown(dict(message), capabilities.calling) for message in messages]
+    if tools and not capabilities.lists_tools:
         at = int(adapted[0]["role"] in ("system", "developer"))
-        adapted.insert(at, {"role": "system", "content": _instructions(tools, capabilities)})
+        adapted.insert(at, {"role": "system", "content": _instructions(tools, capabilities.calling)})
     adapted = _with_known_roles(adapted, capabilities)
     for message in adapted:
-        if capabilities.calls is HARMONY and (reasoning := message.get("reasoning_content")):
+        if capabilities.calling.format is HARMONY and (reasoning := message.get("reasoning_content")):
             message["thinking"] = reasoning
             if message.get("tool_calls"):  # the template takes reasoning or content, not both
                 message["content"] = ""
         text = {"type": "text", "text": message["content"]}
-        if capabilities.thinking_parts and (reasoning := message.get("reasoning_content")):
+        if capabilities.calling.null_content and message.get("tool_calls"):
+            message["content"] = None
+        elif capabilities.thinking_parts and (reasoning := message.get("reasoning_content")):
             message["content"] = [{"type": "thinking", "thinking": reasoning}, text]
         elif not capabilities.string_content:
             message["content"] = [text]
     return adapted
 
 
-def _with_calls_read(messages: Iterable[Message], capabilities: Capabilities) -> Iterator[Editable]:
-    names: dict[str, str] = {}
-    for message in map(dict, messages):
-        if not isinstance(made := message.pop("tool_calls", []), list):
-            raise RequestError("a message's 'tool_calls' must be a list")
-        calls = list(map(_read_call, made))
-        names |= {str(call.get("id")): call["function"]["name"] for call in calls}
-        if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")))):
-            message.setdefault("name", name)
-        if calls and not capabilities.calls:
-            written = (f"<tool_call>\n{to_json(call['function'])}\n</tool_call>" for call in calls)
-            message["content"] = "\n".join(filter(None, (message["content"], *written)))
-        elif calls:
-            for call in () if capabilities.object_arguments else calls:
-                call["function"]["arguments"] = to_json(call["function"]["arguments"])
-            message["tool_calls"] = calls
-        yield message
-
-
-def _read_call(call: Any) -> Editable:
+def _read_call(call: Any, warn: Warn) -> Editable:
     match call:
         case {"function": {"name": str(name), **rest}}:
             arguments = rest.get("arguments") or {}
+        case {"custom": {"name": str(name), **rest}}:
+            arguments = {"input": rest.get("input", "")}
         case _:
             raise RequestError("each of a message's 'tool_calls' needs a 'function' with a 'name'")
-    try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"the arguments of an earlier call of '{name}' are not JSON: {error}") from None
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            warn("an earlier call's arguments are not whole JSON, so only what can be read of them is shown")
+            arguments = _start_of(arguments)
     if not isinstance(arguments := {} if arguments is None else arguments, dict):
-        raise RequestError(f"the arguments of an earlier call of '{name}' are not a JSON object")
-    return {"type": "function", **call, "function": {"name": name, "arguments": arguments}}
+        warn("an earlier call's arguments are not an object, so they are shown as its 'input'")
+        arguments = {"input": arguments}
+    return {**call, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _start_of(arguments: str) -> object:
+    """Closes JSON that was cut off. Any other text stays as it is."""
+    with suppress(ValueError, TypeError):
+        return from_json(arguments, allow_partial="trailing-strings")
+    return arguments.strip() or None
+
+
+def _with_calls_shown(message: Editable, calling: Calling) -> Editable:
+    functions = [call["function"] for call in message.get("tool_calls", ())]
+    if functions and not calling.is_shown:
+        written = (example_of(calling.format.write(one["name"], one["arguments"])) for one in functions)
+        message["content"] = "\n".join(filter(None, (message["content"], *written)))
+        del message["tool_calls"]
+    elif functions and not calling.object_arguments:
+        message["tool_calls"] = [
+            call | {"function": one | {"arguments": to_json(one["arguments"])}}
+            for call, one in zip(message["tool_calls"], functions, strict=True)
+        ]
+    return message
 
 
 def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) -> list[Editable]:
@@ -83,7 +109,7 @@ def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) 
             role = "system"
         opens = all(one["role"] in ("system", "developer") for one in known[:2])
         is_moved = role == "system" and not (capabilities.system_role if opens else capabilities.late_system)
-        if role == "tool" and not capabilities.calls:
+        if role == "tool" and capabilities.calling.why_generic:
             content, is_moved = f"<tool_response>\n{content}\n</tool_response>", True
         role = "user" if is_moved else role
         if known and (
@@ -96,8 +122,8 @@ def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) 
     return known
 
 
-def _instructions(tools: Sequence[Tool], capabilities: Capabilities) -> str:
+def _instructions(tools: Sequence[Tool], calling: Calling) -> str:
     listed = "\n".join(to_json(tool.as_json()["function"]) for tool in tools)
-    example = (capabilities.calls or GENERIC).write("TOOL_NAME", "PARAMETER", "VALUE")
+    example = example_of(calling.format.write("TOOL_NAME", {"PARAMETER": "VALUE"}))
     advice = "Write a call like this, and then wait for its result:"
     return f"You can call these tools:\n{listed}\n\n{advice}\n{example}"

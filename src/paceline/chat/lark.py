@@ -3,11 +3,16 @@
 import json
 from collections.abc import Iterable, Sequence
 
+from paceline.chat.wildcards import has_wildcards, pattern_of
+
 ANY_TEXT = "/(?s:.*)/"
-_MOST_TRACKED = 64  # a rule's parameter has this many bits
+_KEY = r"""/[^\s<>"'=:,{}()\[\]\/][^<>"\n]*/"""
+_MOST_TRACKED = 63  # A rule's parameter has one more bit, which says that some member has come.
 
 
 def literal(text: str) -> str:
+    if has_wildcards(text):
+        return f"/{pattern_of(text)}/"
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""
 
 
@@ -44,17 +49,26 @@ class Lark:
         """Adds a rule for any text up to and including the first `marker`."""
         return self.rule(f"{ANY_TEXT} {literal(marker)}", "[lazy]")
 
-    def members(self, required: Sequence[str], optional: Sequence[str], comma: str = "") -> str:
-        """Adds a rule that takes each member at most once, in any order.
+    def other_key(self, before: str, listed: Iterable[str], after: str) -> str:
+        """Adds one lexeme for a key that is not listed, with the markers around it."""
+        excluded = [*filter(None, map(literal, listed)), f"{ANY_TEXT} {literal(after[0])} {ANY_TEXT}"]
+        body = f"{literal(before)} ({_KEY} & ~{either(excluded)}) {literal(after)}"
+        if (body, "") not in self._names:
+            self._names[body, ""] = f"KEY{len(self._rules)}"
+            self._rules.append(f"KEY{len(self._rules)}: {body}")
+        return self._names[body, ""]
 
-        Members after the 64th are not tracked, so they may be left out or repeated.
+    def members(self, required: Sequence[str], optional: Sequence[str], other: str, comma: str) -> str:
+        """Adds a rule that takes each member at most once, in any order, and any `other` as often as it comes.
+
+        Members after the 63rd are not tracked, so they may be left out or repeated.
         """
-        name, members = f"r{len(self._rules)}", [*required, *optional]
+        name, members = f"r{len(self._rules)}", [*required, *optional, *filter(None, [other])]
         n_required = min(len(required), _MOST_TRACKED)
         options = [f'"" %if is_ones([0:{n_required}])' if required else '""']
         for bit, member in enumerate(members):
-            state, condition = "_", "true"
-            if bit < _MOST_TRACKED:
+            state, condition = f"set_bit({_MOST_TRACKED})", "true"
+            if bit < min(_MOST_TRACKED, len(required) + len(optional)):
                 state, condition = f"set_bit({bit})", f"bit_clear({bit})"
             if comma:
                 options.append(f"{member} {name}::{state} %if is_zeros(_)")

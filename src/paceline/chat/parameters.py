@@ -1,108 +1,187 @@
 """What a tool's schema says of each of its parameters."""
 
-import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
-Schema = Mapping[str, Any]
+from paceline.schemas.references import Warn, bundled, target_of
+from paceline.schemas.walk import COMBINERS, Schema
+
+Alternative = tuple[Schema, ...]  # schemas that all hold of one value
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _ANY = frozenset({*_TYPES.values(), "null"})
-_DEEPEST = 16  # the most levels of references that are followed
+_MOST_ALTERNATIVES = 1024  # A choice that would make more is ignored, which only allows more.
 
 
-class Parameter(NamedTuple):
-    schema: Schema  # its own `$ref` has been followed
-    root: Schema  # the tool's whole schema, which references point into
-    is_required: bool = False
+class Parameter:
+    """A value that a schema describes. `definitions` are those of the tool's bundled schema."""
 
-    @property
+    def __init__(self, schema: object, definitions: "Definitions", *, is_required: bool = False) -> None:
+        self.schema: Schema = schema if isinstance(schema, dict) else {}
+        self.is_required, self._definitions = is_required, definitions
+
+    @cached_property
+    def alternatives(self) -> Sequence[Alternative]:
+        return self._definitions.alternatives_of(self.schema)
+
+    @cached_property
     def types(self) -> frozenset[str]:
-        return frozenset(_types(self.schema, self.root, _DEEPEST)) or _ANY
+        return frozenset().union(*map(_types, self.alternatives)) or _ANY
 
-    @property
+    @cached_property
     def choices(self) -> list[object]:
         """The values that the schema lists as allowed, or none if any of them is a list or an object."""
-        listed = _choices(self.schema, self.root, _DEEPEST)
+        each = [_values(alternative) for alternative in self.alternatives]
+        listed = [value for values in each for value in values] if all(each) else []
         return [] if any(isinstance(value, list | dict) for value in listed) else listed
 
-    @property
+    @cached_property
     def members(self) -> dict[str, "Parameter"]:
-        """An object's properties by name. It is empty if the schema lists none."""
-        parts = list(_parts(self.schema, self.root, _DEEPEST))
-        if any(part.get(key) for part in parts for key in ("anyOf", "oneOf", "additionalProperties")):
-            parts = [self.schema]  # merging the parts would not give all of the members
-        required = [name for part in parts for name in _as_list(part.get("required"))]
-        listed: dict[str, Schema] = {}
-        for own in (part.get("properties") for part in parts):
-            for name, schema in own.items() if isinstance(own, dict) else ():
-                listed[name] = {**listed.get(name, {}), **_followed(schema, self.root)}
-        return {name: self.part(schema, name in required) for name, schema in listed.items()}
+        """An object's properties by name, from all of its alternatives."""
+        return {name: self.member(name) for names in self._names for name in names}
 
     @property
     def is_open(self) -> bool:
         """Whether an object may have members that it does not list."""
-        return self.schema.get("additionalProperties", "properties" not in self.schema) is not False
+        return any(map(_is_open, self._objects))
 
-    def part(self, schema: object, is_required: bool = False) -> "Parameter":
-        return Parameter(_followed(schema, self.root), self.root, is_required)
+    @property
+    def items(self) -> "Parameter":
+        """An array's items. Those of a tuple may be anything."""
+        arrays = [one for one in self.alternatives if "array" in _types(one)]
+        return self._either(
+            [[node.get("items") for node in one if "prefixItems" not in node] for one in arrays]
+        )
+
+    def member(self, name: str | None) -> "Parameter":
+        """A property of any name. None stands for those that are not listed."""
+        listing = [one for one, names in zip(self._objects, self._names, strict=True) if name in names]
+        options = [[_property(node, name) for node in one] for one in listing or self._objects]
+        is_required = bool(listing) and all(name in _required(one) for one in self._objects)
+        return self._either(options, is_required=is_required)
+
+    def given(self, name: str, value: object) -> "Parameter":
+        """The object, less the alternatives that this member's value rules out."""
+        if len(self.alternatives) == 1:
+            return self
+        narrowed = Parameter(self.schema, self._definitions)
+        narrowed.alternatives = [
+            one
+            for one in self.alternatives
+            if value in (self._either([[_property(node, name) for node in one]]).choices or [value])
+        ] or self.alternatives
+        return narrowed
 
     def standalone(self) -> Schema:
-        """Returns the parameter's schema, together with the definitions that the schema refers to."""
-        if '"$ref"' not in json.dumps(self.schema):
-            return self.schema
-        whole = json.dumps({**self.schema, "$defs": {"root": self.root}})
-        return dict(json.loads(whole.replace('"$ref": "#', '"$ref": "#/$defs/root')))
+        """Returns the parameter's schema, together with the definitions that it refers to."""
+        return bundled({**self.schema, "$defs": self._definitions.schemas}, warn=len)
+
+    @cached_property
+    def _objects(self) -> list[Alternative]:
+        return [one for one in self.alternatives if "object" in _types(one)]
+
+    @cached_property
+    def _names(self) -> list[dict[str, None]]:
+        """For each of `_objects`, the names of its members, in order."""
+        return [
+            dict.fromkeys([*(name for node in one for name in _mapping(node, "properties")), *_required(one)])
+            for one in self._objects
+        ]
+
+    def _either(self, options: list[list[Any]], *, is_required: bool = False) -> "Parameter":
+        """Each option is a list of schemas that all hold."""
+        each = [_joined("allOf", [part for part in parts if isinstance(part, dict)]) for parts in options]
+        return Parameter(_joined("anyOf", each), self._definitions, is_required=is_required)
 
 
-def parameters_of(schema: Schema) -> Parameter:
-    """A tool that gives no schema takes no arguments."""
-    return Parameter({}, schema).part(
-        {"type": "object", **schema} if schema else {"type": "object", "properties": {}}
-    )
+class Definitions:
+    """Follows references and combiners, once for each definition."""
+
+    def __init__(self, schemas: Mapping[str, Any]) -> None:
+        self.schemas = schemas
+        self._known: dict[str, list[Alternative]] = {}
+
+    def alternatives_of(self, schema: object) -> list[Alternative]:
+        if not isinstance(schema, dict):
+            return [()]
+        found: list[Alternative] = [(schema,)]
+        for options in self._choices_in(schema):
+            if 0 < len(found) * len(options) <= _MOST_ALTERNATIVES:
+                found = [tuple({id(n): n for n in one + other}.values()) for one in found for other in options]
+        return found
+
+    def _choices_in(self, schema: Schema) -> Iterator[list[Alternative]]:
+        if reference := schema.get("$ref"):
+            if reference not in self._known:
+                self._known[reference] = self.alternatives_of(target_of(schema, self.schemas))
+            yield self._known[reference]
+        yield from map(self.alternatives_of, _as_list(schema.get("allOf")))
+        conditional = [[schema.get("then"), schema.get("else")]] if "if" in schema else []
+        dependent = [[one, None] for one in _mapping(schema, "dependentSchemas").values()]
+        for options in (_as_list(schema.get("anyOf")), _as_list(schema.get("oneOf")), *conditional, *dependent):
+            yield [one for option in options for one in self.alternatives_of(option)]
 
 
-def _followed(schema: Any, root: Schema) -> Schema:
-    for _ in range(_DEEPEST):
-        if not (isinstance(schema, dict) and isinstance(reference := schema.get("$ref"), str)):
-            break
-        schema = root
-        for step in reference.split("/")[1:]:
-            schema = schema.get(step) if isinstance(schema, dict) else None
-    return schema if isinstance(schema, dict) else {}
+def parameters_of(schema: Mapping[str, Any], warn: Warn = len) -> Parameter:
+    """A tool that gives no schema, or an empty list of properties, takes no arguments."""
+    whole = {"type": "object", **bundled(schema or {"properties": {}}, warn)}
+    if whole.get("properties") == {} and not whole.keys() & {*COMBINERS, "$ref", "if", "required"}:
+        whole.setdefault("additionalProperties", False)
+    return Parameter(whole, Definitions(whole.pop("$defs", {})))
 
 
-def _types(schema: Schema, root: Schema, depth: int) -> Iterator[str]:
-    if values := _values(schema):
-        yield from (_TYPES.get(type(value), "null") for value in values)
-    elif "type" in schema:
-        yield from map(str, _as_list(schema["type"]))
-    elif depth:
-        for key in ("anyOf", "oneOf", "allOf"):
-            for option in _as_list(schema.get(key)):
-                yield from set(_types(_followed(option, root), root, depth // 2)) or _ANY
+def _types(alternative: Alternative) -> frozenset[str]:
+    if values := _values(alternative):
+        return frozenset(_TYPES.get(type(value), "null") for value in values)
+    types = _ANY
+    for named in (set(map(str, _as_list(node["type"]))) for node in alternative if "type" in node):
+        types &= named | {"integer"} if "number" in named else named
+    return types
 
 
-def _parts(schema: Schema, root: Schema, depth: int) -> Iterator[Schema]:
-    """Yields the schema, and every schema that `allOf` adds to it."""
-    yield schema
-    for part in _as_list(schema.get("allOf")) if depth else ():
-        yield from _parts(_followed(part, root), root, depth // 2)
+def _values(alternative: Alternative) -> list[Any]:
+    """Returns the only values that are allowed, or none if they are not listed."""
+    lists = [
+        [node["const"]] if "const" in node else [None] if node.get("type") == "null" else node["enum"]
+        for node in alternative
+        if "const" in node or node.get("type") == "null" or isinstance(node.get("enum"), list)
+    ]
+    return [value for value in lists[0] if all(value in other for other in lists[1:])] if lists else []
 
 
-def _choices(schema: Schema, root: Schema, depth: int) -> list[Any]:
-    if values := _values(schema):
-        return values
-    if schema.get("type") == "null":
-        return [None]
-    alone = only if len(only := _as_list(schema.get("allOf"))) == 1 else None
-    options = _as_list(schema.get("anyOf") or schema.get("oneOf") or alone) if depth else []
-    each = [_choices(_followed(option, root), root, depth // 2) for option in options]
-    return [value for values in each for value in values] if all(each) else []
+def _required(alternative: Alternative) -> list[str]:
+    return [name for node in alternative for name in _as_list(node.get("required")) if isinstance(name, str)]
 
 
-def _values(schema: Schema) -> list[Any]:
-    return [schema["const"]] if "const" in schema else _as_list(schema.get("enum"))
+def _is_open(alternative: Alternative) -> bool:
+    if any(_mapping(node, "patternProperties") for node in alternative):
+        return True
+    keywords = "additionalProperties", "unevaluatedProperties"
+    said = [node[keyword] is not False for node in alternative for keyword in keywords if keyword in node]
+    return all(said) if said else not any(_mapping(node, "properties") for node in alternative)
+
+
+def _property(node: Schema, name: str | None) -> Any:
+    """Returns the schema that one node gives to a property."""
+    if name in (listed := _mapping(node, "properties")):
+        return listed[name]
+    for pattern, schema in _mapping(node, "patternProperties").items():
+        with suppress(re.error):
+            if name is None or re.search(pattern, name):
+                return None if name is None else schema
+    return node.get("additionalProperties", node.get("unevaluatedProperties"))
+
+
+def _joined(keyword: str, schemas: list[Schema]) -> Schema:
+    distinct = list({id(schema): schema for schema in schemas}.values())
+    return {keyword: distinct} if len(distinct) > 1 else distinct[0] if distinct else {}
+
+
+def _mapping(node: Schema, keyword: str) -> Mapping[Any, Any]:
+    return value if isinstance(value := node.get(keyword), dict) else {}
 
 
 def _as_list(value: object) -> list[Any]:

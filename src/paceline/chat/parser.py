@@ -8,6 +8,7 @@ from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought
 from paceline.chat.formats import CallFormat, Thinking
 from paceline.chat.parameters import parameters_of
 from paceline.chat.reader import Reader, Reading
+from paceline.chat.wildcards import matches
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Expected:
     is_thinking: bool = False  # the prompt has opened the reasoning
     is_continued: bool = False  # the prompt holds the start of the answer's own text
     shows_thinking: bool = False  # the reasoning stays in the content, with its markers
+    wrappers: tuple[str, ...] = ()  # markers around the content, which are dropped
     calls: CallFormat | None = None
     tools: Sequence[Tool] = ()
     echo: Sequence[Delta] = ()  # these deltas come before the answer's own
@@ -48,13 +50,11 @@ class Parser:
     def read(self) -> Reading[None]:
         if self.expected.thinking:
             yield from self._read_thinking(self.expected.thinking)
-        while calls := self.expected.calls:
-            gaps = ("\n\n", "\n", "")
-            openings = [gap + opening for opening in calls.openings for gap in gaps]
-            if not (opening := (yield from self.reader.until(*openings, sink=self.content))):
-                return
-            yield from self._read_calls(calls, opening)
-        yield from self.reader.until(sink=self.content)
+        calls, wrappers = self.expected.calls, self.expected.wrappers
+        openings = [gap + one for one in (calls.openings if calls else ()) for gap in ("\n\n", "\n", "")]
+        while marker := (yield from self.reader.until(*openings, *wrappers, sink=self.content)):
+            if calls and not (marker in wrappers and marker not in openings):
+                yield from self._read_calls(calls, marker)
 
     def content(self, text: str) -> None:
         self._deltas += [Content(text)] if text else []
@@ -92,18 +92,25 @@ class Parser:
 
     def _read_calls(self, calls: CallFormat, opening: str) -> Reading[None]:
         """Reads the calls after an opening. Text that turns out not to be a call becomes content."""
-        tools = {tool.name + calls.after_name: tool for tool in self.expected.tools}
-        ends, before = (calls.closing, *calls.betweens), opening
-        while named := (yield from self.reader.one_of(*tools)):
-            self.start_call((tool := tools[named]).name)
+        ends, before = (*calls.closings, *calls.betweens), opening
+        while tool := (yield from self._read_heading(calls)):
+            self.start_call(tool.name)
             yield from calls.arguments.read(self.reader, parameters_of(tool.parameters), self.arguments)
             if (end := (yield from self.reader.one_of(*ends))) is None:
                 if self.reader.has_ended:  # the answer was cut off, and at most part of a marker is left
                     self.reader.text = ""
                 return
             self.arguments(calls.arguments.last)
-            if end == calls.closing:
+            if not any(matches(between, end) for between in calls.betweens):
                 yield from self.reader.space()
+                if calls.later_closings:  # The grammar allows nothing more, but for a part of one of those.
+                    yield from self.reader.until(sink=len)
                 return
             before = end.removeprefix(calls.closing)
-        self.content(before)
+        self.content("" if before in self.expected.wrappers else before)
+
+    def _read_heading(self, calls: CallFormat) -> Reading[Tool | None]:
+        tools = {calls.heading(tool.name): tool for tool in self.expected.tools}
+        if not (text := (yield from self.reader.one_of(*tools))):
+            return None
+        return tools.get(text) or next(tool for heading, tool in tools.items() if matches(heading, text))

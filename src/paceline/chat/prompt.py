@@ -6,26 +6,26 @@ from functools import cached_property
 from os.path import commonprefix
 from typing import Any
 
-from paceline.chat.capabilities import KEEPS_REASONING, MARK, Capabilities
+from paceline.chat.capabilities import KEEPS_REASONING, Capabilities
 from paceline.chat.conversation import Conversation, Message
 from paceline.chat.deltas import Content, Delta, Thought
-from paceline.chat.history import adapt_messages
 from paceline.chat.parser import Expected
+from paceline.chat.probe import MARK
+from paceline.chat.repairs import Input, render_repaired
 from paceline.chat.template import Template
 from paceline.core.errors import RequestError
 from paceline.core.settings import ChatSettings
+from paceline.schemas.references import Warn
 
 
 def continued(settings: ChatSettings, conversation: Conversation) -> Message | None:
     """Returns the last message if the answer is to continue it."""
-    *earlier, last = conversation.messages
+    last = conversation.messages[-1]
     if conversation.continue_final_message and conversation.add_generation_prompt:
         raise RequestError("'continue_final_message' and 'add_generation_prompt' cannot both be true")
     by_default = settings.prefill_assistant and conversation.add_generation_prompt is not False
     if last["role"] != "assistant" or not (conversation.continue_final_message or by_default):
         return None
-    if not conversation.continue_final_message and earlier and earlier[-1]["role"] == "assistant":
-        raise RequestError("the last two messages are both the assistant's, so neither can be continued")
     if last.get("tool_calls"):
         raise RequestError("a last message from the assistant cannot be continued if it has tool calls")
     return last
@@ -38,8 +38,10 @@ class Prompter:
         capabilities: Capabilities,
         settings: ChatSettings,
         conversation: Conversation,
+        warn: Warn,
     ) -> None:
-        self._template, self._capabilities = template, capabilities
+        """The conversation's messages are from `with_calls_read`. `warn` is told of any repair."""
+        self._template, self._capabilities, self._warn = template, capabilities, warn
         self._settings, self._conversation = settings, conversation
         self._variables = _variables(settings, conversation, capabilities)
 
@@ -100,10 +102,9 @@ class Prompter:
         return bool(ending.strip()) and prompt.endswith(ending)
 
     def _render(self, messages: Sequence[Message], *, opens: bool = False, **variables: Any) -> str:
-        capabilities, tools = self._capabilities, self._conversation.tools
-        shown = tools if capabilities.tools and capabilities.calls else ()
         variables = self._variables | variables | {"add_generation_prompt": opens}
-        return self._template.render(adapt_messages(messages, tools, capabilities), shown, variables)
+        given = Input(list(messages), list(self._conversation.tools), variables, self._capabilities)
+        return render_repaired(self._template, given, self._warn)
 
 
 def _variables(

@@ -9,6 +9,10 @@ from collections.abc import Callable, Generator
 from functools import lru_cache
 from typing import TypeVar
 
+import regex
+
+from paceline.chat import wildcards
+
 T = TypeVar("T")
 Reading = Generator[None, None, T]
 Sink = Callable[[str], object]
@@ -28,12 +32,11 @@ class Reader:
 
     def until(self, *markers: str, sink: Sink) -> Reading[str | None]:
         """Passes all text before the first marker to `sink`, and then reads and returns that marker."""
-        pattern, beginnings = _prepared(markers)
-        longest = max(map(len, markers), default=0)
+        wanted = _markers(markers)
         while True:
-            size, match = len(self.text), pattern.search(self.text)
-            places = () if self.has_ended else range(max(size - longest, 0), size)
-            doubt = next((at for at in places if self.text[at:] in beginnings), size)
+            size, match = len(self.text), wanted.pattern.search(self.text)
+            places = () if self.has_ended else range(max(size - wanted.longest, 0), size)
+            doubt = next((at for at in places if wanted.may_grow_from(self.text[at:])), size)
             if match and match.start() < doubt:
                 sink(self._take(match.start()))
                 return self._take(len(match[0]))
@@ -49,10 +52,15 @@ class Reader:
 
     def one_of(self, *markers: str) -> Reading[str | None]:
         """Reads and returns the longest of the markers that comes next."""
-        pattern, beginnings = _prepared(markers)
-        while self.text in beginnings and not self.has_ended:
+        found = yield from self.peek(*markers)
+        return found and self._take(len(found))
+
+    def peek(self, *markers: str) -> Reading[str | None]:
+        """Returns what `one_of` would, and leaves it unread."""
+        wanted = _markers(markers)
+        while wanted.may_grow_from(self.text) and not self.has_ended:
             yield
-        return self._take(match.end()) if (match := pattern.match(self.text)) else None
+        return match[0] if (match := wanted.pattern.match(self.text)) else None
 
     def space(self, sink: Sink = len) -> Reading[None]:
         yield from self._run_of(_SPACE, sink)
@@ -105,8 +113,19 @@ class Reader:
         return taken
 
 
-@lru_cache(maxsize=64)
-def _prepared(markers: tuple[str, ...]) -> tuple[re.Pattern[str], frozenset[str]]:
-    """Returns a pattern that prefers the longest marker, and every text that could still grow into one."""
-    pattern = "|".join(map(re.escape, sorted(markers, key=len, reverse=True))) if markers else "(?!)"
-    return re.compile(pattern), frozenset(marker[:size] for marker in markers for size in range(len(marker)))
+class _Markers:
+    def __init__(self, markers: tuple[str, ...]) -> None:
+        longest_first = map(wildcards.pattern_of, sorted(markers, key=len, reverse=True))
+        self.pattern = re.compile("|".join(longest_first) if markers else "(?!)")
+        self.longest = max((len(one) + wildcards.LONGEST * wildcards.has_wildcards(one) for one in markers), default=0)
+        self._beginnings = frozenset(marker[:size] for marker in markers for size in range(len(marker)))
+        self._varying = [regex.compile(wildcards.pattern_of(one)) for one in markers if wildcards.has_wildcards(one)]
+
+    def may_grow_from(self, text: str) -> bool:
+        """Whether more text could still make this one of the markers."""
+        return text in self._beginnings or any(
+            (match := pattern.fullmatch(text, partial=True)) and match.partial for pattern in self._varying
+        )
+
+
+_markers = lru_cache(maxsize=64)(_Markers)

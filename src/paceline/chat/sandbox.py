@@ -9,10 +9,10 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import TypeVar
 
-from paceline.core.errors import PacelineError, RequestError
+from paceline.core.errors import PacelineError, RequestError, UnavailableError
 from paceline.core.frames import Front
 from paceline.core.process import WorkerDied, WorkerProcess, start_worker
 
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MOST_SECONDS, MOST_BYTES = 10, 2**30
 _GRACE_SECONDS = 5  # extra time for the process to start, and for its own alarm to ring
+_SLOW_SECONDS, _STARTING_SECONDS, _MOST_SPARES = 0.2, 1, 3
 
 
 class Sandbox:
@@ -28,6 +29,10 @@ class Sandbox:
     def __init__(self) -> None:
         self._process: WorkerProcess | None = None
         self._resources, self._turn = AsyncExitStack(), asyncio.Lock()
+
+    @property
+    def has_process(self) -> bool:
+        return self._process is not None
 
     async def run(self, task: Callable[[], T]) -> T:
         """Runs the task in the sandbox. The task and its result must be picklable."""
@@ -45,6 +50,8 @@ class Sandbox:
                 return await self._try(task)
             except TimeoutError:
                 continue
+            except OSError as error:
+                return UnavailableError(f"no process could be started for the chat template: {error.strerror}")
             except WorkerDied:
                 if time.monotonic() - started >= MOST_SECONDS:
                     break
@@ -66,6 +73,33 @@ class Sandbox:
     async def aclose(self) -> None:
         self._process, resources, self._resources = None, self._resources, AsyncExitStack()
         await resources.aclose()
+
+
+class Sandboxes:
+    """Runs tasks in one sandbox. While a slow task has that, a few others get a sandbox each."""
+
+    def __init__(self) -> None:
+        self._usual, self._line, self._spares = Sandbox(), asyncio.Lock(), asyncio.Semaphore(_MOST_SPARES)
+        self._is_free, self._slow_from = asyncio.Event(), 0.0
+        self._is_free.set()
+
+    async def run(self, task: Callable[[], T]) -> T:
+        async with self._line:
+            while not self._is_free.is_set() and (time.monotonic() < self._slow_from or self._spares.locked()):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._is_free.wait(), _SLOW_SECONDS)
+        if not self._is_free.is_set():
+            async with self._spares, aclosing(Sandbox()) as spare:
+                return await spare.run(task)
+        self._is_free.clear()
+        self._slow_from = time.monotonic() + _SLOW_SECONDS + _STARTING_SECONDS * (not self._usual.has_process)
+        try:
+            return await self._usual.run(task)
+        finally:
+            self._is_free.set()
+
+    async def aclose(self) -> None:
+        await self._usual.aclose()
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import jinja2
 from jinja2.ext import Extension, loopcontrols
+from jinja2.meta import find_undeclared_variables
 from jinja2.nodes import Node
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
@@ -24,6 +25,10 @@ CHATML = (
 MOST_CHARACTERS = 2**25
 
 
+class TemplateRefusedError(RequestError):
+    """The template threw on the messages, and might take others."""
+
+
 @dataclass(frozen=True)
 class Template:
     source: str
@@ -33,19 +38,27 @@ class Template:
     def render(
         self, messages: Sequence[Message], tools: Sequence[Tool] = (), variables: Mapping[str, Any] = {}
     ) -> str:
-        given = {"bos_token": self.bos_text, "eos_token": self.eos_text, **variables, "messages": messages}
-        compiled = _compile(self.source)
+        (compiled, reads), now = _compile(self.source), datetime.now()
+        given: dict[str, Any] = {"bos_token": self.bos_text, "eos_token": self.eos_text}
+        given |= {"date_string": now.strftime("%d %b %Y"), "datetime": now.strftime("%b %d %Y")}
+        listed = [tool.as_json() for tool in tools]
+        if "functions" in reads and "tools" not in reads:
+            given["functions"] = _to_json(listed, indent=2) if tools else ""
         try:
-            text = compiled.render(given | ({"tools": [tool.as_json() for tool in tools]} if tools else {}))
+            text = compiled.render(given | dict(variables) | {"messages": messages} | ({"tools": listed} if tools else {}))
         except MemoryError:
             raise RequestError("the model's chat template ran out of memory on these messages") from None
         except Exception as error:  # a template is a program, and can fail in any way
-            raise RequestError(f"the model's chat template refused these messages: {error}") from None
+            raise TemplateRefusedError(f"the model's chat template refused these messages: {error}") from None
         if len(text) > MOST_CHARACTERS:
             raise RequestError(
                 f"the model's chat template made a prompt of over {MOST_CHARACTERS} characters"
             )
         return text.encode(errors="replace").decode()  # JSON within JSON can hold half a character
+
+    def check(self) -> None:
+        """Raises `ModelError` unless the source is Jinja."""
+        _compile(self.source)
 
 
 class _Generation(Extension):
@@ -68,7 +81,8 @@ def _raise(message: str) -> NoReturn:
 
 
 @lru_cache(maxsize=4)
-def _compile(source: str) -> jinja2.Template:
+def _compile(source: str) -> tuple[jinja2.Template, set[str]]:
+    """Returns the template, and the names of the variables that it reads."""
     environment = SandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
     )
@@ -78,6 +92,8 @@ def _compile(source: str) -> jinja2.Template:
         "strftime_now": lambda form: datetime.now().strftime(form),
     }
     try:
-        return environment.from_string(source)
+        return environment.from_string(source), find_undeclared_variables(environment.parse(source))
+    except jinja2.TemplateSyntaxError as error:
+        raise ModelError(f"the model's chat template is not valid Jinja: line {error.lineno}, {error}") from None
     except (jinja2.TemplateError, RecursionError) as error:
         raise ModelError(f"the model's chat template is not valid Jinja: {error}") from None

@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from paceline.chat.capabilities import Capabilities, capabilities_of
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Content
-from paceline.chat.formats import GENERIC, CallFormat, tokens_in
+from paceline.chat.formats import CallFormat
 from paceline.chat.harmony import ANALYSIS, BODY_BEGINS, HARMONY, HarmonyParser
+from paceline.chat.history import with_calls_read
 from paceline.chat.lark import Lark, either
+from paceline.chat.markup import tokens_in
+from paceline.chat.parameters import parameters_of
 from paceline.chat.parser import Expected, Parser
 from paceline.chat.prompt import Prompter
 from paceline.chat.template import Template
@@ -30,9 +33,11 @@ class Turn:
     grammar: Grammar | None = None
     reasoning: Reasoning | None = None
     preserved_tokens: tuple[str, ...] = ()
+    markers: tuple[str, ...] = ()
     format_name: str = "Content-only"
     generation_prompt: str = ""  # the end of `prompt` that belongs to this turn
     ends_with_user: bool = False
+    warnings: tuple[str, ...] = ()  # what had to be changed, or cannot be enforced
 
     def new_parser(self) -> Parser:
         return self.parser(self.expected)
@@ -40,26 +45,33 @@ class Turn:
 
 def plan_turn(template: Template, settings: ChatSettings, conversation: Conversation) -> Turn:
     capabilities = capabilities_of(template)
-    calls, tools = capabilities.calls or GENERIC, _callable(conversation)
-    prompt, generation_prompt, expected = Prompter(template, capabilities, settings, conversation).begin()
+    calls, tools, warnings = capabilities.calling.format, _callable(conversation), list[str]()
+    conversation = replace(conversation, messages=list(with_calls_read(conversation.messages, warnings.append)))
+    prompter = Prompter(template, capabilities, settings, conversation, warnings.append)
+    prompt, generation_prompt, expected = prompter.begin()
+    for tool in tools:
+        parameters_of(tool.parameters, lambda what: warnings.append(f"a tool's schema is not held to {what}"))
     if (layout := conversation.reasoning_format or settings.reasoning_format) not in REASONING_FORMATS:
         raise RequestError(f"'reasoning_format' must be one of {', '.join(REASONING_FORMATS)}")
     shows_thinking = layout == "none" or (layout == "deepseek-legacy" and conversation.is_streamed)
-    expected = replace(expected, shows_thinking=shows_thinking, calls=calls if tools else None, tools=tools)
+    expected = replace(expected, shows_thinking=shows_thinking, wrappers=capabilities.wrappers, calls=calls if tools else None, tools=tools)
     grammar = _grammar(conversation, calls, tools, capabilities)
     if grammar and expected.is_continued and not expected.is_thinking:
         grammar, expected = _continuation(conversation, grammar, expected)
     parses, has_calls = settings.parses_replies, bool(conversation.tools) or calls is HARMONY
+    markers = (*(capabilities.thinking or ()), *capabilities.wrappers, *(calls.markers if has_calls else ()))
     return Turn(
         prompt=prompt,
         expected=expected if parses else Expected(echo=expected.echo),
         parser=HarmonyParser if parses and calls is HARMONY else Parser,
         grammar=grammar,
         reasoning=_reasoning(settings, conversation, expected),
-        preserved_tokens=(*tokens_in(*capabilities.thinking or ()), *(calls.tokens if has_calls else ())),
+        preserved_tokens=tokens_in(*markers),
+        markers=markers,
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
         ends_with_user=conversation.messages[-1]["role"] == "user",
+        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 

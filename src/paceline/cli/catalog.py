@@ -32,6 +32,9 @@ def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[
         _drop_ignored(name, section)
     common = sections.pop(FOR_ALL, Section())
     found = _find(server.router.folder)
+    for name in [name for name in sections if name not in found and canonical_name(name) in found]:
+        if canonical_name(name) not in sections:  # It sets up a cached file, whose tag is no quantisation.
+            sections[canonical_name(name)] = sections.pop(name)
     environment, command = (
         [one for one in each if one.field != "aliases"] for each in (environment, command)
     )
@@ -44,7 +47,8 @@ def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[
         listing = _listing(name, environment, layers, common.problems + section.problems)
         switches = common.switches | section.switches
         source = "preset" if name in sections else source
-        listings.append(replace(listing, source=source, loads_at_start=switches.get(LOAD_AT_START, False)))
+        spellings = (section.written, canonical_name(section.written)) if section.written else ()
+        listings.append(replace(listing, source=source, loads_at_start=switches.get(LOAD_AT_START, False), spellings=spellings))
         if name in sections and switches.get(HIDE_CACHED):
             hiding.append(listing.settings)
     _check(listings, server)
@@ -89,7 +93,7 @@ def _listing(
     lines = (f"{flag.lstrip('-')} = {'true' if text is None else text}\n" for flag, text in shown)
     return Listing(
         name,
-        replace(settings, source=replace(settings.source, alias=name, other_aliases=aliases)),
+        replace(settings, source=replace(settings.source, alias=name, other_aliases=aliases), log=replace(settings.log, label=name)),
         problem=problem or None,
         arguments=("paceline-server", *(word for pair in shown for word in pair if word is not None)),
         preset=f"[{name}]\n{''.join(lines)}\n",

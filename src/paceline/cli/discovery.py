@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from paceline.core.errors import UsageError
+from paceline.models.names import is_model
 
-_COMPANION = re.compile(r"^(\.|mtp-|dflash-|dspark-|eagle3-|imatrix)|mmproj|imatrix\.gguf$")
 _PART = re.compile(r"-(\d{5})-of-\d{5}$")
 
 
@@ -25,12 +25,13 @@ def models_in(folder: Path) -> dict[str, Path]:
 
 def cached_models() -> list[str]:
     """Returns the models that `-hf` has downloaded, each as `repo:QUANT`."""
-    from huggingface_hub.constants import HF_HUB_CACHE  # a server with one model has no need of it
+    from paceline.models.hub_cache import caches  # a server with one model has no need of it
 
     return sorted(
         {
             f"{repo.name.removeprefix('models--').replace('--', '/', 1)}:{quant}"
-            for repo in Path(HF_HUB_CACHE).glob("models--*")
+            for cache in caches()
+            for repo in cache.glob("models--*")
             for path in _models(repo.glob("snapshots/*/**/*.gguf"))
             if (quant := quant_of(path))
         }
@@ -47,7 +48,7 @@ def _models(paths: Iterable[Path]) -> list[Path]:
     return sorted(
         path
         for path in paths
-        if path.suffix == ".gguf" and not _COMPANION.search(path.name) and _is_first(path) and path.is_file()
+        if is_model(path.name) and _is_first(path) and path.is_file()
     )
 
 

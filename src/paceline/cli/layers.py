@@ -66,6 +66,7 @@ def in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:
 
 def _resolve(values: dict[str, Any]) -> None:
     """Applies the options that only modify others, and removes those that are not settings."""
+    values.pop("lists_devices", None)
     if aliases := sorted(set(values.pop("aliases", ()))):
         values["source.alias"], values["source.other_aliases"] = aliases[0], tuple(aliases[1:])
     if values.pop("adapters_start_off", False):

@@ -15,6 +15,7 @@ from paceline.cli.layers import Given
 from paceline.cli.parser import UnknownKeyError, read_key
 from paceline.cli.values import ON_OFF
 from paceline.core.errors import UsageError
+from paceline.core.sampler_names import is_sampler
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ LOAD_AT_START, HIDE_CACHED = "load-on-startup", "dedup-cache-models"
 _SWITCHES = (LOAD_AT_START, HIDE_CACHED)
 _UNUSED = ("version", "stop-timeout")  # a worker has nothing to finish, so it is stopped at once
 OWN_KEYS = (*_SWITCHES, *_UNUSED)
+_QUANT = re.compile(r"(UD-)?([IT]?Q[1-8]|B?F(16|32)|(MX|NV)FP4)\w*", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -30,6 +32,7 @@ class Entry(NamedTuple):
     section: str
     key: str = ""  # a section's heading has none
     text: str = ""
+    written: str = ""  # a heading's own text
 
 
 @dataclass
@@ -37,15 +40,16 @@ class Section:
     options: dict[str, Given] = field(default_factory=dict)  # a repeated key takes its last value
     switches: dict[str, bool] = field(default_factory=dict)  # the keys that only presets have
     problems: list[str] = field(default_factory=list)  # bad values; they stop only this section's model
+    written: str = ""  # its name in the file
 
 
 def read_presets(path: Path) -> dict[str, Section]:
     sections: dict[str, Section] = {}
-    for place, name, key, text in entries(path):
+    for place, name, key, text, written in entries(path):
         if not key:
             if name in sections:
                 log.warning("%s: this [%s] replaces the one above", place, name)
-            sections[name] = Section()
+            sections[name] = Section(written=written)
         elif key not in _UNUSED:
             _add(sections.setdefault(name, Section()), key, text, place)
     return sections
@@ -56,9 +60,9 @@ def entries(path: Path) -> Iterator[Entry]:
     name = "default"
     for place, line in _lines(path):
         if header := re.fullmatch(r"\[\s*([^]]*[^]\s])\s*]\s*(?:[;#].*)?", line):
-            yield Entry(place, name := canonical_name(header[1]))
-        elif pair := re.match(r"([\w.-]+)\s*=([^;#]*)", line):
-            yield Entry(place, name, pair[1], pair[2].strip())
+            yield Entry(place, name := listed_name(header[1]), written=header[1])
+        elif pair := re.match(r"([\w.-]+)\s*=([^#]*)", line):
+            yield Entry(place, name, pair[1], _without_comment(pair[1], pair[2]))
         else:  # the line is not quoted, since it may hold an API key
             raise UsageError(f"{place}: expected [name], or key = value")
 
@@ -67,6 +71,21 @@ def canonical_name(name: str) -> str:
     """Returns the name under which a cached file is listed: `repo:ud-q4_k_xl` becomes `repo:Q4_K_XL`."""
     repo, colon, tag = name.rpartition(":")
     return f"{repo}:{re.split('[-.]', tag)[-1].upper()}" if colon else name
+
+
+def listed_name(name: str) -> str:
+    """A tag that is a quantisation is spelled as in the cache. Any other name stays as it is written."""
+    return canonical_name(name) if _QUANT.fullmatch(name.rpartition(":")[2]) else name
+
+
+def _without_comment(key: str, text: str) -> str:
+    """A semicolon begins a comment, except that it also joins the names of samplers."""
+    value, *others = text.split(";")
+    for other in others if key == "samplers" else ():
+        if value[-1:].isspace() or not is_sampler(other):
+            break
+        value += f";{other}"
+    return value.strip()
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:

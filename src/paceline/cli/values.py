@@ -24,6 +24,7 @@ class Value:
     name: str  # the placeholder in the help
     read: Callable[[str], Any]
     join: Join | None = None  # combines an earlier value with a later one, if a repeated flag adds up
+    touches_disk: bool = False  # whether reading it opens or makes a file
 
     def then(self, convert: Callable[[Any], Any]) -> "Value":
         return replace(self, read=lambda text: convert(self.read(text)))
@@ -100,7 +101,7 @@ def from_file(read: Callable[[str], Any], join: Join | None = None) -> Value:
             raise ValueError("a file in UTF-8") from None
         return read(content)
 
-    return Value("FILE", read_file, join)
+    return Value("FILE", read_file, join, touches_disk=True)
 
 
 def to_float(text: str) -> float:
@@ -133,6 +134,6 @@ def _writable(path: Path) -> Path:
 
 
 FILE = text("FILE").then(_path)
-NEW_FILE = FILE.then(_writable)
-FOLDER = text("FOLDER").then(_path).then(_folder)
+NEW_FILE = replace(FILE.then(_writable), touches_disk=True)
+FOLDER = replace(text("FOLDER").then(_path).then(_folder), touches_disk=True)
 ON_OFF = choice(("on", "off")).then(lambda word: word == "on")

@@ -17,6 +17,10 @@ class ModelError(PacelineError):
     """A model cannot be found, read or loaded."""
 
 
+class FileError(ModelError):
+    """A model's file is missing, damaged or out of reach, which no setting can cure."""
+
+
 class ComputeError(PacelineError):
     """A forward pass failed, or gave nothing to sample from."""
 

@@ -1,13 +1,15 @@
 """What a worker tells the front."""
 
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import accumulate
 from typing import NamedTuple
 
 from paceline.core.errors import PacelineError
 from paceline.core.requests import Sampling
-from paceline.core.settings import Layout
+from paceline.core.settings import Files, Layout
 
 Footprint = Mapping[str, Mapping[str, int]]  # bytes by device, and then by purpose
 
@@ -18,6 +20,8 @@ class ModelInfo:
 
     name: str
     path: str
+    files: Files
+    fingerprint: str  # of the weights
     file_type: str
     size_bytes: int
     n_parameters: int
@@ -45,6 +49,11 @@ class ModelInfo:
 
 
 @dataclass(frozen=True)
+class Accepted:
+    """The request is sound, and waits for a slot."""
+
+
+@dataclass(frozen=True)
 class Admitted:
     """The request has a slot. This event comes again after `Requeued`."""
 
@@ -67,11 +76,32 @@ class Requeued:
     """The request gave its slot up because a shared cache was full, and waits to go on."""
 
 
-@dataclass(frozen=True)
-class Logprob:
+class Logprob(NamedTuple):
     token: int
     piece: bytes
     value: float
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    """Many of those in a few objects, which takes a tenth of the memory."""
+
+    tokens: "array[int]"
+    pieces: bytes
+    ends: "array[int]"  # of each piece
+    values: "array[float]"
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[int, float]], pieces: Sequence[bytes]) -> "Logprobs":
+        tokens, values = array("i", [token for token, _ in pairs]), array("d", [value for _, value in pairs])
+        return cls(tokens, b"".join(pieces), array("i", accumulate(map(len, pieces))), values)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __iter__(self) -> Iterator[Logprob]:
+        for token, start, end, value in zip(self.tokens, (0, *self.ends), self.ends, self.values, strict=False):
+            yield Logprob(token, self.pieces[start:end], value)
 
 
 class StopReason(Enum):
@@ -120,7 +150,7 @@ class Token:
     token: int
     text: str  # may be empty, or include text that was held back from earlier tokens
     logprob: Logprob | None = None
-    top_logprobs: tuple[Logprob, ...] = ()
+    top_logprobs: Logprobs | tuple[()] = ()
     origin: Origin = Origin.TARGET
     usage: Usage | None = None  # the usage so far, if the request asked for it
     steering: float | None = None  # Mirostat's or adaptive-p's state, which is needed to resume the answer
@@ -141,7 +171,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class Pieces:
-    """The answer to `Tokenize`, `Detokenize` or `ApplyTemplate`. The last gives one piece and no tokens."""
+    """The answer to `Tokenize`, `Detokenize` or `ApplyTemplate`. The last two give one piece, no tokens."""
 
     tokens: Sequence[int]
     pieces: Sequence[bytes]
@@ -156,7 +186,7 @@ class SlotManaged:
     ms: float
 
 
-Event = Admitted | Progress | Requeued | Token | Finished | Failed | Pieces | SlotManaged
+Event = Accepted | Admitted | Progress | Requeued | Token | Finished | Failed | Pieces | SlotManaged
 
 
 class Reason(Enum):

@@ -1,6 +1,7 @@
 """The most that a client may bring. docs/recovery.md lists them."""
 
 BODY_BYTES = 32 * 2**20
+BODY_VALUES, BODY_OBJECTS, BODY_LISTS = 2**21, 2**17, 2**19
 CHOICES = 128  # OpenAI's limit on `n`
 ANSWERS = 256  # in one request: prompts times choices
 STOP_STRINGS, STOP_CHARACTERS = 64, 256

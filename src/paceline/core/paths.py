@@ -1,12 +1,16 @@
-"""Where Paceline keeps what it can make again."""
+"""Where Paceline keeps what it can make again, and how it writes a file whole or not at all."""
 
+import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+_UNFINISHED = ".paceline-unfinished-"
 
 
 def cache_folder() -> Path:
@@ -18,6 +22,28 @@ def cache_folder() -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, which replaces `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    remove_abandoned(path.parent)
+    with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=path.parent) as scratch, ExitStack() as held:
+        with suppress(OSError):  # Some network file systems have no locks, and there nothing is removed.
+            held.enter_context(_locked(Path(scratch)))
         yield (unfinished := Path(scratch) / path.name)
         unfinished.replace(path)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Removes what `replacing` left in a process that was killed. A living one holds a lock before it writes."""
+    for scratch in folder.glob(f"{_UNFINISHED}*"):
+        with suppress(OSError):
+            if any(scratch.iterdir()):
+                with _locked(scratch):
+                    shutil.rmtree(scratch)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

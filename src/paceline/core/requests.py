@@ -102,6 +102,7 @@ class Generate:
     grammar: Grammar | None = None
     reasoning: Reasoning | None = None
     preserved_tokens: tuple[str, ...] = ()  # control tokens whose text stays in the answer
+    markers: tuple[str, ...] = ()  # so does the text of any control token within these
     shows_special: bool = False  # the text of every control token stays in the answer
     post_sampling_probs: bool = False
     min_indent: int = 0
@@ -124,6 +125,7 @@ class Tokenize:
     content: Prompt
     add_special: bool
     parse_special: bool
+    with_pieces: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,13 +18,19 @@ _BY_WORD = {
 
 def samplers_by_name(names: Iterable[str]) -> tuple[str, ...]:
     """Returns the names as `Sampling.samplers` spells them. Raises `ValueError` for an unknown one."""
-    return tuple(
-        _find(_BY_WORD, name.strip().lower().replace("_", "").replace("-", ""), name) for name in names
-    )
+    return tuple(_find(_BY_WORD, _word(name), name) for name in names)
+
+
+def is_sampler(name: str) -> bool:
+    return _word(name) in _BY_WORD
 
 
 def samplers_by_letter(letters: str) -> tuple[str, ...]:
     return tuple(_find(_BY_LETTER, letter, letter) for letter in letters)
+
+
+def _word(name: str) -> str:
+    return name.strip().lower().replace("_", "").replace("-", "")
 
 
 def _find(table: dict[str, str], key: str, given: str) -> str:

@@ -34,6 +34,15 @@ class Adapter(NamedTuple):
     scale: float
 
 
+class Files(NamedTuple):
+    """The files that a source and the drafting flags turned out to mean."""
+
+    name: str
+    target: Path
+    head: Path | None  # `target` itself for a built-in head
+    draft_model: Path | None
+
+
 class TensorOverride(NamedTuple):
     pattern: str  # a regular expression, searched for in a weight's name
     buffer_type: str
@@ -91,6 +100,7 @@ class Log:
 
     verbosity: int = 3
     file: Path | None = None
+    label: str = ""  # in a router, the name that begins a model's lines
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from paceline.cli.layers import settings_from
+from paceline.cli.option import Option
+from paceline.cli.parser import option_named, read_arguments, read_key
+from paceline.cli.values import Value
+from paceline.core.errors import UsageError
 from paceline.core.settings import CACHE_TYPES
 from paceline.doctor.finding import Finding
-from paceline.doctor.setup import Setup
+from paceline.doctor.setup import PACELINES, Setup
 
 # For each back end, this gives the most rows in a pass before it changes kernels, and describes the kernels.
 THRESHOLDS = {
@@ -28,14 +33,13 @@ _SPEC_TYPE = re.compile(
     r"draft-(simple|eagle3|mtp|dflash2?|dspark|lilicorr)|ngram-(simple|map-k|map-k4v|mod|cache)"
 )
 _RENAMED = {"draft": "max", "draft-n": "max", "draft-max": "max", "draft-min": "min", "draft-n-min": "min"}
-_PACELINES = re.compile(
-    r"watchdog-.*|kernels|drain-seconds|spec-draft-(fixed|vocab)"
-)  # forks of llama.cpp have Paceline's other flags too
 _DEEP = 32768  # tokens
 
 
 def of_flags(setup: Setup) -> Iterator[Finding]:
-    for name in setup.unknown:
+    for message in _refused_by_paceline(setup) if setup.is_paceline else ():
+        yield Finding("flag", "error", f"Paceline will not start: {message}.", "", "derived", "paceline sweep flags")
+    for name in () if setup.is_paceline else setup.unknown:
         message = f"{name} is not a flag of the llama-server that Paceline follows."
         yield Finding(
             "flag",
@@ -58,10 +62,28 @@ def of_flags(setup: Setup) -> Iterator[Finding]:
         yield from _of_depth(setup)
 
 
+def _refused_by_paceline(setup: Setup) -> Iterator[str]:
+    """Asks the server's own parser. Files and folders are left out, since they may be on another machine."""
+    taken = []
+    for key, text in setup.given:
+        option = named[0] if (named := option_named(key)) else None
+        if isinstance(option, Option) and isinstance(option.value, Value) and option.value.touches_disk:
+            continue
+        try:
+            is_flag = key.startswith("-")
+            taken += read_arguments([key] if text is None else [key, text]) if is_flag else [read_key(key, text or "")]
+        except UsageError as error:
+            yield str(error)
+    try:
+        settings_from(*([one for one in taken if one.name.startswith("-") == is_flag] for is_flag in (False, True)))
+    except UsageError as error:
+        yield str(error)
+
+
 def _refusals(setup: Setup) -> Iterator[tuple[str, str]]:
     is_lenient = setup.is_paceline or not setup.is_named
     own = {"mtp", "auto"} if is_lenient else set()
-    for kind in sorted(setup.drafters - own):
+    for kind in () if setup.is_paceline else sorted(setup.drafters - own):
         if not _SPEC_TYPE.fullmatch(kind):
             yield (
                 f"--spec-type {kind} is no type of llama.cpp's.",
@@ -70,7 +92,7 @@ def _refusals(setup: Setup) -> Iterator[tuple[str, str]]:
     for flag in () if is_lenient else sorted(setup.spellings):
         if flag in _RENAMED:
             yield f"llama.cpp has removed --{flag}, and refuses it.", f"Use --spec-draft-n-{_RENAMED[flag]}."
-        elif _PACELINES.fullmatch(flag):
+        elif PACELINES.fullmatch(flag):
             yield f"--{flag} is Paceline's, and llama-server refuses it.", "Leave it out."
 
 

@@ -15,6 +15,9 @@ from paceline.cli.values import ON_OFF
 
 _AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
 _SERVER = re.compile(r"llama-server|paceline|llama\.cpp:")  # the last matches a container image
+# Forks of llama.cpp have Paceline's other flags too.
+PACELINES = re.compile(r"watchdog-.*|kernels|drain-seconds|spec-draft-(fixed|vocab)")
+_NOT_LLAMA_SERVERS = re.compile(rf"({PACELINES.pattern}|spec-draft-(window|depth-max|n-max-tail|tail-depth))=.*|spec-type=(auto|mtp)")
 _NUMBERS = (
     "context.slots",
     "context.size",
@@ -31,6 +34,7 @@ class Setup:
     texts: dict[str, str] = field(default_factory=dict)  # values by `Option.field`; a switch is "on" or "off"
     unknown: list[str] = field(default_factory=list)
     spellings: set[str] = field(default_factory=set)  # the flags that were given, without their dashes
+    given: list[tuple[str, str | None]] = field(default_factory=list)  # each option, as `take` got it
     back_end: str | None = None
     is_named: bool = False  # if false, the server is only assumed to be llama-server
 
@@ -64,6 +68,7 @@ class Setup:
 
     def take(self, key: str, text: str | None) -> None:
         """Records one option. `text` is None for a switch on a command line."""
+        self.given.append((key, text))
         self.spellings.add(key.lstrip("-").replace("_", "-"))
         if not (named := option_named(key)):
             self.unknown.append(key)
@@ -109,9 +114,11 @@ def from_preset(path: Path, command: Sequence[str]) -> dict[str, Setup]:
     common, setups = sections.pop(FOR_ALL, []), {}
     over = from_command(command or ["server"], {})
     sections = {name: pairs for name, pairs in sections.items() if pairs or name != "default"}
+    has_own_keys = any(_NOT_LLAMA_SERVERS.fullmatch(f"{key}={text}") for pairs in (common, *sections.values()) for key, text in pairs)
     for name, pairs in (sections or {FOR_ALL: []}).items():
         setups[name] = setup = Setup(
-            over.is_paceline,
+            over.is_paceline or (has_own_keys and not over.is_named),
+            given=list(over.given),
             unknown=list(over.unknown),
             spellings=set(over.spellings),
             is_named=over.is_named,

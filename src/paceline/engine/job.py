@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from paceline.core.errors import ContextExceededError, RequestError
-from paceline.core.events import Finished, Logprob, Origin, StopReason, Token, Usage
-from paceline.core.requests import Generate, SoFar
+from paceline.core.events import Finished, Logprob, Logprobs, Origin, StopReason, Token, Usage
+from paceline.core.requests import Generate, Prompt, SoFar
 from paceline.drafting.draft import DraftState
 from paceline.drafting.speculator import Proposed
 from paceline.engine.text import Indentation, TextStream
@@ -14,11 +14,14 @@ from paceline.engine.verification import accept
 from paceline.native.passes import Logits, on_host
 from paceline.native.vocabulary import Vocabulary
 from paceline.prompt_cache.prefix import Prefix
+from paceline.sampling.constraint import preserved_tokens
 from paceline.sampling.sampler import Sampler, log_probabilities
 
+_ALWAYS_COUNTED = 2**18  # tokens
 _LEAST_TO_SHIFT = 4  # tokens of the context that `n_keep` cannot claim
 
-_Details = tuple[tuple[Logprob, ...], float | None]  # a pick's log-probabilities, and the steering after it
+_Scores = Sequence[tuple[int, float]]  # the log-probabilities of a pick and then of its rivals, if asked for
+_Details = tuple[_Scores, float | None]  # those, and the steering after the pick
 
 
 class Job:
@@ -37,17 +40,8 @@ class Job:
     ) -> None:
         self.id, self.request = request_id, request
         self._vocabulary, self._context_size = vocabulary, context_size
-        self.tokens = vocabulary.tokenize(request.prompt, add_special=True)  # the prompt, then the answer
+        self.tokens = _prompt_tokens(request.prompt, vocabulary, context_size)  # the prompt, then the answer
         self.n_prompt = len(self.tokens)
-        if not self.tokens:
-            raise RequestError("the prompt is empty")
-        if self.n_prompt >= context_size:
-            raise ContextExceededError(
-                f"the prompt has {self.n_prompt} tokens and a slot's context holds {context_size}, answer "
-                "included: shorten the prompt, or raise --ctx-size if the model was trained on more",
-                n_prompt_tokens=self.n_prompt,
-                n_ctx=context_size,
-            )
         self.prompt_text = "".join(
             part if isinstance(part, str) else vocabulary.piece(part).decode(errors="replace")
             for part in request.prompt
@@ -60,7 +54,7 @@ class Job:
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
         self._max_tokens = wanted if may_shift else min(wanted, context_size - self.n_prompt)
         self._text, self._indentation = TextStream(request.stop), Indentation(request.min_indent)
-        self._preserved = vocabulary.whole_tokens(request.preserved_tokens)
+        self._preserved = preserved_tokens(request, vocabulary)
         self._n_drafts = self._n_drafted = 0
         self._accepted: list[int] = []
         self._started: float | None = None
@@ -155,15 +149,13 @@ class Job:
                 self._accepted[place] += 1
             origin, text = origins[place] if was_drafted else Origin.TARGET, self._spell(token)
             usage = self._usage() if self.request.reports_usage else None
-            own, rivals = logprobs[0] if logprobs else None, logprobs[1:]
-            events.append(Token(token, text, own, rivals, origin, usage, steering))
+            events.append(Token(token, text, *self._logprobs(logprobs), origin, usage, steering))
             if self.stop:
                 del self.tokens[len(self.tokens) - len(tokens) + len(events) :]
                 break
         return events
 
-    def _pick(self, logits: Logits) -> tuple[int, tuple[Logprob, ...]]:
-        """If the request asked, the token comes with its log-probability and then those of its rivals."""
+    def _pick(self, logits: Logits) -> tuple[int, _Scores]:
         if (count := self.request.top_logprobs) is None:
             return self.sampler.pick(logits, self.tokens), ()
         if self.request.post_sampling_probs:
@@ -171,7 +163,14 @@ class Job:
         else:
             row = on_host(logits)
             pairs = log_probabilities(row, self.sampler.pick(row, self.tokens), count)
-        return pairs[0][0], tuple(Logprob(token, self._piece(token), value) for token, value in pairs)
+        return pairs[0][0], pairs
+
+    def _logprobs(self, scores: _Scores) -> tuple[Logprob | None, Logprobs | tuple[()]]:
+        if not scores:
+            return None, ()
+        (token, value), *rivals = scores
+        pieces = [self._piece(rival) for rival, _ in rivals]
+        return Logprob(token, self._piece(token), value), Logprobs.of(rivals, pieces)
 
     def _spell(self, token: int) -> str:
         """Count a token, see whether it ends the answer, and return the text that can now be sent."""
@@ -194,3 +193,29 @@ class Job:
         """The time limit ends an answer only at the end of a line."""
         limit = self.request.max_ms
         return limit is not None and b"\n" in piece and self._usage().generation_ms > limit
+
+
+def _prompt_tokens(prompt: Prompt, vocabulary: Vocabulary, context_size: int) -> list[int]:
+    """Of a prompt that is far too long, only the start is tokenized, and its length is an estimate."""
+    tokens, n_read = list[int](), 0
+    for run in vocabulary.runs(prompt, add_special=True):
+        tokens += run.tokens
+        n_read += run.size
+        if len(tokens) > max(2 * context_size, _ALWAYS_COUNTED):
+            size = sum(len(part) if isinstance(part, str) else 1 for part in prompt)
+            raise _too_long(len(tokens) * size // n_read, context_size)
+    if not tokens:
+        raise RequestError("the prompt is empty")
+    if len(tokens) >= context_size:
+        raise _too_long(len(tokens), context_size)
+    return tokens
+
+
+def _too_long(n_tokens: int, context_size: int) -> ContextExceededError:
+    """Agents compact their history if they find llama-server's, Anthropic's or OpenAI's words for this."""
+    return ContextExceededError(
+        f"request ({n_tokens} tokens) exceeds the available context size ({context_size} tokens), try increasing it "
+        f"with --ctx-size (context_length_exceeded; prompt is too long: {n_tokens} tokens > {context_size - 1} maximum)",
+        n_prompt_tokens=n_tokens,
+        n_ctx=context_size,
+    )

@@ -2,15 +2,17 @@
 
 import logging
 
-from paceline.core.errors import UsageError
+from paceline.core.errors import RequestError, UsageError
 from paceline.core.events import Footprint, ModelInfo
 from paceline.core.requests import Sampling
-from paceline.core.settings import ChatSettings, Layout, Settings
+from paceline.core.settings import ChatSettings, Files, Layout, Settings
 from paceline.drafting.speculator import Speculator
 from paceline.loading.sizing import longest_context
 from paceline.models.locate import Located
 from paceline.native.chat_templates import apply_template, template_names
 from paceline.native.context import Context
+from paceline.native.vocabulary import Vocabulary
+from paceline.sampling.grammar import compile_grammar
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,20 @@ _FILE_SAMPLING = {
     "temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p",
     "penalty_last_n": "repeat_last_n", "penalty_repeat": "repeat_penalty",
 }  # fmt: skip
+
+
+def check_flags(files: Located, settings: Settings, vocabulary: Vocabulary) -> None:
+    """Refuses the flags that would start a healthy server, and then fail every request."""
+    for token, _ in settings.generation.sampling.get("logit_bias", ()):
+        if token >= vocabulary.size:
+            raise UsageError(f"--logit-bias names token {token}, and the model's last is {vocabulary.size - 1}")
+    _is_built_in(settings.chat.template or files.target.values.get("tokenizer.chat_template"), settings.chat)
+    if grammar := settings.generation.grammar:
+        try:
+            compile_grammar(grammar, vocabulary, (), after_reasoning=False)
+        except RequestError as error:
+            flag = "--json-schema" if grammar.kind == "json_schema" else "--grammar"
+            raise UsageError(f"{flag} or {flag}-file: {error}") from None
 
 
 def describe(
@@ -30,13 +46,10 @@ def describe(
     inexact_because: str | None,
     memory: Footprint,
     layout: Layout,
+    paths: Files,
+    fingerprint: str,
 ) -> ModelInfo:
     model, values = target.model, {**files.target.values, **settings.loading.metadata}
-    for token, _ in settings.generation.sampling.get("logit_bias", ()):
-        if token >= model.vocabulary.size:
-            raise UsageError(
-                f"--logit-bias names token {token}, and the model's last is {model.vocabulary.size - 1}"
-            )
     if not model.vocabulary.ends:
         log.warning("The model has no token that ends an answer.")
     template = settings.chat.template or values.get("tokenizer.chat_template")
@@ -48,6 +61,8 @@ def describe(
     return ModelInfo(
         name=files.name,
         path=str(files.target.path),
+        files=paths,
+        fingerprint=fingerprint,
         file_type=model.file_type,
         size_bytes=model.size_bytes,
         n_parameters=model.n_parameters,

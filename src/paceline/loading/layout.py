@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
-import psutil
-
+from paceline.core.cgroups import available_memory
 from paceline.core.events import Footprint
 from paceline.core.settings import Layout, Settings, value_at, with_values
+from paceline.loading.description import check_flags
 from paceline.loading.dry_run import DryRun
 from paceline.loading.fitting import Fitter, Layers, Room
 from paceline.loading.sizing import asked_shape, draft_policy, most_snapshots
@@ -55,11 +55,12 @@ def without_missing_gpus(settings: Settings) -> Settings:
 
 
 def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settled:
-    free, free_on_host = free_bytes(settings.placement.devices), psutil.virtual_memory().available
+    free, free_on_host = free_bytes(settings.placement.devices), available_memory()
     maps_weights = load_mode(files.target, settings.loading, settings.placement) in ("auto", "mmap")
     n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
     with ExitStack() as resources:
         dry_run = DryRun(files, settings, resources)
+        check_flags(files, settings, dry_run.model.vocabulary)
         # A model that is split by tensor has one device that stands for them all.
         in_use = {name: free[name] for name in dry_run.model.gpus if name in free} or free
         room = Room(in_use | {CPU: free_on_host}, maps_weights)

@@ -9,7 +9,7 @@ from paceline.core.clock import Clock
 from paceline.core.errors import ModelError
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Pulse
-from paceline.core.settings import DRAFTERS, Drafting, Layout, Settings, value_at
+from paceline.core.settings import DRAFTERS, Drafting, Files, Layout, Settings, value_at
 from paceline.drafting.drafter import Drafter
 from paceline.drafting.speculator import Speculator
 from paceline.engine.engine import Engine
@@ -22,7 +22,7 @@ from paceline.loading.exactness import why_inexact
 from paceline.loading.footprint import DrafterParts, footprint
 from paceline.loading.layout import PLACEMENT, settle, without_missing_gpus
 from paceline.loading.weights import Weights, without_packing_if_short
-from paceline.models.locate import Located, locate
+from paceline.models.locate import Located, locate, reopen
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context
 from paceline.native.devices import add_rpc_worker, descriptions, spread_over_numa
@@ -32,6 +32,7 @@ from paceline.planning.costs import ONE_SLOT, LoadCosts
 from paceline.planning.fixed import FixedPlanner
 from paceline.planning.planner import Planner
 from paceline.planning.switching import ON_A_CPU, ON_A_GPU
+from paceline.prompt_cache.slot_file import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -68,12 +69,23 @@ def load(
     clock: Clock = time.perf_counter,
     *,
     earlier: Layout | None = None,
+    found: Files | None = None,
 ) -> Loaded:
     """What it allocates is freed when `resources` closes.
 
     `earlier` is the layout that the last worker found for these settings, which is kept if it still fits.
+    `found` are the files that an earlier worker found.
     """
-    files = locate(settings.source, settings.drafting)
+    files = reopen(found, settings.drafting) if found else locate(settings.source, settings.drafting)
+    try:
+        return _load(files, settings, resources, pulse, clock, earlier)
+    except (ModelError, OSError):
+        reopen(files.paths, settings.drafting)  # If a file went missing meanwhile, this says so.
+        raise
+
+
+def _load(files: Located, settings: Settings, resources: ExitStack, pulse: Pulse | None, clock: Clock, earlier: Layout | None) -> Loaded:
+    paths, weights_print = files.paths, fingerprint(files.target)
     if settings.compute.numa:
         spread_over_numa(settings.compute.numa)
     for address in settings.compute.rpc_workers:
@@ -95,7 +107,7 @@ def load(
     )
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     memory = footprint(target, drafter_parts, state_bytes)
-    info = describe(files, settings, target, speculator, kernels, inexact_because, memory, layout)
+    info = describe(files, settings, target, speculator, kernels, inexact_because, memory, layout, paths, weights_print)
     if n_bytes := flat_kernels().n_bytes_copied:
         log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)
     for context in filter(None, (target, drafter_parts.context)):

@@ -8,12 +8,14 @@ import math
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import psutil
+
+from paceline.core.cgroups import cpu_quotas, words_in
 
 
 @cache
@@ -33,32 +35,10 @@ def linux_threads(root: Path, allowed: Set[int]) -> int:
     cores = {
         min(_cpus_in(devices / f"system/cpu/cpu{cpu}/topology/thread_siblings_list") or [cpu]) for cpu in cpus
     }
-    return max(1, math.floor(min([len(cores), *_quotas(root)])))
-
-
-def _quotas(root: Path) -> Iterator[float]:
-    """Yields each in CPUs. A group's ancestors limit it too, and a container's own group is the top."""
-    for line in _words(root / "proc/self/cgroup", "\n"):
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        for folder in (own := Path(group.lstrip("/")), *own.parents):
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            numbers = [
-                n for name in files for n in _words(root / "sys/fs/cgroup" / controllers / folder / name)
-            ]
-            if len(numbers) == 2 and numbers[0].isdigit():  # With no quota it is "max" or -1.
-                yield int(numbers[0]) / int(numbers[1])
+    return max(1, math.floor(min([len(cores), *cpu_quotas(root)])))
 
 
 def _cpus_in(path: Path) -> set[int]:
     """Reads a list such as `0-3,8`."""
-    spans = (part.partition("-") for part in _words(path, ","))
+    spans = (part.partition("-") for part in words_in(path, ","))
     return {cpu for first, _, last in spans for cpu in range(int(first), int(last or first) + 1)}
-
-
-def _words(path: Path, separator: str | None = None) -> list[str]:
-    """A file that this kernel does not have gives none."""
-    with suppress(OSError):
-        return list(filter(None, os.fsdecode(path.read_bytes()).strip().split(separator)))
-    return []

@@ -6,10 +6,9 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
+from paceline.core.cgroups import available_memory
 from paceline.core.settings import Loading, Placement, Settings, with_values
-from paceline.loading.progress import LoadProgress
+from paceline.core.progress import LoadProgress
 from paceline.models.files import ModelFile
 from paceline.models.locate import Located
 from paceline.native.devices import gpus
@@ -29,7 +28,7 @@ def without_packing_if_short(files: Located, settings: Settings) -> Settings:
     distinct = {file.path: file for file in (files.target, files.head, files.draft_model) if file}
     sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]
     # The largest tensor is held once more while it is read, and again if it is a tied embedding.
-    needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), psutil.virtual_memory().available
+    needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), available_memory()
     if needed <= free:
         return settings
     log.warning(
@@ -45,7 +44,7 @@ def allow_packed_copies(settings: Settings, on_host: Mapping[str, int]) -> None:
     `on_host` is what the model will take of main memory. Call this before it is loaded.
     """
     is_wanted = settings.loading.repack and gpus(settings.placement.devices)
-    spare = psutil.virtual_memory().available - sum(on_host.values())
+    spare = available_memory() - sum(on_host.values())
     flat_kernels().allow_copies(int(_COPIES_SHARE * max(spare, 0)) if is_wanted else 0)
 
 
@@ -59,7 +58,7 @@ def load_mode(file: ModelFile, loading: Loading, placement: Placement) -> str:
     if loading.mode != "auto" or not (is_packed and any(map(flat_kernels().packs, file.tensors.values()))):
         return loading.mode
     size = sum(tensor.size_bytes for tensor in file.tensors.values())
-    return "none" if (1 + _PACKING_GROWTH) * size <= psutil.virtual_memory().available else "dio"
+    return "none" if (1 + _PACKING_GROWTH) * size <= available_memory() else "dio"
 
 
 class Weights:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paceline.core.errors import ModelError
+from paceline.core.errors import FileError
 from paceline.native.header import Header, TensorInfo, read_header
 
 _PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
@@ -73,13 +73,13 @@ def _checked_header(path: Path) -> Header:
         with path.open("rb") as file:
             magic = file.read(4)
     except OSError as error:
-        raise ModelError(f"cannot open {path}: {error.strerror}") from None
+        raise FileError(f"cannot open {path}: {error.strerror}") from None
     if magic != b"GGUF":
-        raise ModelError(f"{path} is not a GGUF file")
+        raise FileError(f"{path} is not a GGUF file")
     if not (header := read_header(path)):
-        raise ModelError(f"{path} is cut short, damaged or too new: its GGUF header cannot be read")
+        raise FileError(f"{path} is cut short, damaged or too new: its GGUF header cannot be read")
     size = path.stat().st_size
     needed = max((tensor.start + tensor.size_bytes for tensor in header.tensors.values()), default=0)
     if size < needed:
-        raise ModelError(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Download it again")
+        raise FileError(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Download it again")
     return header

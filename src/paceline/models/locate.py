@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
-from paceline.core.settings import Drafting, Source
+from paceline.core.settings import Drafting, Files, Source
 from paceline.models.files import ModelFile, open_model
 from paceline.models.heads import find_head, open_drafter
 
@@ -24,6 +24,22 @@ class Located:
     target: ModelFile
     head: ModelFile | None  # `target` itself for a built-in head
     draft_model: ModelFile | None = None  # in place of a head
+
+    @property
+    def paths(self) -> Files:
+        head, draft_model = (file and file.path for file in (self.head, self.draft_model))
+        return Files(self.name, self.target.path, head, draft_model)
+
+
+def reopen(files: Files, drafting: Drafting) -> Located:
+    target = open_model(files.target)
+    if not drafting.is_enabled:
+        return Located(files.name, target, None)
+    if files.target == files.head:
+        return Located(files.name, target, find_head(target))
+    if path := files.head or files.draft_model:
+        return Located(files.name, target, *open_drafter(path, target, drafting.sources))
+    return Located(files.name, target, None)
 
 
 def locate(source: Source, drafting: Drafting) -> Located:

@@ -53,14 +53,17 @@ def gpus_of(model_handle: int) -> list[str]:
 
 def free_bytes(names: Sequence[str] | None) -> dict[str, int]:
     """Returns the free memory of the named GPUs, or of all. A GPU that reports no memory is left out."""
-    found, free, total = {}, c_size_t(), c_size_t()
-    for handle in gpus(names):
-        function("ggml_backend_dev_memory", None, c_void_p, c_void_p, c_void_p)(
-            handle, byref(free), byref(total)
-        )
-        if total.value:
-            found[_name(handle)] = free.value
-    return found
+    sizes = {_name(handle): _memory(handle) for handle in gpus(names)}
+    return {name: free for name, (free, total) in sizes.items() if total}
+
+
+def gpu_lines() -> list[str]:
+    """Describes each GPU with its name, its product name and its memory."""
+    sizes = {handle: _memory(handle) for handle in gpus()}
+    return [
+        f"{_name(handle)}: {_description(handle)} ({total >> 20} MiB, {free >> 20} MiB free)"
+        for handle, (free, total) in sizes.items()
+    ]
 
 
 def buffer_type(name: str) -> int:
@@ -88,8 +91,18 @@ def accelerators() -> list[str]:
 
 def descriptions() -> list[str]:
     """Returns the product name of each GPU and of the CPU."""
-    describe = function("ggml_backend_dev_description", c_char_p, c_void_p)
-    return [describe(handle).decode(errors="replace") for handle in _devices([_CPU, *_GPU_TYPES]).values()]
+    return [_description(handle) for handle in _devices([_CPU, *_GPU_TYPES]).values()]
+
+
+def _description(device: int) -> str:
+    return str(function("ggml_backend_dev_description", c_char_p, c_void_p)(device).decode(errors="replace"))
+
+
+def _memory(device: int) -> tuple[int, int]:
+    """Returns the free bytes, and the total."""
+    free, total = c_size_t(), c_size_t()
+    function("ggml_backend_dev_memory", None, c_void_p, c_void_p, c_void_p)(device, byref(free), byref(total))
+    return free.value, total.value
 
 
 def _devices(types: Sequence[int]) -> dict[str, int]:

@@ -1,8 +1,10 @@
 """Converting text to tokens and back. Any thread may call these methods."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import llama_cpp
 from llguidance import LLTokenizer
@@ -18,6 +20,15 @@ _SPECIAL = (
 )
 _INFILL_MARKS = ("pre", "suf", "mid", "rep", "sep")
 _NOT_TEXT = b"\xff"  # how llguidance marks a token that no text in a grammar matches
+# libllama takes 80 bytes for each character that it tokenizes, so a long text is cut into runs. No tokenizer
+# joins a word to the space after it, so a cut there changes nothing.
+_RUN_CHARACTERS = 2**18
+_BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
+
+
+class Run(NamedTuple):
+    tokens: list[int]
+    size: int  # how many characters and ids they stand for
 
 
 class Vocabulary:
@@ -36,14 +47,20 @@ class Vocabulary:
         self.suppressed: tuple[int, ...] = tuple(suppressed[: count.value])  # these are never generated
 
     def tokenize(self, prompt: Prompt, *, add_special: bool, parse_special: bool = True) -> list[int]:
-        """Special tokens are added only around text that opens the prompt."""
-        tokens: list[int] = []
+        return [token for run in self.runs(prompt, add_special, parse_special) for token in run.tokens]
+
+    def runs(self, prompt: Prompt, add_special: bool, parse_special: bool = True) -> Iterator[Run]:
+        """Tokenizes a little at a time. Special tokens are added only around text that opens the prompt."""
         for index, part in enumerate(prompt):
             if isinstance(part, int):
-                tokens.append(self._checked(part))
+                yield Run([self._checked(part)], 1)
+            elif len(part) <= 2 * _RUN_CHARACTERS:
+                yield Run(self._encode(part.encode(), add_special and index == 0, parse_special), len(part))
             else:
-                tokens += self._encode(part.encode(), add_special and index == 0, parse_special)
-        return tokens
+                added = self._encode(b"", add_special and index == 0, parse_special)
+                yield Run(added[: self.adds_bos], 0)
+                yield from self._long_text(part, parse_special)
+                yield Run(added[self.adds_bos :], 0)
 
     def piece(self, token: int, *, special: bool = True) -> bytes:
         """A token's bytes, which may be part of a character. Control tokens have none unless `special`."""
@@ -93,6 +110,17 @@ class Vocabulary:
             )
         except ValueError as error:
             raise NotSupportedError(f"grammars do not work with this model's tokenizer: {error}") from None
+
+    def _long_text(self, text: str, parse_special: bool) -> Iterator[Run]:
+        """Each run is tokenized after the character before it, or some tokenizers would put a space first."""
+        start = 0
+        while start < len(text):
+            cut = _BETWEEN_WORDS.search(text, start + _RUN_CHARACTERS, end := start + 2 * _RUN_CHARACTERS)
+            before, own = text[start - 1 : start].encode(), text[start : cut.start() if cut else end]
+            lead, tokens = (self._encode(one, False, parse_special) for one in (before, before + own.encode()))
+            is_apart = tokens[: len(lead)] == lead
+            yield Run(tokens[len(lead) :] if is_apart else self._encode(own.encode(), False, parse_special), len(own))
+            start += len(own)
 
     def _encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
         size = len(text) + 4

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 
-import psutil
-
+from paceline.core.cgroups import available_memory
 from paceline.prompt_cache.prefix import Prefix, Snapshot
 
 _FREE_SHARE = 0.5  # the cache may take this share of the free memory plus what it already holds
@@ -45,7 +44,7 @@ class RamCache:
     def _capacity(self) -> float:
         """What the parked slots leave of the limit."""
         parked = self._parked_bytes()
-        usable = parked + self._n_bytes() + psutil.virtual_memory().available
+        usable = parked + self._n_bytes() + available_memory()
         return min(self._limit_bytes, _FREE_SHARE * usable) - parked
 
     def _n_bytes(self) -> int:

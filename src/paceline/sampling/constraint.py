@@ -108,7 +108,7 @@ class Constraint:
             self._matcher = compile_grammar(
                 request.grammar,
                 vocabulary,
-                vocabulary.whole_tokens(request.preserved_tokens),
+                preserved_tokens(request, vocabulary),
                 after_reasoning=request.reasoning is not None,
             )
             self._spare_matcher = self._matcher.fork()
@@ -223,6 +223,13 @@ class Constraint:
         if self._budget is None or not 0 <= self._budget <= self._n_reasoned:
             return False
         return codecs.utf_8_decode(self._text, "ignore", False)[1] == len(self._text)
+
+
+def preserved_tokens(request: Generate, vocabulary: Vocabulary) -> frozenset[int]:
+    """Returns the tokens whose text stays in the answer, even if they are control tokens."""
+    in_markers = vocabulary.tokenize(request.markers, add_special=False)
+    controls = {token for token in in_markers if not vocabulary.piece(token, special=False)}
+    return vocabulary.whole_tokens(request.preserved_tokens) | controls
 
 
 def constraint_for(request: Generate, vocabulary: Vocabulary) -> Constraint | None:

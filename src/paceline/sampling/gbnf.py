@@ -20,6 +20,7 @@ Item = Callable[[bool], str]  # returns the item's lark, given whether the whole
 
 _SPACE = re.compile(r"(?:[ \t]|#[^\r\n]*)*")
 _LINES = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*)*")
+_BAR = _LINES.pattern + r"+\|"  # It may begin a line.
 _NAME = r"[\w-]+"
 _CHARACTER = r'\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\[trn\\"\[\]-]|[^\\]'
 _REPEAT = r"[*+?]|\{\s*(\d+)\s*(,\s*(\d*)\s*)?\}"
@@ -90,7 +91,7 @@ class _Reader:
 
     def _read_body(self, rule: int, space: re.Pattern[str]) -> None:
         self._bodies[rule], self._uses[rule] = [], Counter()
-        while not self._bodies[rule] or self._take(r"\|"):
+        while not self._bodies[rule] or self._take(_BAR):
             self._skip(_LINES)
             self._bodies[rule].append(option := [])
             while item := self._read_item(rule):

@@ -14,8 +14,8 @@ from paceline.core.errors import ComputeError, RequestError
 from paceline.core.requests import Grammar
 from paceline.native.vocabulary import Vocabulary
 from paceline.sampling.gbnf import to_lark
-from paceline.sampling.schemas import rewrite_schemas
 from paceline.sampling.time_budget import TimeBudget
+from paceline.schemas.enforceable import Loosening, rewrite_schemas
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,7 @@ class Matcher:
             self._inner.compute_bitmask()
         if self._inner.is_error():
             raise RequestError(f"the grammar cannot be used: {self._error()}")
-        for warning in self._inner.get_grammar_warnings():
-            log.warning("Part of a schema is not enforced: %s", warning)
+        self.warnings = self._inner.get_grammar_warnings()
         markers = {*markers, *map(int, _NAMED_TOKEN.findall(lark))} & {*markers, *vocabulary.hidden}
         self._banned = vocabulary.hidden - markers - vocabulary.ends
         self._banned_ids = np.fromiter(self._banned, np.int64)
@@ -133,20 +132,35 @@ def compile_grammar(
     grammar: Grammar, vocabulary: Vocabulary, markers: Collection[int], *, after_reasoning: bool
 ) -> Matcher:
     try:
-        lark = _lark(grammar, vocabulary, after_reasoning)
-        try:
-            return Matcher(rewrite_schemas(lark, loosen=False), vocabulary, markers)
-        except RequestError as error:
-            if grammar.kind != "lark":
-                raise
-            log.warning("Parts of a tool's schema are not enforced: %s", error)
-            return Matcher(rewrite_schemas(lark, loosen=True), vocabulary, markers)
+        return _least_loosened(_lark(grammar, vocabulary, after_reasoning), grammar, vocabulary, markers)
     except RecursionError:
         raise RequestError("the grammar cannot be used: it is nested too deeply") from None
     except ComputeError as error:
         raise RequestError(str(error)) from None
     except ValueError as error:
         raise RequestError(f"the grammar cannot be used: {error}") from None
+
+
+def _least_loosened(lark: str, grammar: Grammar, vocabulary: Vocabulary, markers: Collection[int]) -> Matcher:
+    """Gives up as little of the grammar's schemas as it takes. If nothing helps, the first error is raised."""
+    failures: dict[str, RequestError | ComputeError] = {}  # by the text that was tried
+    for loosening in Loosening:
+        dropped: list[str] = []
+        if (source := rewrite_schemas(lark, loosening, dropped.append)) in failures:
+            continue
+        try:
+            matcher = Matcher(source, vocabulary, markers)
+        except (RequestError, ComputeError) as error:
+            if grammar.kind == "json_schema" and not failures:
+                from paceline.schemas.validity import require_valid  # It is slow to import, and seldom needed.
+
+                require_valid(json.loads(grammar.source))
+            failures[source] = error
+            continue
+        if unenforced := dict.fromkeys([*dropped, *matcher.warnings]):
+            log.warning("Parts of a schema are not enforced: %.500s", "; ".join(unenforced))
+        return matcher
+    raise next(iter(failures.values()))
 
 
 def text_opening_with(start: str, vocabulary: Vocabulary) -> Matcher:

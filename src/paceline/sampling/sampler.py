@@ -70,6 +70,8 @@ class Sampler:
         biases, (own, names) = token_biases(request.sampling, vocabulary), split_samplers(request.sampling)
         if request.grammar and vocabulary.ends and all(biases.get(t) == -math.inf for t in vocabulary.ends):
             raise RequestError("a grammar needs an end token, and ignore_eos or logit_bias bans them all")
+        if sum(bias < -LARGEST for bias in biases.values()) >= vocabulary.size:
+            raise RequestError("logit_bias and ignore_eos ban every token")
         if chain := SamplerChain(names, request.sampling, vocabulary, n_ctx) if names else None:
             chain.tell(prompt)
             if chain.feedback and request.so_far and request.so_far.steering is not None:

@@ -2,10 +2,13 @@
 
 import logging
 
-from paceline.core.events import Finished, ModelInfo, StopReason, describe_bytes, per_second
+from paceline.core.events import Finished, ModelInfo, Progress, StopReason, describe_bytes, per_second
 from paceline.supervisor.recovery import Fault
+from paceline.supervisor.ticket import Ticket
 
 log = logging.getLogger(__name__)
+
+_PROGRESS_EVERY_MS = 3000
 
 
 def announce_model(model: ModelInfo) -> None:
@@ -20,6 +23,17 @@ def announce_model(model: ModelInfo) -> None:
         *(model.name, model.n_slots, cache, model.slot_context, drafts, model.kernels),
         f"not exact ({model.inexact_because})" if model.inexact_because else "exact",
     )
+
+
+def announce_progress(ticket: Ticket, progress: Progress) -> None:
+    """Call it before the ticket has recorded this progress."""
+    admission, before_ms = ticket.admission, ticket.progress.ms if ticket.progress else 0
+    if admission and progress.ms // _PROGRESS_EVERY_MS > before_ms // _PROGRESS_EVERY_MS:
+        log.info(
+            "Request %d: read %d of the prompt's %d tokens (%.0f%%) at %.1f t/s",
+            *(ticket.id, progress.n_processed, admission.n_prompt, 100 * progress.n_processed / admission.n_prompt),
+            per_second(progress.n_processed - admission.n_cached, progress.ms),
+        )
 
 
 def announce_answer(request_id: int, finished: Finished) -> None:

@@ -1,17 +1,18 @@
 """Rendering one model's chat template, in the sandbox or in the worker."""
 
+import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from paceline.chat.capabilities import caps_of
+from paceline.chat.capabilities import Description, describe
 from paceline.chat.conversation import Conversation
 from paceline.chat.deltas import Content
 from paceline.chat.parser import Expected
 from paceline.chat.prompt import continued
-from paceline.chat.sandbox import Sandbox
+from paceline.chat.sandbox import Sandbox, Sandboxes
 from paceline.chat.template import CHATML, Template
 from paceline.chat.turn import Turn, plan_turn
 from paceline.core.errors import PacelineError, RequestError
@@ -19,14 +20,18 @@ from paceline.core.events import ModelInfo
 from paceline.core.requests import ApplyTemplate
 from paceline.core.settings import ChatSettings
 
+log = logging.getLogger(__name__)
+
 
 class ChatRenderer:
     """Turns conversations into prompts. `apply` has the worker use one of libllama's own templates."""
 
     def __init__(self, settings: ChatSettings, apply: Callable[[ApplyTemplate], Awaitable[str]]) -> None:
         self._settings, self._apply = settings, apply
-        self._sandbox = Sandbox()
-        self._caps: dict[Template, dict[str, Any]] = {}
+        self._sandbox = Sandboxes()
+        self._descriptions: dict[Template, Description] = {}
+        self._describing = asyncio.Lock()
+        self._announcing: asyncio.Task[Description] | None = None
 
     async def turn(self, model: ModelInfo, conversation: Conversation) -> Turn:
         """Plans the next turn. A BOS that the tokenizer adds is left out, so that it does not come twice."""
@@ -35,21 +40,31 @@ class ChatRenderer:
         turn = await self._sandbox.run(partial(plan_turn, _template(model), self._settings, conversation))
         return replace(turn, prompt=turn.prompt.removeprefix(model.bos_text)) if model.adds_bos else turn
 
-    async def describe(self, model: ModelInfo) -> dict[str, Any]:
-        """Describes the template for `/props`.
-
-        It uses a sandbox of its own, so that no process stays behind.
-        """
+    async def describe(self, model: ModelInfo) -> Description:
+        """Describes the template, and logs that the first time. No process stays behind."""
         template = Template(CHATML) if model.has_built_in_template else _template(model)
-        if template not in self._caps:
-            async with aclosing(Sandbox()) as sandbox:
+        async with self._describing, aclosing(Sandbox()) as sandbox:
+            if template not in self._descriptions:
                 try:
-                    self._caps[template] = await sandbox.run(partial(caps_of, template))
-                except PacelineError:  # a chat request will report the error
-                    self._caps[template] = {}
-        return {"chat_template": _template(model).source, "chat_template_caps": self._caps[template]}
+                    found = await sandbox.run(partial(describe, template))
+                except PacelineError as error:
+                    found = Description({}, problem=f"Chats will be refused: {error}.")
+                if found.problem:
+                    log.warning("%s", found.problem)
+                else:
+                    log.info("The format of tool calls: %s", found.tool_format)
+                self._descriptions[template] = found
+        return self._descriptions[template]
+
+    def announce(self, model: ModelInfo) -> None:
+        """Has the template described in the background, for the log's sake."""
+        if not model.has_built_in_template and _template(model) not in self._descriptions and not self._describing.locked():
+            self._announcing = asyncio.create_task(self.describe(model))
 
     async def aclose(self) -> None:
+        if self._announcing:
+            self._announcing.cancel()
+            await asyncio.wait([self._announcing])
         await self._sandbox.aclose()
 
     async def _plain_turn(self, conversation: Conversation) -> Turn:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 
+from paceline.core import logs
 from paceline.core.errors import ModelError, PacelineError, UnavailableError
 from paceline.supervisor.listing import Listing
 from paceline.supervisor.supervisor import Supervisor
@@ -37,7 +38,8 @@ class Instance:
         self.status = Status.UNLOADED
         self.failure = ModelError(listing.problem) if listing.problem else None  # why the latest load failed
         self.last_used = 0.0
-        self._n_holds = self._n_working = 0
+        self._n_holds = self._n_working = self._n_yielding = 0
+        self._checking: asyncio.Task[None] | None = None
         self._running: asyncio.Task[None] | None = None
         self._sleep_timer: asyncio.TimerHandle | None = None
 
@@ -52,7 +54,7 @@ class Instance:
 
     @property
     def is_idle(self) -> bool:
-        return self.status in (Status.LOADED, Status.SLEEPING) and not self._n_holds
+        return self.status in (Status.LOADED, Status.SLEEPING) and self._n_holds <= self._n_yielding
 
     @property
     def is_working(self) -> bool:
@@ -74,6 +76,29 @@ class Instance:
                 self._note_use()
             self._on_free()
 
+    @contextmanager
+    def yielding(self, after_seconds: float = 0) -> Iterator[None]:
+        """From then until the block ends, the caller's hold does not protect the model from eviction."""
+        has_yielded = False
+
+        def give_way() -> None:
+            nonlocal has_yielded
+            has_yielded, self._n_yielding = True, self._n_yielding + 1
+            self._on_free()
+
+        timer = asyncio.get_running_loop().call_later(after_seconds, give_way)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self._n_yielding -= has_yielded
+
+    async def check(self) -> None:
+        """Sets `failure` if a load is bound to fail. Callers at the same time share one check."""
+        if not self._checking or self._checking.done():
+            self._checking = asyncio.create_task(self._check())
+        await asyncio.shield(self._checking)
+
     def start(self) -> None:
         assert not self.has_worker
         self.failure = None
@@ -88,7 +113,17 @@ class Instance:
             self.supervisor.reset()
             self._stop(Status.UNLOADED, why)
 
+    async def _check(self) -> None:
+        logs.label.set(self.listing.settings.log.label)
+        self.failure = None
+        try:
+            await self.supervisor.check()
+        except PacelineError as error:
+            self.failure = ModelError(str(error))
+            self._on_status(self)
+
     async def _run(self) -> None:
+        logs.label.set(self.listing.settings.log.label)
         try:
             await self.supervisor.run(lambda: self._set(Status.LOADED))
         except Exception as error:  # whatever the error is, only this model fails

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from paceline.core.process import WorkerDied, WorkerProcess, start_worker
-from paceline.core.pulse import SIZE, Pulse
+from paceline.core.pulse import SIZE, Pulse, Stage
 from paceline.supervisor.recovery import Fault
 from paceline.supervisor.totals import Totals
 from paceline.supervisor.watchdog import Watchdog
@@ -17,6 +17,13 @@ Serve = Callable[[WorkerProcess], Coroutine[Any, Any, Fault]]
 
 async def run_worker(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault:
     """Starts a worker and serves it until it fails or hangs. The worker is gone when this returns."""
+    try:
+        return await _run_worker(serve, watchdog, totals)
+    except OSError as error:
+        return Fault(f"could not be started ({error.strerror})", Stage.LOAD, is_outside=True)
+
+
+async def _run_worker(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault:
     with tempfile.TemporaryFile() as shared:
         shared.truncate(SIZE)
         with closing(Pulse(shared.fileno())) as pulse:

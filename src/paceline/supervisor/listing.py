@@ -18,6 +18,7 @@ class Listing:
     is_hidden: bool = False  # it is left out of the list, but requests still reach it
     problem: str | None = None  # why it cannot be loaded, where its options already show that
     arguments: tuple[str, ...] = ()  # its options, without secrets, as a command line
+    spellings: tuple[str, ...] = ()  # other forms of its name, which work unless a model is so named
     preset: str = ""  # the same options, as a section of a preset file
 
     @property

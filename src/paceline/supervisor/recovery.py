@@ -28,6 +28,7 @@ class Fault(NamedTuple):
     how: str  # completes the sentence "the worker ..."
     stage: Stage
     notes: tuple[str, ...] = ()  # libllama's last messages
+    is_outside: bool = False  # It lies outside the worker, as a missing file does, so no setting can cure it.
 
 
 class Decision(NamedTuple):

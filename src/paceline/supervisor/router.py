@@ -34,6 +34,7 @@ class Router:
         self.instances: dict[str, Instance] = {}
         self._leaving: list[Instance] = []  # these are no longer listed, but their workers may hold memory
         self._queue: list[Instance] = []  # one entry for each request that waits for room
+        self._victim: Instance | None = None  # It is to make room, so new requests for it go to the back.
         self._watchers: list[Watcher] = []
         self._changed = asyncio.Event()
         self.is_draining = self._is_stopping = False
@@ -47,7 +48,9 @@ class Router:
         return None if self._catalog else next(iter(self.instances.values()))
 
     def find(self, name: str) -> Instance | None:
-        return next((each for each in self.instances.values() if name in each.listing.names), None)
+        named = (each for each in self.instances.values() if name in each.listing.names)
+        spelled = (each for each in reversed(self.instances.values()) if name in each.listing.spellings)
+        return next(named, None) or next(spelled, None)
 
     async def run(self) -> NoReturn:
         """Runs until it is cancelled, or until the only model cannot be loaded."""
@@ -74,6 +77,10 @@ class Router:
             async with asyncio.timeout(self.settings.router.drain_seconds):
                 await self._until(lambda: not any(instance.is_working for instance in self._all()))
 
+    def is_ready(self, instance: Instance) -> bool:
+        """Whether a new request can do without `prepare`."""
+        return instance.status is Status.LOADED and instance is not self._victim
+
     async def prepare(self, instance: Instance, *, loads: bool, wakes: bool) -> None:
         """Returns once the instance has its model's info or, with `wakes`, once it can work.
 
@@ -86,7 +93,7 @@ class Router:
             raise RequestError("model is not loaded")
         if instance.has_model_info and not wakes:
             return
-        await self.load(instance)
+        await self.load(instance, yields=loads)
         await self._until(lambda: instance.status not in (Status.LOADING, Status.WAKING))
         if instance.status is not Status.LOADED:
             self._require_listed(instance)
@@ -94,15 +101,25 @@ class Router:
                 raise ModelError(f"{instance.listing.name} failed to load: {instance.failure}")
             raise UnavailableError("the model was unloaded")
 
-    async def load(self, instance: Instance) -> None:
-        """Returns when the load has begun. Loads begin in the order that they were asked for."""
+    async def load(self, instance: Instance, *, yields: bool = False) -> None:
+        """Returns when the load has begun. Loads begin in the order that they were asked for.
+
+        With `yields`, a caller that holds a model which is about to make room waits until it can come back.
+        """
         if instance.listing.problem:
             raise ModelError(f"{instance.listing.name} cannot be loaded: {instance.listing.problem}")
         self._queue.append(instance)
         try:
+            if yields and instance is self._victim:
+                with instance.yielding():
+                    await self._until(lambda: instance is not self._victim)
+            elif instance.status is Status.UNLOADED and self._is_full():
+                await self._check_before_evicting(instance)
             await self._until(lambda: self._try_to_start(instance))
         finally:
             self._queue.remove(instance)
+            if all(each.status is not Status.UNLOADED for each in self._queue):
+                self._victim = None
             self._notify()
 
     async def unload(self, instance: Instance) -> None:
@@ -134,20 +151,39 @@ class Router:
         instance.start()
         return True
 
+    async def _check_before_evicting(self, instance: Instance) -> None:
+        self._choose_victim()
+        if instance.listing.settings.source.model or instance.listing.settings.source.hf_repo:
+            await instance.check()
+            if instance.failure:
+                raise ModelError(f"{instance.listing.name} failed to load: {instance.failure}")
+
     def _make_room(self, instance: Instance) -> bool:
         """Returns whether there is room for the instance now. If not, it may have begun an eviction."""
         if instance is not next(each for each in self._queue if each.status is Status.UNLOADED):
             return False
-        present = [each for each in self._all() if each.status is not Status.UNLOADED or each.has_worker]
-        if not 0 < self.settings.router.max_models <= len(present):
-            return True
-        idle = [each for each in present if each.is_idle]
-        if idle and all(each.status is not Status.UNLOADED for each in present):
-            victim = min(idle, key=lambda each: each.last_used)
+        is_evicting = any(each.status is Status.UNLOADED for each in self._present())
+        if self._is_full() and not is_evicting and (victim := self._choose_victim()) and victim.is_idle:
             log.info("Unloading %s to make room for %s", victim.listing.name, instance.listing.name)
             victim.unload("the model was unloaded")
-            return not victim.has_worker
-        return False
+        if not self._is_full():
+            self._victim = None
+        return not self._is_full()
+
+    def _choose_victim(self) -> Instance | None:
+        """It is the idle model that was used longest ago. Among busy ones, an earlier choice stands."""
+        candidates = [each for each in self._present() if each.status is not Status.UNLOADED]
+        victim = min(candidates, key=lambda each: (not each.is_idle, each is not self._victim, each.last_used), default=None)
+        if victim is not self._victim:
+            self._victim = victim
+            self._notify()
+        return victim
+
+    def _present(self) -> list[Instance]:
+        return [each for each in self._all() if each.status is not Status.UNLOADED or each.has_worker]
+
+    def _is_full(self) -> bool:
+        return 0 < self.settings.router.max_models <= len(self._present())
 
     def _require_listed(self, instance: Instance) -> None:
         if self._is_stopping:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from paceline.core import limits
-from paceline.core.errors import ComputeError, ModelError, PacelineError, UnavailableError
+from paceline.core.errors import ComputeError, FileError, ModelError, PacelineError, UnavailableError
 from paceline.core.events import (
     Admitted,
     CostCurve,
@@ -19,14 +19,16 @@ from paceline.core.events import (
     Finished,
     ModelInfo,
     Pieces,
+    Progress,
     Report,
     StopReason,
 )
+from paceline.core.orders import Order
 from paceline.core.process import WorkerProcess
 from paceline.core.pulse import Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
-from paceline.core.settings import Settings
-from paceline.supervisor.announce import announce_answer, announce_fault, announce_model
+from paceline.core.settings import Files, Settings
+from paceline.supervisor.announce import announce_answer, announce_fault, announce_model, announce_progress
 from paceline.supervisor.chats import ChatRenderer
 from paceline.supervisor.lifetime import run_worker
 from paceline.supervisor.recovery import Fault, Recovery
@@ -37,6 +39,7 @@ from paceline.supervisor.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 RANDOM_SEEDS = (-1, 0xFFFFFFFF)  # both of llama-server's spellings
+_PATIENT_TRIES, _SHORT_PAUSE, _LONG_PAUSE = 20, 0.5, 10  # for a fault outside the worker; the pauses are seconds
 
 
 class Supervisor:
@@ -74,6 +77,8 @@ class Supervisor:
         self.adapter_scales = tuple(adapter.scale for adapter in self.settings.loading.adapters)
         self.recovery = Recovery(self.settings)
         self._fitted: Settings | None = None  # those of the last worker that loaded the model
+        self._files: Files | None = None
+        self._n_outside_faults = 0
 
     async def run(self, on_ready: Callable[[], None]) -> NoReturn:
         """Runs workers until cancelled, or until the model cannot be loaded.
@@ -85,13 +90,14 @@ class Supervisor:
         async def serve(worker: WorkerProcess) -> Fault:
             nonlocal has_served
             settings = self.recovery.settings
-            worker.send((settings, self.model.layout if settings == self._fitted else None))
+            worker.send(Order(settings, self.model.layout if settings == self._fitted else None, self._files))
             if isinstance(reply := await worker.receive(), PacelineError):
                 if not has_served:
                     raise reply
-                return Fault(f"could not load the model again ({reply})", Stage.LOAD)
-            self._fitted = settings
+                return Fault(f"could not load the model again ({reply})", Stage.LOAD, is_outside=isinstance(reply, FileError))
+            self._fitted, self._files, self._n_outside_faults = settings, self._files or reply.files, 0
             self._begin(worker, reply)
+            self.chats.announce(reply)
             if not has_served:
                 has_served = True
                 on_ready()
@@ -110,9 +116,23 @@ class Supervisor:
                 await asyncio.sleep(pause_s)
                 self._refusal = None
 
+    async def check(self) -> None:
+        """Raises the error that a load would, as far as that is known without reading the weights."""
+        errors: list[PacelineError | None] = []
+
+        async def ask(worker: WorkerProcess) -> Fault:
+            worker.send(Order(self.settings, only_checks=True))
+            errors.append(await worker.receive())
+            return Fault("has checked the model", Stage.LOAD)
+
+        (watchdog := Watchdog(self.settings.watchdog)).is_needed.set()
+        await run_worker(ask, watchdog, Totals())
+        if errors and errors[0]:  # If the check itself failed, the load may yet work.
+            raise errors[0]
+
     @contextmanager
-    def submit(self, request: Request, changed: asyncio.Event | None = None) -> Iterator[Ticket]:
-        """Yields the request's ticket, each of whose events sets `changed`.
+    def submit(self, request: Request, changed: asyncio.Event | None = None, leader: Ticket | None = None) -> Iterator[Ticket]:
+        """Yields the request's ticket, each of whose events sets `changed`. It follows any `leader` just submitted.
 
         A request that has not ended when the block does is cancelled.
         """
@@ -124,7 +144,11 @@ class Supervisor:
             request = self._with_defaults(request)
         ticket = Ticket(next(self._ids), request, changed)
         self.tickets[ticket.id] = ticket
-        self._send(ticket)
+        if leader:
+            leader.followers.append(ticket)
+            ticket.is_following = True
+        else:
+            self._send(ticket)
         try:
             yield ticket
         finally:
@@ -145,6 +169,10 @@ class Supervisor:
             self._deliver(ticket, Failed(error))
 
     def _begin(self, worker: WorkerProcess, model: ModelInfo) -> None:
+        if self._model and self._model.fingerprint != model.fingerprint:
+            why = "the model's file was replaced, and an answer cannot go on with other weights"
+            for ticket in [ticket for ticket in self.tickets.values() if ticket.tokens]:
+                self._deliver(ticket, Failed(UnavailableError(why)))
         self._model, self._worker, self._refusal, self._is_recovering = model, worker, None, False
         announce_model(model)
         self._send_waiting()
@@ -156,6 +184,8 @@ class Supervisor:
     def _recover(self, fault: Fault) -> float:
         """Deals with a failed worker's requests, and returns how long to wait before the next worker."""
         announce_fault(fault)
+        if fault.is_outside:
+            return self._wait_out(fault)
         present = [ticket for ticket in self.tickets.values() if ticket.status is not TicketStatus.UNSENT]
         culprit, pause_s = self.recovery.decide(fault, self.model, present)
         self.totals.n_restarts += 1
@@ -177,8 +207,16 @@ class Supervisor:
         self._is_recovering = True
         return pause_s
 
+    def _wait_out(self, fault: Fault) -> float:
+        """Requests wait for the first tries, and the settings stay as they are."""
+        self._n_outside_faults += 1
+        if self._n_outside_faults > _PATIENT_TRIES:
+            self.fail_all(UnavailableError(f"the model's worker {fault.how}"))
+        self._is_recovering = True
+        return _SHORT_PAUSE if self._n_outside_faults <= _PATIENT_TRIES else _LONG_PAUSE
+
     def _send_waiting(self) -> None:
-        waiting = [ticket for ticket in self.tickets.values() if ticket.status is TicketStatus.UNSENT]
+        waiting = [ticket for ticket in self.tickets.values() if ticket.status is TicketStatus.UNSENT and not ticket.is_following]
         for ticket in self.recovery.due(waiting):
             self.totals.n_resumed += bool(ticket.admission)
             self._send(ticket)
@@ -233,7 +271,11 @@ class Supervisor:
             self.totals.add(event.usage, ticket.progress)
             announce_answer(ticket.id, event)
             has_completed = event.reason is not StopReason.CANCELLED
+        elif isinstance(event, Progress):
+            announce_progress(ticket, event)
         ticket.record(event)
+        for follower in ticket.take_due_followers() if ticket.followers else ():
+            self._send(follower)
         if ticket.outcome:
             del self.tickets[ticket.id]
             self._pause_watchdog_if_idle()

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from paceline.core import limits
 from paceline.core.errors import PacelineError
 from paceline.core.events import (
+    Accepted,
     Admitted,
     Event,
     Failed,
@@ -58,6 +59,9 @@ class Ticket:
         self.admission: Admitted | None = None
         self.progress: Progress | None = None
         self.plan: Plan | None = None
+        self.is_accepted = False
+        self.followers: list[Ticket] = []  # they are not sent until this one has got far enough
+        self.is_following = False
         self.tokens: list[Token] = []
         self.outcome: Finished | Pieces | SlotManaged | Failed | None = None
         self._status = TicketStatus.UNSENT
@@ -100,6 +104,18 @@ class Ticket:
             raise self.outcome.error
         return self.outcome
 
+    def take_due_followers(self) -> list["Ticket"]:
+        """Another prompt may follow once this one is accepted, and another choice once this one has a slot."""
+        due = [one for one in self.followers if self.admission or (self.is_accepted and not one._is_choice)]
+        for one in due:
+            self.followers.remove(one)
+            one.is_following = False
+        return [one for one in due if not one.outcome]
+
+    @property
+    def _is_choice(self) -> bool:
+        return isinstance(self.request, Generate) and self.request.choice > 0
+
     def mark_sent(self) -> None:
         self._status = TicketStatus.QUEUED
 
@@ -121,6 +137,8 @@ class Ticket:
             case Token():
                 self._first_token_at = self._first_token_at or time.monotonic()
                 self.tokens.append(event)
+            case Accepted():
+                self.is_accepted = True
             case Progress():
                 self.progress = event
             case Admitted():

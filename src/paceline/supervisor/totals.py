@@ -4,7 +4,23 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from paceline.core.events import Progress, Usage
+from paceline.core.events import Progress, Usage, per_second
+
+
+@dataclass
+class Speedometer:
+    """Tokens a second since it was last read. If none have come since, it shows the same again."""
+
+    _n_tokens: int = 0
+    _ms: float = 0
+    _speed: float = 0
+
+    def read(self, n_tokens: int, ms: float) -> float:
+        """Takes the totals so far."""
+        if n_tokens > self._n_tokens:
+            self._speed = per_second(n_tokens - self._n_tokens, ms - self._ms)
+            self._n_tokens, self._ms = n_tokens, ms
+        return self._speed
 
 
 @dataclass
@@ -26,6 +42,8 @@ class Totals:
     n_restarts: int = 0
     n_resumed: int = 0
     accepted_by_position: Counter[int] = field(default_factory=Counter)
+    prompt_speed: Speedometer = field(default_factory=Speedometer)
+    answer_speed: Speedometer = field(default_factory=Speedometer)
 
     def add(self, usage: Usage, progress: Progress | None) -> None:
         """Counts a request. If it has no answer, only `progress` says how much of the prompt was read."""

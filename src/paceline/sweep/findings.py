@@ -112,10 +112,27 @@ def recommendations(rows: Sequence[Row], flags_of: Callable[[Setting], str]) -> 
         if best.n_max:
             gain, is_unproven = gains[best]
             why = f"{gain:.2f}x" + ", which more --repeats would settle" * is_unproven
-        yield (
-            best,
-            f"With {_named(replace(baseline.setting, n_max=None), 'streams')}: {flags_of(best)} ({why})",
-        )
+        load = _named(replace(baseline.setting, n_max=None), "streams")
+        if not best.n_max and (open_ones := _unsettled(rows, baseline.setting)):
+            gain, best = max(open_ones, key=lambda pair: pair[0])
+            advice = "run it again with more --repeats, on an idle machine"
+            yield best, f"With {load}: inconclusive. {gain:.2f}x at {flags_of(best)} is within the noise, so {advice}"
+        else:
+            yield best, f"With {load}: {flags_of(best)} ({why})"
+
+
+def _unsettled(rows: Sequence[Row], baseline: Setting) -> list[tuple[float, Setting]]:
+    """Returns the gains that would matter if they were real, and that noise may explain."""
+    return [
+        (row.speedup.median, row.setting)
+        for row in rows
+        if row.setting.baseline == baseline and row.speedup and _is_sound(row) and row.has(Status.NOISE)
+        if row.speedup.median > 1 and row.speedup.high > _LIKELY_GAIN
+    ]
+
+
+def _is_sound(row: Row) -> bool:
+    return row.reasons.keys() <= {Status.OK, Status.NOISE, Status.CHANGED, Status.UNSTABLE}
 
 
 def _pays(row: Row, speedup: Spread) -> bool:
@@ -123,7 +140,7 @@ def _pays(row: Row, speedup: Spread) -> bool:
 
     A gain that varies with the prompt may be within noise. It counts if it is large and in every repeat.
     """
-    if row.reasons.keys() - {Status.OK, Status.NOISE, Status.CHANGED, Status.UNSTABLE}:
+    if not _is_sound(row):
         return False
     return not row.has(Status.NOISE) or (speedup.low > 1 and speedup.median > _LIKELY_GAIN)
 

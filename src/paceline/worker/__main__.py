@@ -1,7 +1,7 @@
 """The worker process: `python -m paceline.worker SOCKET PULSE`, with two file descriptors.
 
-It reads `Settings` with any earlier worker's `Layout`, answers with `ModelInfo` or the error that stopped the
-load, and then takes `(id, Request)` pairs and gives `Report`s.
+It reads an `Order`, answers with `ModelInfo` or the error that stopped the load, and then takes
+`(id, Request)` pairs and gives `Report`s.
 The engine has the main thread; a second one reads.
 """
 
@@ -10,26 +10,31 @@ import os
 import signal
 import sys
 import threading
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
 from typing import NoReturn
 
 from paceline.core.errors import PacelineError, RequestError
-from paceline.core.events import Event, Failed, Pieces, Report
+from paceline.core.events import Accepted, Event, Failed, Pieces, Report
 from paceline.core.frames import Front
 from paceline.core.logs import start_logging
 from paceline.core.pulse import Pulse, Stage
-from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
+from paceline.core.requests import ApplyTemplate, Cancel, Generate, ManageSlot, Request
 from paceline.core.settings import Settings
 from paceline.engine.job import Job
+from paceline.loading.checks import check
 from paceline.loading.load import Loaded, load
 from paceline.native import library
 from paceline.native.chat_templates import apply_template
+from paceline.worker.requests import is_quick, pieces_for
 from paceline.worker.slot_actions import SlotActions, Task
 
 # While a request is being read, the engine waits this long for the GIL after each native call.
 _SWITCH_SECONDS = 1e-4
+_PREPARING_THREADS = 4
 
 
 class Worker:
@@ -43,16 +48,26 @@ class Worker:
         self._unsent: list[Report] = []  # they wait for the next pass to start, so that a GPU does not wait
 
     def listen(self) -> NoReturn:
-        """Reads requests.
-
-        They are tokenized here, so that tokenizing neither waits for a round nor delays one.
-        """
+        """Reads requests. One that may take long to prepare gets another thread, so that none waits for it."""
+        preparers, preparing = ThreadPoolExecutor(_PREPARING_THREADS), dict[int, Future[None]]()
         while True:
             request_id, request = self._front.receive()
-            try:
-                self._take(request_id, request)
-            except PacelineError as error:
-                self._reply(request_id, Failed(error))
+            preparing = {key: future for key, future in preparing.items() if not future.done()}
+            if not is_quick(request):
+                preparing[request_id] = preparers.submit(self._prepare, request_id, request)
+            elif request_id in preparing:  # It cancels that request, and must not overtake it.
+                preparing[request_id].add_done_callback(partial(self._prepare, request_id, request))
+            else:
+                self._prepare(request_id, request)
+
+    def _prepare(self, request_id: int, request: Request, _earlier: object = None) -> None:
+        try:
+            self._take(request_id, request)
+        except PacelineError as error:
+            self._reply(request_id, Failed(error))
+        except Exception:  # A future would keep it quiet, and the request would never be answered.
+            traceback.print_exc()
+            os._exit(1)
 
     def serve(self, loaded: Loaded) -> NoReturn:
         self._loaded, engine = loaded, loaded.engine
@@ -88,6 +103,7 @@ class Worker:
         elif isinstance(request, Generate):
             vocabulary = self._loaded.target.model.vocabulary
             job = Job(request_id, request, vocabulary, info.slot_context, self._settings.context.shift)
+            self._reply(request_id, Accepted())
             self._inbox.put(partial(engine.submit, job))
         elif isinstance(request, ManageSlot):
             self._slot_actions.take(request_id, request)
@@ -95,17 +111,7 @@ class Worker:
             prompt = apply_template(info.chat_template or "chatml", request.messages, opens=request.opens)
             self._reply(request_id, Pieces((), [(prompt or "").encode()]))
         else:
-            self._reply(request_id, self._pieces(request))
-
-    def _pieces(self, request: Tokenize | Detokenize) -> Pieces:
-        vocabulary = self._loaded.target.model.vocabulary
-        if isinstance(request, Tokenize):
-            tokens = vocabulary.tokenize(
-                request.content, add_special=request.add_special, parse_special=request.parse_special
-            )
-        else:
-            tokens = list(request.tokens)
-        return Pieces(tokens, [vocabulary.piece(token) for token in tokens])
+            self._reply(request_id, pieces_for(request, self._loaded.target.model.vocabulary))
 
 
 def _start_thread(task: Task) -> None:
@@ -126,14 +132,17 @@ def main() -> None:
     front, pulse = Front(int(sys.argv[1])), Pulse(int(sys.argv[2]))
     library.listeners.append(pulse.note)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    settings, earlier = front.receive()
-    start_logging(settings.log.verbosity, settings.log.file)
+    settings, earlier, files, only_checks = front.receive()
+    start_logging(settings.log)
     worker = Worker(front, settings)
     threading.excepthook = _die_with_thread
     _start_thread(worker.listen)
     with ExitStack() as resources:
         try:
-            loaded = load(settings, resources, pulse, earlier=earlier)
+            if only_checks:
+                check(settings, resources)
+                return front.send(None)
+            loaded = load(settings, resources, pulse, earlier=earlier, found=files)
         except PacelineError as error:
             front.send(error)
         else:

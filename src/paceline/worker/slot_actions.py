@@ -3,12 +3,12 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from paceline.core.errors import (
     ComputeError,
@@ -18,12 +18,12 @@ from paceline.core.errors import (
     UnavailableError,
 )
 from paceline.core.events import Event, Failed, Finished, Report, SlotManaged
+from paceline.core.paths import remove_abandoned
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Adapter
 from paceline.engine.job import Job
 from paceline.engine.slot import Phase, Slot
 from paceline.loading.load import Loaded
-from paceline.models.files import open_model
 from paceline.prompt_cache import slot_file
 from paceline.prompt_cache.prefix import MARGIN, Snapshot
 from paceline.prompt_cache.slot_file import SavedSlot
@@ -63,6 +63,9 @@ class SlotActions:
         self._n_adapters = len(adapters)
         self._waiting: list[tuple[_Action, Task]] = []  # these wait for their slots to be idle
         self._replays: dict[int, _Action] = {}
+        self._erased: set[int] = set()  # slots that were emptied on purpose
+        if folder:
+            remove_abandoned(folder)
 
     def take(self, request_id: int, request: ManageSlot) -> None:
         """Starts an action. Any thread may call this."""
@@ -114,6 +117,7 @@ class SlotActions:
     def _erase(self, action: _Action) -> None:
         n_tokens = len(action.slot.prefix.tokens)
         action.slot.cut(0)
+        self._erased.add(action.slot.id)
         self._done(action, n_tokens)
 
     def _save(self, action: _Action, path: Path) -> None:
@@ -121,7 +125,12 @@ class SlotActions:
 
     def _write(self, action: _Action, path: Path, snapshot: Snapshot) -> None:
         with self._failing(action):
-            slot_file.write(path, SavedSlot(snapshot, self._fingerprint, self._circumstances))
+            if not (snapshot.prefix.tokens or action.slot.id in self._erased) and _holds_tokens(path):
+                raise RequestError(
+                    f"the slot is empty, perhaps after a sleep or a restart, so {path.name} was kept: "
+                    "restore it, or erase the slot first to save it empty"
+                )
+            slot_file.write(path, SavedSlot(snapshot, self._loaded.info.fingerprint, self._circumstances))
             action.n_bytes = path.stat().st_size
             self._done(action, len(snapshot.prefix.tokens))
 
@@ -130,7 +139,7 @@ class SlotActions:
             if not path.is_file():
                 raise RequestError(f"there is no saved slot named {path.name}")
             saved, action.n_bytes = slot_file.read(path), path.stat().st_size
-            if saved.model != self._fingerprint:
+            if saved.model != self._loaded.info.fingerprint:
                 raise RequestError(f"{path.name} was saved from another model")
             if (n_tokens := len(saved.snapshot.prefix.tokens)) >= (room := self._loaded.info.slot_context):
                 raise RequestError(f"{path.name} has {n_tokens} tokens, and a slot's context holds {room}")
@@ -172,10 +181,6 @@ class SlotActions:
             raise RequestError(f"the file name {name!r} is not a plain name of up to {_LONGEST_NAME} bytes")
         return self._folder / name
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        return slot_file.fingerprint(open_model(Path(self._loaded.info.path)))
-
     @contextmanager
     def _failing(self, action: _Action) -> Iterator[None]:
         try:
@@ -184,3 +189,9 @@ class SlotActions:
             self._reply(action.id, Failed(error))
         except (OSError, SafetensorError, MemoryError) as error:
             self._reply(action.id, Failed(ComputeError(f"the slot's file could not be used: {error!r}")))
+
+
+def _holds_tokens(path: Path) -> bool:
+    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+        return bool(file.get_slice("tokens").get_shape()[0])
+    return False

@@ -1,33 +1,31 @@
 """Sending an answer, whole or as server-sent events, for as long as the client is there."""
 
 import asyncio
-import json
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
-from fastapi.responses import JSONResponse, Response
-from starlette.types import Receive, Scope, Send
+from fastapi.responses import Response
+from starlette.types import Message, Receive, Scope, Send
 
 from paceline.api.errors import Json, error_body
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
 from paceline.api.generation.shapes import timings
+from paceline.api.pieces import JsonReply, joined, json_parts
+from paceline.api.waiting import PING, STREAM_START
 from paceline.core import limits
 from paceline.core.errors import PacelineError, RequestError
 from paceline.core.events import Failed, Token
-from paceline.core.requests import Detokenize, Generate
+from paceline.core.requests import Generate
 from paceline.supervisor.supervisor import Supervisor
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
-_PING = b":\n\n"
-# The JSON is written in ASCII, because some clients split lines wherever Unicode allows.
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
+log = logging.getLogger(__name__)
+
+_QUICK_TOKENS = 2000  # A longer reply is put together on another thread.
+_STALL_SECONDS = 5  # A client that reads nothing for this long cannot keep another model from loading.
 
 
 class Answer(Response, ABC):
@@ -70,13 +68,30 @@ class Answer(Response, ABC):
     @abstractmethod
     def closing_chunks(self, choice: Choice) -> list[Json]: ...
 
+    def ping_chunks(self, choice: Choice) -> list[Json]:
+        """Returns the chunks that break a silence, if a comment is not enough."""
+        return []
+
+    def failure_chunks(self, error: PacelineError) -> list[Json]:
+        return [({"type": "error"} if self.names_events else {}) | error_body(error)]
+
+    def streams_refusal(self, error: PacelineError) -> bool:
+        """Whether this error is sent as an event even if it could still be a status."""
+        return False
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(message: Message) -> None:
+            with scope["state"]["instance"].yielding(after_seconds=_STALL_SECONDS):
+                await send(message)
+
         with ExitStack() as submitted:
             for index, request in enumerate(self._requests):
-                ticket = submitted.enter_context(self._supervisor.submit(request, self._changed))
-                self.choices.append(Choice(index, ticket))
+                # The worker gets one request at a time, so that others can come between and a refusal ends all.
+                leader = self.choices[index - 1 if request.choice else index - self.asked.n_choices] if index else None
+                ticket = self._supervisor.submit(request, self._changed, leader and leader.ticket)
+                self.choices.append(Choice(index, submitted.enter_context(ticket)))
             sending = asyncio.create_task(
-                self._send_stream(send) if self.asked.stream else self._send_whole(scope, receive, send)
+                self._send_stream(write) if self.asked.stream else self._send_whole(scope, receive, write)
             )
             # The body has been read, so all that can still arrive is the disconnection.
             leaving = asyncio.ensure_future(receive())
@@ -93,51 +108,61 @@ class Answer(Response, ABC):
             await self._wait()
         if error:
             raise error
-        await JSONResponse(self.whole())(scope, receive, send)
+        await JsonReply(await asyncio.to_thread(self.whole) if self._is_long else self.whole())(scope, receive, send)
+
+    @property
+    def _is_long(self) -> bool:
+        return sum(len(choice.ticket.tokens) for choice in self.choices) > _QUICK_TOKENS
 
     async def _send_stream(self, send: Send) -> None:
         """Writes once for each round, and sends a ping after a silence."""
-        # A worker reads requests in order, so once it answers this one, it has sent any refusals.
-        if len(self.choices) > 1:
-            await self._supervisor.ask(Detokenize(()))
-        interval, written_at, has_status = (
-            self.asked.ping_seconds(self.settings.http),
-            time.monotonic(),
-            False,
-        )
-        while True:
-            await self._wait(interval and written_at + interval - time.monotonic())
-            data = self._frame(chunk for choice in self.choices for chunk in self._new_chunks(choice))
-            if error := self._failure():
-                if not has_status:
-                    raise error
-                data += self._frame([({"type": "error"} if self.names_events else {}) | error_body(error)])
-            elif all(choice.is_closed for choice in self.choices):
-                data += self.end_of_stream
-            elif interval and time.monotonic() >= written_at + interval:
-                data = data or _PING
-            goes_on = not error and not all(choice.is_closed for choice in self.choices)
-            if not has_status and (data or all(choice.ticket.admission for choice in self.choices)):
-                await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        interval, written_at = self.asked.ping_seconds(self.settings.http), time.monotonic()
+        has_status = False
+
+        async def write(data: bytes) -> None:
+            nonlocal has_status, written_at
+            if not has_status:
                 has_status = True
-            if data or not goes_on:
-                await send({"type": "http.response.body", "body": data, "more_body": goes_on})
+                await send(dict(STREAM_START))
+            if data:
+                await send({"type": "http.response.body", "body": data, "more_body": True})
                 written_at = time.monotonic()
-            if not goes_on:
-                return
+
+        while not all(choice.is_closed for choice in self.choices):
+            await self._wait(interval and written_at + interval - time.monotonic())
+            if (error := self._failure()) and not (has_status or self.streams_refusal(error)):
+                raise error
+            if error or all(choice.ticket.is_accepted for choice in self.choices[:: self.asked.n_choices]):
+                chunks = (chunk for choice in self.choices for chunk in self._new_chunks(choice))
+                for index, data in enumerate(self._framed(chunks)):
+                    await write(data)
+                    if index:
+                        await asyncio.sleep(0)
+            if error:
+                log.warning("A stream ended in an error: %.500s", error)
+                await write(b"".join(self._framed(self.failure_chunks(error))))
+                break
+            if interval and time.monotonic() >= written_at + interval:
+                await write(b"".join(self._framed(self.ping_chunks(self.choices[0]))) or PING)
+            elif all(choice.ticket.admission for choice in self.choices):
+                await write(b"")
+        else:
+            await write(self.end_of_stream)
+        await send({"type": "http.response.body"})
 
     def _new_chunks(self, choice: Choice) -> Iterator[Json]:
         """Yields the chunks for all that has happened to a choice since the last call."""
         ticket = choice.ticket
         if self.asked.return_progress and (progress := choice.new_progress()):
-            yield from _with_last(self.progress_chunks(choice), prompt_progress=progress)
+            so_far = timings(choice.usage_of_prompt)
+            yield from _with_last(self.progress_chunks(choice), prompt_progress=progress, timings=so_far)
         if not choice.is_open and (ticket.tokens or choice.has_finished):
             choice.is_open = True
             yield from self.opening_chunks(choice)
         for token in ticket.read_tokens():
             chunks = self.token_chunks(choice, token)
             yield from _with_last(chunks, timings=timings(token.usage)) if token.usage else chunks
-        if choice.has_finished and not choice.is_closed:
+        if choice.has_finished and not (choice.is_closed or ticket.unread_tokens):
             choice.is_closed = True
             yield from self.closing_chunks(choice)
 
@@ -152,11 +177,16 @@ class Answer(Response, ABC):
                 await self._changed.wait()
         self._changed.clear()
 
-    def _frame(self, chunks: Iterable[Json]) -> bytes:
-        return "".join(
-            (f"event: {chunk['type']}\n" if self.names_events else "") + f"data: {_to_json(chunk)}\n\n"
-            for chunk in chunks
-        ).encode()
+    def _framed(self, chunks: Iterable[Json]) -> Iterator[bytes]:
+        """The JSON is written in ASCII, because some clients split lines wherever Unicode allows."""
+
+        def parts() -> Iterator[str]:
+            for chunk in chunks:
+                yield f"event: {chunk['type']}\ndata: " if self.names_events else "data: "
+                yield from json_parts(chunk, ensure_ascii=True)
+                yield "\n\n"
+
+        return joined(parts())
 
 
 def _with_last(chunks: list[Json], **fields: Json) -> list[Json]:

@@ -1,7 +1,6 @@
 """Anthropic's `/v1/messages`."""
 
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,13 +15,13 @@ from paceline.api.generation.blocks import Block, BlockAnswer
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import Stops
 from paceline.api.generation.grammar_fields import ResponseFormat
+from paceline.api.generation.parts import Part, call, content_of, flat
 from paceline.api.generation.shapes import new_id
-from paceline.api.generation.turns import Part, ToolChoice, TurnBody, call, flat
+from paceline.api.generation.turns import ToolChoice, TurnBody
 from paceline.api.serving import supervisor_of
 from paceline.chat.conversation import Conversation, Tool
 
 router = APIRouter()
-log = logging.getLogger(__name__)
 
 _DEFAULT_TOKENS = 4096  # as in llama-server
 _STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "stop": "end_turn"}
@@ -38,17 +37,16 @@ class InputBlock(Part):
     id: str = ""
     input: Json = Field(default_factory=dict)
     tool_use_id: str = ""
-    content: str | Sequence[Part] | Part = ""
+    content: str | Sequence["InputBlock"] | Part = ""
     source: str | Json = ""
 
-    @property
-    def own_text(self) -> str:
+    def as_text(self, unread: list[str]) -> str:
         match self.type, self.source:
             case "document", {"type": "text", "data": str(text)}:
                 return text
             case (("tool_result" | "search_result"), _):
-                return flat([self.content] if isinstance(self.content, Part) else self.content)
-        return self.as_text()
+                return flat([self.content] if isinstance(self.content, Part) else self.content, unread)
+        return super().as_text(unread)
 
 
 class Message(Body):
@@ -60,11 +58,11 @@ class Message(Body):
         if isinstance(self.content, str):
             yield {"role": self.role, "content": self.content}
             return
-        texts, message = list[str](), Json()
+        texts, message = list[Part](), Json()
         for block in self.content:
             match block.type:
                 case "tool_result":
-                    yield {"role": "tool", "tool_call_id": block.tool_use_id, "content": block.own_text}
+                    yield {"role": "tool", "tool_call_id": block.tool_use_id, **content_of([block])}
                 case "tool_use":
                     message.setdefault("tool_calls", []).append(call(block.id, block.name or "", block.input))
                 case "thinking" | "redacted_thinking":
@@ -72,9 +70,9 @@ class Message(Body):
                 case kind if kind == "server_tool_use" or kind.endswith("_tool_result"):
                     pass  # these are left out, like the tool that Anthropic ran
                 case _:
-                    texts.append(block.own_text)
+                    texts.append(block)
         if texts or message:
-            yield {"role": self.role, "content": "\n".join(texts), **message}
+            yield {"role": self.role, **content_of(texts), **message}
 
 
 class AnthropicTool(Body):
@@ -116,12 +114,11 @@ class MessagesBody(TurnBody):
     )
 
     def conversation(self) -> Conversation:
-        messages = [{"role": "system", "content": flat(self.system)}] if self.system else []
+        messages = [{"role": "system", **content_of(self.system)}] if self.system else []
         messages += [part for message in self.messages for part in message.for_template()]
-        if skipped := [tool.type for tool in self.tools if tool.type != "custom"]:
-            log.warning("Tools that are not functions are left out: %s", json.dumps(skipped))
+        left_out = [f"the tool {tool.type}" for tool in self.tools if tool.type != "custom"]
         tools = [Tool(t.name, t.description, t.input_schema) for t in self.tools if t.type == "custom"]
-        conversation = self.conversation_of(messages, tools, self.tool_choice.as_choice())
+        conversation = self.conversation_of(messages, tools, self.tool_choice.as_choice(), left_out)
         if self.tool_choice.disable_parallel_tool_use:
             conversation = replace(conversation, parallel_tool_calls=False)
         if self.thinking.type == "enabled":
@@ -158,9 +155,9 @@ class MessageAnswer(BlockAnswer):
     def opened(self, block: Block) -> list[Json]:
         return [{"type": "content_block_start", "index": block.index, "content_block": _content(block)}]
 
-    def grown(self, block: Block, text: str) -> Json:
+    def grown(self, block: Block, text: str) -> list[Json]:
         kind, key = _DELTAS[block.kind]
-        return _delta(block, {"type": kind, key: text})
+        return [_delta(block, {"type": kind, key: text})]
 
     def closed(self, block: Block) -> list[Json]:
         signed = (
@@ -192,10 +189,9 @@ class MessageAnswer(BlockAnswer):
         }
 
     def _stop(self, choice: Choice) -> Json:
-        return {
-            "stop_reason": _STOP_REASONS[self.ending(choice)],
-            "stop_sequence": choice.finished.stop_string or None,
-        }
+        reason, stop_string = _STOP_REASONS[self.ending(choice)], choice.finished.stop_string or None
+        is_stopped = stop_string and reason == "end_turn"
+        return {"stop_reason": "stop_sequence" if is_stopped else reason, "stop_sequence": stop_string}
 
 
 def _content(block: Block) -> Json:

@@ -43,6 +43,7 @@ class BlockAnswer(TurnAnswer):
             raise RequestError("this route's reply holds one answer, so 'n' must be 1")
         super().__init__(supervisor, body, turn)
         self.blocks: list[Block] = []
+        self.n_reasoned = self._n_tokens = 0  # The first counts tokens up to the last of the reasoning.
         self._has_begun = False
 
     @abstractmethod
@@ -59,7 +60,7 @@ class BlockAnswer(TurnAnswer):
     def opened(self, block: Block) -> list[Json]: ...
 
     @abstractmethod
-    def grown(self, block: Block, text: str) -> Json: ...
+    def grown(self, block: Block, text: str) -> list[Json]: ...
 
     @abstractmethod
     def closed(self, block: Block) -> list[Json]: ...
@@ -69,7 +70,9 @@ class BlockAnswer(TurnAnswer):
 
     def whole(self) -> Json:
         (choice,) = self.choices
-        self._add(self.deltas(choice, choice.ticket.tokens, last=True))
+        for token in choice.ticket.tokens:
+            self.token_chunks(choice, token)
+        self._add(self.deltas(choice, [], last=True))
         return self.reply(choice)
 
     def progress_chunks(self, choice: Choice) -> list[Json]:
@@ -80,7 +83,10 @@ class BlockAnswer(TurnAnswer):
         return [] if had_begun else self.begun(choice)
 
     def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
-        return self._add(self.deltas(choice, [token]))
+        deltas, self._n_tokens = self.deltas(choice, [token]), self._n_tokens + 1
+        if any(isinstance(delta, Thought) for delta in deltas):
+            self.n_reasoned = self._n_tokens
+        return self._add(deltas)
 
     def closing_chunks(self, choice: Choice) -> list[Json]:
         return [*self._add(self.deltas(choice, [], last=True)), *self._close(), *self.ended(choice)]
@@ -95,7 +101,7 @@ class BlockAnswer(TurnAnswer):
             if not self.blocks or self.blocks[-1].kind != kind:
                 events += self._open(kind)
             self.blocks[-1].pieces.append(delta.text)
-            events.append(self.grown(self.blocks[-1], delta.text))
+            events += self.grown(self.blocks[-1], delta.text)
         return events
 
     def _open(self, kind: Kind, name: str = "") -> list[Json]:

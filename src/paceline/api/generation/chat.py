@@ -11,8 +11,9 @@ from paceline.api.errors import Json
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import TopLogprobCount
 from paceline.api.generation.openai import OpenAIAnswer
+from paceline.api.generation.parts import Part, call, content_of
 from paceline.api.generation.shapes import new_id
-from paceline.api.generation.turns import Part, TurnAnswer, TurnBody, call, flat
+from paceline.api.generation.turns import TurnAnswer, TurnBody
 from paceline.api.serving import supervisor_of
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought, join
@@ -31,9 +32,9 @@ class Message(Body):
 
         Its other fields stay: some templates read them.
         """
-        if self.content is None and self.role != "assistant":
+        if self.content is None and self.role not in ("assistant", "tool"):
             raise RequestError(f"a message from '{self.role}' needs 'content'")
-        return {**(self.model_extra or {}), "role": self.role, "content": flat(self.content or "")}
+        return {**(self.model_extra or {}), "role": self.role, **content_of(self.content or "")}
 
 
 class Function(Body):

@@ -1,7 +1,7 @@
 """One of the texts that an answer holds: there are `n` for each of its prompts."""
 
 from paceline.api.errors import Json
-from paceline.core.events import Admitted, Finished, Progress
+from paceline.core.events import Admitted, Finished, Progress, Usage
 from paceline.core.requests import Generate
 from paceline.supervisor.ticket import Ticket
 
@@ -32,6 +32,12 @@ class Choice:
     def finished(self) -> Finished:
         assert isinstance(self.ticket.outcome, Finished)
         return self.ticket.outcome
+
+    @property
+    def usage_of_prompt(self) -> Usage:
+        """The usage as of the last report of progress."""
+        assert self._progress
+        return Usage(self._progress.n_processed, self.admission.n_cached, 0, self._progress.ms, 0, 0, 0, ())
 
     def new_progress(self) -> Json | None:
         """Returns the progress through the prompt if it has changed.

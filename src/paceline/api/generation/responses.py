@@ -1,109 +1,32 @@
-"""OpenAI's `/v1/responses`. Nothing is stored, so each request brings the whole conversation."""
+"""The replies of OpenAI's `/v1/responses`."""
 
-import json
-import logging
 import time
-from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
 
-from paceline.api.bodies import Body, aliased
 from paceline.api.errors import Json
 from paceline.api.generation.blocks import Block, BlockAnswer
 from paceline.api.generation.choice import Choice
-from paceline.api.generation.grammar_fields import ResponseFormat
+from paceline.api.generation.responses_input import ResponsesBody, free_text_of
 from paceline.api.generation.shapes import new_id, timings
-from paceline.api.generation.turns import Part, TurnBody, call, flat
 from paceline.api.serving import supervisor_of
-from paceline.chat.conversation import Conversation, Tool
-from paceline.core.errors import RequestError
+from paceline.core.errors import ContextExceededError, PacelineError
 
 router = APIRouter()
-log = logging.getLogger(__name__)
 
 _ID_PREFIXES = {"thought": "rs_", "text": "msg_", "call": "fc_"}
+_PIECES_BETWEEN_SIGNS = 32
 _EVENTS = {"thought": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
-
-
-class Item(Body):
-    type: Literal["message", "reasoning", "function_call", "function_call_output"] = "message"
-    role: str = ""
-    content: str | Sequence[Part] = ""
-    summary: Sequence[Part] = ()
-    call_id: str = ""
-    name: str = ""
-    arguments: str = ""
-    output: str | Sequence[Part] = ""
-
-
-class ResponsesTool(Body):
-    type: str
-    name: str = ""
-    description: str = ""
-    parameters: Json = Field(default_factory=dict)
-
-
-class NamedTool(Body):
-    type: Literal["function"]
-    name: str
-
-
-class ResponsesBody(TurnBody):
-    lacks = {"background": (False,), "conversation": (), "prompt": (), "top_logprobs": (0,)}  # noqa: RUF012
-
-    instructions: str = ""
-    input: str | list[Item]
-    previous_response_id: str = ""
-    tools: Sequence[ResponsesTool] = ()
-    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
-    max_tokens: int = aliased(-1, "n_predict", "max_output_tokens", "max_completion_tokens", "max_tokens")
-    reasoning_effort: str | None = aliased(None, ("reasoning", "effort"), "reasoning_effort")
-    response_format: ResponseFormat = aliased(ResponseFormat(), ("text", "format"), "response_format")
-
-    def conversation(self) -> Conversation:
-        if self.previous_response_id:
-            raise RequestError("'previous_response_id': responses are not stored, so send the whole 'input'")
-        items = [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
-        opening = [Item(role="system", content=self.instructions)] if self.instructions else []
-        if skipped := [tool.type for tool in self.tools if tool.type != "function"]:
-            log.warning("Tools that are not functions are left out: %s", json.dumps(skipped))
-        tools = [Tool(t.name, t.description, t.parameters) for t in self.tools if t.type == "function"]
-        choice = Tool(self.tool_choice.name) if isinstance(self.tool_choice, NamedTool) else self.tool_choice
-        return self.conversation_of(_messages(opening + items), tools, choice)
-
-
-def _messages(items: Iterable[Item]) -> list[Json]:
-    """Converts items to messages. The assistant's reasoning, text and calls merge into one message."""
-    messages: list[Json] = []
-    for item in items:
-        if item.type == "function_call_output":
-            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": flat(item.output)})
-        elif item.type == "message" and item.role != "assistant":
-            if not item.role:
-                raise RequestError("an item of 'input' needs a 'role' or a 'type'")
-            messages.append({"role": item.role, "content": flat(item.content)})
-        else:
-            if not messages or messages[-1]["role"] != "assistant":
-                messages.append({"role": "assistant", "content": ""})
-            if item.type == "function_call":
-                messages[-1].setdefault("tool_calls", []).append(
-                    call(item.call_id, item.name, item.arguments)
-                )
-            else:
-                key = "content" if item.type == "message" else "reasoning_content"
-                texts = (messages[-1].get(key), flat(item.content or item.summary))
-                messages[-1][key] = "\n".join(filter(None, texts))
-    return messages
 
 
 @router.post("/v1/responses")
 @router.post("/responses")
 async def create_response(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ResponsesBody.read(request)
-    return ResponseAnswer(supervisor, body, await body.turn(supervisor))
+    answer = ResponseAnswer(supervisor, body, await body.turn(supervisor))
+    answer.is_for_codex = any("codex" in request.headers.get(name, "").lower() for name in ("originator", "user-agent"))
+    return answer
 
 
 @router.post("/v1/responses/input_tokens")
@@ -114,6 +37,8 @@ async def count_response_tokens(request: Request) -> Json:
 
 
 class ResponseAnswer(BlockAnswer):
+    asked: ResponsesBody
+    is_for_codex = False
     _n_events = 0
 
     def reply(self, choice: Choice) -> Json:
@@ -123,12 +48,13 @@ class ResponseAnswer(BlockAnswer):
             **self._unfinished,
             **(cut if self.ending(choice) == "length" else {"status": "completed"}),
             "completed_at": int(time.time()),
-            "output": [_item(block, done=True) for block in self.blocks],
+            "output": [self._item(block, done=True) for block in self.blocks],
             "usage": {
                 "input_tokens": usage.n_prompt,
                 "output_tokens": usage.n_generated,
                 "total_tokens": usage.n_prompt + usage.n_generated,
                 "input_tokens_details": {"cached_tokens": usage.n_cached},
+                "output_tokens_details": {"reasoning_tokens": self.n_reasoned},
             },
         }
 
@@ -138,25 +64,47 @@ class ResponseAnswer(BlockAnswer):
     def keep_alive(self) -> Json:
         return self._event("in_progress", response=self._unfinished)
 
+    def ping_chunks(self, choice: Choice) -> list[Json]:
+        """Codex's timer ignores comments."""
+        return self.progress_chunks(choice)
+
+    def streams_refusal(self, error: PacelineError) -> bool:
+        """Codex recognises a full context only from an event, and then compacts its history."""
+        return self.is_for_codex and isinstance(error, ContextExceededError)
+
+    def failure_chunks(self, error: PacelineError) -> list[Json]:
+        code = "context_length_exceeded" if isinstance(error, ContextExceededError) else "server_error"
+        failed = self._unfinished | {"status": "failed", "error": {"code": code, "message": str(error)}}
+        opening = self.opening_chunks(self.choices[0])
+        return [*opening, self._event("failed", response=failed), *super().failure_chunks(error)]
+
     def opened(self, block: Block) -> list[Json]:
-        events = [self._event("output_item.added", output_index=block.index, item=_item(block, done=False))]
+        events = [self._event("output_item.added", output_index=block.index, item=self._item(block, done=False))]
         if block.kind == "text":
             events.append(self._event("content_part.added", **_place(block), part=_part(block)))
         return events
 
-    def grown(self, block: Block, text: str) -> Json:
-        return self._event(f"{_EVENTS[block.kind]}.delta", **_place(block), delta=text)
+    def grown(self, block: Block, text: str) -> list[Json]:
+        if not self._is_custom(block):
+            return [self._event(f"{_EVENTS[block.kind]}.delta", **_place(block), delta=text)]
+        # Its text is sent when it is whole, and meanwhile the client must see some life.
+        return [self.keep_alive()] if len(block.pieces) % _PIECES_BETWEEN_SIGNS == 0 else []
 
     def closed(self, block: Block) -> list[Json]:
-        whole = (
-            {"name": block.name, "arguments": block.text} if block.kind == "call" else {"text": block.text}
-        )
-        events = [self._event(f"{_EVENTS[block.kind]}.done", **_place(block), **whole)]
+        if self._is_custom(block):
+            text = free_text_of(block.text)
+            events = [
+                self._event("custom_tool_call_input.delta", **_place(block), delta=text),
+                self._event("custom_tool_call_input.done", **_place(block), input=text),
+            ]
+        else:
+            whole = {"name": self._name(block)["name"], "arguments": block.text} if block.kind == "call" else {"text": block.text}
+            events = [self._event(f"{_EVENTS[block.kind]}.done", **_place(block), **whole)]
         if block.kind == "text":
             events.append(self._event("content_part.done", **_place(block), part=_part(block)))
         return [
             *events,
-            self._event("output_item.done", output_index=block.index, item=_item(block, done=True)),
+            self._event("output_item.done", output_index=block.index, item=self._item(block, done=True)),
         ]
 
     def ended(self, choice: Choice) -> list[Json]:
@@ -178,16 +126,26 @@ class ResponseAnswer(BlockAnswer):
             "output": [],
         }
 
+    def _item(self, block: Block, *, done: bool) -> Json:
+        common = {"id": _ID_PREFIXES[block.kind] + block.id, "status": "completed" if done else "in_progress"}
+        if block.kind == "call":
+            common |= {"call_id": f"call_{block.id}", **self._name(block)}
+            if self._is_custom(block):
+                return {"type": "custom_tool_call", **common, "input": free_text_of(block.text)}
+            return {"type": "function_call", **common, "arguments": block.text}
+        content = [_part(block)] if done else []
+        if block.kind == "thought":
+            return {"type": "reasoning", **common, "summary": [], "content": content, "encrypted_content": ""}
+        return {"type": "message", **common, "role": "assistant", "content": content}
 
-def _item(block: Block, *, done: bool) -> Json:
-    common = {"id": _ID_PREFIXES[block.kind] + block.id, "status": "completed" if done else "in_progress"}
-    if block.kind == "call":
-        details = {"call_id": f"call_{block.id}", "name": block.name, "arguments": block.text}
-        return {"type": "function_call", **common, **details}
-    content = [_part(block)] if done else []
-    if block.kind == "thought":
-        return {"type": "reasoning", **common, "summary": [], "content": content, "encrypted_content": ""}
-    return {"type": "message", **common, "role": "assistant", "content": content}
+    def _name(self, call: Block) -> Json:
+        offered = self.asked.offered.get(call.name)
+        if offered and offered.namespace:
+            return {"name": offered.tool.name, "namespace": offered.namespace.name}
+        return {"name": call.name}
+
+    def _is_custom(self, block: Block) -> bool:
+        return block.name in self.asked.offered and self.asked.offered[block.name].is_custom
 
 
 def _part(block: Block) -> Json:

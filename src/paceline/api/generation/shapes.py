@@ -3,9 +3,9 @@
 import math
 import secrets
 from collections.abc import Iterable
-from dataclasses import asdict
 
 from paceline.api.errors import Json
+from paceline.api.pieces import LazyList
 from paceline.core.events import Logprob, Token, Usage, per_second
 from paceline.core.requests import Generate
 from paceline.core.settings import Settings
@@ -39,11 +39,8 @@ def generation_settings(request: Generate, settings: Settings | None = None) -> 
     settings = settings or Settings()
     limit = -1 if request.max_tokens is None else request.max_tokens
     return {
-        **asdict(request.sampling),
-        "logit_bias": [
-            {"token": what, "bias": bias if math.isfinite(bias) else None}
-            for what, bias in request.sampling.logit_bias
-        ],
+        **vars(request.sampling),
+        "logit_bias": LazyList(request.sampling.logit_bias, _bias),
         "n_predict": limit,
         "max_tokens": limit,
         "n_keep": request.n_keep,
@@ -63,18 +60,21 @@ def generation_settings(request: Generate, settings: Settings | None = None) -> 
     }
 
 
-def probabilities(tokens: Iterable[Token], request: Generate) -> list[Json]:
+def probabilities(tokens: Iterable[Token], request: Generate) -> LazyList:
     """Returns the tokens' probabilities. The list is empty unless the request asked for them."""
     plain = request.post_sampling_probs
     top_key = "top_probs" if plain else "top_logprobs"
-    return [
-        {
-            **_probability(token.logprob, plain),
-            top_key: [_probability(top, plain) for top in token.top_logprobs],
-        }
-        for token in tokens
-        if token.logprob
-    ]
+
+    def entry_of(token: Token) -> Json:
+        assert token.logprob
+        rivals = [_probability(top, plain) for top in token.top_logprobs]
+        return {**_probability(token.logprob, plain), top_key: rivals}
+
+    return LazyList([token for token in tokens if token.logprob], entry_of, step=1)
+
+
+def _bias(pair: tuple[str | int, float]) -> Json:
+    return {"token": pair[0], "bias": pair[1] if math.isfinite(pair[1]) else None}
 
 
 def _probability(logprob: Logprob, plain: bool) -> Json:

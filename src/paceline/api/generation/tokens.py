@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import Field, StrictInt
 
 from paceline.api.bodies import Body, Text, as_prompt
 from paceline.api.errors import Json
+from paceline.api.pieces import JsonReply, LazyList
 from paceline.api.serving import supervisor_of
 from paceline.core.requests import Detokenize, Prompt, Tokenize
 from paceline.supervisor.supervisor import Supervisor
@@ -26,14 +27,16 @@ class DetokenizeBody(Body):
 
 
 @router.post("/tokenize")
-async def tokenize(request: Request) -> Json:
+async def tokenize(request: Request) -> Response:
     body = await TokenizeBody.read(request)
-    question = Tokenize(as_prompt(body.content), body.add_special, body.parse_special)
+    question = Tokenize(as_prompt(body.content), body.add_special, body.parse_special, body.with_pieces)
     found = await supervisor_of(request).ask(question)
-    if not body.with_pieces:
-        return {"tokens": found.tokens}
-    pairs = zip(found.tokens, found.pieces, strict=True)
-    return {"tokens": [{"id": token, "piece": _text_or_bytes(piece)} for token, piece in pairs]}
+
+    def entry_of(at: int) -> Json:
+        return {"id": found.tokens[at], "piece": _text_or_bytes(found.pieces[at])}
+
+    listed = LazyList(range(len(found.tokens)), entry_of) if body.with_pieces else LazyList(found.tokens, int)
+    return JsonReply({"tokens": listed})
 
 
 @router.post("/detokenize")

@@ -1,5 +1,7 @@
 """What the three chat APIs share: turning a body into a turn, and the turn's tokens into deltas."""
 
+import asyncio
+import logging
 import re
 from abc import abstractmethod
 from collections import defaultdict
@@ -9,58 +11,27 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation.answer import Answer
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
+from paceline.api.generation.parts import without_unread
+from paceline.api.generation.shapes import text_of
 from paceline.api.generation.tokens import tokens_of
-from paceline.chat.conversation import Conversation, Message, Tool
+from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import CallStart, Delta
 from paceline.chat.parser import Parser
 from paceline.chat.turn import Turn
-from paceline.core.errors import NotSupportedError, RequestError
+from paceline.core.errors import RequestError
 from paceline.core.events import StopReason, Token
 from paceline.supervisor.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
 
 ToolChoice = Literal["auto", "none", "required"] | Tool
 
 # Claude Code opens its system prompt with this. It changes with each request, so no cache would get past it.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:(?:[ \t]*[\w-]+=[^;\n]*;?)*\s*")
-_MEDIA = re.compile("image|audio|video|file|document")
-
-
-class Part(Body):
-    """A piece of a message's content."""
-
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-    tool_name: str | None = None
-    name: str | None = None
-
-    def as_text(self) -> str:
-        match self.type:
-            case "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text":
-                text = self.text
-            case "refusal":
-                text = self.refusal
-            case "tool_reference":  # this part names a tool that a tool search found
-                text = self.tool_name or self.name
-            case other:
-                kind = NotSupportedError if _MEDIA.search(other) else RequestError
-                raise kind(f"content of type '{other}' is not supported, only text")
-        if text is None:
-            raise RequestError(f"content of type '{self.type}' needs its text")
-        return text
-
-
-def flat(content: str | Iterable[Part]) -> str:
-    return content if isinstance(content, str) else "\n".join(part.as_text() for part in content)
-
-
-def call(call_id: str, name: str, arguments: str | Json) -> Json:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 class TurnBody(GenerationBody):
@@ -83,8 +54,10 @@ class TurnBody(GenerationBody):
         """Returns the messages, the tools, and whatever else this API spells in its own way."""
 
     def conversation_of(
-        self, messages: Sequence[Message], tools: Sequence[Tool], tool_choice: ToolChoice
+        self, messages: Sequence[Json], tools: Sequence[Tool], tool_choice: ToolChoice, left_out: Sequence[str] = ()
     ) -> Conversation:
+        """`left_out` names the parts of the request that the model will not see."""
+        messages = without_unread(messages, left_out := list(left_out))
         if not messages:
             raise RequestError("there is no message to answer")
         if (first := messages[0])["role"] == "system":
@@ -104,14 +77,18 @@ class TurnBody(GenerationBody):
             continue_final_message=self.continue_final_message,
             echo=self.echo,
             is_streamed=self.stream,
+            left_out=tuple(dict.fromkeys(left_out)),
         )
 
     async def turn(self, supervisor: Supervisor) -> Turn:
-        conversation, settings = self.conversation(), supervisor.settings
+        conversation, settings = await asyncio.to_thread(self.conversation), supervisor.settings
         may_call = conversation.tools and conversation.tool_choice != "none"
         if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
             conversation = replace(conversation, grammar=settings.generation.grammar)
-        return await supervisor.chats.turn(supervisor.model, conversation)
+        turn = await supervisor.chats.turn(supervisor.model, conversation)
+        if changes := [*(f"{what} was left out" for what in conversation.left_out), *turn.warnings]:
+            log.warning("A chat was changed so that it can be answered: %.1000s.", "; ".join(changes))
+        return turn
 
     async def n_input_tokens(self, supervisor: Supervisor) -> int:
         return len(await tokens_of(supervisor, ((await self.turn(supervisor)).prompt,), add_special=True))
@@ -125,6 +102,7 @@ class TurnAnswer(Answer):
             grammar=turn.grammar,
             reasoning=turn.reasoning,
             preserved_tokens=turn.preserved_tokens,
+            markers=turn.markers,
             ends_with_user=turn.ends_with_user,
         )
         super().__init__(supervisor, body, body.choices_of(request))
@@ -135,7 +113,7 @@ class TurnAnswer(Answer):
     def deltas(self, choice: Choice, tokens: Iterable[Token], *, last: bool = False) -> list[Delta]:
         """Parses a choice's tokens into deltas. The caller must give each token once, in order."""
         parser = self._parsers[choice]
-        deltas = [delta for token in tokens for delta in parser.feed(token.text)]
+        deltas = parser.feed(text_of(tokens))
         deltas += parser.finish() if last else []
         if any(isinstance(delta, CallStart) for delta in deltas):
             self._calling.add(choice)

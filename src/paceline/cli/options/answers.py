@@ -7,6 +7,7 @@ from typing import Any
 
 from paceline.cli.option import Option
 from paceline.cli.values import Value, choice, from_file, integer, number, repeated, text, to_float
+from paceline.core.errors import ModelError
 from paceline.core.requests import Grammar
 from paceline.core.sampler_names import samplers_by_letter, samplers_by_name
 from paceline.core.settings import REASONING_FORMATS
@@ -35,14 +36,27 @@ _BREAKER = Value(
 )
 _GRAMMAR = text("GBNF").then(lambda source: Grammar("gbnf", source))
 _SCHEMA = Value("JSON", lambda text: Grammar("json_schema", json.dumps(_json_object(text))))
-_TEMPLATE = text("TEMPLATE")
+
+
+def _checked_template(source: str) -> str:
+    from paceline.chat.template import Template  # Jinja is slow to import, and few commands need it.
+
+    try:
+        Template(source).check()
+    except ModelError as error:
+        raise ValueError(f"valid Jinja ({str(error).partition(': ')[2]})") from None
+    return source
+
+
+_TEMPLATE = text("TEMPLATE").then(_checked_template)
+_TEMPLATE_OR_NONE = Value("TEMPLATE", lambda source: _TEMPLATE.read(source) if source else None)
 
 # fmt: off
 OPTIONS = {
     "Chat": [
         Option("--jinja $JINJA / --no-jinja", "chat.jinja", True,
                "Render the model's template; otherwise use the one of libllama's that it resembles.", "on"),
-        Option("--chat-template $CHAT_TEMPLATE", "chat.template", _TEMPLATE,
+        Option("--chat-template $CHAT_TEMPLATE", "chat.template", _TEMPLATE_OR_NONE,
                "Jinja source, or the name of one of libllama's templates.", "the model's"),
         Option("--chat-template-file $CHAT_TEMPLATE_FILE", "chat.template", from_file(_TEMPLATE.read),
                "The same, from a file."),

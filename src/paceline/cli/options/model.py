@@ -27,7 +27,7 @@ from paceline.core.settings import (
 
 MAX_SLOTS = 256  # libllama's limit
 _THREADS = integer(1, 512, automatic=("0", "-1"))
-_NAMES = listed(text("NAME"), adds=True)
+_NAMES = listed(text("NAME", may_be_empty=True), adds=True).then(lambda names: tuple(filter(None, names)))
 _FILES = "the file's"
 
 # fmt: off
@@ -74,8 +74,8 @@ OPTIONS = {
         Option("--numa $NUMA", "compute.numa", choice(NUMA_STRATEGIES),
                "How to place threads on NUMA nodes."),
         Option("--kernels", "compute.kernels", text("NAME"),
-               "ggml turns the flat kernels off; avx2, avxvnni, avx512, avx512vnni, amx, neon or i8mm names an "
-               "instruction set. Automatic takes the best for the CPU."),
+               "ggml turns the flat kernels off; avx2, avxvnni, avx512, avx512vnni, amx, neon or i8mm names "
+               "an instruction set. Automatic takes the best for the CPU."),
         Option("-b --batch-size $BATCH", "compute.batch_size", integer(1),
                "The most tokens of a prompt that are sent to the GPUs at once. It also caps --ubatch-size."),
         Option("-ub --ubatch-size $UBATCH", "compute.micro_batch_size", integer(1),
@@ -127,6 +127,7 @@ OPTIONS = {
     "GPU placement": [
         Option("-ngl --ngl --gpu-layers --n-gpu-layers $N_GPU_LAYERS", "placement.gpu_layers", LAYERS,
                "Layers on the GPU: a number, all or auto.", "as many as fit"),
+        Option("--list-devices", "lists_devices", True, "Print the devices that -dev can name, and stop."),
         Option("-dev --device $DEVICE", "placement.devices", DEVICES, "The GPUs to use.", "all"),
         Option("--rpc $RPC", "compute.rpc_workers", WORKERS,
                "ggml RPC workers, whose devices then count as GPUs."),

@@ -93,8 +93,6 @@ UNSUPPORTED = [
     *_group("Paceline opens no tunnel", "--connect $CONNECT", "--connect-code $CONNECT_CODE ?", refused=True),
     *_group("models are in the Hugging Face cache, which `hf cache ls` lists", "-cl --cache-list",
             refused=True),
-    *_group("naming a device that does not exist, as in `-dev x`, lists those that do", "--list-devices",
-            refused=True),
     *_group("Paceline has no completion script", "--completion-bash", refused=True),
 ]
 # fmt: on

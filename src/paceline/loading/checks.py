@@ -1,0 +1,24 @@
+"""Finding out what would stop a model from serving, without loading its weights."""
+
+from contextlib import ExitStack
+
+from paceline.core.settings import Settings
+from paceline.loading.dry_run import DryRun
+from paceline.loading.layout import without_missing_gpus
+from paceline.loading.sizing import asked_shape
+from paceline.loading.description import check_flags
+from paceline.models.files import open_model
+from paceline.models.locate import locate
+from paceline.native.kernels import flat_kernels
+
+
+def check(settings: Settings, resources: ExitStack) -> None:
+    """Raises what a load would, short of a lack of memory. It downloads the model if a load would."""
+    files = locate(settings.source, settings.drafting)
+    flat_kernels().choose(settings.compute.kernels)
+    for adapter in settings.loading.adapters:
+        open_model(adapter.path)
+    if not settings.compute.rpc_workers:  # Such a worker may be busy with the model that is loaded now.
+        dry_run = DryRun(files, settings := without_missing_gpus(settings), resources)
+        dry_run.footprint(asked_shape(dry_run.model, settings, max_draft_length=0))
+        check_flags(files, settings, dry_run.model.vocabulary)

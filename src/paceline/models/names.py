@@ -1,0 +1,16 @@
+"""What a GGUF file's name says about it."""
+
+import re
+from pathlib import PurePosixPath
+
+_COMPANION = re.compile(r"^(\.|(mtp|dflash2?|dspark|eagle3)[-_.]|imatrix)|mmproj|imatrix\.gguf$", re.IGNORECASE)
+
+
+def is_model(name: str) -> bool:
+    """Whether the file is a model, and not a drafter, a projector or another file that comes with one."""
+    return name.endswith(".gguf") and not _COMPANION.search(PurePosixPath(name).name)
+
+
+def has_quant(name: str, quant: str) -> bool:
+    """Whether the name has this whole tag, so that `F16` is not found in `BF16`."""
+    return bool(re.search(rf"(^|[-./_]){re.escape(quant)}[-./]", name, re.IGNORECASE))
