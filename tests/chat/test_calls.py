@@ -1,7 +1,5 @@
 """Calls, as each model's own template writes them."""
 
-import json
-
 import pytest
 from support.templates import (
     FORMATS,

@@ -62,7 +62,11 @@ def test_a_round_trip_works_or_the_log_says_why_not(name, permits):
     assert bool(about.problem) == (about.tool_format == "Qwen JSON" and not about.caps["supports_tool_calls"])
     turn = turn_of(name, tools=TOOLS, tool_choice="required")
     if turn.format_name not in FORMATS.values() or about.problem:
-        for calls in [CALLS] if turn.expected.calls.between and about.caps["supports_parallel_tool_calls"] else [CALLS[:1]]:
+        for calls in (
+            [CALLS]
+            if turn.expected.calls.between and about.caps["supports_parallel_tool_calls"]
+            else [CALLS[:1]]
+        ):
             assert permits(turn, text := thought(turn) + spelled(turn, calls))
             reply = parsed_however_cut(turn, text)
             assert (reply.content, calls_in(reply)) == ("", calls)

@@ -67,7 +67,9 @@ def test_as_a_tool(case, name, permits):
     turn = turn_of(name, tools=[Tool("edit", "", schema)], tool_choice="required", **off)
 
     def written(arguments):
-        shown = turn_of(name, history([("edit", arguments)]), tools=[Tool("edit")]).prompt.partition("Please")[2]
+        shown = turn_of(name, history([("edit", arguments)]), tools=[Tool("edit")]).prompt.partition(
+            "Please"
+        )[2]
         form = turn.expected.calls
         return shown[shown.index(form.opening) : shown.rindex(form.closing) + len(form.closing)]
 
@@ -76,7 +78,9 @@ def test_as_a_tool(case, name, permits):
     assert not permits(turn, written(bad))
 
 
-@pytest.mark.parametrize(("case", "named"), [("look-ahead", "pattern"), ("int64", "maximum"), ("dangling", "gone")])
+@pytest.mark.parametrize(
+    ("case", "named"), [("look-ahead", "pattern"), ("int64", "maximum"), ("dangling", "gone")]
+)
 def test_what_is_not_enforced_is_named_in_one_warning(case, named, permits, caplog):
     schema, good, _ = CASES[case]
     permits(as_answer(schema), json.dumps(good))
@@ -101,5 +105,7 @@ def test_a_tool_with_no_properties_takes_no_arguments(permits):
 
 
 def test_an_alternative_may_begin_a_line(permits):
-    turn = turn_of("google-gemma-2-2b-it", grammar=Grammar("gbnf", 'root ::= "a" # so\n  | x\r\n\n | "c"\nx ::= "b"'))
+    turn = turn_of(
+        "google-gemma-2-2b-it", grammar=Grammar("gbnf", 'root ::= "a" # so\n  | x\r\n\n | "c"\nx ::= "b"')
+    )
     assert [permits(turn, text) for text in "abcd"] == [True, True, True, False]

@@ -2,10 +2,10 @@ import logging
 from types import SimpleNamespace
 
 import pytest
+from paceline.loading.progress import LoadProgress
 from support.engines import assert_mixed_drafting, ids, prompt, request, running
 
 from paceline.core.settings import Loading, Placement
-from paceline.loading.progress import LoadProgress
 from paceline.loading.weights import load_mode
 from paceline.models.files import open_model
 from paceline.native.kernels import flat_kernels

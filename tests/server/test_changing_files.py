@@ -41,7 +41,9 @@ def test_a_saved_slot_names_the_weights_that_made_it(models, tmp_path):
         tiny.hybrid(tmp_path / "other.gguf").replace(model)
         server.post("/slots/0?action=save", filename="kept")
     with serving("-m", model, "--slot-save-path", tmp_path) as server:
-        assert "another model" in server.client.post("/slots/0?action=restore", json={"filename": "kept"}).text
+        assert (
+            "another model" in server.client.post("/slots/0?action=restore", json={"filename": "kept"}).text
+        )
 
 
 def test_a_save_after_a_sleep_keeps_the_good_file(models, tmp_path):

@@ -10,7 +10,11 @@ ASK = {"role": "user", "content": "Go"}
 LONG = {"role": "user", "content": "x" * 5000}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 PAGE = {"properties": {"page": {"enum": ["index"]}}, "required": ["page"]}
-DOCS = {"type": "namespace", "name": "mcp__docs", "tools": [{"type": "function", "name": "open", "parameters": PAGE}]}
+DOCS = {
+    "type": "namespace",
+    "name": "mcp__docs",
+    "tools": [{"type": "function", "name": "open", "parameters": PAGE}],
+}
 PATCH = {"type": "custom", "name": "apply_patch", "format": {"type": "grammar", "definition": "start: /.+/"}}
 AT_ONCE = {"reasoning": {"effort": "none"}, "tool_choice": "required", "parallel_tool_calls": False}
 
@@ -24,7 +28,9 @@ def server(models):
 
 def named_events(server, path, headers=None, **body):
     text = server.client.post(path, json=body | {"stream": True}, headers=headers).raise_for_status().text
-    return [json.loads(line.removeprefix("data: ")) for line in text.splitlines() if line.startswith("data: ")]
+    return [
+        json.loads(line.removeprefix("data: ")) for line in text.splitlines() if line.startswith("data: ")
+    ]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -74,11 +80,15 @@ def test_items_of_every_kind_come_back_in_the_history(server):
 
     result = {"call_id": "a", "output": "done"}
     custom = {"type": "custom_tool_call", "call_id": "a", "name": "apply_patch", "input": "a patch"}
-    assert count(custom, result | {"type": "custom_tool_call_output"}) == exchange("apply_patch", {"input": "a patch"})
+    assert count(custom, result | {"type": "custom_tool_call_output"}) == exchange(
+        "apply_patch", {"input": "a patch"}
+    )
     within = {"type": "function_call", "call_id": "a", "name": "open", "namespace": "mcp__docs"}
     assert count(within, result | {"type": "function_call_output"}) == exchange("mcp__docs__open", {})
     shell = {"type": "local_shell_call", "call_id": "a", "status": "completed", "action": {"command": ["ls"]}}
-    assert count(shell, result | {"type": "local_shell_call_output"}) == exchange("local_shell", {"action": shell["action"]})
+    assert count(shell, result | {"type": "local_shell_call_output"}) == exchange(
+        "local_shell", {"action": shell["action"]}
+    )
     assert count({"type": "compaction", "content": 7}, {"type": "web_search_call", "id": "b"}) == count()
 
 
@@ -89,7 +99,13 @@ def test_a_tool_in_a_namespace_is_called_by_its_own_name(server):
 
 
 def test_a_custom_tool_gets_free_text(server):
-    fields = {"input": "Go", "tools": [PATCH], "max_output_tokens": 90, "logit_bias": [[ord("n"), 60]], **AT_ONCE}
+    fields = {
+        "input": "Go",
+        "tools": [PATCH],
+        "max_output_tokens": 90,
+        "logit_bias": [[ord("n"), 60]],
+        **AT_ONCE,
+    }
     events = named_events(server, "/v1/responses", **fields)
     (call,) = events[-1]["response"]["output"]
     assert (call["type"], call["name"], set(call["input"])) == ("custom_tool_call", "apply_patch", {"n"})
@@ -111,9 +127,18 @@ def test_a_stop_sequence_is_the_reason(server):
 
 
 def test_progress_has_timings_and_an_idle_slot_has_no_remainder(server):
-    events = server.events("/completion", prompt="z" * 200, n_predict=5, stop=["n"], logit_bias=[[ord("n"), 60]], return_progress=True)
+    events = server.events(
+        "/completion",
+        prompt="z" * 200,
+        n_predict=5,
+        stop=["n"],
+        logit_bias=[[ord("n"), 60]],
+        return_progress=True,
+    )
     progress = [event for event in events if "prompt_progress" in event]
-    assert [one["timings"]["prompt_n"] for one in progress] == [one["prompt_progress"]["processed"] for one in progress]
+    assert [one["timings"]["prompt_n"] for one in progress] == [
+        one["prompt_progress"]["processed"] for one in progress
+    ]
     assert server.get("/slots")[0]["next_token"][0]["n_remain"] == -1
 
 
@@ -132,4 +157,6 @@ def test_the_log_names_the_format_of_calls(server):
 def test_verbose_adds_the_details_and_a_generic_format_is_explained(models):
     with serving("-m", models["single"], "--verbose", "--alias", "", "--chat-template", "") as served:
         assert "__verbose" in served.post("/v1/chat/completions", messages=[ASK], max_tokens=1)
-        eventually(lambda: "Tools get a generic format that the model may not know: its template" in served.log)
+        eventually(
+            lambda: "Tools get a generic format that the model may not know: its template" in served.log
+        )

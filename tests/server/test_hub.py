@@ -104,7 +104,9 @@ def test_a_quantisation_is_matched_whole():
 
 
 def test_a_drafter_is_never_taken_for_the_model():
-    names = [f"{kind}-m-Q8_0.gguf" for kind in ("eagle3", "dflash", "DSpark", "mtp")] + ["a-long-name-MXFP4.gguf"]
+    names = [f"{kind}-m-Q8_0.gguf" for kind in ("eagle3", "dflash", "DSpark", "mtp")] + [
+        "a-long-name-MXFP4.gguf"
+    ]
     assert choose_file("a/b", names, "") == names[-1]
 
 

@@ -81,7 +81,9 @@ class Served:
 def serving(*flags, environment=None, wait=True, before_start=None):
     with tempfile.NamedTemporaryFile() as log:
         command = [COMMAND, "--port", "0", "-t", "1", *map(str, flags)]
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (environment or {}), preexec_fn=before_start)
+        process = subprocess.Popen(
+            command, stdout=log, stderr=log, env=os.environ | (environment or {}), preexec_fn=before_start
+        )
         try:
             served = Served(process, Path(log.name))
             with served.client:

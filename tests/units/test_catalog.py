@@ -161,7 +161,10 @@ def test_downloaded_models_are_listed_by_quantisation_and_presets_adjust_or_hide
 )
 def test_semicolons_join_samplers_and_otherwise_begin_a_comment(value, samplers):
     (listing,) = catalog(f"[a]\nmodel = a.gguf\nctx-size = 4096;note\nsamplers = {value}").values()
-    assert (listing.settings.context.size, listing.settings.generation.sampling["samplers"]) == (4096, samplers)
+    assert (listing.settings.context.size, listing.settings.generation.sampling["samplers"]) == (
+        4096,
+        samplers,
+    )
 
 
 def test_a_name_is_listed_as_it_is_written_and_its_other_spelling_works():

@@ -74,7 +74,11 @@ class _Collector:
         totals, n_running = self._totals, sum(ticket.status.has_slot for ticket in self._tickets)
         return [
             ("n_tokens_max", "The longest prompt and answer so far", totals.longest),
-            ("prompt_tokens_seconds", "Prompt speed since the last scrape", totals.prompt_speed.read(totals.n_evaluated, totals.prompt_ms)),
+            (
+                "prompt_tokens_seconds",
+                "Prompt speed since the last scrape",
+                totals.prompt_speed.read(totals.n_evaluated, totals.prompt_ms),
+            ),
             (
                 "predicted_tokens_seconds",
                 "Answer speed since the last scrape",

@@ -40,7 +40,9 @@ def json_parts(value: object, *, ensure_ascii: bool) -> Iterator[str]:
     for lazy, after in zip(lists, others, strict=True):
         yield "["
         for at in range(0, len(lazy), lazy.step):
-            yield "," * bool(at) + encode([lazy.entry_of(one) for one in lazy.items[at : at + lazy.step]])[1:-1]
+            yield (
+                "," * bool(at) + encode([lazy.entry_of(one) for one in lazy.items[at : at + lazy.step]])[1:-1]
+            )
         yield "]" + after
 
 

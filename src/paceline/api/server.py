@@ -51,13 +51,23 @@ class _Server(uvicorn.Server):
     """Runs for as long as the router does, in place of uvicorn's loop that polls for a signal."""
 
     def __init__(
-        self, app: ASGIApp, listeners: list[socket.socket], tls: ssl.SSLContext | None, router: Router, supervising: asyncio.Task[NoReturn]
+        self,
+        app: ASGIApp,
+        listeners: list[socket.socket],
+        tls: ssl.SSLContext | None,
+        router: Router,
+        supervising: asyncio.Task[NoReturn],
     ) -> None:
-        from paceline.api.connections import Door, allow_more_files  # It needs what `_import_app` has imported.
+        from paceline.api.connections import (  # It needs what `_import_app` has imported.
+            Door,
+            allow_more_files,
+        )
 
         state = ServerState()
         self._door = Door(state.connections, allow_more_files())
-        config = uvicorn.Config(self._door.guarding(app), lifespan="off", ws="none", log_config=None, access_log=False)
+        config = uvicorn.Config(
+            self._door.guarding(app), lifespan="off", ws="none", log_config=None, access_log=False
+        )
         super().__init__(config)
         self.server_state, self._listeners, self._tls = state, listeners, tls
         self._router, self._supervising = router, supervising
@@ -70,7 +80,9 @@ class _Server(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        accepting = [asyncio.create_task(self._door.accept(one, self._protocol, self._tls)) for one in self._listeners]
+        accepting = [
+            asyncio.create_task(self._door.accept(one, self._protocol, self._tls)) for one in self._listeners
+        ]
         await asyncio.wait([self._supervising])
         for task in accepting:
             task.cancel()

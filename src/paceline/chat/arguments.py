@@ -101,7 +101,9 @@ class Tagged:
             member, comma = parameters.member(key), ", "
             is_marked = middle == self.middle if self.json_middle else None
             pieces: list[str] = []
-            yield from self._read_value(reader, member, is_marked, _keeping(sink, pieces) if member.choices else sink)
+            yield from self._read_value(
+                reader, member, is_marked, _keeping(sink, pieces) if member.choices else sink
+            )
             with suppress(ValueError):  # The value may tell which alternative the others belong to.
                 parameters = parameters.given(key, json.loads("".join(pieces)))
 
@@ -116,7 +118,9 @@ class Tagged:
         )
         return members_rule(lark, parameters, listed, other or "") or literal("\n") + "?"
 
-    def _read_value(self, reader: Reader, member: Parameter, is_string: bool | None, sink: Sink) -> Reading[None]:
+    def _read_value(
+        self, reader: Reader, member: Parameter, is_string: bool | None, sink: Sink
+    ) -> Reading[None]:
         """`is_string` is None unless the format says which it is."""
         closings = self.padding + self.closing, self.closing
         if is_string is None and member.types != {"string"} and "string" in member.types:

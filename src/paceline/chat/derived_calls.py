@@ -150,7 +150,9 @@ def _read_back(probe: Probe, calls: CallFormat, before: str, thinking: Thinking 
     for text, expected in samples:
         parser = Parser(replace(expected, calls=calls, tools=TOOLS))
         try:
-            read = [(c.name, json.loads(c.arguments)) for c in join(parser.feed(text) + parser.finish()).calls]
+            read = [
+                (c.name, json.loads(c.arguments)) for c in join(parser.feed(text) + parser.finish()).calls
+            ]
         except ValueError:
             read = []
         if read != wanted:

@@ -34,7 +34,9 @@ class CallFormat:
     other_openings: tuple[str, ...] = ()  # its models are known to write these by mistake
     ends_reasoning: bool = False  # its models may start a call without closing their reasoning
     later_closings: tuple[str, ...] = ()  # the turn may end with one of these, which go on from `closing`
-    trigger: str | None = None  # this start of the opening can only be a call; by default it is any token that is first
+    trigger: str | None = (
+        None  # this start of the opening can only be a call; by default it is any token that is first
+    )
 
     @property
     def openings(self) -> tuple[str, ...]:

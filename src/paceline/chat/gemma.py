@@ -78,7 +78,10 @@ def _object(lark: Lark, value: Parameter, depth: int) -> str:
     def listed(key: str, member: Parameter) -> str:
         return f"{literal(key + ':')} {_value(lark, member, depth)}"
 
-    other = value.is_open and f"{lark.other_key('', value.members, ':')} {_value(lark, value.member(None), depth)}"
+    other = (
+        value.is_open
+        and f"{lark.other_key('', value.members, ':')} {_value(lark, value.member(None), depth)}"
+    )
     return f'"{{" {members_rule(lark, value, listed, other or "", literal(","))} "}}"'
 
 

@@ -46,7 +46,9 @@ class Nested:
     def _end(self, key: str) -> str:
         return self.closing + key + self.middle
 
-    def _read_elements(self, reader: Reader, whole: Parameter, sink: Sink, *, is_array: bool) -> Reading[None]:
+    def _read_elements(
+        self, reader: Reader, whole: Parameter, sink: Sink, *, is_array: bool
+    ) -> Reading[None]:
         comma = ""
         while (yield from reader.peek(self.opening, self.closing)) == self.opening:
             key, middle = yield from reader.collect(self.middle)
@@ -64,7 +66,9 @@ class Nested:
             sink('"' if (yield from reader.until(end, sink=escaping(sink))) else "")
             return
         first = yield from reader.peek(self.opening, item, end)
-        if first in (self.opening, item) or (first and "string" not in value.types and value.types & _CONTAINERS):
+        if first in (self.opening, item) or (
+            first and "string" not in value.types and value.types & _CONTAINERS
+        ):
             is_array = "object" not in value.types or ("array" in value.types and first == item)
             sink("[" if is_array else "{")
             yield from self._read_elements(reader, value, sink, is_array=is_array)

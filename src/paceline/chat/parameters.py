@@ -110,7 +110,9 @@ class Definitions:
         found: list[Alternative] = [(schema,)]
         for options in self._choices_in(schema):
             if 0 < len(found) * len(options) <= _MOST_ALTERNATIVES:
-                found = [tuple({id(n): n for n in one + other}.values()) for one in found for other in options]
+                found = [
+                    tuple({id(n): n for n in one + other}.values()) for one in found for other in options
+                ]
         return found
 
     def _choices_in(self, schema: Schema) -> Iterator[list[Alternative]]:
@@ -121,7 +123,12 @@ class Definitions:
         yield from map(self.alternatives_of, _as_list(schema.get("allOf")))
         conditional = [[schema.get("then"), schema.get("else")]] if "if" in schema else []
         dependent = [[one, None] for one in _mapping(schema, "dependentSchemas").values()]
-        for options in (_as_list(schema.get("anyOf")), _as_list(schema.get("oneOf")), *conditional, *dependent):
+        for options in (
+            _as_list(schema.get("anyOf")),
+            _as_list(schema.get("oneOf")),
+            *conditional,
+            *dependent,
+        ):
             yield [one for option in options for one in self.alternatives_of(option)]
 
 

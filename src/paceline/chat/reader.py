@@ -117,9 +117,13 @@ class _Markers:
     def __init__(self, markers: tuple[str, ...]) -> None:
         longest_first = map(wildcards.pattern_of, sorted(markers, key=len, reverse=True))
         self.pattern = re.compile("|".join(longest_first) if markers else "(?!)")
-        self.longest = max((len(one) + wildcards.LONGEST * wildcards.has_wildcards(one) for one in markers), default=0)
+        self.longest = max(
+            (len(one) + wildcards.LONGEST * wildcards.has_wildcards(one) for one in markers), default=0
+        )
         self._beginnings = frozenset(marker[:size] for marker in markers for size in range(len(marker)))
-        self._varying = [regex.compile(wildcards.pattern_of(one)) for one in markers if wildcards.has_wildcards(one)]
+        self._varying = [
+            regex.compile(wildcards.pattern_of(one)) for one in markers if wildcards.has_wildcards(one)
+        ]
 
     def may_grow_from(self, text: str) -> bool:
         """Whether more text could still make this one of the markers."""

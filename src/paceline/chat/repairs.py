@@ -96,7 +96,9 @@ def _short_ids(given: Input) -> Input:
 
 
 def _empty_reasoning(given: Input) -> Input:
-    messages = [{"reasoning_content": "", **one} if one["role"] == "assistant" else one for one in given.messages]
+    messages = [
+        {"reasoning_content": "", **one} if one["role"] == "assistant" else one for one in given.messages
+    ]
     return given._replace(messages=messages)
 
 
@@ -161,7 +163,9 @@ def _known_fields(given: Input) -> Input:
 
 
 def _filled(given: Input) -> Input:
-    messages = [one if one["content"] or one.get("tool_calls") else {**one, "content": "."} for one in given.messages]
+    messages = [
+        one if one["content"] or one.get("tool_calls") else {**one, "content": "."} for one in given.messages
+    ]
     return given._replace(messages=messages)
 
 

@@ -51,7 +51,9 @@ class Sandbox:
             except TimeoutError:
                 continue
             except OSError as error:
-                return UnavailableError(f"no process could be started for the chat template: {error.strerror}")
+                return UnavailableError(
+                    f"no process could be started for the chat template: {error.strerror}"
+                )
             except WorkerDied:
                 if time.monotonic() - started >= MOST_SECONDS:
                     break
@@ -85,7 +87,9 @@ class Sandboxes:
 
     async def run(self, task: Callable[[], T]) -> T:
         async with self._line:
-            while not self._is_free.is_set() and (time.monotonic() < self._slow_from or self._spares.locked()):
+            while not self._is_free.is_set() and (
+                time.monotonic() < self._slow_from or self._spares.locked()
+            ):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._is_free.wait(), _SLOW_SECONDS)
         if not self._is_free.is_set():

@@ -45,7 +45,9 @@ class Template:
         if "functions" in reads and "tools" not in reads:
             given["functions"] = _to_json(listed, indent=2) if tools else ""
         try:
-            text = compiled.render(given | dict(variables) | {"messages": messages} | ({"tools": listed} if tools else {}))
+            text = compiled.render(
+                given | dict(variables) | {"messages": messages} | ({"tools": listed} if tools else {})
+            )
         except MemoryError:
             raise RequestError("the model's chat template ran out of memory on these messages") from None
         except Exception as error:  # a template is a program, and can fail in any way
@@ -94,6 +96,8 @@ def _compile(source: str) -> tuple[jinja2.Template, set[str]]:
     try:
         return environment.from_string(source), find_undeclared_variables(environment.parse(source))
     except jinja2.TemplateSyntaxError as error:
-        raise ModelError(f"the model's chat template is not valid Jinja: line {error.lineno}, {error}") from None
+        raise ModelError(
+            f"the model's chat template is not valid Jinja: line {error.lineno}, {error}"
+        ) from None
     except (jinja2.TemplateError, RecursionError) as error:
         raise ModelError(f"the model's chat template is not valid Jinja: {error}") from None

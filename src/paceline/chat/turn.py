@@ -46,7 +46,9 @@ class Turn:
 def plan_turn(template: Template, settings: ChatSettings, conversation: Conversation) -> Turn:
     capabilities = capabilities_of(template)
     calls, tools, warnings = capabilities.calling.format, _callable(conversation), list[str]()
-    conversation = replace(conversation, messages=list(with_calls_read(conversation.messages, warnings.append)))
+    conversation = replace(
+        conversation, messages=list(with_calls_read(conversation.messages, warnings.append))
+    )
     prompter = Prompter(template, capabilities, settings, conversation, warnings.append)
     prompt, generation_prompt, expected = prompter.begin()
     for tool in tools:
@@ -54,7 +56,13 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
     if (layout := conversation.reasoning_format or settings.reasoning_format) not in REASONING_FORMATS:
         raise RequestError(f"'reasoning_format' must be one of {', '.join(REASONING_FORMATS)}")
     shows_thinking = layout == "none" or (layout == "deepseek-legacy" and conversation.is_streamed)
-    expected = replace(expected, shows_thinking=shows_thinking, wrappers=capabilities.wrappers, calls=calls if tools else None, tools=tools)
+    expected = replace(
+        expected,
+        shows_thinking=shows_thinking,
+        wrappers=capabilities.wrappers,
+        calls=calls if tools else None,
+        tools=tools,
+    )
     grammar = _grammar(conversation, calls, tools, capabilities)
     if grammar and expected.is_continued and not expected.is_thinking:
         grammar, expected = _continuation(conversation, grammar, expected)

@@ -48,7 +48,11 @@ def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[
         switches = common.switches | section.switches
         source = "preset" if name in sections else source
         spellings = (section.written, canonical_name(section.written)) if section.written else ()
-        listings.append(replace(listing, source=source, loads_at_start=switches.get(LOAD_AT_START, False), spellings=spellings))
+        listings.append(
+            replace(
+                listing, source=source, loads_at_start=switches.get(LOAD_AT_START, False), spellings=spellings
+            )
+        )
         if name in sections and switches.get(HIDE_CACHED):
             hiding.append(listing.settings)
     _check(listings, server)
@@ -93,7 +97,11 @@ def _listing(
     lines = (f"{flag.lstrip('-')} = {'true' if text is None else text}\n" for flag, text in shown)
     return Listing(
         name,
-        replace(settings, source=replace(settings.source, alias=name, other_aliases=aliases), log=replace(settings.log, label=name)),
+        replace(
+            settings,
+            source=replace(settings.source, alias=name, other_aliases=aliases),
+            log=replace(settings.log, label=name),
+        ),
         problem=problem or None,
         arguments=("paceline-server", *(word for pair in shown for word in pair if word is not None)),
         preset=f"[{name}]\n{''.join(lines)}\n",

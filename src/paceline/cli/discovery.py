@@ -45,11 +45,7 @@ def quant_of(path: Path) -> str | None:
 
 def _models(paths: Iterable[Path]) -> list[Path]:
     """Returns the models among the paths: no heads or projectors, and only a split model's first part."""
-    return sorted(
-        path
-        for path in paths
-        if is_model(path.name) and _is_first(path) and path.is_file()
-    )
+    return sorted(path for path in paths if is_model(path.name) and _is_first(path) and path.is_file())
 
 
 def _is_first(path: Path) -> bool:

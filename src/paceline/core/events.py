@@ -100,7 +100,9 @@ class Logprobs:
         return len(self.tokens)
 
     def __iter__(self) -> Iterator[Logprob]:
-        for token, start, end, value in zip(self.tokens, (0, *self.ends), self.ends, self.values, strict=False):
+        for token, start, end, value in zip(
+            self.tokens, (0, *self.ends), self.ends, self.values, strict=False
+        ):
             yield Logprob(token, self.pieces[start:end], value)
 
 

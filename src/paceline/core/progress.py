@@ -20,4 +20,6 @@ class LoadProgress:
         if now - self._last_told >= _SECONDS_BETWEEN_LINES and 0 < share_loaded < 1:
             self._last_told = now
             seconds_left = (now - self._started) * (1 - share_loaded) / share_loaded
-            log.info("%s %d%% of %s; about %.0f s to go", self._verb, 100 * share_loaded, self._name, seconds_left)
+            log.info(
+                "%s %d%% of %s; about %.0f s to go", self._verb, 100 * share_loaded, self._name, seconds_left
+            )

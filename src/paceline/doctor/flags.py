@@ -38,7 +38,9 @@ _DEEP = 32768  # tokens
 
 def of_flags(setup: Setup) -> Iterator[Finding]:
     for message in _refused_by_paceline(setup) if setup.is_paceline else ():
-        yield Finding("flag", "error", f"Paceline will not start: {message}.", "", "derived", "paceline sweep flags")
+        yield Finding(
+            "flag", "error", f"Paceline will not start: {message}.", "", "derived", "paceline sweep flags"
+        )
     for name in () if setup.is_paceline else setup.unknown:
         message = f"{name} is not a flag of the llama-server that Paceline follows."
         yield Finding(
@@ -71,11 +73,17 @@ def _refused_by_paceline(setup: Setup) -> Iterator[str]:
             continue
         try:
             is_flag = key.startswith("-")
-            taken += read_arguments([key] if text is None else [key, text]) if is_flag else [read_key(key, text or "")]
+            taken += (
+                read_arguments([key] if text is None else [key, text])
+                if is_flag
+                else [read_key(key, text or "")]
+            )
         except UsageError as error:
             yield str(error)
     try:
-        settings_from(*([one for one in taken if one.name.startswith("-") == is_flag] for is_flag in (False, True)))
+        settings_from(
+            *([one for one in taken if one.name.startswith("-") == is_flag] for is_flag in (False, True))
+        )
     except UsageError as error:
         yield str(error)
 

@@ -17,7 +17,9 @@ _AUTOMATIC_SLOTS, _USUAL_LENGTH = 4, 3
 _SERVER = re.compile(r"llama-server|paceline|llama\.cpp:")  # the last matches a container image
 # Forks of llama.cpp have Paceline's other flags too.
 PACELINES = re.compile(r"watchdog-.*|kernels|drain-seconds|spec-draft-(fixed|vocab)")
-_NOT_LLAMA_SERVERS = re.compile(rf"({PACELINES.pattern}|spec-draft-(window|depth-max|n-max-tail|tail-depth))=.*|spec-type=(auto|mtp)")
+_NOT_LLAMA_SERVERS = re.compile(
+    rf"({PACELINES.pattern}|spec-draft-(window|depth-max|n-max-tail|tail-depth))=.*|spec-type=(auto|mtp)"
+)
 _NUMBERS = (
     "context.slots",
     "context.size",
@@ -114,7 +116,11 @@ def from_preset(path: Path, command: Sequence[str]) -> dict[str, Setup]:
     common, setups = sections.pop(FOR_ALL, []), {}
     over = from_command(command or ["server"], {})
     sections = {name: pairs for name, pairs in sections.items() if pairs or name != "default"}
-    has_own_keys = any(_NOT_LLAMA_SERVERS.fullmatch(f"{key}={text}") for pairs in (common, *sections.values()) for key, text in pairs)
+    has_own_keys = any(
+        _NOT_LLAMA_SERVERS.fullmatch(f"{key}={text}")
+        for pairs in (common, *sections.values())
+        for key, text in pairs
+    )
     for name, pairs in (sections or {FOR_ALL: []}).items():
         setups[name] = setup = Setup(
             over.is_paceline or (has_own_keys and not over.is_named),

@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 
 from paceline.core.settings import Settings
+from paceline.loading.description import check_flags
 from paceline.loading.dry_run import DryRun
 from paceline.loading.layout import without_missing_gpus
 from paceline.loading.sizing import asked_shape
-from paceline.loading.description import check_flags
 from paceline.models.files import open_model
 from paceline.models.locate import locate
 from paceline.native.kernels import flat_kernels

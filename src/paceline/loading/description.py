@@ -27,7 +27,9 @@ def check_flags(files: Located, settings: Settings, vocabulary: Vocabulary) -> N
     """Refuses the flags that would start a healthy server, and then fail every request."""
     for token, _ in settings.generation.sampling.get("logit_bias", ()):
         if token >= vocabulary.size:
-            raise UsageError(f"--logit-bias names token {token}, and the model's last is {vocabulary.size - 1}")
+            raise UsageError(
+                f"--logit-bias names token {token}, and the model's last is {vocabulary.size - 1}"
+            )
     _is_built_in(settings.chat.template or files.target.values.get("tokenizer.chat_template"), settings.chat)
     if grammar := settings.generation.grammar:
         try:

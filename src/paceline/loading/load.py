@@ -84,7 +84,14 @@ def load(
         raise
 
 
-def _load(files: Located, settings: Settings, resources: ExitStack, pulse: Pulse | None, clock: Clock, earlier: Layout | None) -> Loaded:
+def _load(
+    files: Located,
+    settings: Settings,
+    resources: ExitStack,
+    pulse: Pulse | None,
+    clock: Clock,
+    earlier: Layout | None,
+) -> Loaded:
     paths, weights_print = files.paths, fingerprint(files.target)
     if settings.compute.numa:
         spread_over_numa(settings.compute.numa)
@@ -107,7 +114,9 @@ def _load(files: Located, settings: Settings, resources: ExitStack, pulse: Pulse
     )
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     memory = footprint(target, drafter_parts, state_bytes)
-    info = describe(files, settings, target, speculator, kernels, inexact_because, memory, layout, paths, weights_print)
+    info = describe(
+        files, settings, target, speculator, kernels, inexact_because, memory, layout, paths, weights_print
+    )
     if n_bytes := flat_kernels().n_bytes_copied:
         log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)
     for context in filter(None, (target, drafter_parts.context)):

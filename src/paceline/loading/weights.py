@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from paceline.core.cgroups import available_memory
-from paceline.core.settings import Loading, Placement, Settings, with_values
 from paceline.core.progress import LoadProgress
+from paceline.core.settings import Loading, Placement, Settings, with_values
 from paceline.models.files import ModelFile
 from paceline.models.locate import Located
 from paceline.native.devices import gpus

@@ -45,14 +45,20 @@ def download_file(repo: str, name: str, *, offline: bool, token: str | None) -> 
     holding = (cache for cache in caches() if (repo_folder(cache, repo) / "blobs" / str(about.etag)).exists())
     if not (cache := next(holding, None) or _holding_snapshot(repo, name, str(about.commit_hash))):
         blob = repo_folder(cache := caches()[0], repo) / "blobs" / str(about.etag)
-        if about.size <= constants.MAX_HTTP_DOWNLOAD_SIZE:  # A larger file comes only by the hub's own protocol.
+        if (
+            about.size <= constants.MAX_HTTP_DOWNLOAD_SIZE
+        ):  # A larger file comes only by the hub's own protocol.
             _fetch(url, build_hf_headers(token=token), blob, about.size)
-    return Path(huggingface_hub.hf_hub_download(repo, name, cache_dir=cache, token=token, endpoint=endpoint()))
+    return Path(
+        huggingface_hub.hf_hub_download(repo, name, cache_dir=cache, token=token, endpoint=endpoint())
+    )
 
 
 def _holding_snapshot(repo: str, name: str, commit: str) -> Path | None:
     """Where links cannot be made, a cache has the files themselves in its snapshots."""
-    return next((one for one in caches() if (repo_folder(one, repo) / "snapshots" / commit / name).exists()), None)
+    return next(
+        (one for one in caches() if (repo_folder(one, repo) / "snapshots" / commit / name).exists()), None
+    )
 
 
 def _cached(repo: str, name: str) -> Path | None:
@@ -84,7 +90,9 @@ def _fill(file: BinaryIO, url: str, headers: dict[str, str], size: int) -> None:
         asked = headers | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
         progress, failure = LoadProgress(name, verb="Downloaded"), "it ends early"
         try:
-            with httpx.stream("GET", url, headers=asked, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as reply:
+            with httpx.stream(
+                "GET", url, headers=asked, follow_redirects=True, timeout=_TIMEOUT_SECONDS
+            ) as reply:
                 if reply.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
                     file.truncate(file.seek(0))
                 for piece in reply.iter_bytes():
@@ -93,4 +101,6 @@ def _fill(file: BinaryIO, url: str, headers: dict[str, str], size: int) -> None:
         except httpx.TransportError as error:
             failure = str(error)
         if (n_idle_tries := 0 if file.seek(0, 2) > start else n_idle_tries + 1) >= _MOST_IDLE_TRIES:
-            raise FileError(f"cannot download {name}: {failure}. The next try goes on from where this stopped")
+            raise FileError(
+                f"cannot download {name}: {failure}. The next try goes on from where this stopped"
+            )

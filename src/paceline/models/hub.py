@@ -38,17 +38,15 @@ def download_drafter(reference: str, source: Source) -> Path:
     """Downloads the repository's separate head, or its model if it has no such head."""
     repo, _, quant = reference.partition(":")
     heads = _heads(names := _list_files(repo, source))
-    name = (
-        max(heads, key=lambda head: has_quant(head, quant))
-        if heads
-        else choose_file(repo, names, quant)
-    )
+    name = max(heads, key=lambda head: has_quant(head, quant)) if heads else choose_file(repo, names, quant)
     return _download_parts(repo, name, source)
 
 
 def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
     """Returns the first part of the model with this quantisation, or with a usual one if none is given."""
-    models = sorted({part_names(name)[0] for name in names if is_model(name)}, key=lambda name: (len(name), name))
+    models = sorted(
+        {part_names(name)[0] for name in names if is_model(name)}, key=lambda name: (len(name), name)
+    )
     if not models:
         raise ModelError(f"{repo} has no GGUF model")
     for wanted in [quant] if quant else _PREFERRED_QUANTS:

@@ -22,4 +22,6 @@ def repo_folder(cache: Path, repo: str) -> Path:
 
 def cached_files(repo: str) -> list[str]:
     snapshots = [repo_folder(cache, repo) / "snapshots" for cache in caches()]
-    return ["/".join(path.relative_to(one).parts[1:]) for one in snapshots for path in one.glob("*/**/*.gguf")]
+    return [
+        "/".join(path.relative_to(one).parts[1:]) for one in snapshots for path in one.glob("*/**/*.gguf")
+    ]

@@ -3,7 +3,9 @@
 import re
 from pathlib import PurePosixPath
 
-_COMPANION = re.compile(r"^(\.|(mtp|dflash2?|dspark|eagle3)[-_.]|imatrix)|mmproj|imatrix\.gguf$", re.IGNORECASE)
+_COMPANION = re.compile(
+    r"^(\.|(mtp|dflash2?|dspark|eagle3)[-_.]|imatrix)|mmproj|imatrix\.gguf$", re.IGNORECASE
+)
 
 
 def is_model(name: str) -> bool:

@@ -117,9 +117,14 @@ class Vocabulary:
         while start < len(text):
             cut = _BETWEEN_WORDS.search(text, start + _RUN_CHARACTERS, end := start + 2 * _RUN_CHARACTERS)
             before, own = text[start - 1 : start].encode(), text[start : cut.start() if cut else end]
-            lead, tokens = (self._encode(one, False, parse_special) for one in (before, before + own.encode()))
+            lead, tokens = (
+                self._encode(one, False, parse_special) for one in (before, before + own.encode())
+            )
             is_apart = tokens[: len(lead)] == lead
-            yield Run(tokens[len(lead) :] if is_apart else self._encode(own.encode(), False, parse_special), len(own))
+            yield Run(
+                tokens[len(lead) :] if is_apart else self._encode(own.encode(), False, parse_special),
+                len(own),
+            )
             start += len(own)
 
     def _encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:

@@ -152,7 +152,9 @@ def _least_loosened(lark: str, grammar: Grammar, vocabulary: Vocabulary, markers
             matcher = Matcher(source, vocabulary, markers)
         except (RequestError, ComputeError) as error:
             if grammar.kind == "json_schema" and not failures:
-                from paceline.schemas.validity import require_valid  # It is slow to import, and seldom needed.
+                from paceline.schemas.validity import (
+                    require_valid,  # It is slow to import, and seldom needed.
+                )
 
                 require_valid(json.loads(grammar.source))
             failures[source] = error

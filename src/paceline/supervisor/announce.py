@@ -31,7 +31,12 @@ def announce_progress(ticket: Ticket, progress: Progress) -> None:
     if admission and progress.ms // _PROGRESS_EVERY_MS > before_ms // _PROGRESS_EVERY_MS:
         log.info(
             "Request %d: read %d of the prompt's %d tokens (%.0f%%) at %.1f t/s",
-            *(ticket.id, progress.n_processed, admission.n_prompt, 100 * progress.n_processed / admission.n_prompt),
+            *(
+                ticket.id,
+                progress.n_processed,
+                admission.n_prompt,
+                100 * progress.n_processed / admission.n_prompt,
+            ),
             per_second(progress.n_processed - admission.n_cached, progress.ms),
         )
 

@@ -58,7 +58,11 @@ class ChatRenderer:
 
     def announce(self, model: ModelInfo) -> None:
         """Has the template described in the background, for the log's sake."""
-        if not model.has_built_in_template and _template(model) not in self._descriptions and not self._describing.locked():
+        if (
+            not model.has_built_in_template
+            and _template(model) not in self._descriptions
+            and not self._describing.locked()
+        ):
             self._announcing = asyncio.create_task(self.describe(model))
 
     async def aclose(self) -> None:

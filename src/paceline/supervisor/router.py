@@ -173,7 +173,11 @@ class Router:
     def _choose_victim(self) -> Instance | None:
         """It is the idle model that was used longest ago. Among busy ones, an earlier choice stands."""
         candidates = [each for each in self._present() if each.status is not Status.UNLOADED]
-        victim = min(candidates, key=lambda each: (not each.is_idle, each is not self._victim, each.last_used), default=None)
+        victim = min(
+            candidates,
+            key=lambda each: (not each.is_idle, each is not self._victim, each.last_used),
+            default=None,
+        )
         if victim is not self._victim:
             self._victim = victim
             self._notify()

@@ -39,7 +39,11 @@ from paceline.supervisor.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 RANDOM_SEEDS = (-1, 0xFFFFFFFF)  # both of llama-server's spellings
-_PATIENT_TRIES, _SHORT_PAUSE, _LONG_PAUSE = 20, 0.5, 10  # for a fault outside the worker; the pauses are seconds
+_PATIENT_TRIES, _SHORT_PAUSE, _LONG_PAUSE = (
+    20,
+    0.5,
+    10,
+)  # for a fault outside the worker; the pauses are seconds
 
 
 class Supervisor:
@@ -94,7 +98,11 @@ class Supervisor:
             if isinstance(reply := await worker.receive(), PacelineError):
                 if not has_served:
                     raise reply
-                return Fault(f"could not load the model again ({reply})", Stage.LOAD, is_outside=isinstance(reply, FileError))
+                return Fault(
+                    f"could not load the model again ({reply})",
+                    Stage.LOAD,
+                    is_outside=isinstance(reply, FileError),
+                )
             self._fitted, self._files, self._n_outside_faults = settings, self._files or reply.files, 0
             self._begin(worker, reply)
             self.chats.announce(reply)
@@ -131,7 +139,9 @@ class Supervisor:
             raise errors[0]
 
     @contextmanager
-    def submit(self, request: Request, changed: asyncio.Event | None = None, leader: Ticket | None = None) -> Iterator[Ticket]:
+    def submit(
+        self, request: Request, changed: asyncio.Event | None = None, leader: Ticket | None = None
+    ) -> Iterator[Ticket]:
         """Yields the request's ticket, each of whose events sets `changed`. It follows any `leader` just submitted.
 
         A request that has not ended when the block does is cancelled.
@@ -216,7 +226,11 @@ class Supervisor:
         return _SHORT_PAUSE if self._n_outside_faults <= _PATIENT_TRIES else _LONG_PAUSE
 
     def _send_waiting(self) -> None:
-        waiting = [ticket for ticket in self.tickets.values() if ticket.status is TicketStatus.UNSENT and not ticket.is_following]
+        waiting = [
+            ticket
+            for ticket in self.tickets.values()
+            if ticket.status is TicketStatus.UNSENT and not ticket.is_following
+        ]
         for ticket in self.recovery.due(waiting):
             self.totals.n_resumed += bool(ticket.admission)
             self._send(ticket)

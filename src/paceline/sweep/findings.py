@@ -116,7 +116,10 @@ def recommendations(rows: Sequence[Row], flags_of: Callable[[Setting], str]) -> 
         if not best.n_max and (open_ones := _unsettled(rows, baseline.setting)):
             gain, best = max(open_ones, key=lambda pair: pair[0])
             advice = "run it again with more --repeats, on an idle machine"
-            yield best, f"With {load}: inconclusive. {gain:.2f}x at {flags_of(best)} is within the noise, so {advice}"
+            yield (
+                best,
+                f"With {load}: inconclusive. {gain:.2f}x at {flags_of(best)} is within the noise, so {advice}",
+            )
         else:
             yield best, f"With {load}: {flags_of(best)} ({why})"
 

@@ -87,7 +87,11 @@ class Answer(Response, ABC):
         with ExitStack() as submitted:
             for index, request in enumerate(self._requests):
                 # The worker gets one request at a time, so that others can come between and a refusal ends all.
-                leader = self.choices[index - 1 if request.choice else index - self.asked.n_choices] if index else None
+                leader = (
+                    self.choices[index - 1 if request.choice else index - self.asked.n_choices]
+                    if index
+                    else None
+                )
                 ticket = self._supervisor.submit(request, self._changed, leader and leader.ticket)
                 self.choices.append(Choice(index, submitted.enter_context(ticket)))
             sending = asyncio.create_task(
@@ -108,7 +112,9 @@ class Answer(Response, ABC):
             await self._wait()
         if error:
             raise error
-        await JsonReply(await asyncio.to_thread(self.whole) if self._is_long else self.whole())(scope, receive, send)
+        await JsonReply(await asyncio.to_thread(self.whole) if self._is_long else self.whole())(
+            scope, receive, send
+        )
 
     @property
     def _is_long(self) -> bool:

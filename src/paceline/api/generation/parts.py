@@ -29,7 +29,11 @@ class Part(Body):
                 text = self.tool_name or self.name
             case other:
                 unread.append(other)
-                return f"[{media[0]} left out: this model reads only text]" if (media := _MEDIA.search(other)) else ""
+                return (
+                    f"[{media[0]} left out: this model reads only text]"
+                    if (media := _MEDIA.search(other))
+                    else ""
+                )
         if text is None:
             raise RequestError(f"content of type '{self.type}' needs its text")
         return text

@@ -25,7 +25,9 @@ _EVENTS = {"thought": "reasoning_text", "text": "output_text", "call": "function
 async def create_response(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ResponsesBody.read(request)
     answer = ResponseAnswer(supervisor, body, await body.turn(supervisor))
-    answer.is_for_codex = any("codex" in request.headers.get(name, "").lower() for name in ("originator", "user-agent"))
+    answer.is_for_codex = any(
+        "codex" in request.headers.get(name, "").lower() for name in ("originator", "user-agent")
+    )
     return answer
 
 
@@ -79,7 +81,9 @@ class ResponseAnswer(BlockAnswer):
         return [*opening, self._event("failed", response=failed), *super().failure_chunks(error)]
 
     def opened(self, block: Block) -> list[Json]:
-        events = [self._event("output_item.added", output_index=block.index, item=self._item(block, done=False))]
+        events = [
+            self._event("output_item.added", output_index=block.index, item=self._item(block, done=False))
+        ]
         if block.kind == "text":
             events.append(self._event("content_part.added", **_place(block), part=_part(block)))
         return events
@@ -98,7 +102,11 @@ class ResponseAnswer(BlockAnswer):
                 self._event("custom_tool_call_input.done", **_place(block), input=text),
             ]
         else:
-            whole = {"name": self._name(block)["name"], "arguments": block.text} if block.kind == "call" else {"text": block.text}
+            whole = (
+                {"name": self._name(block)["name"], "arguments": block.text}
+                if block.kind == "call"
+                else {"text": block.text}
+            )
             events = [self._event(f"{_EVENTS[block.kind]}.done", **_place(block), **whole)]
         if block.kind == "text":
             events.append(self._event("content_part.done", **_place(block), part=_part(block)))

@@ -40,7 +40,10 @@ class Item(Body):
         """An item of an unknown kind may use these names for anything."""
         if not isinstance(data, dict) or data.get("type", "message") in _KNOWN_KINDS:
             return data
-        output, kept = data.get("output", data.get("tools")), {k: v for k, v in data.items() if k not in ("content", "summary")}
+        output, kept = (
+            data.get("output", data.get("tools")),
+            {k: v for k, v in data.items() if k not in ("content", "summary")},
+        )
         is_plain = output is None or isinstance(output, str)
         return kept | {"output": output or "" if is_plain else json.dumps(output, ensure_ascii=False)}
 
@@ -52,7 +55,9 @@ class Item(Body):
         else:  # such as a call of a shell, whose own fields say what it did
             extra = self.model_extra or {}
             arguments = self.arguments or {key: extra[key] for key in extra if key not in ("id", "status")}
-        return call(self.call_id, _full_name(self.namespace, self.name or self.type.removesuffix("_call")), arguments)
+        return call(
+            self.call_id, _full_name(self.namespace, self.name or self.type.removesuffix("_call")), arguments
+        )
 
     def as_result(self) -> Json:
         output = json.dumps(self.output, ensure_ascii=False) if isinstance(self.output, dict) else self.output
@@ -85,7 +90,9 @@ class Offered(NamedTuple):
         text = {"type": "string", "description": "The tool's whole input, as plain text."}
         if grammar := self.tool.format.get("definition"):
             text["description"] += f" It must follow this grammar:\n{grammar}"
-        return Tool(name, about, {"type": "object", "properties": {_FREE_TEXT: text}, "required": [_FREE_TEXT]})
+        return Tool(
+            name, about, {"type": "object", "properties": {_FREE_TEXT: text}, "required": [_FREE_TEXT]}
+        )
 
 
 class NamedTool(Body):
@@ -120,15 +127,21 @@ class ResponsesBody(TurnBody):
             raise RequestError("'previous_response_id': responses are not stored, so send the whole 'input'")
         items = [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
         opening = [Item(role="system", content=self.instructions)] if self.instructions else []
-        left_out = [f"the tool {one.tool.type}" for one in self._every_tool() if one.tool.type not in _CALLABLE]
+        left_out = [
+            f"the tool {one.tool.type}" for one in self._every_tool() if one.tool.type not in _CALLABLE
+        ]
         messages = _messages(opening + items, left_out)
         tools = [offered.for_model(name) for name, offered in self.offered.items()]
-        choice = self._chosen(self.tool_choice) if isinstance(self.tool_choice, NamedTool) else self.tool_choice
+        choice = (
+            self._chosen(self.tool_choice) if isinstance(self.tool_choice, NamedTool) else self.tool_choice
+        )
         return self.conversation_of(messages, tools, choice, left_out)
 
     def _every_tool(self) -> Iterator[Offered]:
         for tool in self.tools:
-            yield from (Offered(one, tool) for one in tool.tools) if tool.type == "namespace" else [Offered(tool)]
+            yield from (
+                (Offered(one, tool) for one in tool.tools) if tool.type == "namespace" else [Offered(tool)]
+            )
 
     def _chosen(self, named: NamedTool) -> Tool:
         """A name that has no namespace may be that of a tool in one."""

@@ -54,7 +54,11 @@ class TurnBody(GenerationBody):
         """Returns the messages, the tools, and whatever else this API spells in its own way."""
 
     def conversation_of(
-        self, messages: Sequence[Json], tools: Sequence[Tool], tool_choice: ToolChoice, left_out: Sequence[str] = ()
+        self,
+        messages: Sequence[Json],
+        tools: Sequence[Tool],
+        tool_choice: ToolChoice,
+        left_out: Sequence[str] = (),
     ) -> Conversation:
         """`left_out` names the parts of the request that the model will not see."""
         messages = without_unread(messages, left_out := list(left_out))
