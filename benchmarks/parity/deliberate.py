@@ -20,16 +20,18 @@ DELIBERATE = (
     Deliberate("", r"status (500 -> 400|[45]00 -> 501)", "A client's mistake gets 400, and an image 501"),
     Deliberate("unknown (sampler|slot|adapter)|slots/7|suffix", r"status 200 -> (400|501)",
                "An unknown sampler, slot or adapter, and `suffix`, are refused and not ignored"),
-    Deliberate("more choices than slots|whole-context|late system|two assistant|not JSON", r"status (400|500) -> 200",
-               "More choices than slots, a `repeat_last_n` of -1, a late system message and a history that needs "
-               "repair work"),
+    Deliberate("more choices than slots|whole-context|late system|two assistant|not JSON",
+               r"status (400|500) -> 200",
+               "More choices than slots, a `repeat_last_n` of -1, a late system message and a history that "
+               "needs repair work"),
     Deliberate("", rf"[-+] {_SETTINGS}(logit_bias|preserved_tokens|dry_sequence_breakers|stop)\b.*",
                "Echoed settings have every list, as it was asked for: `ignore_eos` adds no bias"),
     Deliberate("props|slots|metrics", r"\+ .*(\.paceline|\.plan|paceline:).*",
                "`/props`, `/slots` and `/metrics` have Paceline's own entries"),
     Deliberate("metrics", r"[-+] TYPE llamacpp:n_tokens_max .*", "`n_tokens_max` is declared a gauge"),
     Deliberate("streamed",
-               r"- (token \$\.timings.*|(token|progress) \$(\.__verbose.*|\.tokens\[].*|: null|.*logprobs: null))",
+               r"- (token \$\.timings.*"
+               r"|(token|progress) \$(\.__verbose.*|\.tokens\[].*|: null|.*logprobs: null))",
                "A stream has no null event or filler token, `__verbose` only at its end, and `timings` only "
                "there, with progress or with `timings_per_token`"),
     Deliberate("/v1/(messages|responses).*streamed",
@@ -37,7 +39,8 @@ DELIBERATE = (
                "Anthropic's and Responses' streams close each block before the next, and have the fields and "
                "events that the official clients expect"),
     Deliberate("/v1/(messages|responses)", r"[-+] .*(stop_reason = |output_tokens_details).*",
-               "Anthropic's `stop_reason` can be `stop_sequence`, and Responses' usage has `output_tokens_details`"),
+               "Anthropic's `stop_reason` can be `stop_sequence`, and Responses' usage has "
+               "`output_tokens_details`"),
     Deliberate("tool call", r"- token \$\.choices\[]\.delta\.content: string",
                "A required call has no text before it, only reasoning"),
     Deliberate("cut off", r"[-+] .*(status = .*complete.*|incomplete_details.*)",

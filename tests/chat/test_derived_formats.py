@@ -1,4 +1,4 @@
-"""Every template in llama.cpp's source: its model's own calls and reasoning are read, or the log says why not."""
+"""Every template in llama.cpp's source has its calls and reasoning read, or the log says why not."""
 
 import json
 
@@ -28,7 +28,8 @@ DERIVED = [
     "Apertus-8B-Instruct", "Apriel-1.6-15b-Thinker-fixed", "ByteDance-Seed-OSS", "Cohere2MoE",
     "CohereForAI-c4ai-command-r-plus-tool_use", "CohereForAI-c4ai-command-r7b-12-2024-tool_use",
     "GigaChat3-10B-A1.8B", "GigaChat3.1-10B-A1.8B", "IFM-K2-Horizon", "Kimi-K2-Instruct", "Kimi-K2-Thinking",
-    "Kimi-K3", "LFM2.5-8B-A1B", "LFM2.5-VL", "MiniMax-M1", "MiniMax-M3", "Mistral-Small-3.2-24B-Instruct-2506",
+    "Kimi-K3", "LFM2.5-8B-A1B", "LFM2.5-VL", "MiniMax-M1", "MiniMax-M3",
+    "Mistral-Small-3.2-24B-Instruct-2506",
     "NVIDIA-Nemotron-Nano-v2", "fireworks-ai-llama-3-firefunction-v2", "meetkai-functionary-medium-v3.1",
     "mistralai-Mistral-Nemo-Instruct-2407", "moonshotai-Kimi-K2", "muse-glimmer", "muse-spark",
     "openbmb-MiniCPM5-1B", "tencent-Hy3", "thinkingmachines-Inkling-2-Small", "unsloth-Apriel-1.5",
@@ -67,7 +68,8 @@ def test_a_round_trip_works_or_the_log_says_why_not(name, permits):
             if turn.expected.calls.between and about.caps["supports_parallel_tool_calls"]
             else [CALLS[:1]]
         ):
-            assert permits(turn, text := thought(turn) + spelled(turn, calls))
+            text = thought(turn) + spelled(turn, calls)
+            assert permits(turn, text)
             reply = parsed_however_cut(turn, text)
             assert (reply.content, calls_in(reply)) == ("", calls)
     prompt = turn_of(name, history(CALLS[1:2]), tools=TOOLS).prompt
@@ -101,7 +103,8 @@ def test_a_derived_grammar_holds_calls_to_their_schemas_and_leaves_text_alone(na
         ("MiniMax-M3", "<mm:think>Hmm</mm:think>Yes", "Hmm"),
         ("MiniMax-M3", "</mm:think>Yes", ""),
         ("IFM-K2-Horizon", "Hmm</ifm|think>Yes", "Hmm"),
-        ("Kimi-K3", "Hmm<|close|>think<|sep|><|open|>response<|sep|>Yes<|close|>response<|sep|><|close|>message<|sep|>", "Hmm"),
+        ("Kimi-K3", "Hmm<|close|>think<|sep|><|open|>response<|sep|>Yes"
+                    "<|close|>response<|sep|><|close|>message<|sep|>", "Hmm"),
         ("Cohere2MoE", "Hmm<|END_THINKING|><|START_TEXT|>Yes<|END_TEXT|>", "Hmm"),
         ("muse-spark", " to=self<|message|>Hmm<|eom|><|start|>assistant to=user<|message|>Yes", "Hmm"),
         ("upstage-Solar-Open-100B", "<|think|>Hmm<|end|><|begin|>assistant<|content|>Yes", "Hmm"),
@@ -116,12 +119,29 @@ def test_reasoning_and_wrappers_are_derived(name, text, reasoning):
 @pytest.mark.parametrize(
     ("name", "text", "arguments"),
     [
-        ("LFM2.5-8B-A1B", "<|tool_call_start|>[edit(count=1, text='it\\'s\\n')]<|tool_call_end|>", {"count": 1, "text": "it's\n"}),
-        ("LFM2-8B-A1B", '<|tool_call_start|>[edit(text="\\u00e9)", count=1)]<|tool_call_end|>', {"count": 1, "text": "é)"}),
-        ("ibm-granite-granite-3.3-2B-Instruct", '<|tool_call|>[{"name": "edit", "arguments": {"count": 1, "text": ""}}]', {"count": 1, "text": ""}),
-        ("openbmb-MiniCPM5-1B", '<function name="edit"><param name="count">1</param><param name="text"><![CDATA[a<\nb]]></param></function>', {"count": 1, "text": "a<\nb"}),
+        (
+            "LFM2.5-8B-A1B",
+            "<|tool_call_start|>[edit(count=1, text='it\\'s\\n')]<|tool_call_end|>",
+            {"count": 1, "text": "it's\n"},
+        ),
+        (
+            "LFM2-8B-A1B",
+            '<|tool_call_start|>[edit(text="\\u00e9)", count=1)]<|tool_call_end|>',
+            {"count": 1, "text": "é)"},
+        ),
+        (
+            "ibm-granite-granite-3.3-2B-Instruct",
+            '<|tool_call|>[{"name": "edit", "arguments": {"count": 1, "text": ""}}]',
+            {"count": 1, "text": ""},
+        ),
+        (
+            "openbmb-MiniCPM5-1B",
+            '<function name="edit"><param name="count">1</param>'
+            '<param name="text"><![CDATA[a<\nb]]></param></function>',
+            {"count": 1, "text": "a<\nb"},
+        ),
     ],
-)  # fmt: skip
+)
 def test_each_way_to_quote(name, text, arguments, permits):
     turn = turn_of(name, tools=TOOLS)
     assert permits(turn, thought(turn) + text)

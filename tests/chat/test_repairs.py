@@ -12,9 +12,9 @@ from paceline.core.errors import RequestError
 from paceline.core.settings import ChatSettings
 
 STRICT = [
-    "mistralai-Ministral-3-14B-Reasoning-2512", "mistralai-Mistral-Nemo-Instruct-2407", "google-gemma-2-2b-it",
+    "mistralai-Ministral-3-14B-Reasoning-2512", "mistralai-Mistral-Nemo-Instruct-2407",
     "Mistral-Small-3.2-24B-Instruct-2506", "meta-llama-Llama-3.1-8B-Instruct", "IFM-K2-Horizon",
-    "Apertus-8B-Instruct", "MiniMax-M2", GPT_OSS, QWEN_XML,
+    "Apertus-8B-Instruct", "MiniMax-M2", "google-gemma-2-2b-it", GPT_OSS, QWEN_XML,
 ]  # fmt: skip
 
 

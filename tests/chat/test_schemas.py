@@ -29,23 +29,58 @@ CASES = {
     "dangling": (having({"$ref": "#/$defs/gone"}), {"a": [1]}, {}),
     "remote": (having({"$ref": "https://example.org/other.json"}), {"a": 1}, {}),
     "only itself": (having({"$ref": "#/$defs/a"}, **{"$defs": {"a": {"$ref": "#/$defs/a"}}}), {"a": 1}, {}),
-    "recursive": (having({"$ref": "#/$defs/node"}, **{"$defs": {"node": NODE}}), {"a": {"next": {"n": 1}}}, {"a": {"next": {"n": "x"}}}),
-    "root id": (having({"$ref": "#/$defs/n"}, **{"$id": "https://example.org/t.json", "$defs": {"n": WHOLE}}), {"a": 1}, {"a": "x"}),
-    "inner id": (having({"$ref": "n.json"}, **{"$id": "https://example.org/t.json", "$defs": {"n": WHOLE | {"$id": "n.json"}}}), {"a": 1}, {"a": "x"}),
+    "recursive": (
+        having({"$ref": "#/$defs/node"}, **{"$defs": {"node": NODE}}),
+        {"a": {"next": {"n": 1}}},
+        {"a": {"next": {"n": "x"}}},
+    ),
+    "root id": (
+        having({"$ref": "#/$defs/n"}, **{"$id": "https://example.org/t.json", "$defs": {"n": WHOLE}}),
+        {"a": 1},
+        {"a": "x"},
+    ),
+    "inner id": (
+        having(
+            {"$ref": "n.json"},
+            **{"$id": "https://example.org/t.json", "$defs": {"n": WHOLE | {"$id": "n.json"}}},
+        ),
+        {"a": 1},
+        {"a": "x"},
+    ),
     "anchor": (having({"$ref": "#text"}, **{"$defs": {"t": TEXT | {"$anchor": "text"}}}), {"a": "12"}, {}),
-    "escaped pointer": (having({"$ref": "#/definitions/a~1b%20c"}, definitions={"a/b c": TEXT}, **{"$schema": DRAFT_4}), {"a": "true"}, {}),
-    "pointer into a list": (having({"$ref": "#/$defs/x/anyOf/0"}, **{"$defs": {"x": {"anyOf": [TEXT]}}}), {"a": "12"}, {}),
+    "escaped pointer": (
+        having({"$ref": "#/definitions/a~1b%20c"}, definitions={"a/b c": TEXT}, **{"$schema": DRAFT_4}),
+        {"a": "true"},
+        {},
+    ),
+    "pointer into a list": (
+        having({"$ref": "#/$defs/x/anyOf/0"}, **{"$defs": {"x": {"anyOf": [TEXT]}}}),
+        {"a": "12"},
+        {},
+    ),
     "beside a reference": (having(TEXT | {"$ref": "#/$defs/x"}, **{"$defs": {"x": {}}}), {"a": "12"}, {}),
     "empty properties": (having({"type": "object", "properties": {}}), {"a": {"env": "test"}}, {"a": 1}),
     "other keys": (having(TEXT, additionalProperties=True), {"a": "go", "ab": 2, "depth": [3]}, {"depth": 2}),
     "other strings": (having(WHOLE, additionalProperties=TEXT), {"a": 1, "b": "2"}, {"a": "x"}),
     "keys by pattern": (having(WHOLE, patternProperties={"^x": TEXT}), {"a": 1, "xy": "2"}, {}),
     "no other keys": (having(WHOLE), {"a": 1}, {"a": 1, "b": 2}),
-    "one of": ({"oneOf": [picking("get", id=TEXT), picking("list", id=WHOLE)]}, {"op": "get", "id": "123"}, {"op": "put", "id": "1"}),
-    "the other of": ({"oneOf": [picking("get", id=TEXT), picking("list", id=WHOLE)]}, {"op": "list", "id": 123}, {"id": 1}),
-    "conditional": (having(WHOLE, **{"if": {"required": ["a"]}, "then": {"properties": {"b": TEXT}}}), {"a": 1, "b": "2"}, {"b": "2"}),
+    "one of": (
+        {"oneOf": [picking("get", id=TEXT), picking("list", id=WHOLE)]},
+        {"op": "get", "id": "123"},
+        {"op": "put", "id": "1"},
+    ),
+    "the other of": (
+        {"oneOf": [picking("get", id=TEXT), picking("list", id=WHOLE)]},
+        {"op": "list", "id": 123},
+        {"id": 1},
+    ),
+    "conditional": (
+        having(WHOLE, **{"if": {"required": ["a"]}, "then": {"properties": {"b": TEXT}}}),
+        {"a": 1, "b": "2"},
+        {"b": "2"},
+    ),
     "required but not listed": ({"properties": {"a": WHOLE}, "required": ["b"]}, {"b": 1}, {"a": 1}),
-}  # fmt: skip
+}
 
 
 def as_answer(schema):

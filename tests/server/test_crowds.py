@@ -35,15 +35,25 @@ def peak_bytes(process):
     [
         ("/completion", lambda: {"prompt": [5.0] * 10**6}, 400, "'prompt.0'"),
         ("/completion", lambda: {"prompt": "a", "logit_bias": [[1.5, 1]] * 200_000}, 400, "'logit_bias.0"),
-        ("/v1/chat/completions", lambda: {"messages": [{"role": "user", "content": "a"}] * 900_000}, 400, str(limits.BODY_OBJECTS)),
+        (
+            "/v1/chat/completions",
+            lambda: {"messages": [{"role": "user", "content": "a"}] * 900_000},
+            400,
+            str(limits.BODY_OBJECTS),
+        ),
         ("/completion", lambda: {"prompt": "a", "other": [0] * 3_000_000}, 400, str(limits.BODY_VALUES)),
         ("/completion", lambda: {"prompt": "word {" * 5_000_000}, 400, "exceeds the available context size"),
         ("/completion", lambda: {"prompt": "word " * 200_000, "n": 128}, 400, "request (1000001 tokens)"),
         ("/completion", lambda: {"prompt": "a", "n_predict": 1000, "n_probs": 1024}, 200, "top_logprobs"),
-        ("/completion", lambda: {"prompt": "a", "n_predict": 1, "n": 16, "logit_bias": [[1, 0]] * 50_000}, 200, "bias"),
+        (
+            "/completion",
+            lambda: {"prompt": "a", "n_predict": 1, "n": 16, "logit_bias": [[1, 0]] * 50_000},
+            200,
+            "bias",
+        ),
     ],
     ids=["floats", "pairs", "messages", "values", "prompt", "choices", "probabilities", "biases"],
-)  # fmt: skip
+)
 def test_a_huge_request_takes_little_memory(server, path, make, status, words):
     processes = server.process, server.worker
     before = list(map(peak_bytes, processes))

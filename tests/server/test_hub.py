@@ -46,7 +46,7 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def stand_in(tmp_path):
-    """Its model is split, in a folder, with a separate head. It sends `allowance` bytes, and then breaks off."""
+    """Its model is split, in a folder, with a separate head. It breaks off after `allowance` bytes."""
     (folder := tmp_path / "repo" / "Q8_0").mkdir(parents=True)
     tiny.dense(folder / "tiny-Q8_0.gguf", n_heads=0, tensors_per_part=12)
     tiny.dense(folder.parent / "mtp-tiny.gguf", trunk=False)

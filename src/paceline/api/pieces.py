@@ -1,4 +1,4 @@
-"""JSON that is written a piece at a time, so that a huge reply neither fills the memory nor holds others up."""
+"""JSON that is written in pieces, so that a huge reply neither fills the memory nor holds others up."""
 
 import asyncio
 import json

@@ -95,13 +95,13 @@ def _generalised(marker: str) -> str:
 
 
 def _trigger(opening: str, replies: Replies) -> str:
-    """Returns the opening's shortest start that has a token and no other reply has, or "" if there is none."""
+    """Returns the opening's shortest start that has a token and that no other reply has, or else ""."""
     starts = prefixes(opening.partition(ID)[0])
     return next((start for start in starts if TOKEN.search(start) and not replies.contain(start)), "")
 
 
 def _arguments_in(probe: Probe, text: str) -> tuple[str, ArgumentSyntax, str]:
-    """Splits the text after a tool's name into what comes before the arguments, their syntax, and the rest."""
+    """Splits the text after a tool's name into what precedes the arguments, their syntax and the rest."""
     lead, _, rest = text.partition(KEY)
     if (start := lead.rfind("{")) >= 0 and lead[start + 1 :].strip() == '"':
         try:

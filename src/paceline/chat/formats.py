@@ -63,7 +63,7 @@ class CallFormat:
         return self.opening + self.heading(name) + self.arguments.write(arguments) + self.closing
 
     def triggers(self, tools: Sequence[Tool]) -> tuple[str, ...]:
-        """Returns the patterns that start the grammar. An opening that could be other text needs a name too."""
+        """Returns the patterns that start the grammar. An opening that could be other text needs a name."""
         names = "|".join(re.escape(tool.name + self.after_name[:1]) for tool in tools)
         named = [f"{pattern_of(opening)}(?:{names})" for opening in self.openings]
         return (re.escape(self._sure_start), *named[1:]) if self._sure_start else tuple(named)

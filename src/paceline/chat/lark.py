@@ -59,7 +59,7 @@ class Lark:
         return self._names[body, ""]
 
     def members(self, required: Sequence[str], optional: Sequence[str], other: str, comma: str) -> str:
-        """Adds a rule that takes each member at most once, in any order, and any `other` as often as it comes.
+        """Adds a rule that takes each member at most once, in any order, and `other` any number of times.
 
         Members after the 63rd are not tracked, so they may be left out or repeated.
         """

@@ -42,7 +42,7 @@ def words_in(path: Path, separator: str | None = None) -> list[str]:
 
 
 def _folders(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
-    """A group's ancestors limit it too, and a container's own group is the top. Each comes with its version."""
+    """Yields the folders of this process's group and its ancestors, each with whether it is of version 2."""
     for line in words_in(root / "proc/self/cgroup", "\n"):
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

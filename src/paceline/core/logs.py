@@ -17,7 +17,7 @@ _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class _Formatter(logging.Formatter):
-    """Keeps a message to one line. It may quote a client, who could otherwise forge lines or move the cursor."""
+    """Keeps a message to one line. It may quote a client, who could otherwise forge lines."""
 
     def __init__(self, usual_label: str) -> None:
         super().__init__("%(asctime)s %(levelname).1s %(message)s", "%H:%M:%S")

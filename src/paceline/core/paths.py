@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_abandoned(folder: Path) -> None:
-    """Removes what `replacing` left in a process that was killed. A living one holds a lock before it writes."""
+    """Removes what `replacing` left in a process that was killed. A living one holds a lock."""
     for scratch in folder.glob(f"{_UNFINISHED}*"):
         with suppress(OSError):
             if any(scratch.iterdir()):

@@ -214,8 +214,9 @@ def _prompt_tokens(prompt: Prompt, vocabulary: Vocabulary, context_size: int) ->
 def _too_long(n_tokens: int, context_size: int) -> ContextExceededError:
     """Agents compact their history if they find llama-server's, Anthropic's or OpenAI's words for this."""
     return ContextExceededError(
-        f"request ({n_tokens} tokens) exceeds the available context size ({context_size} tokens), try increasing it "
-        f"with --ctx-size (context_length_exceeded; prompt is too long: {n_tokens} tokens > {context_size - 1} maximum)",
+        f"request ({n_tokens} tokens) exceeds the available context size ({context_size} tokens), "
+        "try increasing it with --ctx-size (context_length_exceeded; "
+        f"prompt is too long: {n_tokens} tokens > {context_size - 1} maximum)",
         n_prompt_tokens=n_tokens,
         n_ctx=context_size,
     )

@@ -142,7 +142,7 @@ def compile_grammar(
 
 
 def _least_loosened(lark: str, grammar: Grammar, vocabulary: Vocabulary, markers: Collection[int]) -> Matcher:
-    """Gives up as little of the grammar's schemas as it takes. If nothing helps, the first error is raised."""
+    """Gives up as little of the grammar's schemas as it takes. If nothing helps, raises the first error."""
     failures: dict[str, RequestError | ComputeError] = {}  # by the text that was tried
     for loosening in Loosening:
         dropped: list[str] = []

@@ -42,7 +42,7 @@ def target_of(node: Mapping[str, Any], definitions: Mapping[str, Any]) -> Any:
 
 
 def cut_cycles(whole: Schema, through: Collection[str]) -> bool:
-    """Removes the references that close a cycle through these keywords, and returns whether there were any."""
+    """Removes the references that close a cycle through these keywords, and returns whether it found any."""
     definitions, finished, has_cut = whole.get("$defs", {}), set[str](), False
 
     def visit(reference: str, path: frozenset[str]) -> None:

@@ -142,8 +142,9 @@ class Supervisor:
     def submit(
         self, request: Request, changed: asyncio.Event | None = None, leader: Ticket | None = None
     ) -> Iterator[Ticket]:
-        """Yields the request's ticket, each of whose events sets `changed`. It follows any `leader` just submitted.
+        """Yields the request's ticket, each of whose events sets `changed`.
 
+        It is sent only after any `leader`, which must be a ticket that was just submitted.
         A request that has not ended when the block does is cancelled.
         """
         if self._refusal:

@@ -105,7 +105,7 @@ class Ticket:
         return self.outcome
 
     def take_due_followers(self) -> list["Ticket"]:
-        """Another prompt may follow once this one is accepted, and another choice once this one has a slot."""
+        """Another prompt may follow once this one is accepted, and another choice once it has a slot."""
         due = [one for one in self.followers if self.admission or (self.is_accepted and not one._is_choice)]
         for one in due:
             self.followers.remove(one)

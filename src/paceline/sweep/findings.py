@@ -115,11 +115,8 @@ def recommendations(rows: Sequence[Row], flags_of: Callable[[Setting], str]) -> 
         load = _named(replace(baseline.setting, n_max=None), "streams")
         if not best.n_max and (open_ones := _unsettled(rows, baseline.setting)):
             gain, best = max(open_ones, key=lambda pair: pair[0])
-            advice = "run it again with more --repeats, on an idle machine"
-            yield (
-                best,
-                f"With {load}: inconclusive. {gain:.2f}x at {flags_of(best)} is within the noise, so {advice}",
-            )
+            found = f"{gain:.2f}x at {flags_of(best)} is within the noise"
+            yield best, f"With {load}: inconclusive. {found}, so try more --repeats on an idle machine"
         else:
             yield best, f"With {load}: {flags_of(best)} ({why})"
 

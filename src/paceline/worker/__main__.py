@@ -48,7 +48,7 @@ class Worker:
         self._unsent: list[Report] = []  # they wait for the next pass to start, so that a GPU does not wait
 
     def listen(self) -> NoReturn:
-        """Reads requests. One that may take long to prepare gets another thread, so that none waits for it."""
+        """Reads requests. One that may be slow to prepare gets another thread, so that none waits for it."""
         preparers, preparing = ThreadPoolExecutor(_PREPARING_THREADS), dict[int, Future[None]]()
         while True:
             request_id, request = self._front.receive()

@@ -86,7 +86,7 @@ class Answer(Response, ABC):
 
         with ExitStack() as submitted:
             for index, request in enumerate(self._requests):
-                # The worker gets one request at a time, so that others can come between and a refusal ends all.
+                # The worker gets them one by one, so that others can come between and a refusal ends all.
                 leader = (
                     self.choices[index - 1 if request.choice else index - self.asked.n_choices]
                     if index

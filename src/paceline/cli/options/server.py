@@ -44,7 +44,8 @@ OPTIONS = {
     "Log": [
         Option("-lv --log-verbosity --verbosity $LOG_VERBOSITY", "log.verbosity", integer(0),
                "1 errors, 2 warnings, 3 requests, 4 libllama's messages, 5 its debug messages."),
-        Option("-v --verbose --log-verbose", "log.verbosity", 10, "Log everything, and add `__verbose` to replies."),
+        Option("-v --verbose --log-verbose", "log.verbosity", 10,
+               "Log everything, and add `__verbose` to replies."),
         Option("--log-disable", "log.verbosity", 0, "Log nothing."),
         Option("--log-file $LOG_FILE", "log.file", NEW_FILE, "Append the log to this file too."),
     ],
