@@ -137,7 +137,8 @@ def _planner_ratios(settings: Sequence[Figures]) -> Iterator[tuple[str, str]]:
 def as_printed(names: Sequence[str]) -> Iterable[str]:
     lines = [line for at, name in enumerate(names) for line in saved(name)["results"][2 * bool(at) :]]
     return (
-        re.sub(r"\| avx\w+ \|", "| Paceline |", line).replace("llama-bench", "ik_llama.cpp") for line in lines
+        re.sub(r"\| (avx\w+|amx) \|", "| Paceline |", line).replace("llama-bench", "ik_llama.cpp")
+        for line in lines
     )
 
 
