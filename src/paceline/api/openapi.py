@@ -11,6 +11,7 @@ from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation import anthropic, chat, completion, infill, openai, responses, tokens
 from paceline.api.generation.prompts import PromptBody
+from paceline.api.generation.responses_input import ResponsesBody
 from paceline.api.serving import ModelBody
 from paceline.core.versions import VERSION
 
@@ -21,7 +22,7 @@ _BODIES: dict[type[Body], tuple[Callable[..., Any], ...]] = {
     infill.InfillBody: (infill.infill,),
     chat.ChatBody: (chat.complete_chat, chat.count_chat_tokens, chat.apply_template),
     anthropic.MessagesBody: (anthropic.create_message, anthropic.count_message_tokens),
-    responses.ResponsesBody: (responses.create_response, responses.count_response_tokens),
+    ResponsesBody: (responses.create_response, responses.count_response_tokens),
     tokens.TokenizeBody: (tokens.tokenize,),
     tokens.DetokenizeBody: (tokens.detokenize,),
     slots.FileBody: (slots.manage_slot,),

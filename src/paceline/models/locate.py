@@ -27,7 +27,7 @@ class Located:
 
     @property
     def paths(self) -> Files:
-        head, draft_model = (file and file.path for file in (self.head, self.draft_model))
+        head, draft_model = (file.path if file else None for file in (self.head, self.draft_model))
         return Files(self.name, self.target.path, head, draft_model)
 
 

@@ -72,7 +72,8 @@ class _Bundler:
             self._top = Registry().resolver_with_root(resource)
 
     def bundle(self) -> Schema:
-        whole, definitions = self._copy(self._root, self._top), Schema()
+        whole: Schema = self._copy(self._root, self._top)
+        definitions = Schema()
         for target in self._targets:  # The list grows as they are copied.
             definitions[self._names[id(target.contents)]] = self._copy(target.contents, target.resolver)
         return whole | ({"$defs": definitions} if definitions else {})

@@ -87,12 +87,9 @@ class Answer(Response, ABC):
         with ExitStack() as submitted:
             for index, request in enumerate(self._requests):
                 # The worker gets them one by one, so that others can come between and a refusal ends all.
-                leader = (
-                    self.choices[index - 1 if request.choice else index - self.asked.n_choices]
-                    if index
-                    else None
-                )
-                ticket = self._supervisor.submit(request, self._changed, leader and leader.ticket)
+                place = index - 1 if request.choice else index - self.asked.n_choices
+                leader = self.choices[place].ticket if index else None
+                ticket = self._supervisor.submit(request, self._changed, leader)
                 self.choices.append(Choice(index, submitted.enter_context(ticket)))
             sending = asyncio.create_task(
                 self._send_stream(write) if self.asked.stream else self._send_whole(scope, receive, write)
