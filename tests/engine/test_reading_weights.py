@@ -2,9 +2,9 @@ import logging
 from types import SimpleNamespace
 
 import pytest
-from paceline.loading.progress import LoadProgress
 from support.engines import assert_mixed_drafting, ids, prompt, request, running
 
+from paceline.core.progress import LoadProgress
 from paceline.core.settings import Loading, Placement
 from paceline.loading.weights import load_mode
 from paceline.models.files import open_model

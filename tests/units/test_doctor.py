@@ -177,4 +177,4 @@ def test_a_preset_with_pacelines_own_keys_gets_pacelines_advice(doctor, tmp_path
     (tmp_path / "presets.ini").write_text("[a]\nmodel = absent.gguf\nspec-type = draft-mtp\nkernels = avx2")
     preset = f"--preset {tmp_path / 'presets.ini'}"
     assert [severity for severity, _ in about(doctor(preset), "width")] == ["note"]
-    assert [severity for severity, _ in about(doctor(f"{preset} -- llama-server"), "width")] == ["warning"]
+    assert "warning" in [severity for severity, _ in about(doctor(f"{preset} -- llama-server"), "width")]

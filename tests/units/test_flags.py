@@ -93,7 +93,7 @@ def test_the_drafter_follows_the_target_in_what_no_flag_of_its_own_sets():
 
 
 def test_the_table_covers_every_setting_and_no_flag_twice():
-    without_a_flag = {"generation.sampling", "min_keep", "source.alias", "source.other_aliases"}
+    without_a_flag = {"generation.sampling", "min_keep", "source.alias", "source.other_aliases", "log.label"}
     follow_the_target = ("split_mode", "tensor_split", "main_gpu", "pins_weights")
     without_a_flag |= {f"drafting.placement.{name}" for name in follow_the_target}
     settable = {*paths_in(Settings()), *paths_in(Sampling())} - without_a_flag

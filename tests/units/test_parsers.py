@@ -57,7 +57,7 @@ def test_presets(tmp_path):
 def test_calls(name):
     chance, turn, n_calls = random.Random(0), turn_of(name, tools=TOOLS), 0
     calls = turn.expected.calls
-    whole = calls.write("edit", "text", "a")
+    whole = calls.write("edit", {"text": "a"})
     words = [
         whole,
         calls.opening,

@@ -170,7 +170,7 @@ def test_it_stops_for_a_useless_head_and_starts_again():
 
 @pytest.mark.parametrize("n_streams", [1, 2])
 def test_a_step_that_was_timed_on_a_busy_machine_is_timed_again(n_streams):
-    verify, propose = (machine := machine_of(VULKAN_DENSE)).calibration()
+    verify, propose, *_ = (machine := machine_of(VULKAN_DENSE)).calibration()
     simulation = Simulation.planned(
         machine, CostTable({ONE_SLOT: Prices(verify, [100 * n for n in propose])})
     )

@@ -28,6 +28,16 @@ _QUICK_BYTES = 2**16  # A larger body is parsed on another thread.
 _COUNTED_BYTES = 2**20  # at a time, between which other threads get their turn
 
 
+def _stop_at_first_error(schema: object) -> None:
+    """Otherwise a list of a million wrong items makes a million errors, for each type that it may have."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        schema = [value for key, value in schema.items() if key != "default"]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_at_first_error(part)
+
+
 class Body(BaseModel):
     """As in llama-server, an unknown field is ignored and null is the same as absent."""
 
@@ -66,16 +76,6 @@ def aliased(default: Any, *names: str | tuple[str, *tuple[str | int, ...]], **bo
 
 def as_prompt(text: Text) -> Prompt:
     return (text,) if isinstance(text, str) else tuple(text)
-
-
-def _stop_at_first_error(schema: object) -> None:
-    """Otherwise a list of a million wrong items makes a million errors, for each type that it may have."""
-    if isinstance(schema, dict):
-        if schema.get("type") in ("list", "dict"):
-            schema["fail_fast"] = True
-        schema = [value for key, value in schema.items() if key != "default"]
-    for part in schema if isinstance(schema, list | tuple) else ():
-        _stop_at_first_error(part)
 
 
 def _check_counts(body: bytes) -> None:

@@ -63,15 +63,18 @@ def _read_call(call: Any, warn: Warn) -> Editable:
             arguments = {"input": rest.get("input", "")}
         case _:
             raise RequestError("each of a message's 'tool_calls' needs a 'function' with a 'name'")
+    problem = ""
     if isinstance(arguments, str):
         try:
             arguments = json.loads(arguments)
         except (ValueError, RecursionError):
-            warn("an earlier call's arguments are not whole JSON, so only what can be read of them is shown")
+            problem = "are not whole JSON, so only what can be read of them is shown"
             arguments = _start_of(arguments)
     if not isinstance(arguments := {} if arguments is None else arguments, dict):
-        warn("an earlier call's arguments are not an object, so they are shown as its 'input'")
+        problem = "are not an object, so they are shown as its 'input'"
         arguments = {"input": arguments}
+    if problem:
+        warn(f"an earlier call's arguments {problem}")
     return {**call, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 

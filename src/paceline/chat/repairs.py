@@ -40,19 +40,17 @@ def render_repaired(template: Template, given: Input, warn: Warn) -> str:
     """Renders with as few repairs as it takes. If none help, the template's first complaint is raised."""
 
     def attempt(repairs: Sequence[_Repair]) -> str | None:
-        changed = given
-        for repair in repairs:
-            changed = repair.change(changed)
         with suppress(TemplateRefusedError):
-            return _render(template, changed)
+            return _render(template, _changed(given, repairs))
         return None
 
     try:
         return _render(template, given)
     except TemplateRefusedError:
         used: list[_Repair] = []
-        for repair in (repair for repair in _REPAIRS if repair.change(given) != given):
-            if (prompt := attempt(used := [*used, repair])) is not None:
+        for repair in _REPAIRS:
+            is_idle = repair.change(so_far := _changed(given, used)) == so_far
+            if not is_idle and (prompt := attempt(used := [*used, repair])) is not None:
                 break
         else:
             raise
@@ -62,6 +60,12 @@ def render_repaired(template: Template, given: Input, warn: Warn) -> str:
     for repair in filter(lambda repair: repair.warning, used):
         warn(repair.warning)
     return prompt
+
+
+def _changed(given: Input, repairs: Sequence[_Repair]) -> Input:
+    for repair in repairs:
+        given = repair.change(given)
+    return given
 
 
 def _render(template: Template, given: Input) -> str:
@@ -174,10 +178,10 @@ _REPAIRS = (
     _Repair(_short_ids),
     _Repair(_empty_reasoning),
     _Repair(_nearest_effort, "the reasoning effort became the nearest that the template has"),
+    _Repair(_known_fields, "unknown roles became the user's, and unknown fields were left out"),
     _Repair(_merged, "messages in a row from one role were joined"),
     _Repair(_missing_turns, "a turn that the template needs was added"),
     _Repair(_filled, "an empty message was given a full stop"),
     _Repair(_plain_schemas, "the template was shown simpler schemas than the tools have"),
-    _Repair(_known_fields, "unknown roles became the user's, and unknown fields were left out"),
     _Repair(_calls_as_text, "tools, calls and results were written as text"),
 )
