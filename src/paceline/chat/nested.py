@@ -51,10 +51,10 @@ class Nested:
     ) -> Reading[None]:
         comma = ""
         while (yield from reader.peek(self.opening, self.closing)) == self.opening:
+            yield from reader.one_of(self.opening)
             key, middle = yield from reader.collect(self.middle)
             if not middle:
                 return
-            key = key.removeprefix(self.opening)
             sink(comma if is_array else f"{comma}{to_json(key)}: ")
             yield from self._read_value(reader, whole.items if is_array else whole.member(key), key, sink)
             comma = ", "

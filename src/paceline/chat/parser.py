@@ -88,7 +88,9 @@ class Parser:
             reader.text = end + reader.text
         else:
             self.marker(end)
-            yield from reader.space(self.marker)
+            following = (*self.expected.wrappers, *(calls.openings if calls else ()))
+            if not (yield from reader.peek(*(one for one in following if one.startswith(" ")))):
+                yield from reader.space(self.marker)
 
     def _read_calls(self, calls: CallFormat, opening: str) -> Reading[None]:
         """Reads the calls after an opening. Text that turns out not to be a call becomes content."""

@@ -9,6 +9,7 @@ from typing import Any
 from paceline.chat.capabilities import KEEPS_REASONING, Capabilities
 from paceline.chat.conversation import Conversation, Message
 from paceline.chat.deltas import Content, Delta, Thought
+from paceline.chat.formats import Thinking
 from paceline.chat.parser import Expected
 from paceline.chat.probe import MARK
 from paceline.chat.repairs import Input, render_repaired
@@ -56,7 +57,7 @@ class Prompter:
         prompt, opening = self._render(messages, opens=opens), self._opening() if opens else ""
         if opens and messages[-1]["role"] == "tool" and self._is_closed(prompt):
             prompt += opening
-        if not thinking or prompt.rstrip().endswith(thinking.end):
+        if not thinking or _has_ended(thinking, prompt, opening.strip()):
             return prompt, opening, Expected()
         is_thinking = prompt.rstrip().endswith(thinking.start)
         if is_thinking and not self._variables["enable_thinking"]:  # the template cannot turn it off
@@ -105,6 +106,12 @@ class Prompter:
         variables = self._variables | variables | {"add_generation_prompt": opens}
         given = Input(list(messages), list(self._conversation.tools), variables, self._capabilities)
         return render_repaired(self._template, given, self._warn)
+
+
+def _has_ended(thinking: Thinking, prompt: str, opening: str) -> bool:
+    """Where reasoning is a turn of its own, it ends as the user's turn does, so the prompt cannot tell."""
+    is_a_turn = opening not in ("", thinking.end) and thinking.end.endswith(opening)
+    return not is_a_turn and prompt.rstrip().endswith(thinking.end)
 
 
 def _variables(
