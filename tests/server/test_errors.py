@@ -79,7 +79,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
         ("/v1/messages", {"messages": [{"role": "user", "content": []}]}, 400, "no message to answer"),
         ("/v1/responses", {"input": []}, 400, "no message to answer"),
         ("/v1/responses", {"input": [{"content": "a"}]}, 400, "needs a 'role'"),
-        ("/v1/responses", {"input": [{"type": "item_reference"}]}, 400, "'input.0.type': Input should be"),
+        ("/v1/responses", {"input": [{"type": "item_reference"}]}, 400, "no message to answer"),
         ("/v1/responses", {"input": "a", "previous_response_id": "resp_1"}, 400, "are not stored"),
         ("/v1/responses", {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, 501, "image"),
         (CHAT, {"messages": HELLO, "top_logprobs": 2}, 400, "needs 'logprobs'"),

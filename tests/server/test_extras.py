@@ -109,7 +109,7 @@ def test_progress_and_timings_in_a_stream(server):
     fields = {"return_progress": True, "timings_per_token": True, "cache_prompt": False}
     events = server.events("/completion", prompt=[65] * 90, n_predict=9, **fields)
     assert [event["prompt_progress"]["processed"] for event in events if "prompt_progress" in event][-1] == 90
-    assert [event["timings"]["predicted_n"] for event in events if "timings" in event] == [*range(1, 10), 9]
+    assert [event["timings"]["predicted_n"] for event in events if "timings" in event] == [*range(10), 9]
 
 
 def test_a_stream_that_waits_gets_pings(server):

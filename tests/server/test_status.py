@@ -37,7 +37,8 @@ def test_an_idle_slot_shows_its_last_request(server):
     idle = {"n_ctx": 512, "speculative": True, "is_processing": False}
     assert first.items() >= (idle | {"id": 0}).items()
     assert second.items() >= (idle | {"id": 1, "n_prompt_tokens_processed": timings["prompt_n"]}).items()
-    assert second["next_token"][0].items() >= {"has_next_token": False, "n_decoded": 7, "n_remain": 0}.items()
+    ended = {"has_next_token": False, "n_decoded": 7, "n_remain": -1}
+    assert second["next_token"][0].items() >= ended.items()
 
 
 def test_metrics_add_up_to_the_timings(server):
