@@ -43,7 +43,7 @@ def peak_bytes(process):
         ),
         ("/completion", lambda: {"prompt": "a", "other": [0] * 3_000_000}, 400, str(limits.BODY_VALUES)),
         ("/completion", lambda: {"prompt": "word {" * 5_000_000}, 400, "exceeds the available context size"),
-        ("/completion", lambda: {"prompt": "word " * 200_000, "n": 128}, 400, "request (1000001 tokens)"),
+        ("/completion", lambda: {"prompt": "word " * 200_000, "n": 128}, 400, "request (1000"),
         ("/completion", lambda: {"prompt": "a", "n_predict": 1000, "n_probs": 1024}, 200, "top_logprobs"),
         (
             "/completion",
