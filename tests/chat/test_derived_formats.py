@@ -21,6 +21,7 @@ from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.template import Template
 from paceline.chat.turn import plan_turn
 from paceline.chat.wildcards import example_of
+from paceline.core.requests import Grammar
 from paceline.core.settings import ChatSettings
 
 ALL = sorted(path.stem for path in template_file("any").parent.glob("*.jinja"))
@@ -168,3 +169,12 @@ def test_elements_may_have_keys_that_are_not_listed(permits):
     arguments = {"a": {"b": "c", "d": ["e", "f"]}, "g": "h"}
     assert permits(turn, text := spelled(turn, [("edit", arguments)]))
     assert json.loads(parsed_however_cut(turn, text).calls[0].arguments) == arguments
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("MiniMax-M3", "<mm:think>Hmm</mm:think>Yes"), ("Qwen3.5-4B", "Hmm</think>Yes")]
+)
+def test_a_grammar_that_spells_out_the_reasoning_binds_it(name, text, permits):
+    turn = turn_of(name, grammar=Grammar("gbnf", f'root ::= "{text}"'))
+    assert (permits(turn, text), permits(turn, text.replace("Hmm", "Other"))) == (True, False)
+    assert parsed_however_cut(turn, text) == ("Hmm", "Yes", ())

@@ -134,7 +134,9 @@ def _continuation(
 
 
 def _reasoning(settings: ChatSettings, conversation: Conversation, expected: Expected) -> Reasoning | None:
-    if not expected.thinking:
+    """Returns None where the request's grammar spells out the reasoning, which it must then bind."""
+    own = conversation.grammar
+    if not expected.thinking or (own and own.kind == "gbnf" and expected.thinking.end.strip() in own.source):
         return None
     asked, message = conversation.reasoning_budget, conversation.reasoning_budget_message
     return Reasoning(
