@@ -110,7 +110,7 @@ def test_a_budget_ends_the_reasoning_on_its_token(answer, budget):
         (gbnf("root ::= other"), "has no rule 'other'"),
         (gbnf("root ::= <|none|>"), "no such token"),
         (gbnf('root ::= "a"', "("), "is not a regular expression"),
-        (Grammar("json_schema", '{"$ref": "#/none"}'), "cannot be used"),
+        (Grammar("json_schema", '{"type": "text"}'), "the schema is not valid"),
     ],
 )
 def test_a_bad_grammar_is_refused_before_it_runs(engines, grammar, message):
@@ -118,13 +118,12 @@ def test_a_bad_grammar_is_refused_before_it_runs(engines, grammar, message):
         engines[0].submit(replace(request((1,), sampling={"ignore_eos": False}), grammar=grammar))
 
 
-def test_what_cannot_be_enforced_is_refused_for_an_answer_and_logged_for_a_tool(answer, caplog):
+def test_what_cannot_be_enforced_is_logged_and_the_rest_holds(answer, caplog):
     schema = json.dumps({"type": "string", "pattern": "^(?!a)", "maxLength": 5})
-    with pytest.raises(RequestError, match="look-around"):
-        answer(Grammar("json_schema", schema))
-    assert len(json.loads(text(answer(Grammar("lark", f"start: %json {schema}"))))) <= 5
+    for grammar in (Grammar("json_schema", schema), Grammar("lark", f"start: %json {schema}")):
+        assert len(json.loads(text(answer(grammar)))) <= 5
     answer(Grammar("json_schema", '{"type": "array", "maxItems": 0, "uniqueItems": true}'))
-    assert "look-around" in caplog.text
+    assert caplog.text.count("not enforced: pattern") == 2
     assert "uniqueItems" in caplog.text
 
 

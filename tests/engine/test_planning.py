@@ -329,5 +329,5 @@ def test_a_wild_request_is_no_collapse(models, caplog):
 def test_a_long_n_min_is_reached_or_warned_of(models, caplog):
     with running(models["single"], draft_min=10, drafters=("head",), **FREE) as engine:
         assert min(lengths(plans(engine, request(prompt(0, 10), 60))[0]) - {0}) >= 10
-    with running(models["hybrid"], draft_min=10):
+    with running(models["hybrid"], draft_min=20):
         assert "so nothing is drafted" in caplog.text

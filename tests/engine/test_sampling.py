@@ -59,7 +59,7 @@ def test_chances_after_sampling_are_those_of_the_draw(models):
         )
     assert ids(before) == ids(after)
     for raw, drawn in zip(before.tokens, after.tokens, strict=True):
-        weights = np.exp([2 * rival.value for rival in raw.top_logprobs[:3]])
+        weights = np.exp([2 * value for value in raw.top_logprobs.values[:3]])
         np.testing.assert_allclose(
             np.exp([p.value for p in drawn.top_logprobs]), weights / weights.sum(), atol=0.02
         )

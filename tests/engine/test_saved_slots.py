@@ -98,7 +98,7 @@ def test_saving_waits_for_the_answer_and_erasing_empties_the_slot(models, serve)
         engine.submit(FIRST)
         engine.step()
         assert manage(engine, "save").n_tokens == manage(engine, "erase").n_tokens == 159
-        assert manage(engine, "save").n_tokens == manage(engine, "restore").n_tokens == 0
+        assert manage(engine, "save", "empty").n_tokens == manage(engine, "restore", "empty").n_tokens == 0
         assert engine.answer(FIRST).outcome.usage.n_cached == 0
 
 

@@ -7,6 +7,7 @@ from support.tiny import N_VOCAB
 
 from paceline.core.errors import ContextExceededError
 from paceline.core.events import Failed, Requeued, StopReason, Token
+from paceline.core.requests import Grammar
 
 EVERY_KIND = ["single", "chained", "shared", "hybrid", "windowed"]
 
@@ -127,9 +128,10 @@ def test_cancelling_leaves_the_slot_usable(models, n_rounds):
 
 
 def test_a_request_with_no_token_to_pick_fails_alone(models):
-    banned = tuple((token, -np.inf) for token in range(N_VOCAB))
+    sampling = {"logit_bias": ((ord("a"), -np.inf),), "ignore_eos": False}
+    only_a = Grammar("gbnf", 'root ::= "a"')
     with running(models["single"], slots=2) as engine:
-        bad = engine.submit(request(prompt(0, 10), sampling={"logit_bias": banned}))
+        bad = engine.submit(request(prompt(0, 10), sampling=sampling, grammar=only_a))
         good = engine.submit(request(prompt(1, 10)))
         engine.finish()
     assert isinstance(bad.outcome, Failed)

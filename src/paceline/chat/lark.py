@@ -52,11 +52,14 @@ class Lark:
     def other_key(self, before: str, listed: Iterable[str], after: str) -> str:
         """Adds one lexeme for a key that is not listed, with the markers around it."""
         excluded = [*filter(None, map(literal, listed)), f"{ANY_TEXT} {literal(after[0])} {ANY_TEXT}"]
-        body = f"{literal(before)} ({_KEY} & ~{either(excluded)}) {literal(after)}"
-        if (body, "") not in self._names:
-            self._names[body, ""] = f"KEY{len(self._rules)}"
-            self._rules.append(f"KEY{len(self._rules)}: {body}")
-        return self._names[body, ""]
+        return self.lexeme(f"{literal(before)} ({_KEY} & ~{either(excluded)}) {literal(after)}")
+
+    def lexeme(self, body: str) -> str:
+        """Unlike a rule, a lexeme may use `&` and `~`."""
+        if (body, "lexeme") not in self._names:
+            name = self._names[body, "lexeme"] = f"L{len(self._rules)}"
+            self._rules.append(f"{name}: {body}")
+        return self._names[body, "lexeme"]
 
     def members(self, required: Sequence[str], optional: Sequence[str], other: str, comma: str) -> str:
         """Adds a rule that takes each member at most once, in any order, and `other` any number of times.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from paceline.chat.arguments import escaping, json_or_string, members_rule, to_json
-from paceline.chat.lark import Lark, either, literal
+from paceline.chat.lark import ANY_TEXT, Lark, either, literal
 from paceline.chat.parameters import Parameter
 from paceline.chat.reader import Reader, Reading, Sink
 from paceline.chat.wildcards import ID
@@ -99,5 +99,6 @@ class Nested:
 
     def _anything(self, lark: Lark) -> str:
         """A value of an unlisted key and its end, in which the names of starts and ends need not match."""
-        text_then = lark.rule(f"/(?s:.*)/ {literal(self._end(ID))}", "[lazy]")
-        return f"{text_then}+"
+        start, end = lark.other_key(self.opening, (), self.middle), literal(self._end(ID))
+        text = lark.rule(lark.lexeme(f"({ANY_TEXT} {end}) & ~({start} {ANY_TEXT})"), "[lazy]")
+        return lark.named("any_value", f"{text} | ({start} any_value)+ {end}")
