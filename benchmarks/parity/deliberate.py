@@ -20,7 +20,7 @@ DELIBERATE = (
     Deliberate("", r"status (500 -> 400|[45]00 -> 501)", "A client's mistake gets 400, and an image 501"),
     Deliberate("unknown (sampler|slot|adapter)|slots/7|suffix", r"status 200 -> (400|501)",
                "An unknown sampler, slot or adapter, and `suffix`, are refused and not ignored"),
-    Deliberate("more choices than slots|whole-context|late system|two assistant|not JSON",
+    Deliberate("more choices than slots|whole-context|late system|two prefills|not JSON",
                r"status (400|500) -> 200",
                "More choices than slots, a `repeat_last_n` of -1, a late system message and a history that "
                "needs repair work"),
@@ -38,7 +38,7 @@ DELIBERATE = (
                r"[-+] order: .*(content_block|output_item|_text|arguments).*|\+ \S+ \$.*",
                "Anthropic's and Responses' streams close each block before the next, and have the fields and "
                "events that the official clients expect"),
-    Deliberate("/v1/(messages|responses)", r"[-+] .*(stop_reason = |output_tokens_details).*",
+    Deliberate("/(messages|responses)", r"[-+] .*(stop_reason = |output_tokens_details).*",
                "Anthropic's `stop_reason` can be `stop_sequence`, and Responses' usage has "
                "`output_tokens_details`"),
     Deliberate("tool call", r"- token \$\.choices\[]\.delta\.content: string",

@@ -37,7 +37,7 @@ class Choice:
     def usage_of_prompt(self) -> Usage:
         """The usage as of the last report of progress."""
         assert self._progress
-        return Usage(self._progress.n_processed, self.admission.n_cached, 0, self._progress.ms, 0, 0, 0, ())
+        return Usage(self._progress.n_processed, self.admission.n_cached, 0, self._progress.ms, 0.0, 0, 0, ())
 
     def new_progress(self) -> Json | None:
         """Returns the progress through the prompt if it has changed.
