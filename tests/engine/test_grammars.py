@@ -123,7 +123,7 @@ def test_what_cannot_be_enforced_is_logged_and_the_rest_holds(answer, caplog):
     for grammar in (Grammar("json_schema", schema), Grammar("lark", f"start: %json {schema}")):
         assert len(json.loads(text(answer(grammar)))) <= 5
     answer(Grammar("json_schema", '{"type": "array", "maxItems": 0, "uniqueItems": true}'))
-    assert caplog.text.count("not enforced: pattern") == 2
+    assert caplog.text.count("not enforced: pattern") == 4  # Each answer is from two engines.
     assert "uniqueItems" in caplog.text
 
 
