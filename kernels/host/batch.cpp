@@ -14,9 +14,11 @@ struct Row {
 struct BatchFunctions {
     void (*clear)(void * batch);
     int32_t (*add_token)(void * batch, int32_t slot, int32_t token);
+    int32_t (*add)(void * batch, int32_t slot);
+    int32_t (*add_embd_row)(void * batch, int32_t slot, int32_t device_row);
     bool (*set_pos)(void * batch, int32_t index, const int32_t * position);
     bool (*set_output_logits)(void * batch, int32_t index, bool is_wanted);
-    bool (*set_embd_state)(void * batch, int32_t index, Row hidden);
+    bool (*set_row)(void * batch, int32_t index, Row hidden);
     bool (*set_embd_state_row)(void * batch, int32_t index, int32_t device_row);
 };
 
@@ -47,16 +49,19 @@ extern "C" __attribute__((visibility("default"))) void paceline_fill_batch(const
     size_t at = 0;
     for (const Entry * entry = entries; entry < entries + n_entries; entry++) {
         for (int32_t offset = 0; offset < entry->n_tokens; offset++, at++) {
-            const int32_t index = functions->add_token(batch, entry->slot, tokens[at]);
+            const bool has_token = tokens[at] >= 0;  // If not, there is only a row.
+            const int32_t index = has_token ? functions->add_token(batch, entry->slot, tokens[at])
+                                  : n_device_rows
+                                      ? functions->add_embd_row(batch, entry->slot, device_rows[at])
+                                      : functions->add(batch, entry->slot);
             // A model with several axes of position puts text at the same place on the first three.
             const int32_t position = entry->position + offset, axes[4] = {position, position, position, 0};
             functions->set_pos(batch, index, axes);
             if (offset >= entry->n_tokens - entry->n_outputs)
                 functions->set_output_logits(batch, index, true);
-            if (n_device_rows) functions->set_embd_state_row(batch, index, device_rows[at]);
+            if (has_token && n_device_rows) functions->set_embd_state_row(batch, index, device_rows[at]);
             if (hidden_width)
-                functions->set_embd_state(batch, index,
-                                          {hidden + at * hidden_width, 1, size_t(hidden_width)});
+                functions->set_row(batch, index, {hidden + at * hidden_width, 1, size_t(hidden_width)});
         }
     }
 }

@@ -27,7 +27,7 @@ def test_logits_after_rejected_drafts_match_plain_decoding(models, name, fixed):
     with running(models[name], drafters=()) as plain:
         expected = plain.answer(asked)
     with running(models[name], draft_fixed=fixed) as engine:
-        assert engine.info.drafter_mode == MODES[name]
+        assert engine.info.drafter_modes == (MODES[name],)
         answer = engine.answer(asked)
     assert_mixed_drafting(answer)
     assert_same_answers([answer], [expected])

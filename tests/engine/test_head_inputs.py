@@ -81,7 +81,7 @@ def test_each_guess_of_a_draft_model_equals_one_from_scratch(models, drafter, mo
     guesses, opening = spy_on_guesses(monkeypatch), prompt(0, 90)
     settings = {"head": models[drafter], "drafters": ("model",), "draft_fixed": True, "micro_batch_size": 32}
     with running(models["single"], slots=2, **settings) as engine:
-        assert engine.info.drafter_mode == "model"
+        assert engine.info.drafter_modes == ("model",)
         answers = engine.answer_all([request(opening, 25), request(prompt(1, 40), 25)], stagger=1)
         for reusing in (opening + prompt(2, 5), opening[:50] + prompt(3, 9)):
             assert engine.answer(request(reusing, 8)).outcome.usage.n_cached >= 50

@@ -113,7 +113,7 @@ def test_a_drafter_is_never_taken_for_the_model():
 def test_a_heads_quantisation_is_matched_whole_too(monkeypatch):
     monkeypatch.setattr("paceline.models.hub._list_files", lambda *_: ["mtp-m-BF16.gguf", "mtp-m-F16.gguf"])
     monkeypatch.setattr("paceline.models.hub._download_parts", lambda repo, name, source: name)
-    assert download_drafter("a/b:F16", Source()) == "mtp-m-F16.gguf"
+    assert download_drafter("a/b:F16", Source(), ["head"]) == "mtp-m-F16.gguf"
 
 
 def test_an_interrupted_download_goes_on_and_leaves_nothing_behind(stand_in, hub, tmp_path):

@@ -112,9 +112,9 @@ def noise(name, n_out, n_in):
     return np.random.default_rng(list(name.encode())).normal(size=(n_out, n_in)) / np.sqrt(n_in)
 
 
-def dense(path, *, n_heads=1, trunk=True, window=None, head_gain=1, **options):
+def dense(path, *, n_heads=1, trunk=True, window=None, head_gain=1, builder=Builder, **options):
     """With several heads, they are chained. Without a trunk, it is a head's own file."""
-    model = Builder(path, "mimo2", 2 + n_heads, **options)
+    model = builder(path, "mimo2", 2 + n_heads, **options)
     model.out.add_nextn_predict_layers(n_heads)
     model.out.add_expert_feed_forward_length(0)
     model.out.add_sliding_window(window or CONTEXT)
@@ -150,11 +150,11 @@ def experts(path, **options):
     return model.finish()
 
 
-def hybrid(path, **options):
+def hybrid(path, *, builder=Builder, **options):
     """Three delta-net layers to one of attention, as in Qwen3.5, and a head."""
     state, n_key_heads, n_value_heads = 32, 1, 2
     inner, mixed = state * n_value_heads, state * (2 * n_key_heads + n_value_heads)
-    model = Builder(path, "qwen35", 5, **options)
+    model = builder(path, "qwen35", 5, **options)
     model.out.add_nextn_predict_layers(1)
     model.out.add_rope_dimension_count(HEAD_SIZE)
     model.out.add_rope_dimension_sections([6, 5, 5, 0])

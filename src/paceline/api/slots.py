@@ -88,5 +88,10 @@ def _progress(supervisor: Supervisor, ticket: Ticket, is_busy: bool) -> Json:
         "params": generation_settings(ticket.request),
         "next_token": [next_token],
         "plan": plan
-        and {"draft_length": plan.length, "reason": plan.reason.name.lower(), "why": plan.reason.value},
+        and {
+            "draft_length": plan.length,
+            "drafter": plan.drafter,
+            "reason": plan.reason.name.lower(),
+            "why": plan.reason.value,
+        },
     }

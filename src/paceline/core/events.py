@@ -38,7 +38,7 @@ class ModelInfo:
     n_slots: int
     slot_context: int
     unified_cache: bool
-    drafter_mode: str | None  # a head's mode, "model" for a draft model, or None without a drafter
+    drafter_modes: tuple[str, ...]  # of each drafter that is loaded, with any MTP head first
     copies: bool
     max_draft_length: int
     kernels: str
@@ -142,7 +142,7 @@ class Origin(Enum):
     """What first proposed a token."""
 
     TARGET = "target"
-    HEAD = "head"  # a head or a draft model drafted the token
+    HEAD = "head"  # a drafter of any kind drafted the token
     COPY = "copy"
     FORCED = "forced"  # a grammar or a reasoning budget forced the token
 
@@ -205,6 +205,7 @@ class Reason(Enum):
 class Plan(NamedTuple):
     length: int
     reason: Reason
+    drafter: str | None = None  # the mode of the drafter that took steps, if any did
 
 
 class CostCurve(NamedTuple):

@@ -6,6 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
+from paceline.core.drafter_names import SPEC_TYPES
 from paceline.core.requests import Grammar
 
 # ggml's ids for the types that a KV cache may have.
@@ -22,7 +23,7 @@ REASONING_FORMATS = ("deepseek", "auto", "deepseek-legacy", "none")
 EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"  # matches the names of the experts' weights
 ALL_LAYERS = -1
 MAX_DRAFT = 64
-DRAFTERS = ("head", "model", "copies")
+DRAFTERS = tuple(SPEC_TYPES)
 
 Group = TypeVar("Group")
 
@@ -41,6 +42,7 @@ class Files(NamedTuple):
     target: Path
     head: Path | None  # `target` itself for a built-in head
     draft_model: Path | None
+    layer_drafter: Path | None = None
 
 
 class TensorOverride(NamedTuple):

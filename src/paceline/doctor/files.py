@@ -21,8 +21,8 @@ from paceline.doctor.setup import Setup
 from paceline.loading.dry_run import DryRun
 from paceline.loading.sizing import asked_shape
 from paceline.models.files import ModelFile, open_model
-from paceline.models.heads import find_head, open_drafter
-from paceline.models.locate import Located
+from paceline.models.heads import find_head
+from paceline.models.locate import Located, with_drafter
 
 _SWEEP = "paceline sweep width --streams 1"
 
@@ -39,13 +39,15 @@ def of_files(setup: Setup) -> Iterator[Finding]:
         yield from _without_file(setup, str(error))
         return
     try:
-        named = setup.texts.get("drafting.path")
-        head, draft_model = (
-            open_drafter(Path(named).expanduser(), target, DRAFTERS) if named else (find_head(target), None)
-        )
-        yield from _of_head(setup, target, head)
-        drafters = (head if setup.wants_head else None), (draft_model if setup.drafters else None)
-        yield _memory(setup, Located("", target, *drafters))
+        if named := setup.texts.get("drafting.path"):
+            files = with_drafter(Located("", target), Path(named).expanduser(), DRAFTERS)
+        else:
+            files = Located("", target, find_head(target))
+        if files.layer_drafter and setup.wants_head:
+            files = replace(files, head=find_head(target))
+        yield from _of_head(setup, target, files.head)
+        files = replace(files, head=files.head if setup.wants_head else None)
+        yield _memory(setup, files if setup.drafters else Located("", target))
     except PacelineError as error:
         yield Finding(
             "model", "error", f"{error}.", "The server is likely to refuse it too.", "measured", _SWEEP

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from paceline.drafting.backlog import MAX_BACKLOG
 from paceline.drafting.drafter import Block, DrafterState
-from paceline.drafting.own_cache import MAX_BACKLOG
 from paceline.drafting.stepwise import StepwiseDrafter
 from paceline.native.context import Context
 from paceline.native.passes import Candidates, Entry, Logits, Output

@@ -4,11 +4,17 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from paceline.native.passes import NO_ROWS, Candidates, Features, Floats, Output, Row
+from paceline.native.device_logits import DeviceLogits
+from paceline.native.passes import NO_ROWS, Candidates, Features, Floats, Logits, Output, Row
+from paceline.native.top import best_of
 
 N_CANDIDATES = 20
 
 Proposal = Generator[Mapping[int, Candidates], None, None]
+
+
+def candidates_in(logits: Logits) -> Candidates:
+    return Candidates(*logits.best()) if isinstance(logits, DeviceLogits) else best_of(logits, N_CANDIDATES)
 
 
 @dataclass(slots=True)
@@ -32,7 +38,12 @@ class DrafterState(NamedTuple):
 
     position: int = 0  # where its cache ends
     cache: bytearray = bytearray()
-    rows: Floats = NO_ROWS  # the target's hidden rows that it has yet to read
+    rows: Floats = NO_ROWS  # the target's rows that it has yet to read
+    second: "DrafterState | None" = None  # that of the second of a pair
+
+    @property
+    def n_bytes(self) -> int:
+        return len(self.cache) + self.rows.nbytes + (self.second.n_bytes if self.second else 0)
 
 
 class Drafter:
@@ -41,6 +52,11 @@ class Drafter:
     mode: str | None = None  # its kind, for the user to see
     max_length = 0
     reads = Features()  # what `observe` needs of each of the target's passes
+
+    @property
+    def members(self) -> Sequence["Drafter"]:
+        """The drafters that it consists of."""
+        return (self,) if self.mode else ()
 
     def propose(self, blocks: Sequence[Block]) -> Proposal:
         """Yield the open blocks' candidates by slot, a step for each position.

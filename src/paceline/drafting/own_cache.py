@@ -1,30 +1,19 @@
-"""Heads with a cache of their own, which holds a window of each slot's latest tokens.
+"""MTP heads with a cache of their own.
 
 A head's entry at position p is token p with the target's hidden row p - 1, and it predicts token p + 1.
 Further steps give it the last drafted token and its own hidden row.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.drafting.drafter import Block, DrafterState
+from paceline.drafting.backlog import Backlog, BackloggedDrafter
+from paceline.drafting.drafter import Block
 from paceline.drafting.steady import SteadySteps
 from paceline.drafting.stepwise import Stepped, StepwiseDrafter
 from paceline.native.context import Context
 from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
-
-MAX_BACKLOG = 8  # rows that may ride along with a first step
-MAX_WAITING = 8192  # rows that are kept for a head that is not drafting, however wide its window
-
-
-@dataclass
-class Backlog:
-    """The head's cache ends at `position` or is empty; `rows` are the target's, from `position - 1` on."""
-
-    position: int
-    rows: list[Row]
 
 
 def report_own_rows(head: Context) -> None:
@@ -43,73 +32,18 @@ def report_own_rows(head: Context) -> None:
         head.outputs.expose(Features(HiddenRows.EVERY_TOKEN))
 
 
-class OwnCacheHead(StepwiseDrafter):
-    """A slot needs cells for the window, one batch and one draft."""
-
+class OwnCacheHead(BackloggedDrafter, StepwiseDrafter):
     reads = Features(HiddenRows.EVERY_TOKEN)
 
     def __init__(self, context: Context, max_length: int, window: int) -> None:
-        super().__init__(context, max_length)
-        self._window, self.max_backlog = window, MAX_BACKLOG
-        self.backlogs = [self._empty_backlog() for _ in range(context.shape.n_slots)]
+        super().__init__(context, max_length, window, context.model.width)
         report_own_rows(context)
 
-    def discard(self, block: Block) -> None:
-        self.context.truncate(block.slot, self.backlogs[block.slot].position)
+    def rows_of(self, output: Output, count: int) -> list[Row]:
+        return output.keep_hidden(slice(count))
 
-    def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
-        """Rows that will have left the window by the end of `tokens` are never fed to the head."""
-        backlog = self.backlogs[slot]
-        backlog.rows += output.keep_hidden(slice(count))
-        n_useless = min(len(backlog.rows), len(tokens) - self._window - backlog.position) - 1
-        if (n_useless := max(n_useless, len(backlog.rows) - MAX_WAITING)) > 0:
-            del backlog.rows[:n_useless]
-            backlog.position += n_useless
-            self.context.truncate(slot, 0)
-
-    def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
-        backlog, size = self.backlogs[slot], self.context.rules.max_tokens
-        while len(backlog.rows) > min(self.max_backlog, size):
-            self.feed(self.take(slot, tokens, min(size, len(backlog.rows) - 1)))
-        return True
-
-    def reusable(self, slot: int, n_common: int) -> int:
-        # The first new token needs the hidden row before it. Where the head has used that row up,
-        # the target goes back one token to make it again.
-        return n_common if n_common >= self.backlogs[slot].position else max(0, n_common - 1)
-
-    def rewind(self, slot: int, length: int) -> None:
-        backlog = self.backlogs[slot]
-        if length == 0:
-            self.backlogs[slot] = self._empty_backlog()
-        elif length < backlog.position:
-            self.backlogs[slot] = Backlog(length + 1, [])
-        else:
-            del backlog.rows[length - backlog.position + 1 :]
-        self.context.truncate(slot, self.backlogs[slot].position)
-
-    def save(self, slot: int) -> DrafterState:
-        backlog, cache = self.backlogs[slot], self.context.save(slot, fleeting=False)
-        return DrafterState(backlog.position, cache, self.context.rows_on_host(backlog.rows))
-
-    def restore(self, slot: int, state: DrafterState) -> None:
-        self.context.restore(slot, state.cache, fleeting=False)
-        self.backlogs[slot] = Backlog(state.position, list(state.rows))
-
-    def take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int = 0) -> Entry:
-        """Take the backlog's first rows as an entry. The slot's window moves up to where that begins."""
-        backlog = self.backlogs[slot]
-        start = backlog.position
-        self.context.forget_before(slot, start - self._window)
-        entry = Entry(slot, start, tokens[start : start + count], n_outputs, backlog.rows[:count])
-        backlog.position += count
-        del backlog.rows[:count]
-        return entry
-
-    def feed(self, entry: Entry) -> None:
-        self.context.forward([entry])
-
-    def _empty_backlog(self) -> Backlog:
+    def empty_backlog(self) -> Backlog:
+        """The first token is read with a row of zeros."""
         return Backlog(0, [np.zeros(self.context.model.width, np.float32)])
 
 
@@ -129,7 +63,7 @@ class SingleHead(OwnCacheHead):
 
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         if step == 0:
-            return [self.take(b.slot, b.tokens, len(self.backlogs[b.slot].rows), 1) for b in blocks]
+            return [self.take_all(block, n_outputs=1) for block in blocks]
         return [Entry(b.slot, b.start + step, b.drafted[-1:], 1, b.hidden[-1:]) for b in blocks]
 
 
@@ -159,4 +93,4 @@ class ChainedHeads(OwnCacheHead):
         for head in range(self.max_length):
             self.context.select_head(head)
             self.context.truncate(entry.slot, entry.position)
-            self.context.forward([entry])
+            super().feed(entry)

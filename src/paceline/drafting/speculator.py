@@ -1,13 +1,15 @@
 """Makes each round's drafts as the planner directs, and tells it how they fared. It decides nothing."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
 from typing import NamedTuple
 
 from paceline.core.clock import Clock
 from paceline.core.events import Origin, Plan, Reason
+from paceline.drafting.auditions import Auditions
 from paceline.drafting.draft import Draft, DraftRequest
 from paceline.drafting.drafter import Drafter
+from paceline.drafting.pair import Pair
+from paceline.drafting.steps import take_steps
 from paceline.planning.costs import Load
 from paceline.planning.fixed import FixedPlanner
 from paceline.planning.objective import RoundPlan
@@ -40,20 +42,24 @@ class Speculator:
         self, drafter: Drafter, planner: Planner | FixedPlanner, clock: Clock, *, copies: bool
     ) -> None:
         self.drafter, self.planner, self.clock, self.copies = drafter, planner, clock, copies
+        self._auditions = Auditions(drafter, clock, copies=copies) if isinstance(drafter, Pair) else None
 
     def draft(self, requests: Iterable[DraftRequest], load: Load, *, beside_prefill: bool) -> Drafts:
         planner, started = self.planner, self.clock()
         if not planner.begin(load, beside_prefill=beside_prefill):
             return NO_DRAFTS
-        max_steps, acceptance = self.drafter.max_length, planner.acceptance
+        requests, max_steps, acceptance = list(requests), self.drafter.max_length, planner.acceptance
         drafts = [Draft(request, acceptance, max_steps, copies=self.copies) for request in requests]
         plan, steps_ms = RoundPlan(0, 0), list[float]()
         if any(draft.limits.max_length for draft in drafts):
             plan = planner.plan([draft.forecast() for draft in drafts])
         if plan.n_steps:
-            plan, steps_ms = self._take_steps(drafts, plan)
+            plan, steps_ms = take_steps(self.drafter, drafts, planner.revise, self.clock)
         by_slot = {draft.slot: self._proposed(draft, plan.length) for draft in drafts}
-        return Drafts(plan.length, by_slot, steps_ms, 1000 * (self.clock() - started))
+        total_ms = 1000 * (self.clock() - started)
+        if self._auditions and isinstance(planner, Planner) and (terms := planner.terms):
+            self._auditions.hold(requests, drafts, plan._replace(n_steps=len(steps_ms)), terms)
+        return Drafts(plan.length, by_slot, steps_ms, total_ms)
 
     def learn(self, drafts: Drafts, picks: Mapping[int, Sequence[int]], verify_ms: float | None) -> None:
         """`picks` are the tokens that the round gave, by slot. A round that allowed no draft is ignored."""
@@ -64,31 +70,17 @@ class Speculator:
         guesses = [guess for draft, tokens in judged for guess in draft.score(tokens)]
         n_tokens = sum(map(len, picks.values()))
         self.planner.learn(Outcome(length, n_tokens, verify_ms, steps_ms, total_ms, guesses))
+        if self._auditions and isinstance(self.planner, Planner):
+            self._auditions.judge(self.planner, total_ms + (verify_ms or 0))
 
     def follow_prompt(self, slot: int, tokens: Sequence[int]) -> None:
         """A drafter that is in use reads a prompt chunk by chunk, so that its first draft does not wait."""
-        if self.planner.uses_drafter:
-            self.drafter.catch_up(slot, tokens)
-
-    def _take_steps(self, drafts: Sequence[Draft], plan: RoundPlan) -> tuple[RoundPlan, list[float]]:
-        """The plan is made again after each step, since the drafter's confidence changes the chances."""
-        for block in (draft.block for draft in drafts):
-            block.is_open = block.is_open and self.drafter.catch_up(block.slot, block.tokens)
-        stepping, steps_ms = [draft for draft in drafts if draft.block.is_open], list[float]()
-        if not stepping:
-            return self.planner.revise([draft.forecast() for draft in drafts], 0), steps_ms
-        with closing(self.drafter.propose([draft.block for draft in stepping])) as proposal:
-            while stepping and plan.n_steps > len(steps_ms):
-                started, candidates = self.clock(), next(proposal)
-                for draft in stepping:
-                    draft.extend(candidates[draft.slot])
-                plan = self.planner.revise([draft.forecast() for draft in drafts], len(steps_ms) + 1)
-                stepping = [draft for draft in stepping if draft.block.is_open]
-                steps_ms.append(1000 * (self.clock() - started))
-        return plan, steps_ms
+        for drafter in self.drafter.members if self.planner.uses_drafter else ():
+            drafter.catch_up(slot, tokens)
 
     def _proposed(self, draft: Draft, length: int) -> Proposed:
         tokens, origins = draft.tokens(length)
         reason = self.planner.reason(len(tokens), len(draft.block.drafted))
-        plan = Plan(len(tokens), reason if draft.limits.max_length else Reason.LIMITED)
+        drafter = self.drafter.mode if draft.block.drafted else None
+        plan = Plan(len(tokens), reason if draft.limits.max_length else Reason.LIMITED, drafter)
         return Proposed(tokens, origins, plan, draft)

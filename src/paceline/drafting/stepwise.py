@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from paceline.drafting.drafter import N_CANDIDATES, Block, Drafter, Proposal
+from paceline.drafting.drafter import Block, Drafter, Proposal, candidates_in
 from paceline.native.context import Context
-from paceline.native.device_logits import DeviceLogits
 from paceline.native.passes import Candidates, Entry, Logits, Row
-from paceline.native.top import best_of
 
 
 class Stepped(NamedTuple):
@@ -41,16 +39,14 @@ class StepwiseDrafter(Drafter, ABC):
         """Each result must be used before the next is asked for, which may take another pass."""
         for batch in self.context.rules.divide(entries):
             for entry, output in zip(batch, self.context.forward(batch), strict=True):
-                yield Stepped(entry.slot, output.logits[0], output.hidden[-1:])
+                yield Stepped(entry.slot, output.logits[-1], output.hidden[-1:])
 
     def candidates(self, logits: Logits) -> Candidates:
-        return (
-            Candidates(*logits.best()) if isinstance(logits, DeviceLogits) else best_of(logits, N_CANDIDATES)
-        )
+        return candidates_in(logits)
 
     @abstractmethod
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
-        """Ready the context for this step, and return each block's entry, with one output."""
+        """Ready the context for this step, and return each block's entry, whose last token is an output."""
 
     def discard(self, block: Block) -> None:
         """Drop what the steps of a finished block left in the cache."""

@@ -60,6 +60,7 @@ def describe(
         for suffix, name in _FILE_SAMPLING.items()
         if isinstance(values.get(key := f"general.sampling.{suffix}"), int | float)
     }
+    members = sorted(speculator.drafter.members, key=lambda one: bool(one.reads.layers))
     return ModelInfo(
         name=files.name,
         path=str(files.target.path),
@@ -81,11 +82,11 @@ def describe(
         n_slots=target.shape.n_slots,
         slot_context=min(target.slot_cells, longest_context(model, settings)),
         unified_cache=target.shape.unified,
-        drafter_mode=speculator.drafter.mode,
+        drafter_modes=tuple(one.mode for one in members if one.mode),
         copies=speculator.copies,
         max_draft_length=target.shape.max_draft_length
         if speculator.copies
-        else speculator.drafter.max_length,
+        else max((one.max_length for one in members), default=0),
         kernels=kernels,
         inexact_because=inexact_because,
         memory=memory,

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from paceline.core.settings import Drafting
+from paceline.drafting.backlog import MAX_BACKLOG
 from paceline.drafting.drafter import N_CANDIDATES
-from paceline.drafting.own_cache import MAX_BACKLOG
 from paceline.native.context import Context
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 
 _HEAD_BATCH = 128  # a head's one layer gains little from a larger batch, which needs larger buffers
+_EAGLE_BATCH = 32  # its graph makes logits for every token, even when it is only fed
 
 
 class DrafterShapes:
@@ -43,10 +44,28 @@ class DrafterShapes:
         width = min(self._max_length + 1, MAX_BACKLOG)  # to which its steps may be padded
         return self._head(self._target.n_cells + self._n_slots * width, unified=True, n_outputs=width)
 
+    def eagle(self) -> ContextShape:
+        """Every token of a pass may be an output, as its encoder's are."""
+        shape = self._with_own_cache(_EAGLE_BATCH)
+        return self._reading_layers(self._for_steps(shape, n_outputs=shape.batch_size))
+
+    def dflash(self) -> ContextShape:
+        shape, width = self._with_own_cache(_HEAD_BATCH), self._max_length + 1
+        shape = replace(shape, batch_size=max(shape.batch_size, self._n_slots * width))
+        return self._reading_layers(self._for_steps(shape, n_outputs=width))
+
+    def _reading_layers(self, shape: ContextShape) -> ContextShape:
+        """Such a drafter has RoPE parameters of its own, and a block may reach past the slot's end."""
+        most_cells = self._target.n_cells + self._n_slots * (self._max_length + 2)
+        return replace(self._windowed(shape, most_cells), unified=True, rope=())
+
     def _head(self, most_cells: int, *, unified: bool, n_outputs: int = 2) -> ContextShape:
         shape = self._for_steps(self._with_own_cache(_HEAD_BATCH), n_outputs)
-        n_cells = min(most_cells, self._n_slots * (self.window + shape.batch_size + self._max_length))
-        return replace(shape, n_cells=n_cells, unified=unified)
+        return replace(self._windowed(shape, most_cells), unified=unified)
+
+    def _windowed(self, shape: ContextShape, most_cells: int) -> ContextShape:
+        n_cells = self._n_slots * (self.window + shape.batch_size + self._max_length)
+        return replace(shape, n_cells=min(most_cells, n_cells))
 
     def _for_steps(self, shape: ContextShape, n_outputs: int) -> ContextShape:
         """`n_outputs` is the most that one slot has in a pass."""

@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from paceline.core.errors import ModelError
 from paceline.core.settings import Settings
+from paceline.drafting.dflash import DFlash, DFlash2
 from paceline.drafting.draft_model import DraftModel
 from paceline.drafting.drafter import Drafter
+from paceline.drafting.eagle import Eagle
 from paceline.drafting.own_cache import ChainedHeads, SingleHead
 from paceline.drafting.shared_cache import SharedCacheHead
 from paceline.drafting.trimmed import TrimmedHead, common_tokens
 from paceline.loading.drafter_shapes import DrafterShapes
 from paceline.loading.footprint import DrafterParts
 from paceline.loading.weights import Weights
-from paceline.models.files import SHARED_CACHE_HEADS
+from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
+from paceline.models.layer_drafters import BlockLayout, layers_of
 from paceline.models.locate import Located
 from paceline.native.context import Context
 from paceline.native.model import Model
@@ -29,23 +32,28 @@ _SAMPLE_STRIDE = 97  # of the tokens that are compared between two vocabularies
 
 
 class DrafterLoader:
-    """`files` must have a head or a draft model. What it allocates is freed when `resources` closes."""
+    """`file` is one of the drafters in `files`. What it allocates is freed when `resources` closes."""
 
     def __init__(
-        self, files: Located, settings: Settings, target: Context, weights: Weights, resources: ExitStack
+        self,
+        file: ModelFile,
+        files: Located,
+        settings: Settings,
+        target: Context,
+        weights: Weights,
+        resources: ExitStack,
     ) -> None:
-        file = files.draft_model or files.head
-        assert file, "there is nothing to draft with"
-        self.file, self.is_head = file, not files.draft_model
+        self.file, self.is_head, self.is_draft_model = file, file is files.head, file is files.draft_model
         self._settings, self._target, self._resources = settings, target, resources
         self._shapes, self._max_length = (
             DrafterShapes(settings.drafting, target),
             target.shape.max_draft_length,
         )
-        self._is_built_in = self.is_head and file is files.target
-        self.model = target.model if self._is_built_in else self._load(weights)
+        # EAGLE may read hidden rows too, and only on the host.
+        self._is_beside_eagle = bool(files.layer_drafter and files.layer_drafter.architecture == "eagle3")
+        self.model = target.model if self.is_head and file is files.target else self._load(weights)
         self._kind = next(kind for kind in KINDS if kind.applies(self))
-        context = Context(self.model, self._kind.shape(self._shapes), target if self.is_head else None)
+        context = Context(self.model, self._kind.shape(self._shapes), None if self.is_draft_model else target)
         self._context = resources.enter_context(closing(context))
         self.parts = DrafterParts(context)
 
@@ -57,19 +65,25 @@ class DrafterLoader:
 
     def load(self) -> Drafter:
         drafter = self._kind.build(self, self._context)
-        self._target.outputs.expose(drafter.reads)
+        self._target.outputs.expose(self._target.outputs.features.joined(drafter.reads))
         if self._target.model.gpus:
             self._use_the_device(self._context)
         return drafter
 
     def draft_model(self, context: Context) -> Drafter:
-        ours, theirs, path = self.model.vocabulary, self._target.model.vocabulary, self.file.path
-        for token in range(0, min(ours.size, theirs.size), _SAMPLE_STRIDE):
-            if ours.piece(token) != theirs.piece(token) and token not in ours.specials | theirs.specials:
-                raise ModelError(f"the draft model {path} has another vocabulary: its token {token} differs")
+        self._require_same_vocabulary("the draft model")
         if not (self.model.is_decoder and context.is_causal):
-            raise ModelError(f"{path} is not a model that generates text token by token")
+            raise ModelError(f"{self.file.path} is not a model that generates text token by token")
         return DraftModel(context, self._target, self._max_length)
+
+    def eagle(self, context: Context) -> Drafter:
+        self._require_same_vocabulary("the drafter")
+        return Eagle(context, self._target.model, layers_of(self.file), self._max_length, self._shapes.window)
+
+    def dflash(self, context: Context) -> Drafter:
+        self._require_same_vocabulary("the drafter")
+        kind = DFlash2 if (layout := BlockLayout.of(self.file)).kind == "dflash2" else DFlash
+        return kind(context, layout, self._max_length, self._shapes.window)
 
     def shared_cache_head(self, context: Context) -> Drafter:
         return SharedCacheHead(context, self._max_length)
@@ -92,6 +106,14 @@ class DrafterLoader:
         placement = self._settings.drafting.placement_beside(self._settings.placement)
         return weights.load(self.file, loading, placement, with_head=self.is_head, use="drafter")
 
+    def _require_same_vocabulary(self, title: str) -> None:
+        ours, theirs = self.model.vocabulary, self._target.model.vocabulary
+        for token in range(0, min(ours.size, theirs.size), _SAMPLE_STRIDE):
+            if ours.piece(token) != theirs.piece(token) and token not in ours.specials | theirs.specials:
+                raise ModelError(
+                    f"{title} {self.file.path} has another vocabulary: its token {token} differs"
+                )
+
     def _trim(self, *, is_dry_run: bool) -> list[int]:
         """Returns the tokens that are kept. A fixed draft has all, so its counters depend on it alone."""
         drafting = self._settings.drafting
@@ -103,7 +125,11 @@ class DrafterLoader:
 
     def _use_the_device(self, context: Context) -> None:
         """Where the device cannot do a thing, the host does the same work."""
-        rows = self._kind.is_single_head and self._target.share_device_rows(context)
+        if self.file.architecture == "dflash":
+            rows = self._target.share_device_layers(context)
+        else:
+            can_share = self._kind.is_single_head and not self._is_beside_eagle
+            rows = can_share and self._target.share_device_rows(context)
         log.info(
             "On the device: hidden rows %s, the drafter's top-k %s",
             *(["no", "yes"][x] for x in (rows, context.outputs.has_device_top_k)),
@@ -119,7 +145,9 @@ class Kind(NamedTuple):
 
 # The first row that applies is used.
 KINDS = (
-    Kind(lambda it: not it.is_head, DrafterShapes.draft_model, DrafterLoader.draft_model),
+    Kind(lambda it: it.is_draft_model, DrafterShapes.draft_model, DrafterLoader.draft_model),
+    Kind(lambda it: it.file.architecture == "eagle3", DrafterShapes.eagle, DrafterLoader.eagle),
+    Kind(lambda it: it.file.architecture == "dflash", DrafterShapes.dflash, DrafterLoader.dflash),
     Kind(
         lambda it: it.file.architecture in SHARED_CACHE_HEADS,
         DrafterShapes.shared_cache_head,

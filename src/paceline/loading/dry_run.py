@@ -7,7 +7,7 @@ from paceline.core.errors import ModelError
 from paceline.core.events import Footprint
 from paceline.core.settings import Settings
 from paceline.loading.drafters import DrafterLoader
-from paceline.loading.footprint import DrafterParts, cache_bytes, footprint
+from paceline.loading.footprint import cache_bytes, footprint
 from paceline.loading.weights import Weights
 from paceline.models.locate import Located
 from paceline.native.context import Context
@@ -31,11 +31,13 @@ class DryRun:
         files, settings = files or self._files, settings or self._settings
         with ExitStack() as resources:
             model = self._weights.load_target(files, settings)
-            target, drafter = resources.enter_context(closing(self._context(model, shape))), DrafterParts()
-            if shape.max_draft_length and (files.head or files.draft_model):
+            target, drafters = resources.enter_context(closing(self._context(model, shape))), []
+            for file in files.drafters if shape.max_draft_length else ():
                 with suppress(ModelError):  # The real load says what is wrong with the drafter.
-                    drafter = DrafterLoader(files, settings, target, self._weights, resources).dry_run()
-            return footprint(target, drafter, self.state_bytes(shape))
+                    drafters.append(
+                        DrafterLoader(file, files, settings, target, self._weights, resources).dry_run()
+                    )
+            return footprint(target, drafters, self.state_bytes(shape))
 
     def state_bytes(self, shape: ContextShape) -> int:
         """Returns the size of one slot's recurrent state, which is all that a slot adds to a shared cache."""

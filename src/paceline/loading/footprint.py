@@ -1,6 +1,7 @@
 """What a model takes in memory, by device and by purpose."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from paceline.core.events import Footprint
@@ -13,11 +14,11 @@ PARTS = ("weights", "cache", "snapshots", "drafter", "buffers")
 
 
 class DrafterParts(NamedTuple):
-    context: Context | None = None
+    context: Context
     shortlist: Shortlist | None = None
 
 
-def footprint(target: Context, drafter: DrafterParts, state_bytes: int) -> Footprint:
+def footprint(target: Context, drafters: Sequence[DrafterParts], state_bytes: int) -> Footprint:
     """Returns the memory in use. A built-in head's weights count as the target's.
 
     `state_bytes` is one slot's recurrent state, over all devices. `snapshots` is all that rolling back takes.
@@ -29,10 +30,9 @@ def footprint(target: Context, drafter: DrafterParts, state_bytes: int) -> Footp
         snapshots, checkpoints = (round(n * copy_share * cache) for n in (target.n_snapshots, n_checkpoints))
         parts[device].update(weights=weights, cache=cache - snapshots, buffers=buffers)
         parts[device].update(snapshots=snapshots + checkpoints)
-    parts[CPU].update(
-        snapshots=target.rollback.n_bytes, drafter=drafter.shortlist.n_bytes if drafter.shortlist else 0
-    )
-    if context := drafter.context:
+    parts[CPU].update(snapshots=target.rollback.n_bytes)
+    for context, shortlist in drafters:
+        parts[CPU].update(drafter=shortlist.n_bytes if shortlist else 0)
         for device, (weights, cache, buffers) in memory_of(context).items():
             own_weights = 0 if context.model is target.model else weights
             parts[device]["drafter"] += own_weights + buffers + (0 if context.shares_target_cache else cache)

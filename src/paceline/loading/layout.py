@@ -81,7 +81,7 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
 
 def _as_asked(files: Located, settings: Settings, dry_run: DryRun) -> Settled:
     drafting = settings.drafting
-    can_draft = drafting.is_enabled and (files.head or files.draft_model or "copies" in drafting.sources)
+    can_draft = drafting.is_enabled and (files.drafters or "copies" in drafting.sources)
     policy = draft_policy(settings) if can_draft else DraftPolicy(drafting, 0)
     shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth)
     state_bytes = dry_run.state_bytes(shape)
@@ -97,6 +97,8 @@ def _changed_to(layout: Layout, asked: Settled) -> Settled:
     changes: dict[str, object] = {"placement": layout.placement}
     if (length := layout.max_draft_length) < shape.max_draft_length:
         changes["drafting.max_length"], policy = length, replace(policy, max_length=length)
+        if not length or (files.head and not (settings.drafting.path or settings.drafting.repo)):
+            files = replace(files, layer_drafter=None)  # Short drafts do not repay a second drafter.
         files = files if length else replace(files, head=None)
     shape = replace(shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length)
     return Settled(layout, files, with_values(settings, changes), shape, policy, state_bytes)

@@ -9,18 +9,19 @@ from paceline.core.clock import Clock
 from paceline.core.errors import ModelError
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Pulse
-from paceline.core.settings import DRAFTERS, Drafting, Files, Layout, Settings, value_at
+from paceline.core.settings import Drafting, Files, Layout, Settings, value_at
 from paceline.drafting.drafter import Drafter
+from paceline.drafting.pair import Pair
 from paceline.drafting.speculator import Speculator
 from paceline.engine.engine import Engine
 from paceline.engine.heartbeat import Heartbeat
 from paceline.loading.calibration import calibrate, guessed_costs, warm_up
 from paceline.loading.cost_file import CostFile
 from paceline.loading.description import describe
-from paceline.loading.drafters import DrafterLoader
 from paceline.loading.exactness import why_inexact
-from paceline.loading.footprint import DrafterParts, footprint
+from paceline.loading.footprint import footprint
 from paceline.loading.layout import PLACEMENT, settle, without_missing_gpus
+from paceline.loading.lineup import load_drafters
 from paceline.loading.weights import Weights, without_packing_if_short
 from paceline.models.locate import Located, locate, reopen
 from paceline.native.adapters import Adapters
@@ -58,7 +59,9 @@ class Loaded:
 
     def keep_costs(self) -> None:
         """Call it after each round. The file is written soon after the last answer, and rarely during one."""
-        if isinstance(planner := self.speculator.planner, Planner):
+        drafter, planner = self.speculator.drafter, self.speculator.planner
+        is_as_at_start = not isinstance(drafter, Pair) or drafter.active is drafter.first
+        if isinstance(planner, Planner) and is_as_at_start:
             self.cost_file.write(planner.costs, planner.acceptance, 60 if self.engine.has_work else 1)
 
 
@@ -108,7 +111,7 @@ def _load(
     adapters = Adapters(target, [adapter.path for adapter in settings.loading.adapters])
     heartbeat = Heartbeat(pulse or Pulse(), one_row_s=warm_up(target))
     inexact_because = why_inexact(files.target, target, kernels)
-    drafter, drafter_parts = _load_drafter(files, settings, target, weights, resources)
+    drafter, drafter_parts = load_drafters(files, settings, target, weights, resources)
     cost_file = CostFile(
         _circumstances(files, settings, target, drafter, kernels), target.shape.max_draft_length
     )
@@ -119,43 +122,10 @@ def _load(
     )
     if n_bytes := flat_kernels().n_bytes_copied:
         log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)
-    for context in filter(None, (target, drafter_parts.context)):
+    for context in (target, *(parts.context for parts in drafter_parts)):
         context.waits = heartbeat
     engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock)
     return Loaded(engine, target, speculator, cost_file, info)
-
-
-def _load_drafter(
-    files: Located, settings: Settings, target: Context, weights: Weights, resources: ExitStack
-) -> tuple[Drafter, DrafterParts]:
-    """Returns the drafter with what it holds, and logs why if there is none."""
-    drafting, nothing = settings.drafting, (Drafter(), DrafterParts())
-    if not drafting.is_enabled:
-        log.info("Decoding plainly: drafting is switched off.")
-        return nothing
-    if files.head or files.draft_model:
-        if not target.shape.max_draft_length:
-            return nothing
-        try:
-            loader = DrafterLoader(files, settings, target, weights, resources)
-            return loader.load(), loader.parts
-        except ModelError as error:
-            if drafting.path or files.draft_model:
-                raise
-            reason = f"the model's head is not usable: {error}"
-    elif "head" in drafting.sources:
-        reason = "the model has no MTP head, and there is no mtp-*.gguf beside it that fits"
-    elif "model" in drafting.sources:
-        reason = "-md names no draft model"
-    else:
-        return nothing
-    copies = "copies" in drafting.sources and target.shape.max_draft_length
-    log.log(
-        logging.INFO if drafting.sources == DRAFTERS else logging.WARNING,
-        "%s: %s.",
-        *("Drafting only by copying" if copies else "Decoding plainly", reason),
-    )
-    return nothing
 
 
 def _make_speculator(
@@ -180,7 +150,7 @@ def _circumstances(
     files: Located, settings: Settings, target: Context, drafter: Drafter, kernels: str
 ) -> tuple[object, ...]:
     """What the cost of a round depends on, besides its load."""
-    models = [file.identity for file in (files.target, files.head, files.draft_model) if file]
+    models = [file.identity for file in (files.target, *files.drafters)]
     placement = [value_at(settings, name) for name in PLACEMENT + _ALSO_BEARING_ON_COSTS]
     return (
         models,
@@ -188,5 +158,5 @@ def _circumstances(
         kernels,
         replace(target.shape, n_cells=0),
         placement,
-        type(drafter).__name__,
+        " ".join(type(one).__name__ for one in drafter.members or [drafter]),
     )

@@ -25,7 +25,7 @@ def without_packing_if_short(files: Located, settings: Settings) -> Settings:
     """Packing copies the weights into memory, so a model that fits only when mapped cannot be packed."""
     if not settings.loading.repack or gpus(settings.placement.devices):
         return settings
-    distinct = {file.path: file for file in (files.target, files.head, files.draft_model) if file}
+    distinct = {file.path: file for file in (files.target, *files.drafters)}
     sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]
     # The largest tensor is held once more while it is read, and again if it is a tied embedding.
     needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), available_memory()

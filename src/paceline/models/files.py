@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paceline.core.errors import FileError
-from paceline.native.header import Header, TensorInfo, read_header
+from paceline.native.header import LAYER_READERS, Header, TensorInfo, read_header
 
 _PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 SHARED_CACHE_HEADS = {"gemma4-assistant": "gemma4"}  # a head's architecture, and its target's
@@ -32,6 +32,16 @@ class ModelFile:
     def width(self) -> int:
         """The width of the hidden rows that pass between a target and its head."""
         return int(self.parameter("embedding_length_out") or self.parameter("embedding_length") or 0)
+
+    @property
+    def n_layers(self) -> int:
+        """How many there are without a head's."""
+        return int(self.parameter("block_count") or 0) - int(self.parameter("nextn_predict_layers") or 0)
+
+    @property
+    def reads_layers(self) -> bool:
+        """Whether it is an EAGLE-3 drafter, or one of the DFlash family."""
+        return self.architecture in LAYER_READERS
 
     @property
     def has_head(self) -> bool:

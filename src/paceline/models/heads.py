@@ -2,11 +2,10 @@
 
 import logging
 from collections.abc import Collection
-from difflib import SequenceMatcher
-from pathlib import Path
 
 from paceline.core.errors import ModelError
 from paceline.models.files import SHARED_CACHE_HEADS, ModelFile, open_model
+from paceline.models.names import name_similarity
 
 log = logging.getLogger(__name__)
 
@@ -14,14 +13,14 @@ _CACHE_SHAPE = ("attention.key_length", "attention.key_length_swa")
 _MOST_PADDING = 512  # models of one family round their vocabulary up differently
 
 
-def open_drafter(
-    path: Path, target: ModelFile, sources: Collection[str]
+def as_head_or_model(
+    file: ModelFile, target: ModelFile, sources: Collection[str]
 ) -> tuple[ModelFile | None, ModelFile | None]:
-    """Opens the file that `-md` names, and returns `(head, None)` or `(None, draft model)`.
+    """Checks the file that `-md` names, and returns `(head, None)` or `(None, draft model)`.
 
     It is taken as a head where `sources` allows both.
     """
-    file, as_head, as_model = open_model(path), "head" in sources, "model" in sources
+    path, as_head, as_model = file.path, "head" in sources, "model" in sources
     if file.has_head and as_head:
         try:
             return _checked_head(file, target), None
@@ -51,10 +50,6 @@ def find_head(target: ModelFile) -> ModelFile | None:
         except ModelError as error:
             log.warning("Not using a head: %s", error)
     return None
-
-
-def name_similarity(name: str, other: str) -> float:
-    return SequenceMatcher(None, name.lower(), other.lower()).ratio()
 
 
 def _checked_head(head: ModelFile, target: ModelFile) -> ModelFile:

@@ -1,21 +1,31 @@
 """Choosing a model's files in a repository of the Hugging Face hub."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
+from paceline.core.drafter_names import SPEC_TYPES
 from paceline.core.errors import FileError, ModelError
-from paceline.core.settings import Source
+from paceline.core.settings import DRAFTERS, Source
 from paceline.models.downloads import download_file
 from paceline.models.files import open_model, part_names
-from paceline.models.heads import name_similarity
 from paceline.models.hub_cache import cached_files, endpoint
-from paceline.models.names import has_quant, is_model
+from paceline.models.names import has_quant, is_model, name_similarity, source_in
+
+log = logging.getLogger(__name__)
 
 _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
+
+
+class Downloaded(NamedTuple):
+    model: Path
+    head: Path | None  # in a file of its own
+    layer_drafters: list[Path]
 
 
 def download(repo: str, names: Sequence[str], *, offline: bool, token: str | None = None) -> list[Path]:
@@ -23,22 +33,38 @@ def download(repo: str, names: Sequence[str], *, offline: bool, token: str | Non
         return [download_file(repo, name, offline=offline, token=token) for name in names]
 
 
-def download_model(reference: str, source: Source, *, with_head: bool) -> tuple[Path, Path | None]:
-    """Downloads the model that `repo[:quant]` names, and the repository's separate head if it needs one."""
+def download_model(reference: str, source: Source, sources: Sequence[str]) -> Downloaded:
+    """Downloads the model that `repo[:quant]` names, and the repository's drafters for these sources."""
     repo, _, quant = reference.partition(":")
     names = _list_files(repo, source)
     model = _download_parts(repo, name := source.hf_file or choose_file(repo, names, quant), source)
-    if not (with_head and _heads(names)) or open_model(model).has_head:
-        return model, None
-    head = max(_heads(names), key=lambda one: (has_quant(one, quant), name_similarity(one, name)))
-    return model, _download_parts(repo, head, source)
+
+    def nearest(drafters: Sequence[str]) -> str:
+        return max(drafters, key=lambda one: (has_quant(one, quant), name_similarity(one, name)))
+
+    head = None
+    if "head" in sources and _heads(names) and not open_model(model).has_head:
+        head = _download_parts(repo, nearest(_heads(names)), source)
+    if not (offered := _layer_drafters(names, sources)):
+        return Downloaded(model, head, [])
+    if sources != DRAFTERS:  # They are large, so they are fetched only if a flag asks.
+        return Downloaded(model, head, [_download_parts(repo, nearest(offered), source)])
+    if not (cached := sorted(set(offered).intersection(cached_files(repo)))):
+        wanted = SPEC_TYPES[source_in(offer := nearest(offered)) or ""]
+        log.info(
+            "%s also has the drafter %s. One start with --spec-type %s downloads it.", repo, offer, wanted
+        )
+    return Downloaded(model, head, download(repo, cached, offline=True))
 
 
-def download_drafter(reference: str, source: Source) -> Path:
-    """Downloads the repository's separate head, or its model if it has no such head."""
+def download_drafter(reference: str, source: Source, sources: Sequence[str]) -> Path:
+    """Downloads the repository's separate head, or else its other drafter, or else its model."""
     repo, _, quant = reference.partition(":")
-    heads = _heads(names := _list_files(repo, source))
-    name = max(heads, key=lambda head: has_quant(head, quant)) if heads else choose_file(repo, names, quant)
+    names = _list_files(repo, source)
+    drafters = ("head" in sources and _heads(names)) or _layer_drafters(names, sources) or _heads(names)
+    name = (
+        max(drafters, key=lambda one: has_quant(one, quant)) if drafters else choose_file(repo, names, quant)
+    )
     return _download_parts(repo, name, source)
 
 
@@ -59,6 +85,10 @@ def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
 
 def _heads(names: Sequence[str]) -> list[str]:
     return [name for name in names if PurePosixPath(name).match("mtp-*.gguf")]
+
+
+def _layer_drafters(names: Sequence[str], sources: Sequence[str]) -> list[str]:
+    return [name for name in names if source_in(name) in sources and not is_model(name)]
 
 
 def _download_parts(repo: str, name: str, source: Source) -> Path:

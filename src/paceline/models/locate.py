@@ -4,14 +4,16 @@ The hub's client and the GGUF writer are imported only when needed: a server kee
 """
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
 from paceline.core.settings import Drafting, Files, Source
 from paceline.models.files import ModelFile, open_model
-from paceline.models.heads import find_head, open_drafter
+from paceline.models.heads import as_head_or_model, find_head
+from paceline.models.layer_drafters import checked_layer_drafter, find_layer_drafter
 
 log = logging.getLogger(__name__)
 
@@ -22,49 +24,73 @@ DEMO_NAME = "smollm2-360m-mtp-demo-1-Q8_0.gguf"  # raise the number when its con
 class Located:
     name: str
     target: ModelFile
-    head: ModelFile | None  # `target` itself for a built-in head
+    head: ModelFile | None = None  # `target` itself for a built-in head
     draft_model: ModelFile | None = None  # in place of a head
+    layer_drafter: ModelFile | None = None  # alone, or beside a head
+
+    @property
+    def drafters(self) -> list[ModelFile]:
+        return [file for file in (self.head, self.draft_model, self.layer_drafter) if file]
 
     @property
     def paths(self) -> Files:
-        head, draft_model = (file.path if file else None for file in (self.head, self.draft_model))
-        return Files(self.name, self.target.path, head, draft_model)
+        drafters = (file.path if file else None for file in (self.head, self.draft_model, self.layer_drafter))
+        return Files(self.name, self.target.path, *drafters)
 
 
 def reopen(files: Files, drafting: Drafting) -> Located:
-    target = open_model(files.target)
+    found = Located(files.name, target := open_model(files.target))
     if not drafting.is_enabled:
-        return Located(files.name, target, None)
-    if files.target == files.head:
-        return Located(files.name, target, find_head(target))
-    if path := files.head or files.draft_model:
-        return Located(files.name, target, *open_drafter(path, target, drafting.sources))
-    return Located(files.name, target, None)
+        return found
+    if files.head == files.target:
+        found, files = replace(found, head=find_head(target)), files._replace(head=None)
+    for path in filter(None, (files.head, files.draft_model, files.layer_drafter)):
+        found = with_drafter(found, path, drafting.sources)
+    return found
 
 
 def locate(source: Source, drafting: Drafting) -> Located:
-    wants_head = "head" in drafting.sources and drafting.is_enabled
-    head_path = drafting.path
+    """A head or a draft model that a flag names is used alone. So is any named drafter for fixed drafts."""
+    sources, named = drafting.sources if drafting.is_enabled else (), drafting.path
     if drafting.repo and drafting.is_enabled:
         from paceline.models.hub import download_drafter
 
-        head_path = download_drafter(drafting.repo, source)
+        named = download_drafter(drafting.repo, source, sources)
+    hub_head, hub_drafters = None, list[Path]()
     if source.hf_repo:
         from paceline.models.hub import download_model
 
-        path, hub_head = download_model(source.hf_repo, source, with_head=wants_head and not head_path)
-        head_path = head_path or hub_head
+        path, hub_head, hub_drafters = download_model(source.hf_repo, source, () if named else sources)
     else:
         path = source.model or _demo(source.offline)
-    target = open_model(path)
-    if target.is_only_head:
-        raise ModelError(f"{path} is only an MTP head: name its model with -m, and this file with -md")
+    target = _open_target(path)
+    found = Located(source.alias or source.hf_repo or target.path.name, target)
+    if named and set(sources) - {"copies"}:
+        found = with_drafter(found, named, sources)
+        if not found.layer_drafter or drafting.fixed:
+            return found
+    if "head" in sources:
+        found = with_drafter(found, hub_head, sources) if hub_head else replace(found, head=find_head(target))
+    if named or (found.drafters and drafting.fixed):
+        return found
+    return replace(found, layer_drafter=find_layer_drafter(target, sources, hub_drafters))
+
+
+def with_drafter(found: Located, path: Path, sources: Sequence[str]) -> Located:
+    """Adds the drafter in this file, of whichever kind it is, or raises with the reason why it cannot."""
+    if (file := open_model(path)).reads_layers:
+        return replace(found, layer_drafter=checked_layer_drafter(file, found.target, sources))
+    head, draft_model = as_head_or_model(file, found.target, sources)
+    return replace(found, head=head, draft_model=draft_model)
+
+
+def _open_target(path: Path) -> ModelFile:
+    if (target := open_model(path)).is_only_head or target.reads_layers:
+        what = "an MTP head" if target.is_only_head else "a drafter"
+        raise ModelError(f"{path} is only {what}: name its model with -m, and this file with -md")
     if target.architecture == "clef":
         raise ModelError(f"{path} is a decision model, and Paceline serves only those that generate text")
-    name = source.alias or source.hf_repo or target.path.name
-    if head_path and drafting.is_enabled and {"head", "model"} & set(drafting.sources):
-        return Located(name, target, *open_drafter(head_path, target, drafting.sources))
-    return Located(name, target, find_head(target) if wants_head else None)
+    return target
 
 
 def _demo(offline: bool) -> Path:

@@ -1,11 +1,13 @@
 """What a GGUF file's name says about it."""
 
 import re
+from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
 _COMPANION = re.compile(
     r"^(\.|(mtp|dflash2?|dspark|eagle3)[-_.]|imatrix)|mmproj|imatrix\.gguf$", re.IGNORECASE
 )
+_LAYER_DRAFTER = re.compile(r"(?<![a-z])(dflash|dspark|eagle-?3)", re.IGNORECASE)
 
 
 def is_model(name: str) -> bool:
@@ -16,3 +18,13 @@ def is_model(name: str) -> bool:
 def has_quant(name: str, quant: str) -> bool:
     """Whether the name has this whole tag, so that `F16` is not found in `BF16`."""
     return bool(re.search(rf"(^|[-./_]){re.escape(quant)}[-./]", name, re.IGNORECASE))
+
+
+def source_in(name: str) -> str | None:
+    """Returns `eagle3`, `dflash` or `dspark` if the file is named as such a drafter."""
+    found = name.endswith(".gguf") and _LAYER_DRAFTER.search(PurePosixPath(name).name)
+    return found[1].lower().replace("-", "") if found else None
+
+
+def name_similarity(name: str, other: str) -> float:
+    return SequenceMatcher(None, name.lower(), other.lower()).ratio()

@@ -12,25 +12,24 @@ from paceline.native.hidden import DeviceRow, DeviceRows
 from paceline.native.library import KERNELS, LIBLLAMA
 from paceline.native.passes import Entry, Floats, Row
 
-_NAMES = (
-    "clear",
-    "add_token",
-    "set_pos",
-    "set_output_logits",
-    "set_embd_state",
-    "set_embd_state_row",
-)
-_FUNCTIONS = (ctypes.c_void_p * len(_NAMES))(
-    *(ctypes.cast(LIBLLAMA[f"llama_batch_ext_{name}"], ctypes.c_void_p) for name in _NAMES)
-)
+
+def _functions(set_row: str) -> Any:
+    names = ("clear", "add_token", "add", "add_embd_row", "set_pos", "set_output_logits", set_row)
+    found = [LIBLLAMA[f"llama_batch_ext_{name}"] for name in (*names, "set_embd_state_row")]
+    return (ctypes.c_void_p * len(found))(*(ctypes.cast(one, ctypes.c_void_p) for one in found))
+
+
+# To libllama, an MTP head's row is a token's state, and any other drafter's is its embedding.
+_FOR_HEADS, _FOR_OTHERS = _functions("set_embd_state"), _functions("set_embd_token")
 _fill = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(("paceline_fill_batch", KERNELS))
 
 
 class Batch:
-    def __init__(self, context_handle: int) -> None:
+    def __init__(self, context_handle: int, *, is_head: bool) -> None:
         self.handle = llama_cpp.llama_batch_ext_init(context_handle)
-        self.device_rows: DeviceRows | None = None  # the target's, if this is its head's batch
-        self._addresses = struct.pack("PP", ctypes.addressof(_FUNCTIONS), self.handle)
+        self.device_rows: DeviceRows | None = None  # the target's, if this is its drafter's batch
+        functions = _FOR_HEADS if is_head else _FOR_OTHERS
+        self._addresses = struct.pack("PP", ctypes.addressof(functions), self.handle)
 
     def fill(self, entries: Sequence[Entry]) -> int:
         """Returns how many tokens there are."""
@@ -43,7 +42,8 @@ class Batch:
         if hidden and len(hidden) != len(tokens):
             raise ValueError("a head needs one hidden row for each token")
         # libllama takes all of a batch's hidden rows from the device, or none.
-        if (device := self.device_rows) and all(len(_rows_on_host(entry)) <= 1 for entry in entries):
+        device = self.device_rows
+        if device and all(len(_rows_on_host(entry)) <= device.n_spares for entry in entries):
             hidden, on_device = [], [index for entry in entries for index in self._indices(device, entry)]
         elif device:
             hidden = list(map(self.on_host, hidden))

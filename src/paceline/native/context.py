@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import llama_cpp
-import numpy as np
 
 from paceline.core.errors import ComputeError, ModelError
 from paceline.native.batch import Batch
@@ -14,7 +13,7 @@ from paceline.native.hidden import DeviceRow
 from paceline.native.library import take_error
 from paceline.native.model import Model
 from paceline.native.outputs import Outputs
-from paceline.native.passes import Entry, Floats, Output, PassRules, Row
+from paceline.native.passes import NO_TOKEN, Entry, Floats, Output, PassRules, Row
 from paceline.native.replay import Replay, can_replay
 from paceline.native.rollback import Rerun, Rollback
 from paceline.native.shape import ContextShape, context_params
@@ -23,7 +22,7 @@ from paceline.native.thread_pool import attach_thread_pool
 from paceline.native.waits import Waits, kind_of_pass
 
 _STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
-_DECODE = llama_cpp.LLAMA_PROCESS_TYPE_DECODE
+_DECODE, _ENCODE = llama_cpp.LLAMA_PROCESS_TYPE_DECODE, llama_cpp.LLAMA_PROCESS_TYPE_ENCODE
 
 
 class Launched(NamedTuple):
@@ -34,21 +33,25 @@ class Launched(NamedTuple):
 
 
 class Context:
-    """With `target`, this is the context of that target's head."""
+    """With `target`, this is the context of a drafter that reads that target's rows."""
 
     def __init__(self, model: Model, shape: ContextShape, target: "Context | None" = None) -> None:
-        self.model, self.shape, self._is_head = model, shape, target is not None
+        self.model, self.shape, self._has_target = model, shape, target is not None
+        is_head = self._has_target and not model.reads_layers
         self.is_recurrent = model.has_recurrent_state and target is None
         replays = self.is_recurrent and can_replay(model)
         params = context_params(
-            shape, target.handle if target else None, with_snapshots=self.is_recurrent and not replays
+            shape,
+            target.handle if target else None,
+            is_head=is_head,
+            with_snapshots=self.is_recurrent and not replays,
         )
         self.handle: int = llama_cpp.llama_init_from_model(model.handle, params)
         if not self.handle:
             raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
         attach_thread_pool(self.handle, max(shape.threads, shape.batch_threads))
         self._memory = llama_cpp.llama_get_memory(self.handle)
-        self._batch = Batch(self.handle)
+        self._batch = Batch(self.handle, is_head=is_head)
         self.outputs = Outputs(self.handle, model, shape)
         self.waits = Waits()
         self._kinds_run: set[tuple[int, ...]] = set()
@@ -57,7 +60,7 @@ class Context:
         self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
         self.is_causal: bool = bool(self._memory) and llama_cpp.llama_get_causal_attn(self.handle)
-        self.shares_target_cache: bool = bool(llama_cpp.llama_get_ctx_other(self.handle))
+        self.shares_target_cache: bool = is_head and bool(llama_cpp.llama_get_ctx_other(self.handle))
         self.n_snapshots: int = llama_cpp.llama_n_rs_seq(self.handle)  # for each slot
         # Rejecting part of a draft that is longer than this costs a rerun.
         self.max_rollback = self.n_snapshots if self.is_recurrent and not replays else shape.max_draft_length
@@ -82,6 +85,12 @@ class Context:
         head.outputs.leave_rows_on_device()
         return True
 
+    def share_device_layers(self, drafter: "Context") -> bool:
+        """Leave the exposed layers on the device for this drafter to read, if the back end can."""
+        if self.outputs.leave_layers_on_device(drafter.handle):
+            drafter._batch.device_rows = self.outputs.device_layers
+        return self.outputs.device_layers is not None
+
     def carry_over(self, slot: int, row: Row) -> Row:
         """Returns a hidden row of this head's last pass, in a form that its next step can take."""
         if not isinstance(row, DeviceRow):
@@ -102,43 +111,52 @@ class Context:
     def select_head(self, index: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self.handle, index)
 
+    def set_causal(self, is_causal: bool) -> None:
+        llama_cpp.llama_set_causal_attn(self.handle, is_causal)
+
     def wait(self) -> None:
         """Return when the device has finished every pass that was launched."""
         llama_cpp.llama_synchronize(self.handle)
 
-    def launch(self, batch: Sequence[Entry]) -> Launched:
+    def launch(self, batch: Sequence[Entry], process: int = _DECODE) -> Launched:
         """Start one batch from `rules.divide`. It must be collected before the next is launched."""
         self.rerun()
-        if self.outputs.device_rows and not self._is_head:  # A head's own rows are carried over, or dropped.
-            self.outputs.device_rows.fetch()
-        if self.model.gpus and (kind := kind_of_pass(batch)) not in self._kinds_run:
+        if self.model.gpus and not self._has_target:  # A head's own rows are carried over, or dropped.
+            self.outputs.fetch_rows()
+        if self.model.gpus and (kind := (process, *kind_of_pass(batch))) not in self._kinds_run:
             self._kinds_run.add(kind)
             self.waits.for_a_compiler()
         self.n_rows += self._batch.fill(batch)
         self.n_passes += 1
         started = time.perf_counter()
         self.rollback.prepare(batch)
-        status = llama_cpp.llama_process(self.handle, _DECODE, self._batch.handle)
+        status = llama_cpp.llama_process(self.handle, process, self._batch.handle)
         self.busy_s += time.perf_counter() - started
         return Launched(batch, status)
 
     def collect(self, launched: Launched) -> list[Output]:
-        """Wait for the pass, unless it only feeds a head. After an error its slots must be cleared."""
-        batch, status = launched
-        if status:
-            reason = "the cache is full" if status == 1 else take_error()
-            raise ComputeError(f"a forward pass failed: {reason}")
+        """Wait for the pass. After an error its slots must be cleared."""
+        batch = _checked(launched)
         if not self.model.gpus:
             return self.outputs.read(batch)
         started = time.perf_counter()
-        if not self._is_head or any(entry.n_outputs for entry in batch):
-            self.wait()
+        self.wait()
         outputs = self.outputs.read(batch)
         self.busy_s += time.perf_counter() - started
         return outputs
 
     def forward(self, batch: Sequence[Entry]) -> list[Output]:
         return self.collect(self.launch(batch))
+
+    def feed(self, batch: Sequence[Entry]) -> None:
+        """Run a pass that only fills the cache. Nothing waits for it."""
+        _checked(self.launch(batch))
+
+    def encode(self, rows: Sequence[Row]) -> list[Row]:
+        """Returns what EAGLE's encoder makes of each row of layers. They must fit in one pass."""
+        position = self.positions(0).stop  # It is not used, but libllama checks it.
+        _checked(self.launch([Entry(0, position, [NO_TOKEN] * len(rows), len(rows), rows)], _ENCODE))
+        return [*self.outputs.encoded(len(rows)).copy()]
 
     def rerun(self) -> None:
         """Run the accepted tokens that rolling back has dropped, if any. It overwrites the last outputs."""
@@ -185,9 +203,9 @@ class Context:
         self.rollback.forget(slot)
         self._move(llama_cpp.llama_state_seq_set_data_ext, slot, state, fleeting)
 
-    def rows_on_host(self, rows: Sequence[Row]) -> Floats:
-        """A copy of hidden rows that this head could be given."""
-        return np.array([self._batch.on_host(row) for row in rows], np.float32).reshape(-1, self.model.width)
+    def on_host(self, row: Row) -> Floats:
+        """The values of a row that this drafter could be given."""
+        return self._batch.on_host(row)
 
     def close(self) -> None:
         self.rollback.close()
@@ -200,3 +218,10 @@ class Context:
         memory = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if not move(self.handle, memory, len(state), slot, _STATE_FLAGS[fleeting]):
             raise ComputeError(f"the state of slot {slot} could not be copied: {take_error()}")
+
+
+def _checked(launched: Launched) -> Sequence[Entry]:
+    if launched.status:
+        reason = "the cache is full" if launched.status == 1 else take_error()
+        raise ComputeError(f"a forward pass failed: {reason}")
+    return launched.batch

@@ -10,7 +10,9 @@ from typing import Any
 
 from paceline.native.library import function, start, take_error
 
-_STRING = 8
+LAYER_READERS = ("eagle3", "dflash")  # the architectures of drafters that read a target's layers
+
+_STRING, _ARRAY = 8, 9
 _SCALARS: dict[int, Any] = {
     0: ctypes.c_uint8, 1: ctypes.c_int8, 2: ctypes.c_uint16, 3: ctypes.c_int16, 4: ctypes.c_uint32,
     5: ctypes.c_int32, 6: ctypes.c_float, 7: c_bool, 10: ctypes.c_uint64, 11: c_int64, 12: ctypes.c_double,
@@ -28,7 +30,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Header:
-    values: Mapping[str, Any]  # an array appears as its length
+    values: Mapping[str, Any]  # an array appears as its length, except for a drafter's `target_layers`
     tensors: Mapping[str, TensorInfo]
 
 
@@ -65,10 +67,18 @@ def _read(handle: int, path: Path) -> Header:
     def text(name: str, index: int) -> str:
         return str(item(name, c_char_p, index), errors="replace")
 
+    def numbers(index: int) -> tuple[int, ...]:
+        if not (scalar := _SCALARS.get(item("arr_type", c_int, index))):
+            return ()
+        data = ctypes.cast(item("arr_data", c_void_p, index), ctypes.POINTER(scalar))
+        return tuple(map(int, data[: item("arr_n", c_size_t, index)]))
+
     def value(index: int) -> Any:
         kind = item("kv_type", c_int, index)
         if kind in _SCALARS:
             return _SCALARS[kind].from_address(item("val_data", c_void_p, index)).value
+        if kind == _ARRAY and text("key", index).endswith(".target_layers"):
+            return numbers(index)
         return text("val_str", index) if kind == _STRING else item("arr_n", c_size_t, index)
 
     def tensor(index: int) -> TensorInfo:

@@ -1,4 +1,4 @@
-"""Hidden rows that stay on the device between a target and its head."""
+"""Rows that stay on the device between a target and its drafter."""
 
 import ctypes
 import weakref
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline.core.errors import ComputeError
-from paceline.native.tensors import Traffic, copy_row
+from paceline.native.tensors import Traffic, copy_row, read
 
 _FLOATS = ctypes.POINTER(ctypes.c_float)
 
@@ -27,6 +27,8 @@ class DeviceRow:
 class DeviceRows:
     """A context's buffer of hidden rows: one for each token of its last pass, then a spare for each slot."""
 
+    n_spares = 1  # for each slot
+
     def __init__(self, handle: int, tensor: int | None, width: int) -> None:
         self._handle, self._tensor, self._width = handle, tensor, width
         self._first_spare: int = llama_cpp.llama_n_batch(handle)
@@ -43,10 +45,7 @@ class DeviceRows:
             return
         first, last = min(row.index for row in held), max(row.index for row in held)
         values = np.empty((last - first + 1, self._width), np.float32)
-        pointer = values.ctypes.data_as(_FLOATS)
-        if not llama_cpp.llama_get_embeddings_nextn_rows(self._handle, first, len(values), pointer):
-            raise ComputeError("hidden rows could not be read from the device")
-        Traffic.n_bytes += values.nbytes
+        self._read(first, values)
         for row in held:
             row.values = values[row.index - first].copy()
         self._lent.clear()
@@ -65,3 +64,20 @@ class DeviceRows:
         assert self._tensor and other._tensor
         copy_row(other._tensor, row.index, self._tensor, index := self._first_spare + slot, self._width)
         return DeviceRow(index)
+
+    def _read(self, first: int, values: NDArray[np.float32]) -> None:
+        pointer = values.ctypes.data_as(_FLOATS)
+        if not llama_cpp.llama_get_embeddings_nextn_rows(self._handle, first, len(values), pointer):
+            raise ComputeError("hidden rows could not be read from the device")
+        Traffic.n_bytes += values.nbytes
+
+
+class DeviceLayerRows(DeviceRows):
+    """A target's buffer of layers: for each token of its last pass, a row with all of them side by side."""
+
+    n_spares = 0
+
+    def _read(self, first: int, values: NDArray[np.float32]) -> None:
+        assert self._tensor
+        llama_cpp.llama_synchronize(self._handle)
+        read(self._tensor, values, first * values[0].nbytes)

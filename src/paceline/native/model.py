@@ -10,6 +10,7 @@ import llama_cpp
 from paceline.core.errors import ModelError, UsageError
 from paceline.core.settings import LAZY_MODES, LOAD_MODES, SPLIT_MODES, Loading, Placement
 from paceline.native.devices import buffer_type, gpus, gpus_of
+from paceline.native.header import LAYER_READERS
 from paceline.native.library import start, take_error
 from paceline.native.vocabulary import Vocabulary
 
@@ -79,12 +80,15 @@ class Model:
         self.n_parameters: int = llama_cpp.llama_model_n_params(handle)
         self.file_type: str = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(handle)).decode()
         self.width: int = llama_cpp.llama_model_n_embd_out(handle)
+        self.layer_width: int = llama_cpp.llama_model_n_embd(handle)
+        self.n_layers: int = llama_cpp.llama_model_n_layer(handle)
         self.n_heads: int = llama_cpp.llama_model_n_layer_nextn(handle)
         self.trained_context: int = llama_cpp.llama_model_n_ctx_train(handle)
         self.sliding_window: int = llama_cpp.llama_model_n_swa(handle)
         self.only_recurrent: bool = llama_cpp.llama_model_is_recurrent(handle)
         self.has_recurrent_state: bool = self.only_recurrent or llama_cpp.llama_model_is_hybrid(handle)
         self.architecture = self._value("general.architecture")
+        self.reads_layers = self.architecture in LAYER_READERS
         self.never_shares_cache = self.only_recurrent or self.architecture in _SEPARATE_CACHES
         self.splits_rows = placement.split_mode == "row" and bool(self.gpus)
         self.is_decoder: bool = not (

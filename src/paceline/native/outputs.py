@@ -11,7 +11,7 @@ import numpy as np
 
 from paceline.core.errors import ComputeError
 from paceline.native.device_logits import DeviceLogits, DeviceTopK
-from paceline.native.hidden import DeviceRow, DeviceRows
+from paceline.native.hidden import DeviceLayerRows, DeviceRow, DeviceRows
 from paceline.native.library import function
 from paceline.native.model import Model
 from paceline.native.passes import NO_ROWS, Entry, Features, Floats, HiddenRows, Output
@@ -21,8 +21,9 @@ from paceline.native.tensors import Traffic, find_in_graph
 
 class Outputs:
     def __init__(self, context_handle: int, model: Model, shape: ContextShape) -> None:
-        self._handle, self._model, self._shape, self._features = context_handle, model, shape, Features()
+        self._handle, self._model, self._shape, self.features = context_handle, model, shape, Features()
         self.device_rows: DeviceRows | None = None  # set while hidden rows stay on the device
+        self.device_layers: DeviceRows | None = None  # likewise
         self._top_k: DeviceTopK | None = None
         if shape.device_top_k and model.ends_on_gpu:
             self._top_k = DeviceTopK(context_handle, shape.n_slots, model.vocabulary.size, shape.device_top_k)
@@ -35,12 +36,12 @@ class Outputs:
 
     def expose(self, features: Features) -> None:
         """From now on, outputs have these features and no others."""
-        if features.hidden is not self._features.hidden:
+        if features.hidden is not self.features.hidden:
             is_on, is_masked = features.hidden is not HiddenRows.NONE, features.hidden is HiddenRows.OUTPUTS
             llama_cpp.llama_set_embeddings_nextn(self._handle, is_on, is_masked)
-        for layer in {*self._features.layers, *features.layers}:
+        for layer in {*self.features.layers, *features.layers}:
             llama_cpp.llama_set_embeddings_layer_inp(self._handle, layer, layer in features.layers)
-        self._features = features
+        self.features = features
 
     def leave_rows_on_device(self) -> bool:
         """libllama can if the device has events, and if there is a hidden row for every token."""
@@ -53,11 +54,31 @@ class Outputs:
         llama_cpp.llama_set_embeddings_nextn_dev(self._handle, False)
         self.device_rows = None
 
+    def leave_layers_on_device(self, reader_handle: int) -> bool:
+        """libllama can if the layers are in ascending order, and the reader is a DFlash on that device."""
+        if list(layers := self.features.layers) != sorted(set(layers)):
+            return False
+        llama_cpp.llama_set_embeddings_layer_inp_dev(self._handle, True)
+        can_read = llama_cpp.llama_supports_embd_row(reader_handle)
+        if can_read and (tensor := find_in_graph(self._handle, self._shape, "layer_inp_dev")):
+            self.device_layers = DeviceLayerRows(self._handle, tensor, len(layers) * self._model.layer_width)
+        else:
+            llama_cpp.llama_set_embeddings_layer_inp_dev(self._handle, False)
+        return self.device_layers is not None
+
+    def fetch_rows(self) -> None:
+        """Brings the rows that are still in use to the host, before a pass overwrites them on the device."""
+        for rows in filter(None, (self.device_rows, self.device_layers)):
+            rows.fetch()
+
+    def encoded(self, count: int) -> Floats:
+        return self._rows(self._get_hidden, [count], self._model.width)[0]
+
     def read(self, batch: Sequence[Entry]) -> list[Output]:
         """Returns each entry's part of the last pass. If it has logits, that pass must have ended."""
         n_tokens, n_outputs = [len(entry.tokens) for entry in batch], [entry.n_outputs for entry in batch]
-        hidden = self._hidden(n_tokens if self._features.hidden is HiddenRows.EVERY_TOKEN else n_outputs)
-        layers = self._layers(n_tokens) if self._features.layers else [()] * len(batch)
+        hidden = self._hidden(n_tokens if self.features.hidden is HiddenRows.EVERY_TOKEN else n_outputs)
+        layers = self._layers(n_tokens) if self.features.layers else [()] * len(batch)
         return list(map(Output, self._logits(n_outputs), hidden, layers))
 
     def close(self) -> None:
@@ -72,17 +93,19 @@ class Outputs:
         return [rows[end - count : end] for end, count in zip(accumulate(counts), counts, strict=True)]
 
     def _hidden(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceRow]]:
-        if self._features.hidden is HiddenRows.NONE:
+        if self.features.hidden is HiddenRows.NONE:
             return [NO_ROWS] * len(counts)
         if self.device_rows:
             return list(map(self.device_rows.lend, accumulate(counts, initial=0), counts))
         return self._rows(self._get_hidden, counts, self._model.width)
 
-    def _layers(self, counts: Sequence[int]) -> Sequence[Sequence[Floats]]:
+    def _layers(self, counts: Sequence[int]) -> Sequence[Sequence[Floats | list[DeviceRow]]]:
+        if self.device_layers:
+            return [[rows] for rows in map(self.device_layers.lend, accumulate(counts, initial=0), counts)]
         get = function("llama_get_embeddings_layer_inp", ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint32)
-        width = llama_cpp.llama_model_n_embd(self._model.handle)
+        width = self._model.layer_width
         return list(
-            zip(*(self._rows(get, counts, width, layer) for layer in self._features.layers), strict=True)
+            zip(*(self._rows(get, counts, width, layer) for layer in self.features.layers), strict=True)
         )
 
     def _rows(self, get: Any, counts: Sequence[int], width: int, *arguments: int) -> list[Floats]:

@@ -21,6 +21,7 @@ Row = Floats | DeviceRow  # a hidden row
 Logits = Floats | DeviceLogits  # one row of them
 
 NO_ROWS: Floats = np.empty((0, 0), np.float32)
+NO_TOKEN = -1  # in an entry, it stands for a row that goes with no token
 
 
 def on_host(logits: Logits) -> Floats:
@@ -48,6 +49,10 @@ class Features(NamedTuple):
     hidden: HiddenRows = HiddenRows.NONE
     layers: tuple[int, ...] = ()  # the inputs of these layers, for every token
 
+    def joined(self, other: "Features") -> "Features":
+        hidden = max(self.hidden, other.hidden, key=lambda rows: rows.value)
+        return Features(hidden, self.layers + other.layers)
+
 
 class Entry(NamedTuple):
     """One slot's part of a batch: tokens at consecutive positions."""
@@ -56,7 +61,7 @@ class Entry(NamedTuple):
     position: int
     tokens: Sequence[int]
     n_outputs: int  # logits are wanted for this many of the last tokens
-    hidden: Sequence[Row] = ()  # for a head, the hidden row that goes with each token
+    hidden: Sequence[Row] = ()  # for a drafter, the row that goes with each token
 
 
 class Output(NamedTuple):
@@ -64,12 +69,18 @@ class Output(NamedTuple):
 
     logits: Floats | list[DeviceLogits]  # the second, if the context `has_device_top_k`
     hidden: Floats | list[DeviceRow]  # as `Outputs.expose` asked
-    layers: Sequence[Floats] = ()  # likewise
+    layers: Sequence[Floats | list[DeviceRow]] = ()  # likewise; on the device, all layers make one row
 
     def keep_hidden(self, part: slice) -> list[Row]:
         """Returns rows that outlive the next pass."""
         rows = self.hidden[part]
         return [*(rows if isinstance(rows, list) else rows.copy())]
+
+    def keep_layers(self, count: int) -> list[Row]:
+        """Returns the first tokens' rows, each with all layers side by side. They outlive the next pass."""
+        if isinstance(on_device := self.layers[0], list):
+            return [*on_device[:count]]
+        return [*np.hstack([np.asarray(layer[:count]) for layer in self.layers])]
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,8 @@ class ContextShape:
         return self.n_slots * (self.max_draft_length + 1)
 
 
-def context_params(shape: ContextShape, target: int | None, *, with_snapshots: bool) -> Any:
-    """Returns libllama's parameters for a context. A head gives its target's handle as `target`."""
+def context_params(shape: ContextShape, target: int | None, *, is_head: bool, with_snapshots: bool) -> Any:
+    """Returns libllama's parameters for a context. A drafter may give its target's handle as `target`."""
     params = llama_cpp.llama_context_default_params()
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
     params.n_ubatch, params.n_batch = shape.batch_size, max(shape.batch_size, shape.prefill_size)
@@ -63,7 +63,8 @@ def context_params(shape: ContextShape, target: int | None, *, with_snapshots: b
     for name, value in shape.rope:
         setattr(params, name, value)
     params.no_perf = True
-    if target:
-        params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, target
+    params.ctx_other = target
+    if is_head:
+        params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
     params.n_rs_seq = shape.n_snapshots if with_snapshots else 0
     return params

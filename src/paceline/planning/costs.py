@@ -64,12 +64,28 @@ class Price:
         self.value = sorted(self._samples)[len(self._samples) // 2]
 
 
+class StepPrices:
+    """The price of each of a drafter's steps. One that is unchecked costs at most the checked one before it."""
+
+    def __init__(self, guessed_totals: Sequence[float]) -> None:
+        self._prices = [Price(price) for price in np.diff(guessed_totals).tolist()]
+
+    def totals(self, max_length: int) -> list[float]:
+        """Returns the price of proposing each length. A step with no guess begins as free."""
+        self._prices += [Price(0, n_votes=0) for _ in range(len(self._prices), max_length)]
+        return list(accumulate([0, *_capped(self._prices)]))
+
+    def record(self, samples: Sequence[float], n_rounds: int = 0) -> None:
+        for price, sample in zip(self._prices, samples, strict=False):
+            price.add(sample, n_rounds)
+
+
 class LoadCosts:
     """One load's prices. Those that rounds have yet to check are guesses, even if they come from a file."""
 
     def __init__(self, guess: Prices) -> None:
         self.verify = [Price(price) for price in guess.verify]
-        self._steps = [Price(price) for price in np.diff(guess.propose).tolist()]
+        self._steps = StepPrices(guess.propose)
         self.n_rounds, self.unit_ms = 0, 0.0  # A price times `unit_ms` is a time on the machine as it is now.
         self._recent: deque[tuple[int, float]] = deque(maxlen=_N_COMPARED)  # lengths, with their ms
 
@@ -84,8 +100,7 @@ class LoadCosts:
     def prices(self) -> Prices:
         """A guess that is too dear would never be played, and so never corrected. So guesses are capped.
 
-        An unchecked pass costs at most a checked wider one, or a plain one for each row. An unchecked step
-        costs at most the checked one before it.
+        An unchecked pass costs at most a checked wider one, or a plain one for each row.
         """
         plain = self.verify[0].value
         wider = _capped(self.verify[::-1])[::-1]
@@ -93,7 +108,10 @@ class LoadCosts:
             max(1.0, value / plain if price.is_checked else min(value / plain, 1 + length))
             for length, (price, value) in enumerate(zip(self.verify, wider, strict=True))
         ]
-        return Prices([1.0, *verify[1:]], [total / plain for total in accumulate([0, *_capped(self._steps)])])
+        return Prices([1.0, *verify[1:]], [total / plain for total in self._steps.totals(len(verify) - 1)])
+
+    def guess_steps(self, propose: Sequence[float]) -> None:
+        self._steps = StepPrices([price * self.verify[0].value for price in propose])
 
     def record(self, length: int, verify_ms: float, steps_ms: Sequence[float]) -> None:
         """A run of one length shows only the machine's speed, so a price is sampled beside other lengths."""
@@ -104,8 +122,8 @@ class LoadCosts:
         if price.is_checked or not length:
             self._recent.append((length, verify_ms))
             self.unit_ms = self._unit_ms(self._recent)
-        for step, ms in zip(self._steps, steps_ms if self.unit_ms else (), strict=False):
-            step.add(ms / self.unit_ms, self.n_rounds)
+        if self.unit_ms:
+            self._steps.record([ms / self.unit_ms for ms in steps_ms], self.n_rounds)
 
     def _unit_ms(self, rounds: Sequence[tuple[int, float]]) -> float:
         return median([ms / self.verify[length].value for length, ms in rounds])

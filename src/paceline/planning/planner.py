@@ -8,7 +8,7 @@ from typing import NamedTuple
 from paceline.core.events import CostCurve, Reason
 from paceline.planning.acceptance import Acceptance
 from paceline.planning.collapse import CollapseMonitor
-from paceline.planning.costs import N_TO_CHECK, CostTable, Load
+from paceline.planning.costs import N_TO_CHECK, CostTable, Load, StepPrices
 from paceline.planning.objective import Forecast, Prices, RoundPlan, best_plan, fastest_plan
 from paceline.planning.switching import ON_A_CPU, Device, Switches
 from paceline.planning.trials import choose_trial
@@ -37,6 +37,14 @@ class Outcome(NamedTuple):
     steps_ms: Sequence[float] = ()
     drafting_ms: float = 0  # all that came before the pass, planning included
     guesses: Sequence[tuple[float, bool]] = ()  # the drafter's confidence in each, and whether it was right
+
+
+class Terms(NamedTuple):
+    """What a plan is made from, besides the drafts."""
+
+    prices: Prices
+    rate: float  # the going tokens for a plain round's time
+    plain_ms: float
 
 
 class Planner:
@@ -68,6 +76,26 @@ class Planner:
     @property
     def uses_drafter(self) -> bool:
         return self._n_since_step < IDLE_AFTER and not self.is_collapsed
+
+    @property
+    def plain_ms(self) -> float:
+        """The time of a plain round at the present load, or 0 before there has been one."""
+        return self._load_costs.plain_ms
+
+    @property
+    def terms(self) -> Terms | None:
+        """This round's, if it is an ordinary one, with which another drafter's could be compared."""
+        is_ordinary = self._state is State.PLANNING and self._is_timed and self.plain_ms
+        return Terms(self._prices, self._usual_rate, self.plain_ms) if is_ordinary else None
+
+    def change_drafter(self, acceptance: Acceptance, steps: StepPrices) -> tuple[Acceptance, StepPrices]:
+        """Takes up another drafter's record, and returns the last one's."""
+        propose = self._load_costs.prices().propose
+        for costs in self.costs.loads.values():
+            costs.guess_steps(steps.totals(len(propose) - 1))
+        last, self.acceptance, self._monitor = self.acceptance, acceptance, CollapseMonitor()
+        self._state, self._n_to_review = State.PLANNING, 0
+        return last, StepPrices(propose)
 
     def begin(self, load: Load, *, beside_prefill: bool) -> bool:
         """Returns whether the round is to be planned. Otherwise it is plain."""

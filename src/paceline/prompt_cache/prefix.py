@@ -82,8 +82,8 @@ class Snapshot:
 
     @property
     def n_bytes(self) -> int:
-        parts = [self.target, self.drafter.cache, *(one.state for one in self.prefix.checkpoints)]
-        return sum(map(len, parts)) + self.drafter.rows.nbytes
+        parts = [self.target, *(one.state for one in self.prefix.checkpoints)]
+        return sum(map(len, parts)) + self.drafter.n_bytes
 
 
 def common_length(a: list[int], b: list[int]) -> int:

@@ -50,6 +50,8 @@ def write(path: Path, saved: SavedSlot) -> None:
     blobs |= {f"checkpoint.{one.length}": one.state for one in prefix.checkpoints}
     arrays: dict[str, NDArray[Any]] = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
     arrays |= {"tokens": np.array(prefix.tokens, np.int32), "rows": drafter.rows}
+    if second := drafter.second:
+        arrays |= {"second.drafter": np.frombuffer(second.cache, np.uint8), "second.rows": second.rows}
     facts = {
         "format": FORMAT,
         "model": saved.model,
@@ -60,6 +62,7 @@ def write(path: Path, saved: SavedSlot) -> None:
         "n_prompt": prefix.n_prompt,
         "n_asked": prefix.n_asked,
         "drafter_position": drafter.position,
+        "second.drafter_position": second and second.position,
     }
     text = json.dumps(facts)
     with replacing(path) as unfinished:
@@ -87,7 +90,12 @@ def read(path: Path) -> SavedSlot:
     scales = tuple(facts["adapter_scales"])
     prefix = Prefix(facts["forgets"], arrays["tokens"].tolist(), checkpoints, scales, facts["n_prompt"])
     prefix.n_asked = facts.get("n_asked", 0)
-    drafter = DrafterState(facts["drafter_position"], bytearray(arrays["drafter"].data), arrays["rows"])
+
+    def drafter_state(of: str) -> DrafterState:
+        cache = bytearray(arrays[f"{of}drafter"].data)
+        return DrafterState(facts[f"{of}drafter_position"], cache, arrays[f"{of}rows"])
+
+    drafter = drafter_state("")._replace(second=drafter_state("second.") if "second.rows" in arrays else None)
     snapshot = Snapshot(prefix, bytearray(arrays["target"].data), drafter)
     return SavedSlot(snapshot, facts["model"], facts["circumstances"])
 

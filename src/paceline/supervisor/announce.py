@@ -2,6 +2,7 @@
 
 import logging
 
+from paceline.core.drafter_names import TITLES
 from paceline.core.events import Finished, ModelInfo, Progress, StopReason, describe_bytes, per_second
 from paceline.supervisor.recovery import Fault
 from paceline.supervisor.ticket import Ticket
@@ -15,8 +16,7 @@ def announce_model(model: ModelInfo) -> None:
     for device, sizes in model.memory.items():
         log.info("Memory on %s: %s", device, describe_bytes(sizes))
     cache = "sharing" if model.unified_cache else "each with"
-    drafter = "a draft model" if model.drafter_mode == "model" else f"a {model.drafter_mode} MTP head"
-    sources = " and ".join([drafter] * bool(model.drafter_mode) + ["copies"] * model.copies)
+    sources = " and ".join([TITLES[mode] for mode in model.drafter_modes] + ["copies"] * model.copies)
     drafts = f"drafts of up to {model.max_draft_length} from {sources}" if sources else "no drafts"
     log.info(
         "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels, %s",

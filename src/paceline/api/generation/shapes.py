@@ -6,13 +6,14 @@ from collections.abc import Iterable
 
 from paceline.api.errors import Json
 from paceline.api.pieces import LazyList
+from paceline.core.drafter_names import SPEC_TYPES
 from paceline.core.events import Logprob, Token, Usage, per_second
 from paceline.core.requests import Generate
 from paceline.core.settings import Settings
 from paceline.core.versions import VERSION
 
 BUILD = f"paceline-{VERSION}"
-_DRAFTER_NAMES = {"head": "draft-mtp", "model": "draft-simple", "copies": "ngram-simple"}
+
 _LOWEST_FLOAT = -3.4028234663852886e38  # JSON has no infinity
 
 
@@ -52,7 +53,7 @@ def generation_settings(request: Generate, settings: Settings | None = None) -> 
         "reasoning_format": settings.chat.reasoning_format,
         "reasoning_in_content": False,
         "generation_prompt": "",
-        "speculative.types": ",".join(_DRAFTER_NAMES[name] for name in settings.drafting.sources) or "none",
+        "speculative.types": ",".join(SPEC_TYPES[name] for name in settings.drafting.sources) or "none",
         "timings_per_token": request.reports_usage,
         "post_sampling_probs": request.post_sampling_probs,
         "backend_sampling": False,

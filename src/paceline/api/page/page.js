@@ -68,8 +68,9 @@ function showFigures(answer, speed) {
 async function showProps() {
   const query = new URLSearchParams({ model: $("model").value, autoload: false });
   const { model_alias: name, paceline } = await get(`props?${query}`).catch(() => ({}));
-  const head = paceline?.drafter === "model" ? "draft model" : paceline?.drafter && "MTP head";
-  const drafters = [head, paceline?.copies && "copies"].filter(Boolean).join(" and ") || "no drafts";
+  const titles = { model: "draft model", eagle3: "EAGLE-3", dflash: "DFlash", dflash2: "DFlash2", dspark: "DSpark" };
+  const loaded = paceline?.drafters.map((mode) => titles[mode] ?? "MTP head") ?? [];
+  const drafters = [...loaded, paceline?.copies && "copies"].filter(Boolean).join(" and ") || "no drafts";
   $("setup").textContent = paceline ? `${name} · ${drafters} · ${paceline.kernels} kernels` : "";
   drawCosts($("costs"), paceline?.costs);
 }

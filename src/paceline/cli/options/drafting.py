@@ -10,27 +10,24 @@ from paceline.cli.weight_values import (
     LAYERS,
     TENSOR_OVERRIDES,
 )
+from paceline.core.drafter_names import SPEC_TYPES
 from paceline.core.settings import DRAFTERS, MAX_DRAFT
 
 _SPEC_TYPES = {
     "auto": DRAFTERS,
     "none": (),
-    "draft-mtp": ("head",),
+    **{name: (source,) for source, name in SPEC_TYPES.items()},
     "mtp": ("head",),
-    "draft-simple": ("model",),
-    **{f"ngram-{kind}": ("copies",) for kind in ("simple", "map-k", "map-k4v", "mod", "cache")},
+    "draft-dflash2": ("dflash",),
+    **{f"ngram-{kind}": ("copies",) for kind in ("map-k", "map-k4v", "mod", "cache")},
 }
-_LACKING = {
-    "draft-eagle3": "EAGLE", "draft-dflash": "DFlash", "draft-dflash2": "DFlash", "draft-dspark": "DSpark",
-    "draft-lilicorr": "LiLiCorr",
-}  # fmt: skip
 
 
 def _drafters(text: str) -> tuple[str, ...]:
     names = [name.strip() for name in text.split(",")]
     for name in names:
-        if lacking := _LACKING.get(name) or _LACKING.get(f"draft-{name}"):
-            raise ValueError(f"another type, such as draft-mtp, because Paceline has no {lacking} drafter")
+        if name == "draft-lilicorr":
+            raise ValueError("another type, such as draft-mtp, because Paceline has no LiLiCorr drafter")
         if name not in _SPEC_TYPES:
             raise ValueError(f"one or more of {', '.join(_SPEC_TYPES)}")
     return tuple(drafter for drafter in DRAFTERS if any(drafter in _SPEC_TYPES[name] for name in names))
@@ -46,12 +43,12 @@ _LENGTH = integer(0, MAX_DRAFT)
 OPTIONS = {
     "Drafting": [
         Option("--spec-type $SPEC_TYPE", "drafting.sources", Value("TYPE,...", _drafters, _both),
-               "What may draft: draft-mtp or mtp (a head), draft-simple (a draft model), any of "
-               "llama-server's ngram types (copies), auto for all that the model allows, or none. "
-               "The EAGLE, DFlash, DSpark and LiLiCorr types are refused.", "auto"),
+               "What may draft: draft-mtp or mtp (a head), draft-simple (a draft model), draft-eagle3, "
+               "draft-dflash or draft-dflash2 (any of the DFlash family), draft-dspark, any of llama-server's "
+               "ngram types (copies), auto for all that the model allows, or none.", "auto"),
         Option("-md --spec-draft-model --model-draft $SPEC_DRAFT_MODEL", "drafting.path", FILE,
-               "A head in a file of its own, or a smaller model with the same vocabulary.",
-               "a built-in head, or an mtp-*.gguf beside the model"),
+               "A head in a file of its own, an EAGLE-3, DFlash or DSpark drafter, or a smaller model with "
+               "the same vocabulary.", "a built-in head, and drafters beside the model"),
         Option("-hfd -hfrd --spec-draft-hf --hf-repo-draft $SPEC_DRAFT_HF_REPO", "drafting.repo",
                text("REPO[:QUANT]"), "The same, from the Hugging Face hub."),
         Option("--spec-draft-n-max --draft --draft-n --draft-max $SPEC_DRAFT_N_MAX $DRAFT_MAX",
@@ -71,7 +68,8 @@ OPTIONS = {
                "Always draft the longest allowed, with no planner. "
                "Copies are used only if nothing else drafts."),
         Option("--spec-draft-window", "drafting.window", integer(0),
-               "A head keeps this many of each slot's latest tokens; 0 keeps all."),
+               "A drafter that reads the model's rows keeps this many of each slot's latest tokens; "
+               "0 keeps all."),
         Option("--spec-draft-depth-max", "drafting.max_depth", integer(0),
                "Do not draft past this many tokens of context; 0 is no limit."),
         Option("--spec-draft-vocab", "drafting.vocabulary", integer(0, automatic=("auto",)),
@@ -86,10 +84,10 @@ OPTIONS = {
                "drafting.value_type", CACHE_TYPE, "The type of its cached values.", "as --cache-type-v"),
         Option("--spec-draft-n-ubatch $SPEC_DRAFT_N_UBATCH", "drafting.batch_size",
                integer(1, automatic=("0", "-1")),
-               "The most tokens in one of its passes.", "128 for a head, else as --ubatch-size"),
+               "The most tokens in one of its passes.", "128; 32 for EAGLE-3; --ubatch-size for a draft model"),
         Option("-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft $N_GPU_LAYERS_DRAFT",
                "drafting.placement.gpu_layers", LAYERS,
-               "Layers of a draft model or a separate head on the GPU.", "all"),
+               "Layers on the GPU, of a drafter in a file of its own.", "all"),
         Option("-devd --spec-draft-device --device-draft", "drafting.placement.devices", DEVICES,
                "The GPUs for those layers.", "as --device"),
         Option("-otd --spec-draft-override-tensor --override-tensor-draft",
