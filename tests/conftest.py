@@ -18,6 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # children of a backgr
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", help="fail tests/device unless libllama has a GPU whose name begins so")
+    parser.addoption("--llama-server", help="compare the acceptance of drafters with this program's")
 
 
 @pytest.hookimpl(tryfirst=True)

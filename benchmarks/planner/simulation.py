@@ -109,7 +109,7 @@ class _Stream:
         self.tokens = list(self.answer.tokens[: self.answer.n_prompt + 1])
 
 
-class _Sampler:
+class GivenConfidence:
     """The simulated drafter gives one candidate, with its confidence in place of a logit."""
 
     keeps_to_likely_tokens = True
@@ -177,7 +177,9 @@ class Simulation(Drafter):
 
     def _admit(self, answer: Answer, n_tokens: int) -> None:
         stream = _Stream(
-            answer, min(answer.n_prompt + n_tokens, len(answer.tokens)), DraftState(cast(Any, _Sampler()))
+            answer,
+            min(answer.n_prompt + n_tokens, len(answer.tokens)),
+            DraftState(cast(Any, GivenConfidence())),
         )
         stream.n_fed = answer.n_prompt if self.speculator.planner.uses_drafter else 0
         self._streams[next(slot for slot in count() if slot not in self._streams)] = stream

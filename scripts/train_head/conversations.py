@@ -8,11 +8,8 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from paceline.models.demo import REPO
+from train_head.openers import OPENERS
 
-OPENERS = (
-    "Write", "Explain", "How do I", "What is", "Why", "Summarise", "Translate", "Can you", "Give me", "List",
-    "I need", "Rewrite", "Solve", "Who", "Describe", "Compare", "Create a Python", "If", "Please", "Imagine",
-)  # fmt: skip
 TOP_K, HOTTEST_ANSWER, LONGEST_QUESTION = 40, 0.7, 64
 
 

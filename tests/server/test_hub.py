@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support import tiny
+from support import counting, tiny
 from support.servers import eventually, refusal, serving
 
 from paceline.core.errors import ModelError
@@ -108,6 +108,19 @@ def test_a_drafter_is_never_taken_for_the_model():
         "a-long-name-MXFP4.gguf"
     ]
     assert choose_file("a/b", names, "") == names[-1]
+
+
+def test_a_layer_drafter_is_downloaded_only_when_asked_for_and_then_used(stand_in, hub, tmp_path):
+    stand_in.files["dflash-tiny.gguf"] = counting.dflash(tmp_path / "drafter.gguf").read_bytes()
+    for flags, modes in (
+        ((), ["single"]),
+        (("--spec-type", "draft-dflash"), ["dflash"]),
+        (("--offline",), ["single", "dflash"]),
+        (("-hfd", "some/model", "--spec-type", "draft-dflash"), ["dflash"]),
+    ):
+        with serving("-hf", "some/model", *flags, environment=hub) as server:
+            assert server.get("/props")["paceline"]["drafters"] == modes
+            assert ("--spec-type draft-dflash downloads it" in server.log) == (not flags)
 
 
 def test_a_heads_quantisation_is_matched_whole_too(monkeypatch):

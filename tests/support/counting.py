@@ -1,8 +1,8 @@
 """Tiny targets that count, and EAGLE-3, DFlash, DSpark and DFlash2 drafters that read their layers.
 
-A token's embedding is a point on a few circles, so adding to its id is a linear map: `adding(n)`. The target's
-next token is usually one more than the last, and the context sometimes upsets that. Its first block adds `JUMP`,
-so each layer has to be read in its own way. The drafters go by the layers alone, and not by the tokens.
+A token's embedding is a point on a few circles, so adding to its id is a linear map: `adding(n)`. The
+target's next token is usually one more than the last, and is sometimes upset. Its first block adds `JUMP`, so
+each layer has to be read in its own way. The drafters go by the layers, and hardly by the tokens.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ JUMP, BLOCK_SIZE = 50, 5
 MASK = tiny.TOKENS.index("<|im_start|>")
 _TURNS = 2 * np.pi / N_VOCAB * np.array([3, 7, 18, 23, 35, 41, 54, 61, 73, 86, 95, 101, 113, 122, 131])
 _CONSTANT, _LEVEL = HEAD_SIZE - 1, 4.0  # the place and the size of a value that every embedding has
-_ROPE_BASE, _UPSET = 30.0, 9
+_ROPE_BASE, _UPSET = 30.0, 8
 
 
 def adding(count):
@@ -108,7 +108,9 @@ def _block_drafter(path, layers, first_row, **options):
     model.add(at + "attn_q", _constant(np.tile([*np.cos(angles), *np.sin(angles)], 2)))
     model.add(at + "attn_k", _constant(np.repeat([1.0, 0.0], HEAD_SIZE // 2)))
     model.add(at + "attn_v", np.eye(HEAD_SIZE, WIDTH))
-    model.add(at + "attn_output", 4 * adding(JUMP + BLOCK_SIZE - first_row) @ np.diag(np.arange(WIDTH) < HEAD_SIZE))
+    model.add(
+        at + "attn_output", 4 * adding(JUMP + BLOCK_SIZE - first_row) @ np.diag(np.arange(WIDTH) < HEAD_SIZE)
+    )
     model.feed_forward(at)
     return model
 

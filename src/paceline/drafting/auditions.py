@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 from paceline.core.clock import Clock
 from paceline.drafting.draft import Draft, DraftRequest
@@ -26,8 +27,7 @@ class Audition:
     start: int  # the length of the text when they were made
     standby: Sequence[int]  # the tokens that would have been verified
     active: Sequence[int]  # those that were
-    extra_cost: float  # of the standby's round over the active one's, in tokens
-    usual_tokens: float  # for a slot in a round
+    extra_time: float  # of the standby's round, as a share of the active one's
     n_rounds_left: int  # Each round gives a token, so after these its request must have ended.
 
 
@@ -44,7 +44,7 @@ class Auditions:
         """Holds an audition if one is due. `drafts` and `plan` are the active drafter's."""
         if not self._contest.is_audition_due:
             return
-        standby, n_slots = self._pair.standby, len(drafts)
+        standby = self._pair.standby
         prices = terms.prices._replace(propose=self._steps.totals(len(terms.prices.verify) - 1))
 
         def revise(forecasts: Sequence[Forecast], n_taken: int) -> RoundPlan:
@@ -57,25 +57,22 @@ class Auditions:
         self._steps.record([ms / terms.plain_ms for ms in steps_ms])
         self._contest.spend(sum(steps_ms) / terms.plain_ms)
         self._acceptance.n_rounds += 1
-        extra_cost = terms.rate * (own_plan.time(prices) - plan.time(terms.prices)) / n_slots
-        usual_tokens = terms.rate * plan.time(terms.prices) / n_slots
+        extra_time = own_plan.time(prices) / plan.time(terms.prices) - 1
         for rival, draft in zip(rivals, drafts, strict=True):
             tokens = rival.tokens(own_plan.length)[0], draft.tokens(plan.length)[0]
             start = len(rival.block.tokens)
-            self._waiting.append(
-                Audition(rival, start, *tokens, extra_cost, usual_tokens, len(prices.verify))
-            )
+            self._waiting.append(Audition(rival, start, *tokens, extra_time, len(prices.verify)))
 
-    def judge(self, planner: Planner, round_ms: float) -> None:
-        """Call it after each round, once the texts have grown."""
+    def judge(self, planner: Planner, n_tokens: float, round_ms: float) -> None:
+        """Call it after each round, once each slot's text has grown by `n_tokens` on average."""
         if planner.plain_ms:
-            self._contest.earn(round_ms / planner.plain_ms)
+            self._contest.follow(n_tokens, round_ms / planner.plain_ms)
         waiting, self._waiting = self._waiting, []
         for audition in waiting:
             audition.n_rounds_left -= 1
             if (lead := _lead(audition)) is None:
                 self._waiting += [audition] * (audition.n_rounds_left > 0)
-            elif self._contest.record(lead):
+            elif self._contest.record(lead, audition.extra_time):
                 self._exchange(planner)
                 return
 
@@ -86,14 +83,15 @@ class Auditions:
         log.debug("The drafter is now %s", self._pair.mode)
 
 
-def _lead(audition: Audition) -> float | None:
-    """Returns what the standby would have gained, or None if the text cannot tell yet."""
-    text = list(audition.draft.block.tokens[audition.start :])
-    whole = audition.draft.tokens(audition.draft.limits.max_length)[0]
-    n_whole, n_standby, n_active = (
-        len(commonprefix([text, list(tokens)])) for tokens in (whole, audition.standby, audition.active)
-    )
-    if n_whole == len(text) < len(whole) or not text:
+def _lead(audition: Audition) -> int | None:
+    """Returns how many more tokens the standby would have given, or None if the text cannot tell yet."""
+    text = audition.draft.block.tokens[audition.start :]
+    whole, _ = audition.draft.tokens(audition.draft.limits.max_length)
+    if not text or _n_right(whole, text) == len(text) < len(whole):
         return None
-    audition.draft.score(text[: n_whole + 1])
-    return (n_standby - n_active - audition.extra_cost) / audition.usual_tokens
+    audition.draft.score(text[: _n_right(whole, text) + 1])
+    return _n_right(audition.standby, text) - _n_right(audition.active, text)
+
+
+def _n_right(draft: Sequence[int], text: Sequence[int]) -> int:
+    return sum(takewhile(bool, map(eq, draft, text)))

@@ -55,7 +55,7 @@ class DFlash(BackloggedDrafter):
 
 
 class DFlash2(DFlash):
-    """It gives no logits. A position's row has a few tokens, and their scores after each of the last row's."""
+    """It gives no logits. A row has a few tokens, and their scores after each of the last row's tokens."""
 
     def __init__(self, context: Context, layout: BlockLayout, max_length: int, window: int) -> None:
         super().__init__(context, layout, max_length, window)

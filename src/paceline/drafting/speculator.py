@@ -70,8 +70,8 @@ class Speculator:
         guesses = [guess for draft, tokens in judged for guess in draft.score(tokens)]
         n_tokens = sum(map(len, picks.values()))
         self.planner.learn(Outcome(length, n_tokens, verify_ms, steps_ms, total_ms, guesses))
-        if self._auditions and isinstance(self.planner, Planner):
-            self._auditions.judge(self.planner, total_ms + (verify_ms or 0))
+        if self._auditions and isinstance(self.planner, Planner) and verify_ms and picks:
+            self._auditions.judge(self.planner, n_tokens / len(picks), total_ms + verify_ms)
 
     def follow_prompt(self, slot: int, tokens: Sequence[int]) -> None:
         """A drafter that is in use reads a prompt chunk by chunk, so that its first draft does not wait."""

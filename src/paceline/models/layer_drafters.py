@@ -15,11 +15,11 @@ log = logging.getLogger(__name__)
 # libllama aborts if it is asked for the layers of any other architecture.
 GIVE_LAYERS = frozenset({
     "bailingmoe3", "clover_moe", "deepseek4", "deepseek41", "flint", "gemma4", "gpt-oss", "granite",
-    "granite_swa", "granitehybrid", "granitemoe", "graniteswitch", "hunyuan-dense", "hunyuan_vl", "k2-horizon",
-    "lfm2", "lfm2moe", "lfm3", "llama", "maion-coder", "mimo2", "minicpm", "minimax-01", "minimax-m2",
-    "minimax-m3", "mistral-large4", "muse-glimmer", "muse-spark", "nanbeige", "nemotron_h", "nemotron_h_moe",
-    "qwen3", "qwen35", "qwen35moe", "qwen3moe", "qwen3next", "qwen3vl", "qwen4exp", "ricursive",
-    "sensenova_u1", "zaya1",
+    "granite_swa", "granitehybrid", "granitemoe", "graniteswitch", "hunyuan-dense", "hunyuan_vl",
+    "k2-horizon", "lfm2", "lfm2moe", "lfm3", "llama", "maion-coder", "mimo2", "minicpm", "minimax-01",
+    "minimax-m2", "minimax-m3", "mistral-large4", "muse-glimmer", "muse-spark", "nanbeige", "nemotron_h",
+    "nemotron_h_moe", "qwen3", "qwen35", "qwen35moe", "qwen3moe", "qwen3next", "qwen3vl", "qwen4exp",
+    "ricursive", "sensenova_u1", "zaya1",
 })  # fmt: skip
 # These also give the last layer's output, as the input of one more.
 GIVE_LAST_OUTPUT = frozenset(

@@ -65,7 +65,7 @@ class Price:
 
 
 class StepPrices:
-    """The price of each of a drafter's steps. One that is unchecked costs at most the checked one before it."""
+    """The price of each of a drafter's steps. An unchecked one costs at most the checked one before it."""
 
     def __init__(self, guessed_totals: Sequence[float]) -> None:
         self._prices = [Price(price) for price in np.diff(guessed_totals).tolist()]

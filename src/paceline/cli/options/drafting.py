@@ -44,8 +44,8 @@ OPTIONS = {
     "Drafting": [
         Option("--spec-type $SPEC_TYPE", "drafting.sources", Value("TYPE,...", _drafters, _both),
                "What may draft: draft-mtp or mtp (a head), draft-simple (a draft model), draft-eagle3, "
-               "draft-dflash or draft-dflash2 (any of the DFlash family), draft-dspark, any of llama-server's "
-               "ngram types (copies), auto for all that the model allows, or none.", "auto"),
+               "draft-dflash or draft-dflash2 (any of the DFlash family), draft-dspark, any of "
+               "llama-server's ngram types (copies), auto for all that the model allows, or none.", "auto"),
         Option("-md --spec-draft-model --model-draft $SPEC_DRAFT_MODEL", "drafting.path", FILE,
                "A head in a file of its own, an EAGLE-3, DFlash or DSpark drafter, or a smaller model with "
                "the same vocabulary.", "a built-in head, and drafters beside the model"),
@@ -84,7 +84,8 @@ OPTIONS = {
                "drafting.value_type", CACHE_TYPE, "The type of its cached values.", "as --cache-type-v"),
         Option("--spec-draft-n-ubatch $SPEC_DRAFT_N_UBATCH", "drafting.batch_size",
                integer(1, automatic=("0", "-1")),
-               "The most tokens in one of its passes.", "128; 32 for EAGLE-3; --ubatch-size for a draft model"),
+               "The most tokens in one of its passes.",
+               "128; 32 for EAGLE-3; --ubatch-size for a draft model"),
         Option("-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft $N_GPU_LAYERS_DRAFT",
                "drafting.placement.gpu_layers", LAYERS,
                "Layers on the GPU, of a drafter in a file of its own.", "all"),
