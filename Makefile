@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
 
-.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-gpu parity soak head docs setup bundle setup-offline
+.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-gpu parity soak head phrases docs setup bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -48,6 +48,9 @@ soak: $(INSTALLED)
 head: $(INSTALLED)
 	$(BIN)/pip install --quiet --editable '.[train]'
 	@PYTHONPATH=scripts $(BIN)/python -m train_head $(ARGS)
+
+phrases: $(INSTALLED)
+	@PYTHONPATH=scripts $(BIN)/python scripts/write_phrases.py $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m paceline.cli.reference > docs/flags.md

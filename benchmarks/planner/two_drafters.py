@@ -4,7 +4,7 @@ Whether a guess is right is drawn apart for each drafter, and its confidence tel
 the same places hard, which makes them easier to compare.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple, cast
 
@@ -24,6 +24,7 @@ from paceline.planning.objective import Prices
 from paceline.planning.planner import Planner
 
 TEXTS = ("code", "prose")
+HEADING = ("Tokens in a stretch", "Code", "Prose")
 _MAX_LENGTH, _ROW_MS = 15, 0.05  # A plain round takes 1 ms.
 
 
@@ -95,3 +96,8 @@ def shares_of_the_better(stretch: int, n_stretches: int, seed: int = 0) -> list[
     """For each of `TEXTS`, the pair's rate over that of the better drafter alone on the same text."""
     pair, *alone = (rates(one, stretch, n_stretches, seed) for one in ([HEAD, BLOCK], [HEAD], [BLOCK]))
     return list(np.array(pair) / np.max(alone, axis=0))
+
+
+def rows() -> Iterator[list[str]]:
+    for stretch in (500, 2000, 8000):
+        yield [str(stretch), *(f"{share:.3f}" for share in shares_of_the_better(stretch, 160_000 // stretch))]

@@ -48,7 +48,7 @@ def test_a_model_without_a_head_says_so(models, caplog):
     assert (len(answer.tokens), answer.outcome.usage.n_drafted) == (40, 0)
     assert "Decoding plainly: the model has no MTP head" in caplog.text
     answer_of(models["headless"])
-    assert "Drafting only by copying: the model has no MTP head" in caplog.text
+    assert "Drafting without a drafter: the model has no MTP head" in caplog.text
 
 
 def test_another_models_head_in_the_folder_is_passed_over(models, tmp_path, caplog):

@@ -9,6 +9,7 @@ from statistics import harmonic_mean
 import numpy as np
 import pytest
 
+from benchmarks.planner import two_drafters
 from benchmarks.planner.replay import LOADS, N_WRONG_TABLES, RECORDINGS, ratios, recovery, turn
 from benchmarks.planner.simulation import Answer, Machine, Simulation, read_recording
 from paceline.planning.acceptance import Acceptance
@@ -222,3 +223,7 @@ def test_on_a_gpu_nine_passes_in_ten_have_the_shape_of_the_last(n_streams, chang
     planned = Simulation.planned(gpu, device=ON_A_GPU)
     assert speed(planned) >= 0.95 * max(speed(Simulation.fixed(gpu, length)) for length in range(4))
     assert planned.n_switches <= 0.1 * planned.n_rounds
+
+
+def test_two_drafters_come_close_to_the_better_one_on_each_stretch():
+    assert min(two_drafters.shares_of_the_better(stretch=4000, n_stretches=4)) >= 0.95

@@ -95,6 +95,7 @@ def _how_it_runs(supervisor: Supervisor) -> Json:
         "drafter": next(iter(model.drafter_modes), None),
         "drafters": model.drafter_modes,
         "copies": model.copies,
+        "phrases": model.phrases,
         "draft_max": model.max_draft_length,
         "kv_unified": model.unified_cache,
         "stepped_down": " ".join(supervisor.recovery.flags),

@@ -8,6 +8,7 @@ SPEC_TYPES = {
     "dflash": "draft-dflash",
     "dspark": "draft-dspark",
     "copies": "ngram-simple",
+    "phrases": "ngram-cache",
 }
 LAYER_SOURCES = ("eagle3", "dflash", "dspark")  # their drafters read the target's layers
 

@@ -40,6 +40,7 @@ class ModelInfo:
     unified_cache: bool
     drafter_modes: tuple[str, ...]  # of each drafter that is loaded, with any MTP head first
     copies: bool
+    phrases: bool
     max_draft_length: int
     kernels: str
     inexact_because: str | None  # why exact mode does not hold, or None if it does
@@ -144,6 +145,7 @@ class Origin(Enum):
     TARGET = "target"
     HEAD = "head"  # a drafter of any kind drafted the token
     COPY = "copy"
+    PHRASE = "phrase"
     FORCED = "forced"  # a grammar or a reasoning budget forced the token
 
 

@@ -50,7 +50,7 @@ class Auditions:
         def revise(forecasts: Sequence[Forecast], n_taken: int) -> RoundPlan:
             return best_plan(forecasts, prices, terms.rate, n_taken)
 
-        rivals = [Draft(one, self._acceptance, standby.max_length, copies=self._copies) for one in requests]
+        rivals = [Draft(one, self._acceptance, standby, copies=self._copies) for one in requests]
         own_plan, steps_ms = take_steps(standby, rivals, revise, self._clock)
         if not steps_ms:
             return

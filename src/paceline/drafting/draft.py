@@ -8,7 +8,7 @@ from typing import NamedTuple
 from paceline.core.errors import ComputeError
 from paceline.core.events import Origin
 from paceline.drafting.copies import Copier, Copy
-from paceline.drafting.drafter import Block
+from paceline.drafting.drafter import Block, Drafter
 from paceline.native.passes import Candidates
 from paceline.planning.acceptance import Acceptance, Tally
 from paceline.planning.limits import DraftLimits
@@ -32,10 +32,10 @@ class DraftRequest(NamedTuple):
 
 
 class Draft:
-    def __init__(self, request: DraftRequest, acceptance: Acceptance, max_steps: int, copies: bool) -> None:
+    def __init__(self, request: DraftRequest, acceptance: Acceptance, drafter: Drafter, copies: bool) -> None:
         self.slot, tokens, self._state, self.limits = request
-        self._acceptance, self._copies = acceptance, copies
-        self._hoped = acceptance.of_steps(min(max_steps, self.limits.max_length))
+        self._acceptance, self._copies, self._origin = acceptance, copies, drafter.origin
+        self._hoped = acceptance.of_steps(min(drafter.max_length, self.limits.max_length))
         self.block = Block(self.slot, tokens, is_open=bool(self._hoped))
         self._chances: list[float] = []  # of the block's tokens
         self._origins: list[Origin] = []
@@ -71,7 +71,8 @@ class Draft:
         block.drafted.append(token)
         block.is_open = len(block.drafted) < len(self._hoped)
         self._chances.append(rivals[0][1].chance if rivals else 1)
-        self._origins.append(Origin.FORCED if is_forced else Origin.HEAD if token == guess else Origin.COPY)
+        is_copied = token != guess or (self._origin is Origin.PHRASE and token in copied[:1])
+        self._origins.append(Origin.FORCED if is_forced else Origin.COPY if is_copied else self._origin)
         goes_on = len(copied) > 1 and token == copied[0]
         self._set_copy(Copy(match + 1, copied[1:], is_forced) if goes_on else self._find_copy())
 
@@ -94,7 +95,8 @@ class Draft:
             tallies = self._acceptance.of_copies(match, len(copied))
             for pick, token, tally in zip(picks[len(drafted) :], copied, tallies, strict=False):
                 tally.add(pick == token)
-        return judged if self._state.sampler.keeps_to_likely_tokens else []
+        # Phrases miss on any unusual text, which is no fault.
+        return judged if self._state.sampler.keeps_to_likely_tokens and self._origin is Origin.HEAD else []
 
     def _rivals(self, guess: int, confidence: float) -> Sequence[tuple[int, Tally]]:
         match, copied, _ = self._copy

@@ -4,6 +4,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from paceline.core.events import Origin
 from paceline.native.device_logits import DeviceLogits
 from paceline.native.passes import NO_ROWS, Candidates, Features, Floats, Logits, Output, Row
 from paceline.native.top import best_of
@@ -50,6 +51,7 @@ class Drafter:
     """It follows each slot's cache. This base class drafts nothing, and serves models without a drafter."""
 
     mode: str | None = None  # its kind, for the user to see
+    origin = Origin.HEAD  # of its tokens
     max_length = 0
     reads = Features()  # what `observe` needs of each of the target's passes
 

@@ -48,8 +48,10 @@ class Speculator:
         planner, started = self.planner, self.clock()
         if not planner.begin(load, beside_prefill=beside_prefill):
             return NO_DRAFTS
-        requests, max_steps, acceptance = list(requests), self.drafter.max_length, planner.acceptance
-        drafts = [Draft(request, acceptance, max_steps, copies=self.copies) for request in requests]
+        requests = list(requests)
+        drafts = [
+            Draft(request, planner.acceptance, self.drafter, copies=self.copies) for request in requests
+        ]
         plan, steps_ms = RoundPlan(0, 0), list[float]()
         if any(draft.limits.max_length for draft in drafts):
             plan = planner.plan([draft.forecast() for draft in drafts])

@@ -3,7 +3,7 @@
 import logging
 
 from paceline.core.errors import RequestError, UsageError
-from paceline.core.events import Footprint, ModelInfo
+from paceline.core.events import Footprint, ModelInfo, Origin
 from paceline.core.requests import Sampling
 from paceline.core.settings import ChatSettings, Files, Layout, Settings
 from paceline.drafting.speculator import Speculator
@@ -84,6 +84,7 @@ def describe(
         unified_cache=target.shape.unified,
         drafter_modes=tuple(one.mode for one in members if one.mode),
         copies=speculator.copies,
+        phrases=speculator.drafter.origin is Origin.PHRASE,
         max_draft_length=target.shape.max_draft_length
         if speculator.copies
         else max((one.max_length for one in members), default=0),

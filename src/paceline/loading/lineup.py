@@ -8,8 +8,10 @@ from paceline.core.errors import ModelError
 from paceline.core.settings import DRAFTERS, Drafting, Settings
 from paceline.drafting.drafter import Drafter
 from paceline.drafting.pair import Pair
+from paceline.drafting.phrases import Phrases
 from paceline.loading.drafters import DrafterLoader
 from paceline.loading.footprint import DrafterParts
+from paceline.loading.phrase_file import phrase_table
 from paceline.loading.weights import Weights
 from paceline.models.locate import Located
 from paceline.native.context import Context
@@ -43,10 +45,14 @@ def load_drafters(
         for fault in faults + _lacking(files, drafting) * expects_all:
             log.warning("Drafting with one drafter: %s.", fault)
         return Pair(*drafters) if len(drafters) > 1 else drafters[0], parts
+    copies = "copies" in drafting.sources and target.shape.max_draft_length
+    phrases = copies and "phrases" in drafting.sources and not drafting.fixed
     if reasons := faults if files.drafters else _lacking(files, drafting):
-        copies = "copies" in drafting.sources and target.shape.max_draft_length
         level = logging.INFO if drafting.sources == DRAFTERS else logging.WARNING
-        log.log(level, "%s: %s.", "Drafting only by copying" if copies else "Decoding plainly", reasons[0])
+        log.log(level, "%s: %s.", "Drafting without a drafter" if copies else "Decoding plainly", reasons[0])
+    if phrases:
+        table = phrase_table(target.model.vocabulary)
+        return Phrases(table, target.shape.max_draft_length, learns=drafting.learns_phrases), []
     return Drafter(), []
 
 

@@ -65,7 +65,7 @@ def locate(source: Source, drafting: Drafting) -> Located:
         path = source.model or _demo(source.offline)
     target = _open_target(path)
     found = Located(source.alias or source.hf_repo or target.path.name, target)
-    if named and set(sources) - {"copies"}:
+    if named and set(sources) - {"copies", "phrases"}:
         found = with_drafter(found, named, sources)
         if not found.layer_drafter or drafting.fixed:
             return found

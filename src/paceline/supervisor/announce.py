@@ -16,7 +16,8 @@ def announce_model(model: ModelInfo) -> None:
     for device, sizes in model.memory.items():
         log.info("Memory on %s: %s", device, describe_bytes(sizes))
     cache = "sharing" if model.unified_cache else "each with"
-    sources = " and ".join([TITLES[mode] for mode in model.drafter_modes] + ["copies"] * model.copies)
+    drafters = [TITLES[mode] for mode in model.drafter_modes]
+    sources = " and ".join(drafters + ["copies"] * model.copies + ["phrases"] * model.phrases)
     drafts = f"drafts of up to {model.max_draft_length} from {sources}" if sources else "no drafts"
     log.info(
         "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels, %s",

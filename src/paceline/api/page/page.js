@@ -12,7 +12,7 @@ let answering = null; // an AbortController
 /** One answer, on the page and as the message that later turns send back. */
 class Answer {
   message = { role: "assistant", content: "" };
-  counts = { target: 0, head: 0, copy: 0, forced: 0 };
+  counts = { target: 0, head: 0, copy: 0, phrase: 0, forced: 0 };
   node = element("div", "assistant");
   #reasoning = element("details");
   #nTokens = 0;
@@ -70,7 +70,8 @@ async function showProps() {
   const { model_alias: name, paceline } = await get(`props?${query}`).catch(() => ({}));
   const titles = { model: "draft model", eagle3: "EAGLE-3", dflash: "DFlash", dflash2: "DFlash2", dspark: "DSpark" };
   const loaded = paceline?.drafters.map((mode) => titles[mode] ?? "MTP head") ?? [];
-  const drafters = [...loaded, paceline?.copies && "copies"].filter(Boolean).join(" and ") || "no drafts";
+  const free = ["copies", "phrases"].filter((source) => paceline?.[source]);
+  const drafters = [...loaded, ...free].join(" and ") || "no drafts";
   $("setup").textContent = paceline ? `${name} · ${drafters} · ${paceline.kernels} kernels` : "";
   drawCosts($("costs"), paceline?.costs);
 }

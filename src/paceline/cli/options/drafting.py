@@ -19,7 +19,8 @@ _SPEC_TYPES = {
     **{name: (source,) for source, name in SPEC_TYPES.items()},
     "mtp": ("head",),
     "draft-dflash2": ("dflash",),
-    **{f"ngram-{kind}": ("copies",) for kind in ("map-k", "map-k4v", "mod", "cache")},
+    **{f"ngram-{kind}": ("copies",) for kind in ("map-k", "map-k4v", "mod")},
+    "ngram-cache": ("copies", "phrases"),
 }
 
 
@@ -45,7 +46,8 @@ OPTIONS = {
         Option("--spec-type $SPEC_TYPE", "drafting.sources", Value("TYPE,...", _drafters, _both),
                "What may draft: draft-mtp or mtp (a head), draft-simple (a draft model), draft-eagle3, "
                "draft-dflash or draft-dflash2 (any of the DFlash family), draft-dspark, any of "
-               "llama-server's ngram types (copies), auto for all that the model allows, or none.", "auto"),
+               "llama-server's ngram types (copies; ngram-cache adds phrases), auto for all that the model "
+               "allows, or none.", "auto"),
         Option("-md --spec-draft-model --model-draft $SPEC_DRAFT_MODEL", "drafting.path", FILE,
                "A head in a file of its own, an EAGLE-3, DFlash or DSpark drafter, or a smaller model with "
                "the same vocabulary.", "a built-in head, and drafters beside the model"),
@@ -76,6 +78,9 @@ OPTIONS = {
                "A head scores only this many of the lowest token ids while the text keeps to them; "
                "0 scores all.",
                "three eighths"),
+        Option("--spec-learn-phrases", "drafting.learns_phrases", True,
+               "For a model with no drafter, learn phrases from the answers served, until it is unloaded. "
+               "Timing and draft counts can then reveal one client's text to another."),
     ],
     "The drafter's memory and placement": [
         Option("-ctkd --spec-draft-type-k --cache-type-k-draft $SPEC_DRAFT_CACHE_TYPE_K", "drafting.key_type",
