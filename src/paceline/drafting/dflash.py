@@ -69,4 +69,4 @@ class DFlash2(DFlash):
             tokens, scores = row[:count].astype(int), row[count:][before * count :][:count]
             order = np.argsort(-scores, kind="stable")
             yield Candidates(tokens[order].tolist(), scores[order].tolist())
-            before = next(iter(np.flatnonzero(tokens == block.drafted[-1])), order[0])
+            before = int(next(iter(np.flatnonzero(tokens == block.drafted[-1])), order[0]))
