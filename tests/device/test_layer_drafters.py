@@ -25,10 +25,11 @@ def test_acceptance_is_that_of_the_host(tmp_path, kind, target, caplog):
 
 
 @pytest.mark.parametrize("kind", counting.DRAFTERS)
-def test_a_standby_keeps_rows_that_the_device_overwrites(tmp_path, kind):
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_standby_keeps_rows_that_the_device_overwrites(tmp_path, kind, is_named):
     model, asked = counting.dense(tmp_path / "tiny.gguf"), request(prompt(0, 30), 60)
-    counting.DRAFTERS[kind](tmp_path / f"{kind}-tiny.gguf")
-    with running(model, drafters=("head", "eagle3", "dflash")) as engine:
+    drafter = counting.DRAFTERS[kind](tmp_path / f"{kind}-tiny.gguf")
+    with running(model, head=drafter if is_named else None, drafters=("head", "eagle3", "dflash")) as engine:
         assert_mixed_drafting(first := engine.answer(asked))
         engine.loaded.speculator.drafter.exchange()
         second = engine.answer(request((*asked.prompt, *ids(first)), 60))

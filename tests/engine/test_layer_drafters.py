@@ -13,7 +13,7 @@ from support.engines import assert_mixed_drafting, ids, prompt, request, running
 from support.guesses import spy_on_guesses
 
 from benchmarks.peer import pinned_source
-from paceline.core.errors import ModelError
+from paceline.core.errors import ComputeError, ModelError
 from paceline.drafting.backlog import BackloggedDrafter
 from paceline.models.layer_drafters import GIVE_LAYERS
 from paceline.native.passes import Output
@@ -121,7 +121,7 @@ def test_rows_that_wait_are_bounded_in_bytes(targets, tmp_path, monkeypatch):
         targets["dense"], head=counting.dflash(tmp_path / "drafter.gguf"), draft_fixed=True
     ) as engine:
         engine.answer(request(prompt(0, 400), 5))
-        assert len(engine.loaded.speculator.drafter.backlogs[0].rows) == 50
+        assert len(engine.loaded.speculator.drafter.backlogs[0].rows) == 50 + 1
 
 
 def test_a_drafter_that_is_sure_and_wrong_collapses(targets, tmp_path, caplog):
@@ -208,6 +208,33 @@ def test_the_better_of_two_drafters_takes_over_and_both_are_saved(targets, tmp_p
         slot.load(slot_file.read(tmp_path / "slot").snapshot)
         backlogs = [one.backlogs[0] for one in engine.loaded.speculator.drafter.members]
         assert [one.position + len(one.rows) for one in backlogs] == [230, 230]
+
+
+def test_a_standby_that_fails_costs_no_answer(tmp_path, monkeypatch, caplog):
+    def fail(*_):
+        raise ComputeError("the cache is full")
+
+    counting.dflash(tmp_path / "dflash-tiny.gguf")
+    with running(counting.dense(tmp_path / "tiny.gguf")) as engine:
+        monkeypatch.setattr(engine.loaded.speculator.drafter.standby.context, "launch", fail)
+        assert_mixed_drafting(*engine.answer_all([request(prompt(0, 3), 60), request(prompt(1, 90), 60)]))
+    assert caplog.text.count("The dflash drafter is no longer tried: the cache is full") == 1
+
+
+def test_nothing_gives_up_memory_for_a_drafter_that_was_only_found(tmp_path, monkeypatch, caplog):
+    model, drafter = counting.dense(tmp_path / "tiny.gguf"), counting.dflash(tmp_path / "dflash-tiny.gguf")
+    flags = {"load_mode": "none", "kernels": "ggml", "context_size": None, "draft_max": 4}
+    with running(model, drafters=("head",), **flags) as engine:
+        layout, n_bytes = engine.info.layout, sum(engine.info.memory["CPU"].values())
+    monkeypatch.setattr("paceline.loading.fitting._HOST_MARGIN", 0)
+    monkeypatch.setattr("paceline.loading.layout.available_memory", lambda: n_bytes + 100_000)
+    with running(model, **flags) as engine:
+        assert (engine.info.drafter_modes, engine.info.layout) == (("single",), layout)
+    assert "No memory is left for the drafter" in caplog.text
+    monkeypatch.setattr("paceline.loading.layout.available_memory", lambda: 10 * n_bytes)
+    for named in (None, drafter):
+        with running(model, head=named, **flags) as engine:
+            assert engine.info.drafter_modes == ("single", "dflash")
 
 
 def test_the_architectures_that_give_layers_are_those_of_the_pinned_source():

@@ -10,7 +10,7 @@ from support import counting, tiny
 from support.servers import eventually, refusal, serving
 
 from paceline.core.errors import ModelError
-from paceline.core.settings import Source
+from paceline.core.settings import DRAFTERS, Source
 from paceline.models.hub import choose_file, download_drafter
 
 
@@ -121,6 +121,13 @@ def test_a_layer_drafter_is_downloaded_only_when_asked_for_and_then_used(stand_i
         with serving("-hf", "some/model", *flags, environment=hub) as server:
             assert server.get("/props")["paceline"]["drafters"] == modes
             assert ("--spec-type draft-dflash downloads it" in server.log) == (not flags)
+
+
+def test_a_draft_models_own_drafter_is_not_taken_for_it(monkeypatch):
+    names = ["eagle3-m-Q8_0.gguf", "m-Q8_0.gguf"]
+    monkeypatch.setattr("paceline.models.hub._list_files", lambda *_: names)
+    monkeypatch.setattr("paceline.models.hub._download_parts", lambda repo, name, source: name)
+    assert [download_drafter("a/b", Source(), sources) for sources in (("eagle3",), DRAFTERS)] == names
 
 
 def test_a_heads_quantisation_is_matched_whole_too(monkeypatch):

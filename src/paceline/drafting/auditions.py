@@ -1,12 +1,14 @@
 """Running the standby's auditions, and letting it take over when it has won the contest."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
 
 from paceline.core.clock import Clock
+from paceline.core.errors import ComputeError
 from paceline.drafting.draft import Draft, DraftRequest
 from paceline.drafting.pair import Pair
 from paceline.drafting.steps import take_steps
@@ -35,6 +37,7 @@ class Auditions:
     def __init__(self, pair: Pair, clock: Clock, *, copies: bool) -> None:
         self._pair, self._clock, self._copies = pair, clock, copies
         self._contest, self._waiting = Contest(), list[Audition]()
+        self._has_failed = False
         # The standby's record. Its steps are taken to be free until they have been timed.
         self._acceptance, self._steps = Acceptance(), StepPrices([])
 
@@ -42,8 +45,41 @@ class Auditions:
         self, requests: Sequence[DraftRequest], drafts: Sequence[Draft], plan: RoundPlan, terms: Terms
     ) -> None:
         """Holds an audition if one is due. `drafts` and `plan` are the active drafter's."""
-        if not self._contest.is_audition_due:
-            return
+        if self._contest.is_audition_due and not self._has_failed:
+            with self._giving_up_on_failure():
+                self._hold(requests, drafts, plan, terms)
+
+    def follow_prompt(self, slot: int, tokens: Sequence[int]) -> None:
+        if not self._has_failed:
+            with self._giving_up_on_failure():
+                self._pair.standby.catch_up(slot, tokens)
+
+    def judge(self, planner: Planner, n_tokens: float, round_ms: float) -> None:
+        """Call it after each round, once each slot's text has grown by `n_tokens` on average."""
+        if planner.plain_ms:
+            self._contest.follow(n_tokens, round_ms / planner.plain_ms)
+        waiting, self._waiting = self._waiting, []
+        for audition in waiting:
+            audition.n_rounds_left -= 1
+            if (lead := _lead(audition)) is None:
+                self._waiting += [audition] * (audition.n_rounds_left > 0)
+            elif self._contest.record(lead, audition.extra_time):
+                self._exchange(planner)
+                return
+
+    @contextmanager
+    def _giving_up_on_failure(self) -> Iterator[None]:
+        """No answer depends on the standby, so its failure ends only the auditions."""
+        try:
+            yield
+        except ComputeError as error:
+            log.warning("The %s drafter is no longer tried: %s", self._pair.standby.mode, error)
+            self._has_failed = True
+            self._waiting.clear()
+
+    def _hold(
+        self, requests: Sequence[DraftRequest], drafts: Sequence[Draft], plan: RoundPlan, terms: Terms
+    ) -> None:
         standby = self._pair.standby
         prices = terms.prices._replace(propose=self._steps.totals(len(terms.prices.verify) - 1))
 
@@ -62,19 +98,6 @@ class Auditions:
             tokens = rival.tokens(own_plan.length)[0], draft.tokens(plan.length)[0]
             start = len(rival.block.tokens)
             self._waiting.append(Audition(rival, start, *tokens, extra_time, len(prices.verify)))
-
-    def judge(self, planner: Planner, n_tokens: float, round_ms: float) -> None:
-        """Call it after each round, once each slot's text has grown by `n_tokens` on average."""
-        if planner.plain_ms:
-            self._contest.follow(n_tokens, round_ms / planner.plain_ms)
-        waiting, self._waiting = self._waiting, []
-        for audition in waiting:
-            audition.n_rounds_left -= 1
-            if (lead := _lead(audition)) is None:
-                self._waiting += [audition] * (audition.n_rounds_left > 0)
-            elif self._contest.record(lead, audition.extra_time):
-                self._exchange(planner)
-                return
 
     def _exchange(self, planner: Planner) -> None:
         self._pair.exchange()

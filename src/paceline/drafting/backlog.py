@@ -53,7 +53,7 @@ class BackloggedDrafter(Drafter, ABC):
         backlog = self.backlogs[slot]
         backlog.rows += self.rows_of(output, count)
         n_useless = min(len(backlog.rows), len(tokens) - self._window - backlog.position) - 1
-        if (n_useless := max(n_useless, len(backlog.rows) - self._max_waiting)) > 0:
+        if (n_useless := max(n_useless, len(backlog.rows) - count - self._max_waiting)) > 0:
             del backlog.rows[:n_useless]
             backlog.position += n_useless
             self.context.truncate(slot, 0)

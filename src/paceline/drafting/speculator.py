@@ -44,6 +44,11 @@ class Speculator:
         self.drafter, self.planner, self.clock, self.copies = drafter, planner, clock, copies
         self._auditions = Auditions(drafter, clock, copies=copies) if isinstance(drafter, Pair) else None
 
+    @property
+    def may_be_behind(self) -> bool:
+        """Whether a drafter may have many rows to read before its next step."""
+        return not self.planner.uses_drafter or self._auditions is not None
+
     def draft(self, requests: Iterable[DraftRequest], load: Load, *, beside_prefill: bool) -> Drafts:
         planner, started = self.planner, self.clock()
         if not planner.begin(load, beside_prefill=beside_prefill):
@@ -77,8 +82,10 @@ class Speculator:
 
     def follow_prompt(self, slot: int, tokens: Sequence[int]) -> None:
         """A drafter that is in use reads a prompt chunk by chunk, so that its first draft does not wait."""
-        for drafter in self.drafter.members if self.planner.uses_drafter else ():
-            drafter.catch_up(slot, tokens)
+        if self.planner.uses_drafter:
+            self.drafter.catch_up(slot, tokens)
+            if self._auditions:
+                self._auditions.follow_prompt(slot, tokens)
 
     def _proposed(self, draft: Draft, length: int) -> Proposed:
         tokens, origins = draft.tokens(length)

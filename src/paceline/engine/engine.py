@@ -218,8 +218,9 @@ class Engine:
             return None
         ids, rules = [slot.id for slot in (*slots, *fillers)], self._target.rules
         load = Load.at(len(ids), rules.count_runs(ids), sum([slot.depth for slot in slots]) // len(slots))
-        is_caught_up = self._speculator.planner.uses_drafter
-        self._heartbeat.begin(Stage.DRAFT, _DRAFTING_ROWS if is_caught_up else rules.max_tokens)
+        self._heartbeat.begin(
+            Stage.DRAFT, rules.max_tokens if self._speculator.may_be_behind else _DRAFTING_ROWS
+        )
         try:
             return self._speculator.draft(map(self._request, slots), load, beside_prefill=beside_prefill)
         except ComputeError as error:

@@ -55,7 +55,7 @@ class DrafterLoader:
         self._kind = next(kind for kind in KINDS if kind.applies(self))
         context = Context(self.model, self._kind.shape(self._shapes), None if self.is_draft_model else target)
         self._context = resources.enter_context(closing(context))
-        self.parts = DrafterParts(context)
+        self.parts = DrafterParts(context, n_layers_read=len(layers_of(file)))
 
     def dry_run(self) -> DrafterParts:
         """Make all that `load` would keep, and run nothing."""

@@ -64,6 +64,10 @@ class Fitter:
             raise ModelError(f"{self.complaints(layout)[-1]}; --fit off tries it anyway")
         return layout
 
+    def has_room_for(self, layout: Layout) -> bool:
+        """Whether it fits as it is, with the margins."""
+        return max(self._worst_gpu_shortage(layout), self._host_shortage(layout, _HOST_MARGIN)) <= 0
+
     def complaints(self, layout: Layout) -> list[str]:
         """Returns a sentence for each device that has less memory free than the layout needs."""
         return [

@@ -16,6 +16,7 @@ PARTS = ("weights", "cache", "snapshots", "drafter", "buffers")
 class DrafterParts(NamedTuple):
     context: Context
     shortlist: Shortlist | None = None
+    n_layers_read: int = 0  # The target keeps these for each token of a batch.
 
 
 def footprint(target: Context, drafters: Sequence[DrafterParts], state_bytes: int) -> Footprint:
@@ -31,7 +32,10 @@ def footprint(target: Context, drafters: Sequence[DrafterParts], state_bytes: in
         parts[device].update(weights=weights, cache=cache - snapshots, buffers=buffers)
         parts[device].update(snapshots=snapshots + checkpoints)
     parts[CPU].update(snapshots=target.rollback.n_bytes)
-    for context, shortlist in drafters:
+    for context, shortlist, n_layers_read in drafters:
+        layers_bytes = 4 * n_layers_read * target.model.layer_width * target.rules.max_tokens_alone
+        is_on_gpu = target.model.ends_on_gpu and context.model.architecture == "dflash"
+        parts[target.model.gpus[-1] if is_on_gpu else CPU].update(drafter=layers_bytes)
         parts[CPU].update(drafter=shortlist.n_bytes if shortlist else 0)
         for device, (weights, cache, buffers) in memory_of(context).items():
             own_weights = 0 if context.model is target.model else weights

@@ -32,6 +32,7 @@ PLACEMENT = (
     "drafting.placement.devices",
     "drafting.placement.tensor_overrides",
 )
+_NO_ROOM = "No memory is left for the drafter %s. Name it with -md to have room made for it."
 
 
 class Settled(NamedTuple):
@@ -64,17 +65,24 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
         # A model that is split by tensor has one device that stands for them all.
         in_use = {name: free[name] for name in dry_run.model.gpus if name in free} or free
         room = Room(in_use | {CPU: free_on_host}, maps_weights)
-        asked = _as_asked(files, settings, dry_run)
 
-        def measure(layout: Layout) -> Footprint:
-            other = _changed_to(layout, asked)
-            return dry_run.footprint(other.shape, other.files, other.settings)
+        def fitter_for(asked: Settled) -> Fitter:
+            def measure(layout: Layout) -> Footprint:
+                other = _changed_to(layout, asked)
+                return dry_run.footprint(other.shape, other.files, other.settings)
 
-        fitter = Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
+            return Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
+
+        fitter = fitter_for(asked := _as_asked(files.required_by(settings.drafting), settings, dry_run))
         layout = fitter.fit(asked.layout, earlier)
         _tell_changes(asked.layout, layout)
         for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
             log.warning("%s. Trying it as it is.", complaint)
+        if files.layer_drafter and not asked.files.layer_drafter and layout.max_draft_length:
+            if (with_all := fitter_for(whole := asked._replace(files=files))).has_room_for(layout):
+                fitter, asked = with_all, whole
+            else:
+                log.warning(_NO_ROOM, files.layer_drafter.path)
         allow_packed_copies(settings, fitter.measure(layout)[CPU])
         return _changed_to(layout, asked)
 
@@ -97,8 +105,6 @@ def _changed_to(layout: Layout, asked: Settled) -> Settled:
     changes: dict[str, object] = {"placement": layout.placement}
     if (length := layout.max_draft_length) < shape.max_draft_length:
         changes["drafting.max_length"], policy = length, replace(policy, max_length=length)
-        if not length or (files.head and not (settings.drafting.path or settings.drafting.repo)):
-            files = replace(files, layer_drafter=None)  # Short drafts do not repay a second drafter.
         files = files if length else replace(files, head=None)
     shape = replace(shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length)
     return Settled(layout, files, with_values(settings, changes), shape, policy, state_bytes)

@@ -50,7 +50,7 @@ def load_drafters(
     if reasons := faults if files.drafters else _lacking(files, drafting):
         level = logging.INFO if drafting.sources == DRAFTERS else logging.WARNING
         log.log(level, "%s: %s.", "Drafting without a drafter" if copies else "Decoding plainly", reasons[0])
-    if phrases:
+    if phrases and target.model.vocabulary.spells_any_text:
         table = phrase_table(target.model.vocabulary)
         return Phrases(table, target.shape.max_draft_length, learns=drafting.learns_phrases), []
     return Drafter(), []

@@ -103,7 +103,7 @@ def _load(
     settings = without_missing_gpus(settings)
     kernels = flat_kernels().choose(settings.compute.kernels)
     log.info("Loading %s", files.target.path)
-    settings = without_packing_if_short(files, settings)
+    settings = without_packing_if_short(files.required_by(settings.drafting), settings)
     layout, files, settings, shape, policy, state_bytes = settle(files, settings, earlier)
     flat_kernels().pack_on(shape.batch_threads)
     weights = Weights(resources)

@@ -47,21 +47,30 @@ def download_model(reference: str, source: Source, sources: Sequence[str]) -> Do
         head = _download_parts(repo, nearest(_heads(names)), source)
     if not (offered := _layer_drafters(names, sources)):
         return Downloaded(model, head, [])
-    if sources != DRAFTERS:  # They are large, so they are fetched only if a flag asks.
+    if sources != DRAFTERS:  # They are large, so they are fetched only if a flag has asked for them.
         return Downloaded(model, head, [_download_parts(repo, nearest(offered), source)])
-    if not (cached := sorted(set(offered).intersection(cached_files(repo)))):
+    try:
+        if asked_before := sorted(set(offered).intersection(cached_files(repo))):
+            return Downloaded(model, head, [_download_parts(repo, nearest(asked_before), source)])
         wanted = SPEC_TYPES[source_in(offer := nearest(offered)) or ""]
         log.info(
             "%s also has the drafter %s. One start with --spec-type %s downloads it.", repo, offer, wanted
         )
-    return Downloaded(model, head, download(repo, cached, offline=True))
+    except ModelError as error:
+        log.warning("Not using a drafter: %s", error)
+    return Downloaded(model, head, [])
 
 
 def download_drafter(reference: str, source: Source, sources: Sequence[str]) -> Path:
-    """Downloads the repository's separate head, or else its other drafter, or else its model."""
+    """Downloads the repository's separate head, or else its model.
+
+    A drafter that reads layers is taken instead if a flag names its type, or if there is neither.
+    """
     repo, _, quant = reference.partition(":")
     names = _list_files(repo, source)
-    drafters = ("head" in sources and _heads(names)) or _layer_drafters(names, sources) or _heads(names)
+    drafters = _heads(names)
+    if sources != DRAFTERS or not (drafters or any(map(is_model, names))):
+        drafters = _layer_drafters(names, sources) or drafters
     name = (
         max(drafters, key=lambda one: has_quant(one, quant)) if drafters else choose_file(repo, names, quant)
     )

@@ -22,9 +22,14 @@ GIVE_LAYERS = frozenset({
     "ricursive", "sensenova_u1", "zaya1",
 })  # fmt: skip
 # These also give the last layer's output, as the input of one more.
-GIVE_LAST_OUTPUT = frozenset(
+_GIVE_LAST_OUTPUT = frozenset(
     {"deepseek4", "mimo2", "minimax-m3", "mistral-large4", "nemotron_h", "nemotron_h_moe"}
 )
+# These give the hidden row of an MTP head, which EAGLE-3 reads in place of that.
+_GIVE_HIDDEN_ROW = frozenset({
+    "bailingmoe3", "deepseek4", "gemma4", "gpt-oss", "mimo2", "nemotron_h", "nemotron_h_moe", "qwen35",
+    "qwen35moe", "qwen3next", "qwen4exp",
+})  # fmt: skip
 _SOURCES = {"eagle3": {"eagle3"}, "dflash": {"dflash"}, "dflash2": {"dflash"}, "dspark": {"dflash", "dspark"}}
 _USUAL_BLOCK_SIZE = 16
 
@@ -101,7 +106,9 @@ def _misfit(file: ModelFile, target: ModelFile) -> str | None:
     if not (layers := layers_of(file)) or "fc.weight" not in file.tensors:
         return "it names no layers to read"
     is_eagle, width = file.architecture == "eagle3", target.parameter("embedding_length")
-    last = target.n_layers - (not is_eagle and target.architecture not in GIVE_LAST_OUTPUT)
+    last = target.n_layers - (
+        target.architecture not in (_GIVE_HIDDEN_ROW if is_eagle else _GIVE_LAST_OUTPUT)
+    )
     if min(layers) < 0 or max(layers) > last:
         return f"it reads layers {', '.join(map(str, layers))}, and the model gives 0 to {last}"
     must_match = {

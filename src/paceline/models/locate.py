@@ -10,7 +10,7 @@ from pathlib import Path
 
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
-from paceline.core.settings import Drafting, Files, Source
+from paceline.core.settings import DRAFTERS, Drafting, Files, Source
 from paceline.models.files import ModelFile, open_model
 from paceline.models.heads import as_head_or_model, find_head
 from paceline.models.layer_drafters import checked_layer_drafter, find_layer_drafter
@@ -31,6 +31,11 @@ class Located:
     @property
     def drafters(self) -> list[ModelFile]:
         return [file for file in (self.head, self.draft_model, self.layer_drafter) if file]
+
+    def required_by(self, drafting: Drafting) -> "Located":
+        """Leaves out a layer drafter that was only found, for which nothing else is to give up memory."""
+        is_asked_for = drafting.path or drafting.repo or drafting.sources != DRAFTERS
+        return self if is_asked_for else replace(self, layer_drafter=None)
 
     @property
     def paths(self) -> Files:

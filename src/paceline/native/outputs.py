@@ -39,7 +39,9 @@ class Outputs:
         if features.hidden is not self.features.hidden:
             is_on, is_masked = features.hidden is not HiddenRows.NONE, features.hidden is HiddenRows.OUTPUTS
             llama_cpp.llama_set_embeddings_nextn(self._handle, is_on, is_masked)
-        for layer in {*self.features.layers, *features.layers}:
+        for layer in set(self.features.layers) ^ set(
+            features.layers
+        ):  # Each call remakes the device's buffer.
             llama_cpp.llama_set_embeddings_layer_inp(self._handle, layer, layer in features.layers)
         self.features = features
 

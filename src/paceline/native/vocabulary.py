@@ -73,6 +73,14 @@ class Vocabulary:
         spellings = (self._encode(text.encode(), False, True) for text in texts)
         return frozenset(tokens[0] for tokens in spellings if len(tokens) == 1)
 
+    @property
+    def spells_any_text(self) -> bool:
+        """libllama aborts on a character for which a SentencePiece vocabulary has no token or bytes."""
+        if self.kind != llama_cpp.LLAMA_VOCAB_TYPE_SPM:
+            return bool(self.kind)
+        attributes = (llama_cpp.llama_vocab_get_attr(self.handle, token) for token in self.specials)
+        return sum(bool(one & llama_cpp.LLAMA_TOKEN_ATTR_BYTE) for one in attributes) >= 255
+
     @cached_property
     def ends(self) -> frozenset[int]:
         return frozenset(t for t in range(self.size) if llama_cpp.llama_vocab_is_eog(self.handle, t))
