@@ -110,7 +110,7 @@ def test_the_tail_cap_and_the_depth_limit(models, name, tail):
 def test_repeated_text_gets_long_copies(models, name, settings, longest):
     with running(models[name], step_ms=5, **settings) as engine:
         (rounds,) = plans(engine, request(prompt(0, 10), 300, sampling={"logit_bias": ((97, 99),)}))
-    assert (longest, Reason.REPEATING) in {plan for _, plan in rounds}
+    assert (longest, Reason.REPEATING) in {plan[:2] for _, plan in rounds}
     assert len(rounds) < 300 / longest + 10
 
 
@@ -142,7 +142,7 @@ def test_a_collapse_is_logged_once_costs_little_and_passes(models, monkeypatch, 
         with monkeypatch.context() as patch:
             patch.setattr(StepwiseDrafter, "candidates", sure_and_wrong)
             run(50)
-            assert (states[-1], ticket.plan) == (True, (0, Reason.COLLAPSED))
+            assert (states[-1], ticket.plan[:2]) == (True, (0, Reason.COLLAPSED))
             steps.clear()
             run(300)
             assert 5 < len(steps) < 40
@@ -315,7 +315,7 @@ def test_a_request_that_allows_no_draft_gets_plain_passes_and_leaves_the_planner
         outcomes, batches, launch = outcomes_of(engine, monkeypatch), [], engine.loaded.target.launch
         monkeypatch.setattr(engine.loaded.target, "launch", lambda one: (batches.append(one), launch(one))[1])
         (rounds,) = plans(engine, request(prompt(1, 10), speculation=Speculation(n_max=0)))
-    assert {plan for _, plan in rounds} == {(0, Reason.LIMITED)}
+    assert {plan for _, plan in rounds} == {(0, Reason.LIMITED, None)}
     assert ({len(entry.tokens) for (entry,) in batches[1:]}, outcomes) == ({1}, [])
 
 

@@ -28,7 +28,7 @@ def test_a_bad_limit_is_named(server, wish):
 def test_slots_show_the_plan(server):
     with server.stream("/completion", **ENDLESS, id_slot=0):
         plan = eventually(lambda: server.get("/slots")[0].get("plan"))
-    assert plan == {"draft_length": 3, "reason": "fixed", "why": "the length is fixed"}
+    assert plan == {"draft_length": 3, "drafter": "single", "reason": "fixed", "why": "the length is fixed"}
     eventually(lambda: not server.get("/slots")[0]["is_processing"])
 
 
