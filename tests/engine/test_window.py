@@ -51,17 +51,17 @@ def test_another_slots_long_run_changes_nothing(long):
 
 
 def test_the_heads_memory_and_work_are_the_same_at_any_depth(long, monkeypatch):
-    fed, forward = [], Context.forward
+    fed, launch = [], Context.launch
 
     def spy(self, batch):
         fed.extend(len(entry.hidden) for entry in batch)
-        return forward(self, batch)
+        return launch(self, batch)
 
     results = set()
     for depth in (200, 8000):
         with windowed(long, context_size=2 * depth + 1000) as engine, monkeypatch.context() as patch:
             fed.clear()
-            patch.setattr(Context, "forward", spy)
+            patch.setattr(Context, "launch", spy)
             engine.answer(request(prompt(0, depth), 3))
             head = engine.loaded.speculator.drafter.context
             results.add((head.n_cells, len(head.positions(0)), sum(fed)))
