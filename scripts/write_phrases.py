@@ -7,14 +7,13 @@ import argparse
 import json
 import lzma
 import random
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 
-from paceline.sweep.server import start_server
+from paceline.sweep.server import PACELINE, start_server
 from train_head.openers import OPENERS
 
 N_STREAMS, LONGEST_QUESTION, LONGEST_ANSWER = 16, 48, 256
@@ -36,7 +35,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=45, help="of writing (default: 45)")
     parser.add_argument("--answers", type=Path, default=Path("build/answers.jsonl"), help="where they gather")
     given, flags = parser.parse_known_args()
-    command = [str(Path(sys.executable).with_name("paceline-server")), "-np", str(N_STREAMS), *flags]
+    command = [*PACELINE, "-np", str(N_STREAMS), *flags]
     given.answers.parent.mkdir(parents=True, exist_ok=True)
     with (
         start_server("the demo", [*command, "-c", str(512 * N_STREAMS), "--spec-type", "none"]) as server,

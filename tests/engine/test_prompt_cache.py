@@ -10,7 +10,8 @@ from support.tiny import N_VOCAB
 
 from paceline.core.events import Progress, StopReason
 from paceline.core.requests import SoFar
-from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, common_length
+from paceline.core.tokens import common_length
+from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix
 
 EVERY_KIND = ["single", "chained", "shared", "hybrid", "windowed"]
 OPENING = prompt(99, 4)  # of an answer; the next turn's template leaves it out, as Qwen's does

@@ -39,23 +39,26 @@ class _Repair(NamedTuple):
 def render_repaired(template: Template, given: Input, warn: Warn) -> str:
     """Renders with as few repairs as it takes. If none help, the template's first complaint is raised."""
 
-    def attempt(repairs: Sequence[_Repair]) -> str | None:
+    def attempt(changed: Input) -> str | None:
         with suppress(TemplateRefusedError):
-            return _render(template, _changed(given, repairs))
+            return _render(template, changed)
         return None
 
     try:
         return _render(template, given)
     except TemplateRefusedError:
-        used: list[_Repair] = []
+        used, so_far = list[_Repair](), given
         for repair in _REPAIRS:
-            is_idle = repair.change(so_far := _changed(given, used)) == so_far
-            if not is_idle and (prompt := attempt(used := [*used, repair])) is not None:
+            if (changed := repair.change(so_far)) == so_far:
+                continue
+            used, so_far = [*used, repair], changed
+            if (prompt := attempt(so_far)) is not None:
                 break
         else:
             raise
     for repair in used[:-1]:
-        if (without := attempt(fewer := [one for one in used if one is not repair])) is not None:
+        fewer = [one for one in used if one is not repair]
+        if (without := attempt(_changed(given, fewer))) is not None:
             prompt, used = without, fewer
     for repair in filter(lambda repair: repair.warning, used):
         warn(repair.warning)

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
-from operator import eq
 
 from paceline.core.clock import Clock
 from paceline.core.errors import ComputeError
+from paceline.core.tokens import common_length
 from paceline.drafting.draft import Draft, DraftRequest
 from paceline.drafting.pair import Pair
 from paceline.drafting.steps import take_steps
@@ -110,11 +109,8 @@ def _lead(audition: Audition) -> int | None:
     """Returns how many more tokens the standby would have given, or None if the text cannot tell yet."""
     text = audition.draft.block.tokens[audition.start :]
     whole, _ = audition.draft.tokens(audition.draft.limits.max_length)
-    if not text or _n_right(whole, text) == len(text) < len(whole):
+    n_right = common_length(whole, text)
+    if not text or n_right == len(text) < len(whole):
         return None
-    audition.draft.score(text[: _n_right(whole, text) + 1])
-    return _n_right(audition.standby, text) - _n_right(audition.active, text)
-
-
-def _n_right(draft: Sequence[int], text: Sequence[int]) -> int:
-    return sum(takewhile(bool, map(eq, draft, text)))
+    audition.draft.score(text[: n_right + 1])
+    return common_length(audition.standby, text) - common_length(audition.active, text)

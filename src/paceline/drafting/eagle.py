@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from paceline.drafting.backlog import BackloggedDrafter
 from paceline.drafting.drafter import Block
-from paceline.drafting.stepwise import StepwiseDrafter
+from paceline.drafting.stepwise import StepwiseDrafter, later_step
 from paceline.native.context import Context
 from paceline.native.model import Model
 from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
@@ -34,7 +34,7 @@ class Eagle(BackloggedDrafter, StepwiseDrafter):
 
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         if step:
-            return [Entry(b.slot, b.start + step, b.drafted[-1:], 1, b.hidden[-1:]) for b in blocks]
+            return later_step(step, blocks)
         entries = [self._encoded(self.take_all(block)) for block in blocks]
         return [entry._replace(n_outputs=len(entry.tokens)) for entry in entries]
 

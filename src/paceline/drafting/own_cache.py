@@ -11,7 +11,7 @@ import numpy as np
 from paceline.drafting.backlog import Backlog, BackloggedDrafter
 from paceline.drafting.drafter import Block
 from paceline.drafting.steady import SteadySteps
-from paceline.drafting.stepwise import Stepped, StepwiseDrafter
+from paceline.drafting.stepwise import Stepped, StepwiseDrafter, later_step
 from paceline.native.context import Context
 from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
 
@@ -64,7 +64,7 @@ class SingleHead(OwnCacheHead):
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         if step == 0:
             return [self.take_all(block, n_outputs=1) for block in blocks]
-        return [Entry(b.slot, b.start + step, b.drafted[-1:], 1, b.hidden[-1:]) for b in blocks]
+        return later_step(step, blocks)
 
 
 class ChainedHeads(OwnCacheHead):

@@ -18,6 +18,11 @@ class Stepped(NamedTuple):
     hidden: Iterable[Row]  # its hidden row, if the drafter is a head
 
 
+def later_step(step: int, blocks: Sequence[Block]) -> list[Entry]:
+    """A head with one layer takes the last drafted token and its own hidden row, at the next position."""
+    return [Entry(b.slot, b.start + step, b.drafted[-1:], 1, b.hidden[-1:]) for b in blocks]
+
+
 class StepwiseDrafter(Drafter, ABC):
     def __init__(self, context: Context, max_length: int) -> None:
         self.context, self.max_length = context, max_length

@@ -25,7 +25,7 @@ _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
 class Downloaded(NamedTuple):
     model: Path
     head: Path | None  # in a file of its own
-    layer_drafters: list[Path]
+    layer_drafter: Path | None
 
 
 def download(repo: str, names: Sequence[str], *, offline: bool, token: str | None = None) -> list[Path]:
@@ -46,19 +46,19 @@ def download_model(reference: str, source: Source, sources: Sequence[str]) -> Do
     if "head" in sources and _heads(names) and not open_model(model).has_head:
         head = _download_parts(repo, nearest(_heads(names)), source)
     if not (offered := _layer_drafters(names, sources)):
-        return Downloaded(model, head, [])
+        return Downloaded(model, head, None)
     if sources != DRAFTERS:  # They are large, so they are fetched only if a flag has asked for them.
-        return Downloaded(model, head, [_download_parts(repo, nearest(offered), source)])
+        return Downloaded(model, head, _download_parts(repo, nearest(offered), source))
     try:
         if asked_before := sorted(set(offered).intersection(cached_files(repo))):
-            return Downloaded(model, head, [_download_parts(repo, nearest(asked_before), source)])
+            return Downloaded(model, head, _download_parts(repo, nearest(asked_before), source))
         wanted = SPEC_TYPES[source_in(offer := nearest(offered)) or ""]
         log.info(
             "%s also has the drafter %s. One start with --spec-type %s downloads it.", repo, offer, wanted
         )
     except ModelError as error:
         log.warning("Not using a drafter: %s", error)
-    return Downloaded(model, head, [])
+    return Downloaded(model, head, None)
 
 
 def download_drafter(reference: str, source: Source, sources: Sequence[str]) -> Path:

@@ -1,7 +1,7 @@
 """Finding and checking the drafters that read a target's layers: EAGLE-3, DFlash, DFlash2 and DSpark."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,11 +85,11 @@ def checked_layer_drafter(file: ModelFile, target: ModelFile, sources: Collectio
 
 
 def find_layer_drafter(
-    target: ModelFile, sources: Collection[str], elsewhere: Iterable[Path] = ()
+    target: ModelFile, sources: Collection[str], downloaded: Path | None
 ) -> ModelFile | None:
-    """Of the files beside the model or `elsewhere` that are named as drafters, returns the best that fits."""
-    wanted = {*sources, *(["dspark"] if "dflash" in sources else [])}
-    paths = {*target.path.parent.glob("*.gguf"), *elsewhere} - {target.path}
+    """Of `downloaded` and the files beside the model that are named as drafters, returns the best fit."""
+    wanted = {kind for kind, allowing in _SOURCES.items() if not allowing.isdisjoint(sources)}
+    paths = {*target.path.parent.glob("*.gguf"), *filter(None, [downloaded])} - {target.path}
     named = sorted(path for path in paths if source_in(path.name) in wanted)
     for path in sorted(named, key=lambda path: -name_similarity(path.name, target.path.name)):
         try:

@@ -61,11 +61,11 @@ def locate(source: Source, drafting: Drafting) -> Located:
         from paceline.models.hub import download_drafter
 
         named = download_drafter(drafting.repo, source, sources)
-    hub_head, hub_drafters = None, list[Path]()
+    hub_head = hub_drafter = None
     if source.hf_repo:
         from paceline.models.hub import download_model
 
-        path, hub_head, hub_drafters = download_model(source.hf_repo, source, () if named else sources)
+        path, hub_head, hub_drafter = download_model(source.hf_repo, source, () if named else sources)
     else:
         path = source.model or _demo(source.offline)
     target = _open_target(path)
@@ -78,7 +78,7 @@ def locate(source: Source, drafting: Drafting) -> Located:
         found = with_drafter(found, hub_head, sources) if hub_head else replace(found, head=find_head(target))
     if named or (found.drafters and drafting.fixed):
         return found
-    return replace(found, layer_drafter=find_layer_drafter(target, sources, hub_drafters))
+    return replace(found, layer_drafter=find_layer_drafter(target, sources, hub_drafter))
 
 
 def with_drafter(found: Located, path: Path, sources: Sequence[str]) -> Located:

@@ -39,9 +39,8 @@ class Outputs:
         if features.hidden is not self.features.hidden:
             is_on, is_masked = features.hidden is not HiddenRows.NONE, features.hidden is HiddenRows.OUTPUTS
             llama_cpp.llama_set_embeddings_nextn(self._handle, is_on, is_masked)
-        for layer in set(self.features.layers) ^ set(
-            features.layers
-        ):  # Each call remakes the device's buffer.
+        # Only the layers that change are set, since each call remakes the device's buffer.
+        for layer in set(self.features.layers) ^ set(features.layers):
             llama_cpp.llama_set_embeddings_layer_inp(self._handle, layer, layer in features.layers)
         self.features = features
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from paceline.core.tokens import common_length
 from paceline.drafting.drafter import DrafterState
 
 # A chat template may rewrite the last few tokens of a prompt in the next turn.
 MARGIN = 8
 
 _N_RECENT = 2  # this many of the latest checkpoints are kept however close they lie
-_BLOCK = 256
 _FEWEST_WORTH_A_COPY = 24  # tokens
 _COPIES_FOR_A_RUN = 32  # running a token costs at least as much as copying this many
 
@@ -84,11 +84,3 @@ class Snapshot:
     def n_bytes(self) -> int:
         parts = [self.target, *(one.state for one in self.prefix.checkpoints)]
         return sum(map(len, parts)) + self.drafter.n_bytes
-
-
-def common_length(a: list[int], b: list[int]) -> int:
-    """Compares a block at a time, for speed, since each request is compared with every kept text."""
-    end, start = min(len(a), len(b)), 0
-    while start + _BLOCK <= end and a[start : start + _BLOCK] == b[start : start + _BLOCK]:
-        start += _BLOCK
-    return next((at for at in range(start, end) if a[at] != b[at]), end)
