@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
 
-.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-gpu parity soak head phrases docs setup bundle setup-offline
+.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-gpu parity soak head phrases docs setup setup-train bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -45,18 +45,20 @@ parity: $(INSTALLED)
 soak: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.soak $(ARGS)
 
-head: $(INSTALLED)
-	$(BIN)/pip install --quiet --editable '.[train]'
-	@PYTHONPATH=scripts $(BIN)/python -m train_head $(ARGS)
+head: setup-train
+	@$(BIN)/python scripts/train_demo_head.py $(ARGS)
 
 phrases: $(INSTALLED)
-	@PYTHONPATH=scripts $(BIN)/python scripts/write_phrases.py $(ARGS)
+	@$(BIN)/python scripts/write_phrases.py $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m paceline.cli.reference > docs/flags.md
 	$(BIN)/python -m benchmarks.page
 
 setup: $(INSTALLED)
+
+setup-train: $(INSTALLED)
+	$(BIN)/pip install --quiet "$$(grep -o 'torch>=[^"]*' pyproject.toml)"
 
 setup-offline: $(BUNDLE)
 	@scripts/setup-offline

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 
 from paceline.sweep.server import PACELINE, start_server
-from train_head.openers import OPENERS
+from paceline.training.openers import OPENERS
 
 N_STREAMS, LONGEST_QUESTION, LONGEST_ANSWER = 16, 48, 256
 TEXT = Path("src/paceline/drafting/phrase_text/answers.jsonl.xz")

@@ -20,7 +20,8 @@ from paceline.core.versions import VERSION
 log = logging.getLogger(__name__)
 
 _HELP = {"-h", "--help", "--usage"}
-_TOOLS = {"sweep": "paceline.sweep.main", "doctor": "paceline.doctor.main"}  # imported when run
+# Each is imported when it is run.
+_TOOLS = {"sweep": "paceline.sweep.main", "doctor": "paceline.doctor.main", "train": "paceline.training.main"}
 
 
 def main() -> NoReturn:
@@ -45,7 +46,7 @@ def run(arguments: Sequence[str]) -> int:
             _serve(arguments[1:])
         else:
             raise UsageError(
-                f"there is no command '{arguments[0]}', only serve, sweep and doctor; "
+                f"there is no command '{arguments[0]}', only serve, sweep, doctor and train; "
                 "to start a server: paceline serve [FLAGS]"
             )
     except PacelineError as error:

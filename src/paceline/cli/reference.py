@@ -13,7 +13,8 @@ from paceline.core.settings import Settings, value_at
 
 _COMMANDS = """usage: paceline serve [FLAGS]
        paceline sweep KIND ...   measure what drafting does on any llama-server
-       paceline doctor ...       say what will go wrong with a server's flags"""
+       paceline doctor ...       say what will go wrong with a server's flags
+       paceline train -m MODEL   make a drafter for a model that has none"""
 _INTRODUCTION = """\
 Flags and environment variables are spelled as llama-server's are, and a flag wins over its variable.
 A repeated flag takes its last value, unless it adds up. A switch's variable is true or false (or on, off,

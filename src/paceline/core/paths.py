@@ -25,7 +25,7 @@ def replacing(path: Path) -> Iterator[Path]:
     remove_abandoned(path.parent)
     with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=path.parent) as scratch, ExitStack() as held:
         with suppress(OSError):  # Some network file systems have no locks, and there nothing is removed.
-            held.enter_context(_locked(Path(scratch)))
+            held.enter_context(locked(Path(scratch)))
         yield (unfinished := Path(scratch) / path.name)
         unfinished.replace(path)
 
@@ -35,12 +35,13 @@ def remove_abandoned(folder: Path) -> None:
     for scratch in folder.glob(f"{_UNFINISHED}*"):
         with suppress(OSError):
             if any(scratch.iterdir()):
-                with _locked(scratch):
+                with locked(scratch):
                     shutil.rmtree(scratch)
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
+    """Raises `BlockingIOError` if another process has the folder locked."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

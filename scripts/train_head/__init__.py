@@ -1,1 +1,0 @@
-"""Training the demo's head. It needs the `train` extra."""
