@@ -86,13 +86,17 @@ struct Attention {
     Format key_format, value_format;
     View queries;       // float [key size, rows, heads, sequences]
     View keys, values;  // [size, cells, key heads, sequences or 1]
-    View mask;          // half [positions, rows, 1, sequences or 1]
+    View mask;          // half [positions, rows, 1, sequences or 1]; optional
     View cells;         // int32 [positions, sequences]: each position's cell, or -1; optional
     View output;        // float [value size, heads, rows, sequences]
     // This optional array has one logit per head, which takes part in the softmax but has no value vector.
     const float * sinks;
     float scale;
     float soft_cap;  // Scores become soft_cap * tanh(score / soft_cap), unless this is 0.
+    // If so, the keys are those of the rows themselves, as in an encoder, and several inputs may lie end to end.
+    bool has_no_cache = false;
+
+    int64_t n_positions() const { return mask.data ? mask.shape[0] : keys.shape[1]; }
 };
 
 // output = 1 / (1 + e^-input), in floats. The input and the output may be the same memory.

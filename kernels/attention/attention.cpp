@@ -1,5 +1,5 @@
 // Flat attention reads keys and values once for all rows and all query heads of a group.
-#include "attention/span.h"
+#include "attention/inputs.h"
 
 namespace paceline::ISA {
 namespace {
@@ -30,7 +30,7 @@ struct Layout {
         n_queries = group * op.queries.shape[1];  // This counts the queries of one key head.
         per_head = even_part(n_queries, MAX_QUERIES);
         n_parts = ceil_div(n_queries, per_head);
-        n_spans = ceil_div(op.mask.shape[0], SPAN);
+        n_spans = ceil_div(op.n_positions(), SPAN);
         const int64_t runs_wanted = ceil_div(2 * n_threads, n_parts * n_spans * n_sequences);
         n_heads = even_part(n_key_heads, std::min<int64_t>({MAX_QUERIES / per_head,
                                                             int64_t(MAX_RUN_BYTES / op.keys.stride[2]),
@@ -39,7 +39,8 @@ struct Layout {
         n_bundles = n_parts * n_runs * n_sequences;
         n_vectors = op.values.shape[0] / LANES;
         const size_t split_bytes = n_bundles * n_spans * n_heads * per_head * n_vectors * sizeof(Floats);
-        split = n_threads > 1 && n_spans > 1 && n_bundles < 4 * n_threads && split_bytes <= MAX_SPLIT_BYTES;
+        split = !op.has_no_cache && n_threads > 1 && n_spans > 1 && n_bundles < 4 * n_threads &&
+                split_bytes <= MAX_SPLIT_BYTES;
     }
 
     Bundle bundle(const Attention & op, int64_t index) const {
@@ -49,9 +50,8 @@ struct Layout {
         return {index / n_parts / n_runs, int(group), int(first_head), heads, int(first), count};
     }
 
-    Results take(Arena & arena, int64_t n_sets) const {
-        return {arena.take<Partial>(n_sets * n_heads * per_head),
-                arena.take<Floats>(n_sets * n_heads * per_head * n_vectors)};
+    Results take(Arena & arena, int64_t count) const {
+        return {arena.take<Partial>(count), arena.take<Floats>(count * n_vectors)};
     }
 
     Results set(const Results & sets, int64_t index) const {
@@ -67,8 +67,8 @@ public:
         : op(op),
           layout(layout),
           kernel(op, arena),
-          latest(layout.take(arena, 1)),
-          merged(layout.take(arena, 1)) {}
+          latest(layout.take(arena, MAX_QUERIES)),
+          merged(layout.take(arena, MAX_QUERIES)) {}
 
     void attend_span(int64_t task, const Results & all) {
         const Results to = layout.set(all, task);
@@ -122,14 +122,15 @@ bool accepts(const Attention & op) {
         return rows::with_cache_format(format, [](auto) {}) && cache.shape[0] % BLOCK == 0;
     };
     return readable(op.key_format, op.keys) && readable(op.value_format, op.values) &&
-           op.mask.shape[0] % STEP == 0 && op.mask.shape[2] == 1 && op.keys.shape[2] == op.values.shape[2] &&
+           op.mask.shape[2] <= 1 && op.keys.shape[2] == op.values.shape[2] &&
            op.keys.shape[3] == op.values.shape[3] &&
            (op.keys.shape[3] == 1 || op.keys.shape[3] == op.queries.shape[3]) && op.queries.n_rows() > 0 &&
-           op.mask.shape[0] > 0;
+           op.n_positions() > 0;
 }
 
 Results take_split(const Layout & layout, Arena & arena) {
-    return layout.take(arena, layout.split ? layout.n_bundles * layout.n_spans : 0);
+    return layout.take(
+        arena, layout.split ? layout.n_bundles * layout.n_spans * layout.n_heads * layout.per_head : 0);
 }
 
 size_t worker_bytes(const Attention & op, const Layout & layout) {
@@ -146,7 +147,7 @@ size_t scratch_bytes(const Attention & op, int n_threads) {
     return arena.bytes();
 }
 
-void run(const Attention & op, const Team & team, void * scratch) {
+void run_whole(const Attention & op, const Team & team, void * scratch) {
     const Layout layout(op, team.planned_size);
     Arena arena(scratch);
     const Results all = take_split(layout, arena);
@@ -159,6 +160,17 @@ void run(const Attention & op, const Team & team, void * scratch) {
     const int n_slices = layout.split ? ceil_div(team.size, layout.n_bundles) : 1;
     team.share(layout.n_bundles * n_slices,
                [&](int64_t task) { worker.finish_bundle(task / n_slices, task % n_slices, n_slices, all); });
+}
+
+// Inputs that lie end to end are run one by one, so that no result depends on where its input lies.
+void run(const Attention & op, const Team & team, void * scratch) {
+    if (!(op.has_no_cache && op.mask.data && op.queries.shape[3] == 1)) return run_whole(op, team, scratch);
+    for (int64_t first = 0; first < op.queries.shape[1];) {
+        if (first) team.wait_for_all();
+        const Attention input = input_from(op, first);
+        run_whole(input, team, scratch);
+        first += input.queries.shape[1];
+    }
 }
 
 }  // namespace

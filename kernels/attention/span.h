@@ -15,6 +15,7 @@ namespace paceline::ISA {
 constexpr int SPAN = 128;  // This many positions share one softmax. Spans are merged in order.
 constexpr int STEP = 64;   // This many positions, and this many dimensions, are decoded at a time.
 constexpr int MAX_QUERIES = 96;
+constexpr uint16_t HIDDEN = 0xFC00;  // This is minus infinity as a half float.
 constexpr int MAX_RUN_BYTES = 2048;  // At most this much of a cache cell is read in one run.
 
 // A bundle is a set of queries that are computed together. It covers `n_heads` neighbouring key heads, and
@@ -45,13 +46,15 @@ public:
           queries(arena.take<float>(MAX_QUERIES * key_size)),
           decoded(arena.take<Floats>(STEP * STEP / LANES)),
           scores(arena.take<Floats>(MAX_QUERIES * SPAN / LANES)),
-          lines(arena.take<const uint8_t *>(STEP * (MAX_RUN_BYTES / 64 + 1))) {}
+          lines(arena.take<const uint8_t *>(STEP * (MAX_RUN_BYTES / 64 + 1))),
+          edge_masks(arena.take<uint16_t>(MAX_QUERIES * SPAN)) {}
 
     // Writes each query's partial and weighted sums. If the whole span is masked for a query, its
     // mass is 0 and its sums may be left unwritten.
     void attend(const Bundle & of, int64_t span, Partial * partials, Floats * sums) {
         if (of != bundle) take_bundle(of);
-        const int64_t limit = std::min(op.mask.shape[0], (span + 1) * SPAN);
+        take_span(span);
+        const int64_t limit = std::min(round_up(op.n_positions(), STEP), (span + 1) * SPAN);
         int64_t first = span * SPAN, end = limit;
         while (first < end && !is_visible(first)) first += STEP;
         while (first + STEP < end && !is_visible(end - STEP)) end -= STEP;
@@ -63,11 +66,12 @@ public:
             score(at, (at - first) / LANES);
         }
         for (int q = 0; q < bundle.size(); q++)
-            partials[q] = soften(masks[q] + first, end - first, scores + q * SPAN / LANES);
+            partials[q] = soften(mask_at(q, first), end - first, scores + q * SPAN / LANES);
         std::fill_n(sums, bundle.size() * value_size / LANES, Floats{});
         for (int64_t at = first; at < end; at += STEP) {
             if (at + STEP < end) look_ahead(op.values, at + STEP);
-            else if (limit < op.mask.shape[0] && is_visible(limit)) look_ahead(op.keys, expected = limit);
+            else if (limit + STEP <= op.mask.shape[0] && is_visible(limit))
+                look_ahead(op.keys, expected = limit);
             weigh(at, (at - first) / LANES, sums);
         }
     }
@@ -78,7 +82,10 @@ private:
     float * const queries;
     Floats *const decoded, *const scores;
     const uint8_t ** const lines;
-    const uint16_t * masks[MAX_QUERIES];
+    uint16_t * const edge_masks;
+    const uint16_t * mask_rows[MAX_QUERIES];
+    const uint16_t * masks[MAX_QUERIES];  // Each starts at `origin`, the span's first position.
+    int64_t origin = 0;
     Bundle bundle = {};
     Lookahead lookahead;
     int64_t expected = -1;  // The keys from this position on are already being prefetched.
@@ -86,19 +93,41 @@ private:
     void take_bundle(const Bundle & of) {
         bundle = of, expected = -1;
         for (int q = 0; q < bundle.size(); q++) {
-            masks[q] = op.mask.row<uint16_t>(bundle.row(q), 0, bundle.sequence % op.mask.shape[3]);
+            if (op.mask.data)
+                mask_rows[q] = op.mask.row<uint16_t>(bundle.row(q), 0, bundle.sequence % op.mask.shape[3]);
             const float * query = op.queries.row<float>(bundle.row(q), bundle.head(q), bundle.sequence);
             for (int i = 0; i < key_size; i += LANES)
                 store(queries + q * key_size + i, load<Floats>(query + i) * op.scale);
         }
     }
 
+    // If there is no mask, or it ends within a step of this span, one is made that hides all past the end.
+    void take_span(int64_t span) {
+        origin = span * SPAN;
+        const int64_t n_real = std::min<int64_t>(SPAN, op.n_positions() - origin);
+        for (int q = 0; q < bundle.size(); q++) {
+            if (op.mask.data && n_real % STEP == 0) {
+                masks[q] = mask_rows[q] + origin;
+            } else if (op.mask.data || q == 0) {
+                uint16_t * made = edge_masks + q * SPAN;
+                op.mask.data ? std::copy_n(mask_rows[q] + origin, n_real, made)
+                             : std::fill_n(made, n_real, 0);
+                std::fill(made + n_real, made + SPAN, HIDDEN);
+                masks[q] = made;
+            } else {
+                masks[q] = masks[0];
+            }
+        }
+    }
+
+    const uint16_t * mask_at(int q, int64_t position) const { return masks[q] + (position - origin); }
+
     // Returns whether any query of the bundle sees any of the STEP positions that start at `at`.
     bool is_visible(int64_t at) const {
         for (int q = bundle.per_head - 1; q >= 0; q--) {
             Floats best = splat(-INFINITY);
             UNROLL
-            for (int i = 0; i < STEP; i += LANES) best = max(best, from_halves(masks[q] + at + i));
+            for (int i = 0; i < STEP; i += LANES) best = max(best, from_halves(mask_at(q, at + i)));
             if (max_of(best) > -INFINITY) return true;
         }
         return false;
@@ -111,8 +140,10 @@ private:
             cache.row<uint8_t>(0, bundle.first_head, cache.shape[3] > 1 ? bundle.sequence : 0);
         const int32_t * list = op.cells.data ? op.cells.row<int32_t>(bundle.sequence) + at : nullptr;
         std::array<const uint8_t *, STEP> cells;
-        for (int p = 0; p < STEP; p++)
+        const int n_real = std::min<int64_t>(STEP, op.n_positions() - at);
+        for (int p = 0; p < n_real; p++)
             cells[p] = base + (list ? std::max(0, list[p]) : at + p) * cache.stride[1];
+        std::fill(cells.begin() + n_real, cells.end(), base);
         return cells;
     }
 
@@ -122,9 +153,9 @@ private:
         float best[STEP];
         Floats worst = splat(-INFINITY);
         for (int i = 0; i < STEP; i += LANES) {
-            Floats most = from_halves(masks[bundle.per_head - 1] + at + i);
+            Floats most = from_halves(mask_at(bundle.per_head - 1, at + i));
             for (int q = 0; q < bundle.per_head; q += bundle.group)
-                most = max(most, from_halves(masks[q] + at + i));
+                most = max(most, from_halves(mask_at(q, at + i)));
             store(best + i, most);
             worst = max(worst, -most);
         }

@@ -77,13 +77,20 @@ bool is_rare_product(const Tensor * op) {
     return product && is_plain(op->src[0]) && row_by_row::accepts(*product);
 }
 
+// A cache's keys are a view of it. An encoder's are those of the pass, just converted and perhaps padded.
+bool has_no_cache(const Tensor * attention) {
+    const Tensor *queries = attention->src[0], *keys = attention->src[1], *cells = attention->src[5];
+    const int64_t n_more = keys->ne[1] - queries->ne[1], most_padding = 255;
+    return keys->op == ggml::CPY && !cells && 0 <= n_more && n_more <= most_padding;
+}
+
 std::optional<Attention> as_attention(const Tensor * op) {
     if (op->op != ggml::FLASH_ATTN_EXT) return std::nullopt;
     const Tensor *queries = op->src[0], *keys = op->src[1], *values = op->src[2], *mask = op->src[3],
                  *sinks = op->src[4];
     const float scale = op->op_params[0].number, alibi = op->op_params[1].number,
                 soft_cap = op->op_params[2].number;
-    if (!has_float_rows(queries) || !mask || mask->type != ggml::F16 || alibi != 0) return std::nullopt;
+    if (!has_float_rows(queries) || (mask && mask->type != ggml::F16) || alibi != 0) return std::nullopt;
     const Attention attention = {
         format_of(keys),
         format_of(values),
@@ -96,6 +103,7 @@ std::optional<Attention> as_attention(const Tensor * op) {
         sinks ? static_cast<const float *>(sinks->data) : nullptr,
         scale,
         soft_cap,
+        has_no_cache(op),
     };
     return kernels->attention->accepts(attention) ? std::optional(attention) : std::nullopt;
 }

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from support import tiny
-from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
+from support.engines import (
+    actions_of,
+    assert_mixed_drafting,
+    distributions,
+    ids,
+    manage,
+    prompt,
+    request,
+    running,
+)
 
 from paceline.cli.parser import parse
 from paceline.core.errors import NotSupportedError, RequestError
@@ -17,33 +26,9 @@ from paceline.core.events import Failed
 from paceline.core.requests import ManageSlot
 from paceline.prompt_cache import slot_file
 from paceline.prompt_cache.prefix import MARGIN
-from paceline.worker.slot_actions import SlotActions
 
 FIRST = request(prompt(0, 150), 10)
 NEXT = request(prompt(0, 146) + prompt(1, 20), 40, top_logprobs=tiny.N_VOCAB)
-
-
-def actions_of(engine, replies):
-    return SlotActions(
-        engine.loaded,
-        engine.settings.prompt_cache.slot_folder,
-        engine.settings.loading.adapters,
-        lambda task: task(),
-        lambda task: task(),
-        lambda _, e: replies.append(e),
-    )
-
-
-def manage(engine, action, name="kept.bin", slot=0):
-    actions = actions_of(engine, replies := [])
-    actions.take(-1, ManageSlot(slot, action, name))
-    while not replies:
-        for request_id, event in actions.conclude(engine.engine.step()).events:
-            engine.tickets[request_id].record(event)
-    (reply,) = replies
-    if isinstance(reply, Failed):
-        raise reply.error
-    return reply
 
 
 @pytest.fixture

@@ -88,3 +88,15 @@ def test_a_row_does_not_depend_on_its_batch_or_the_threads(kernels):
     for n_rows, n_threads in [(1, 2), (2, 1), (4, 3), (17, 8)]:
         part = kernels.attend(queries[:, :, :n_rows], keys, values, mask[:, :, :n_rows], n_threads=n_threads)
         np.testing.assert_array_equal(part, whole[:, :n_rows])
+
+
+@pytest.mark.parametrize("n_positions", [1, 63, 64, 65, 129, 200])
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_any_number_of_positions_with_or_without_a_mask(kernels, n_positions, has_mask):
+    """As in an encoder, which has no cache to pad."""
+    queries, *caches = operands(1, 4, 2, 70, (32, 32))
+    keys, values = (Encoded(cache.kind, cache.data[:, :, :n_positions].copy()) for cache in caches)
+    mask = causal_mask(1, 70, 20)[..., :n_positions].copy() if has_mask else None
+    assert_attention(
+        kernels.attend(queries, keys, values, mask), queries, keys, values, mask if has_mask else 0
+    )

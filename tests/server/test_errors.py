@@ -60,7 +60,12 @@ HELLO = [{"role": "user", "content": "Hello"}]
         ("/completion", {"prompt": "a", "grammar": "x", "json_schema": {"type": "null"}}, 400, "not both"),
         ("/completion", {"prompt": "a", "reasoning_budget_tokens": 5}, 400, "needs 'reasoning_budget_start"),
         ("/v1/completions", {"prompt": "a", "suffix": "b"}, 501, "'suffix' is not supported"),
-        ("/v1/completions", {"prompt": "a", "echo": True, "logprobs": 1}, 501, "'echo' with log-prob"),
+        (
+            "/v1/completions",
+            {"prompt": "a", "echo": True, "logprobs": 1, "post_sampling_probs": True},
+            400,
+            "not sampled",
+        ),
         ("/infill", {"input_prefix": "a", "input_suffix": "b"}, 501, "no token for the prefix"),
         ("/completion", {"prompt": "a", "logit_bias": {"-1": 5}}, 400, "token -1 is not in the vocabulary"),
         (CHAT, {"messages": []}, 400, "'messages': List should have at least 1 item"),

@@ -174,3 +174,16 @@ def test_logprobs_is_another_name_for_n_probs(server):
     samplers = ["penalties", "dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
     reply = server.post("/completion", prompt="a", n_predict=1, logprobs=2, samplers=samplers)
     assert len(reply["completion_probabilities"][0]["top_logprobs"]) == 2
+
+
+def test_echo_gives_the_prompts_logprobs_as_lm_eval_reads_them(server):
+    body = {"prompt": [72, 195, 169, 33], "echo": True, "logprobs": 2, "max_tokens": 1}
+    whole = server.post("/v1/completions", **body)["choices"][0]["logprobs"]
+    assert whole["tokens"][:4] == ["H", "", "é", "!"] and whole["text_offset"] == [0, 1, 1, 2, 3]
+    assert whole["token_logprobs"] == [one["logprob"] for one in whole["content"]]
+    assert whole["token_logprobs"][0] is whole["top_logprobs"][0] is None
+    assert whole["token_logprobs"][-1] == max(whole["top_logprobs"][-1].values())
+    chunks = [one["choices"][0]["logprobs"] for one in server.events("/v1/completions", **body)[:-2]]
+    assert {name: [item for chunk in chunks for item in chunk[name]] for name in whole} == whole
+    native = server.post("/completion", **body | {"max_tokens": 0})
+    assert native["completion_probabilities"] == whole["content"][:4]

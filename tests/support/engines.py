@@ -7,9 +7,8 @@ from dataclasses import asdict
 import numpy as np
 
 from paceline.core.events import Failed
-from paceline.core.requests import Generate, Sampling
+from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Settings, with_values
-from paceline.engine.job import Job
 from paceline.loading.load import load
 from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import ONE_SLOT, CostTable
@@ -17,6 +16,7 @@ from paceline.planning.objective import Prices
 from paceline.planning.planner import Planner
 from paceline.planning.switching import ON_A_CPU, ON_A_GPU
 from paceline.supervisor.ticket import Ticket
+from paceline.worker.slot_actions import SlotActions
 
 DEFAULTS = {"slots": 1, "context_size": 1024, "threads": 1}
 
@@ -87,10 +87,7 @@ class Running:
 
     def submit(self, request):
         self.tickets.append(ticket := Ticket(len(self.tickets), request))
-        vocabulary = self.loaded.target.model.vocabulary
-        self.engine.submit(
-            Job(ticket.id, request, vocabulary, self.info.slot_context, self.settings.context.shift)
-        )
+        self.engine.submit(self.loaded.new_job(ticket.id, request, may_shift=self.settings.context.shift))
         return ticket
 
     def step(self):
@@ -171,3 +168,26 @@ def assert_mixed_drafting(*tickets):
     """Some drafts were accepted and some rolled back."""
     for ticket in tickets:
         assert 0 < ticket.outcome.usage.n_accepted < ticket.outcome.usage.n_drafted
+
+
+def actions_of(engine, replies):
+    return SlotActions(
+        engine.loaded,
+        engine.settings.prompt_cache.slot_folder,
+        engine.settings.loading.adapters,
+        lambda task: task(),
+        lambda task: task(),
+        lambda _, e: replies.append(e),
+    )
+
+
+def manage(engine, action, name="kept.bin", slot=0):
+    actions = actions_of(engine, replies := [])
+    actions.take(-1, ManageSlot(slot, action, name))
+    while not replies:
+        for request_id, event in actions.conclude(engine.engine.step()).events:
+            engine.tickets[request_id].record(event)
+    (reply,) = replies
+    if isinstance(reply, Failed):
+        raise reply.error
+    return reply

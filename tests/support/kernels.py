@@ -63,7 +63,7 @@ class ThroughGgml:
         flat_kernels().select(self._isa)
         with Graph() as graph:
             caches = [graph.encoded(cache.data, cache.kind, cache.shape) for cache in (keys, values)]
-            operands = graph.tensor(queries), *caches, graph.tensor(mask)
+            operands = graph.tensor(queries), *caches, None if mask is None else graph.tensor(mask)
             result = graph.operation("flash_attn_ext", *operands, floats=(SCALE, 0, soft_cap))
             if sinks is not None:
                 function("ggml_flash_attn_ext_add_sinks", None, c_void_p, c_void_p)(

@@ -97,10 +97,10 @@ class Builder:
 
     def finish(self):
         """Returns the first file."""
-        return _write(self.out)
+        return write(self.out)
 
 
-def _write(out):
+def write(out):
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()
@@ -214,7 +214,7 @@ def adapter(path):
     out.add_string("adapter.type", "lora")
     for name, shape in (("lora_a", (32, 2 * WIDTH)), ("lora_b", (WIDTH, 32))):
         out.add_tensor(f"blk.1.ffn_down.weight.{name}", noise(name, *shape).astype(np.float32))
-    return _write(out)
+    return write(out)
 
 
 def gemma(path):
@@ -252,3 +252,28 @@ def _gemma_blocks(model, *, keys):
         model.norms(at, "post_attention_norm", "post_ffw_norm", gain=GAIN / 2)
         model.norms(at, "layer_output_scale", size=1)
     return model
+
+
+def encoder(path, *, pooling=gguf.PoolingType.MEAN, classifies=False, **options):
+    """A BERT."""
+    model = Builder(path, "bert", 2, **options)
+    model.out.add_causal_attention(False)
+    model.out.add_layer_norm_eps(1e-6)
+    model.out.add_token_type_count(2)
+    model.out.add_add_eos_token(True)
+    if classifies:
+        model.random("cls.output", 1, WIDTH)
+    else:
+        model.out.add_pooling_type(pooling)
+    model.random("token_embd", N_VOCAB, WIDTH, np.sqrt(WIDTH))
+    model.out.add_tensor("position_embd.weight", 4 * noise("position", CONTEXT, WIDTH).astype(np.float32))
+    norms, shapes = ["token_embd_norm"], dict.fromkeys(("attn_k", "attn_v"), (HEAD_SIZE, WIDTH))
+    shapes |= {"ffn_up": (2 * WIDTH, WIDTH), "ffn_down": (WIDTH, 2 * WIDTH)}
+    for at in ("blk.0.", "blk.1."):
+        for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"):
+            model.random(at + name, *shapes.get(name, (WIDTH, WIDTH)))
+        norms += at + "attn_output_norm", at + "layer_output_norm"
+    for name in norms:
+        model.norms("", name)
+        model.add(f"{name}.bias", np.zeros(WIDTH))
+    return model.finish()

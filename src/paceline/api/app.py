@@ -5,7 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from paceline.api import adapters, metrics, models, openapi, page, slots, status, unsupported
+from paceline.api import adapters, embeddings, metrics, models, openapi, page, slots, status, unsupported
 from paceline.api.access import AccessGuard
 from paceline.api.errors import error_response
 from paceline.api.generation.routes import ROUTERS
@@ -20,7 +20,7 @@ def create_app(router: Router) -> ASGIApp:
     prefix = f"/{settings.api_prefix.strip('/')}".removesuffix("/")
     app = FastAPI(openapi_url=None, generate_unique_id_function=openapi.operation_id)
     app.state.router = router
-    for routes in ROUTERS:
+    for routes in (*ROUTERS, embeddings.router):
         app.include_router(routes, prefix=prefix, dependencies=USES_MODEL)
     for routes in (status.router, models.router, slots.router, adapters.router, metrics.router):
         app.include_router(routes, prefix=prefix)

@@ -24,7 +24,7 @@ async def list_models(request: Request) -> Json:
     models = router_of(request)
     if only := models.only:
         async with holding(request, uses_model=False):
-            return {"object": "list", "data": [_entry(only)], "models": [_ollama_entry(_name(only))]}
+            return {"object": "list", "data": [_entry(only)], "models": [_ollama_entry(only)]}
     if request.query_params.get("reload"):
         await models.reload()
     listed = [instance for instance in models.instances.values() if not instance.listing.is_hidden]
@@ -111,6 +111,7 @@ def _entry(instance: Instance) -> Json:
     }
     if instance.has_model_info:
         model = supervisor.model
+        entry["architecture"]["input_modalities"] += model.media_kinds
         entry["meta"] = {
             "vocab_type": model.vocab_type,
             "n_vocab": model.n_vocab,
@@ -142,14 +143,15 @@ def _router_fields(instance: Instance) -> Json:
     }
 
 
-def _ollama_entry(name: str) -> Json:
+def _ollama_entry(instance: Instance) -> Json:
     """Ollama's clients expect every field, even if it is empty."""
+    name, model = _name(instance), instance.supervisor.model
     details = dict.fromkeys(("parent_model", "family", "parameter_size", "quantization_level"), "")
     return {
         "name": name,
         "model": name,
         "type": "model",
-        "capabilities": ["completion"],
+        "capabilities": ["completion"] + ["multimodal"] * bool(model.media_kinds),
         **dict.fromkeys(("modified_at", "size", "digest", "description", "parameters"), ""),
         "tags": [""],
         "details": {"format": "gguf", "families": [""], **details},

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from paceline.api import models, slots
+from paceline.api import embeddings, models, slots
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation import anthropic, chat, completion, infill, openai, responses, tokens
@@ -23,6 +23,8 @@ _BODIES: dict[type[Body], tuple[Callable[..., Any], ...]] = {
     chat.ChatBody: (chat.complete_chat, chat.count_chat_tokens, chat.apply_template),
     anthropic.MessagesBody: (anthropic.create_message, anthropic.count_message_tokens),
     ResponsesBody: (responses.create_response, responses.count_response_tokens),
+    embeddings.EmbeddingsBody: (embeddings.embed, embeddings.embed_for_openai),
+    embeddings.RerankBody: (embeddings.rerank,),
     tokens.TokenizeBody: (tokens.tokenize,),
     tokens.DetokenizeBody: (tokens.detokenize,),
     slots.FileBody: (slots.manage_slot,),

@@ -8,6 +8,7 @@ from paceline.api.pieces import JsonReply
 from paceline.api.serving import holding, instance_of, router_of
 from paceline.chat.template import CHATML
 from paceline.core.errors import UnavailableError
+from paceline.core.media import NATIVE_MARKER
 from paceline.core.requests import Generate
 from paceline.core.settings import Routing
 from paceline.supervisor.instance import Instance, Status
@@ -70,8 +71,12 @@ async def _model_props(instance: Instance) -> Json:
         "model_alias": model.name,
         "model_ftype": model.file_type,
         "model_path": model.path,
-        "modalities": {"vision": False, "video": False, "audio": False},
-        "media_marker": "",
+        "modalities": {
+            "vision": "image" in model.media_kinds,
+            "video": False,
+            "audio": "audio" in model.media_kinds,
+        },
+        "media_marker": NATIVE_MARKER if model.media_kinds else "",
         "endpoint_slots": settings.http.slots_route,
         "endpoint_props": False,
         "endpoint_metrics": settings.http.metrics,
@@ -98,6 +103,7 @@ def _how_it_runs(supervisor: Supervisor) -> Json:
         "phrases": model.phrases,
         "draft_max": model.max_draft_length,
         "kv_unified": model.unified_cache,
+        "pooling": model.embedder and model.embedder.pooling,
         "stepped_down": " ".join(supervisor.recovery.flags),
         "memory": model.memory,
         "costs": supervisor.costs and supervisor.costs._asdict(),

@@ -7,9 +7,8 @@ from paceline.core.errors import NotSupportedError
 router = APIRouter()
 
 _PATHS = {
-    "embeddings are": "/embedding /embeddings /v1/embeddings",
-    "reranking is": "/rerank /reranking /v1/rerank /v1/reranking",
-    "audio is": "/audio/transcriptions /v1/audio/transcriptions /audio/speech /v1/audio/speech /tts",
+    "transcription is": "/audio/transcriptions /v1/audio/transcriptions",
+    "speech is": "/audio/speech /v1/audio/speech /tts",
     "decision models are": "/v1/systemone",
     "steering an answer in flight is": "/v1/chat/completions/control",
     "changing properties is": "/props",

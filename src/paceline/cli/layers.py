@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 from paceline.cli.option import Option, Unsupported
+from paceline.cli.values import Ignored
 from paceline.core.errors import UsageError
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings, with_values
@@ -40,7 +41,7 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
     """
     values: dict[str, Any] = {}
     for option, _, _, value in in_force(layers):
-        if isinstance(option, Option):
+        if isinstance(option, Option) and not isinstance(value, Ignored):
             join = option.join if option.field in values else None
             values[option.field] = join(values[option.field], value) if join else value
     _resolve(values)
@@ -51,7 +52,11 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
 def warnings_for(*layers: Sequence[Given]) -> list[str]:
     """Returns a warning for each option that is ignored."""
     ignored = {option: name for option, name, *_ in in_force(layers) if isinstance(option, Unsupported)}
-    return [f"Ignoring {name}: {option.reason}." for option, name in ignored.items()]
+    return [f"Ignoring {name}: {option.reason}." for option, name in ignored.items()] + [
+        f"Ignoring {name}: it needs {value.expected}, not '{text}'."
+        for _, name, text, value in in_force(layers)
+        if isinstance(value, Ignored)
+    ]
 
 
 def in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:

@@ -8,10 +8,18 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from paceline.core.errors import PacelineError
+from paceline.core.media import Kind
 from paceline.core.requests import Sampling
 from paceline.core.settings import Files, Layout
 
 Footprint = Mapping[str, Mapping[str, int]]  # bytes by device, and then by purpose
+
+
+class EmbedderInfo(NamedTuple):
+    pooling: str
+    context: int  # the most tokens in an input
+    width: int
+    pair_template: str | None  # how a reranker wants a query and a document
 
 
 @dataclass(frozen=True)
@@ -38,15 +46,18 @@ class ModelInfo:
     n_slots: int
     slot_context: int
     unified_cache: bool
-    drafter_modes: tuple[str, ...]  # of each drafter that is loaded, with any MTP head first
-    copies: bool
-    phrases: bool
-    max_draft_length: int
     kernels: str
     inexact_because: str | None  # why exact mode does not hold, or None if it does
     memory: Footprint
     layout: Layout
     infill_tokens: Mapping[str, int]  # token ids by role: "pre", "suf", "mid", "rep" and "sep"
+    generates: bool = True  # An encoder does not.
+    drafter_modes: tuple[str, ...] = ()  # of each drafter that is loaded, with any MTP head first
+    copies: bool = False
+    phrases: bool = False
+    max_draft_length: int = 0
+    embedder: EmbedderInfo | None = None
+    media_kinds: tuple[Kind, ...] = ()  # that its projector takes
 
 
 @dataclass(frozen=True)
@@ -161,6 +172,14 @@ class Token:
 
 
 @dataclass(frozen=True)
+class Scored:
+    """Tokens of the prompt with their log-probabilities, from place `start` on. The very first has none."""
+
+    start: int
+    tokens: Sequence[Token]
+
+
+@dataclass(frozen=True)
 class Finished:
     reason: StopReason
     stop_string: str
@@ -175,10 +194,19 @@ class Failed:
 
 @dataclass(frozen=True)
 class Pieces:
-    """The answer to `Tokenize`, `Detokenize` or `ApplyTemplate`. The last two give one piece, no tokens."""
+    """The answer to `Tokenize` or `CountTokens`. `Detokenize` and `ApplyTemplate` get one piece alone."""
 
     tokens: Sequence[int]
     pieces: Sequence[bytes]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """The answer to `Embed`."""
+
+    results: Sequence[Sequence[bytes]]  # each input's vectors, in float32
+    n_tokens: int
+    ms: float
 
 
 @dataclass(frozen=True)
@@ -190,7 +218,8 @@ class SlotManaged:
     ms: float
 
 
-Event = Accepted | Admitted | Progress | Requeued | Token | Finished | Failed | Pieces | SlotManaged
+Outcome = Finished | Embedded | Pieces | SlotManaged
+Event = Accepted | Admitted | Progress | Requeued | Scored | Token | Failed | Outcome
 
 
 class Reason(Enum):

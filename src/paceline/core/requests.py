@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from paceline.core.media import Medium
+
 Prompt = tuple[str | int, ...]  # pieces of text and token ids, in order
+MixedPrompt = tuple[str | int | Medium, ...]
 SAMPLERS = ("penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature")
 
 
@@ -87,11 +90,12 @@ class SoFar:
 
 @dataclass(frozen=True)
 class Generate:
-    prompt: Prompt
+    prompt: MixedPrompt
     sampling: Sampling
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None  # None: no logprobs at all
+    scores_prompt: bool = False  # the prompt's tokens get log-probabilities too
     cache_prompt: bool = True
     # The prompt ends with the user's message. A template may later rewrite all that follows it, even a loop
     # of tool calls.
@@ -113,6 +117,23 @@ class Generate:
     adapter_scales: tuple[float, ...] | None = None
     reports_usage: bool = False  # each token carries the usage so far
     so_far: SoFar | None = None
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Asks for each input's embedding or, with a query, for its score as an answer to that."""
+
+    inputs: tuple[Prompt, ...]
+    query: str | None = None
+    normalisation: int = 2  # as `--embd-normalize`
+    n_dimensions: int | None = None
+
+
+@dataclass(frozen=True)
+class CountTokens:
+    """Asks how many tokens a prompt has, with those of its media."""
+
+    prompt: MixedPrompt
 
 
 @dataclass(frozen=True)
@@ -150,4 +171,4 @@ class ManageSlot:
     file_name: str = ""  # in `Settings.prompt_cache.slot_folder`; the worker checks it
 
 
-Request = Generate | Cancel | Tokenize | Detokenize | ApplyTemplate | ManageSlot
+Request = Generate | Embed | Cancel | CountTokens | Tokenize | Detokenize | ApplyTemplate | ManageSlot

@@ -19,6 +19,7 @@ SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
 LAZY_MODES = {"off": 0, "auto": 1, "on": 2}
 NUMA_STRATEGIES = {"distribute": 1, "isolate": 2, "numactl": 3}
 ROPE_SCALINGS = {"none": 0, "linear": 1, "yarn": 2}
+POOLINGS = ("none", "mean", "cls", "last", "rank")  # in libllama's order
 REASONING_FORMATS = ("deepseek", "auto", "deepseek-legacy", "none")
 EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"  # matches the names of the experts' weights
 ALL_LAYERS = -1
@@ -43,6 +44,7 @@ class Files(NamedTuple):
     head: Path | None  # `target` itself for a built-in head
     draft_model: Path | None
     layer_drafter: Path | None = None
+    projector: Path | None = None
 
 
 class TensorOverride(NamedTuple):
@@ -212,6 +214,10 @@ class Layout:
     unified: bool
     max_draft_length: int
 
+    @property
+    def slot_cells(self) -> int:
+        return self.n_cells if self.unified else self.n_cells // self.n_slots
+
 
 @dataclass(frozen=True)
 class Fitting:
@@ -293,6 +299,31 @@ class Drafting:
 
 
 @dataclass(frozen=True)
+class Media:
+    """The projector, and where images and sounds may come from."""
+
+    projector: Path | None = None
+    has_projector: bool = True  # If so and none is named, one is looked for.
+    is_on_gpu: bool = True
+    device: str | None = None
+    min_tokens: int | None = None
+    max_tokens: int | None = None
+    folder: Path | None = None
+    fetches: bool = False
+    fetches_private: bool = False
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """An encoder embeds without being asked to."""
+
+    is_enabled: bool = False
+    reranks: bool = False
+    pooling: str | None = None
+    normalisation: int = 2
+
+
+@dataclass(frozen=True)
 class Settings:
     source: Source = field(default_factory=Source)
     loading: Loading = field(default_factory=Loading)
@@ -309,6 +340,8 @@ class Settings:
     generation: Generation = field(default_factory=Generation)
     chat: ChatSettings = field(default_factory=ChatSettings)
     drafting: Drafting = field(default_factory=Drafting)
+    media: Media = field(default_factory=Media)
+    embedding: Embedding = field(default_factory=Embedding)
 
 
 def value_at(settings: Settings, path: str) -> Any:

@@ -38,6 +38,8 @@ def of_files(setup: Setup) -> Iterator[Finding]:
     except ModelError as error:
         yield from _without_file(setup, str(error))
         return
+    if target.is_encoder:  # It has no head and no cache.
+        return
     try:
         if named := setup.texts.get("drafting.path"):
             files = with_drafter(Located("", target), Path(named).expanduser(), DRAFTERS)

@@ -33,6 +33,6 @@ class SteadySteps:
 
 def _padded(entry: Entry, width: int) -> Entry:
     """Every row is an output, since the places of the outputs are part of a graph's shape."""
-    slot, position, tokens, _, hidden = entry
+    slot, position, tokens, _, hidden, _ = entry
     n_more = width - len(tokens)
     return Entry(slot, position, [*tokens, *[tokens[-1]] * n_more], width, [*hidden, *[hidden[-1]] * n_more])

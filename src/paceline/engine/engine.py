@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from paceline.core.clock import Clock
 from paceline.core.errors import ComputeError
-from paceline.core.events import Admitted, CostCurve, Event, Failed, Plan, Progress, Report, Requeued
+from paceline.core.events import Admitted, CostCurve, Event, Failed, Plan, Progress, Report, Requeued, Token
 from paceline.core.pulse import Stage
 from paceline.core.settings import Settings
 from paceline.drafting.draft import DraftRequest
@@ -16,6 +17,7 @@ from paceline.engine.heartbeat import Heartbeat, work_of
 from paceline.engine.job import Job
 from paceline.engine.pool import SlotPool
 from paceline.engine.slot import Phase, Slot
+from paceline.media.store import MediaStore
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context, Launched
 from paceline.native.passes import Entry, Output
@@ -61,9 +63,11 @@ class Engine:
         adapters: Adapters,
         heartbeat: Heartbeat,
         clock: Clock,
+        media: MediaStore | None = None,
     ) -> None:
         self._target, self._speculator, self._policy = target, speculator, policy
         self._adapters, self._heartbeat, self._clock = adapters, heartbeat, clock
+        self._media = media
         self._default_scales = tuple(adapter.scale for adapter in settings.loading.adapters)
         self._batches_continuously = settings.compute.continuous_batching
         self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache)
@@ -113,6 +117,7 @@ class Engine:
     def _schedule(self) -> Schedule:
         """Give waiting jobs their slots, draft for the slots that generate, and divide all into passes."""
         self._admit()
+        self._encode_media()
         generating = self.pool.in_phase(Phase.GENERATE)
         fillers, prefills = self.pool.fillers(generating), self._prefill_entries()
         drafts = self._draft(generating, fillers, beside_prefill=bool(prefills))
@@ -187,7 +192,7 @@ class Engine:
             job = slot.job
             self._heartbeat.begin(Stage.PREFILL, 1)
             try:
-                self._adapters.scale(job.request.adapter_scales or ())
+                self._adapters.apply(self._target, job.request.adapter_scales or ())
                 self.pool.start(slot)
             except ComputeError as error:
                 self._fail([slot], error)
@@ -195,6 +200,17 @@ class Engine:
                 self._events.append((job.id, Admitted(slot.id, job.prompt_text, job.n_prompt, job.n_cached)))
                 self._tell_progress(slot)
         self._events += [(job.id, Requeued()) for job in self.pool.make_room()]
+
+    def _encode_media(self) -> None:
+        """Have the projector encode the chunk that each prefill has come to, unless it has before."""
+        for slot in self.pool.in_phase(Phase.PREFILL):
+            if self._media and (found := slot.next_chunk()) and (chunk := found[1]).rows is None:
+                beat = partial(self._heartbeat.for_a_projector, chunk.n_cells)
+                beat()
+                try:
+                    self._media.projector.encode(chunk, on_progress=beat)
+                except ComputeError as error:
+                    self._fail([slot], error)
 
     def _prefill_entries(self) -> list[Entry]:
         """The shortest prompt goes first, so that a short question does not wait behind a long document."""
@@ -207,10 +223,12 @@ class Engine:
             budget = rules.max_tokens
         else:
             budget = max(1, int(rules.max_tokens * PREFILL_SHARE))
+        n_scorable = self._target.n_outputs_beside(len(self.pool.busy) - 1)
         for slot in sorted(slots, key=lambda slot: len(slot.job.tokens) - slot.depth):
-            if budget > 0:
-                entries.append(entry := slot.prefill_entry(budget))
+            if (size := min(budget, n_scorable) if slot.job.scorer else budget) > 0:
+                entries.append(entry := slot.prefill_entry(size))
                 budget -= len(entry.tokens)
+                n_scorable -= entry.n_outputs if slot.job.scorer else 0
         return entries
 
     def _draft(self, slots: list[Slot], fillers: list[Slot], *, beside_prefill: bool) -> Drafts | None:
@@ -236,7 +254,12 @@ class Engine:
     def _advance(self, slot: Slot, entry: Entry, output: Output, proposed: Proposed) -> list[int]:
         """Returns the slot's new tokens. A chunk that does not end its prompt gives none."""
         job, is_prefill = slot.job, slot.phase is Phase.PREFILL
-        tokens = job.advance(output.logits, proposed) if entry.n_outputs else []
+        tokens: list[Token] = []
+        if job.scorer:
+            self._events.append((job.id, job.scorer.score(slot.depth, output.logits)))
+        if slot.ends_prompt(entry):
+            tokens = job.advance(output.logits[-1:] if is_prefill else output.logits, proposed)
+            slot.phase = Phase.GENERATE
         slot.keep(entry, output, len(entry.tokens if is_prefill else tokens))
         if is_prefill:
             self._tell_progress(slot, len(tokens))

@@ -51,5 +51,10 @@ class Heartbeat(Waits):
         self._may_compile = True
         self._pulse.beat(self._stage, self._expected_s, may_compile=True)
 
+    def for_a_projector(self, n_cells: int) -> None:
+        """Call it for each of its layers, whose times are not known."""
+        self.begin(Stage.PREFILL, n_cells)
+        self.for_a_compiler()
+
     def for_a_copy(self, n_bytes: int) -> None:
         self._pulse.beat(self._stage, self._expected_s + n_bytes / _COPIED_IN_A_SECOND)

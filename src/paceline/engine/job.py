@@ -4,20 +4,23 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from paceline.core.errors import ContextExceededError, RequestError
+from paceline.core.errors import RequestError
 from paceline.core.events import Finished, Logprob, Logprobs, Origin, StopReason, Token, Usage
-from paceline.core.requests import Generate, Prompt, SoFar
+from paceline.core.media import NATIVE_MARKER, Medium
+from paceline.core.requests import Generate, SoFar
 from paceline.drafting.draft import DraftState
 from paceline.drafting.speculator import Proposed
+from paceline.engine.prompt import ReadPrompt
+from paceline.engine.scoring import PromptScorer
 from paceline.engine.text import Indentation, TextStream
 from paceline.engine.verification import accept
+from paceline.media.store import MediaStore
 from paceline.native.passes import Logits, on_host
 from paceline.native.vocabulary import Vocabulary
 from paceline.prompt_cache.prefix import Prefix
 from paceline.sampling.constraint import preserved_tokens
 from paceline.sampling.sampler import Sampler, log_probabilities
 
-_ALWAYS_COUNTED = 2**18  # tokens
 _LEAST_TO_SHIFT = 4  # tokens of the context that `n_keep` cannot claim
 
 _Scores = Sequence[tuple[int, float]]  # the log-probabilities of a pick and then of its rivals, if asked for
@@ -28,6 +31,7 @@ class Job:
     """It holds nothing of a slot's, so it can lose one and go on in another.
 
     If it `may_shift`, a full context does not end it, and `shift` must be called before the next round.
+    A prompt with media never shifts.
     """
 
     def __init__(
@@ -37,22 +41,30 @@ class Job:
         vocabulary: Vocabulary,
         context_size: int,
         may_shift: bool = False,
+        media: MediaStore | None = None,
     ) -> None:
         self.id, self.request = request_id, request
         self._vocabulary, self._context_size = vocabulary, context_size
-        self.tokens = _prompt_tokens(request.prompt, vocabulary, context_size)  # the prompt, then the answer
-        self.n_prompt = len(self.tokens)
-        self.prompt_text = "".join(
-            part if isinstance(part, str) else vocabulary.piece(part).decode(errors="replace")
-            for part in request.prompt
-        )
+        prompt = ReadPrompt(request.prompt, vocabulary, media, context_size)
+        self.tokens = prompt.tokens  # the prompt, then the answer
+        self.attachments, self.chunks, self.n_prompt = prompt.attachments, prompt.chunks, len(self.tokens)
+        self.prompt_text = "".join(map(self._text_of, request.prompt))
+        if self.attachments and request.scores_prompt:
+            raise RequestError("a prompt with images or audio has no log-probabilities to echo")
         self.sampler = Sampler.of(request, self.tokens, vocabulary, context_size)
         self.draft_state = DraftState(self.sampler)
+        self._scorer = (
+            PromptScorer(self.tokens, request.top_logprobs or 0, vocabulary)
+            if request.scores_prompt
+            else None
+        )
         self.stop: StopReason | None = None
         self.forks: Sequence[int] = ()  # lengths of the prompt that later prompts are known to share
         self.n_cached = self.n_generated = 0
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
-        self._max_tokens = wanted if may_shift else min(wanted, context_size - self.n_prompt)
+        self._max_tokens = (
+            wanted if may_shift and not self.attachments else min(wanted, context_size - self.n_prompt)
+        )
         self._text, self._indentation = TextStream(request.stop), Indentation(request.min_indent)
         self._preserved = preserved_tokens(request, vocabulary)
         self._n_drafts = self._n_drafted = 0
@@ -67,10 +79,17 @@ class Job:
         """How many more tokens it may have, before its end or the context's."""
         return min(self._max_tokens - self.n_generated, self._context_size - len(self.tokens))
 
+    @property
+    def scorer(self) -> PromptScorer | None:
+        """It has one for as long as it needs the logits of every token of its prompt."""
+        return self._scorer if self._scorer and not self._scorer.is_done else None
+
     def common_length(self, prefix: Prefix) -> int:
-        """How many of its first tokens the prefix holds, or 0 if the request declines the prompt cache."""
-        request = self.request
-        return prefix.common_length(self.tokens, request.adapter_scales or ()) if request.cache_prompt else 0
+        """How many of its first tokens it can take from the prefix."""
+        if not self.request.cache_prompt:
+            return 0
+        length = prefix.common_length(self.tokens, self.attachments, self.request.adapter_scales or ())
+        return min(length, self.scorer.n_rows) if self.scorer else length
 
     def start(self, n_cached: int) -> None:
         if self._started is None:
@@ -104,6 +123,11 @@ class Job:
         truncated = is_full or len(self.tokens) < self.n_prompt + self.n_generated
         reason = self.stop or StopReason.CANCELLED
         return Finished(reason, self._text.stop_string or "", truncated, self._usage())
+
+    def _text_of(self, part: str | int | Medium) -> str:
+        if isinstance(part, int):
+            return self._vocabulary.piece(part).decode(errors="replace")
+        return part if isinstance(part, str) else NATIVE_MARKER
 
     def _replay(self, so_far: SoFar) -> None:
         """Take up an answer's earlier tokens. Their text has been sent, except what `_text` holds back."""
@@ -193,30 +217,3 @@ class Job:
         """The time limit ends an answer only at the end of a line."""
         limit = self.request.max_ms
         return limit is not None and b"\n" in piece and self._usage().generation_ms > limit
-
-
-def _prompt_tokens(prompt: Prompt, vocabulary: Vocabulary, context_size: int) -> list[int]:
-    """Of a prompt that is far too long, only the start is tokenized, and its length is an estimate."""
-    tokens, n_read = list[int](), 0
-    for run in vocabulary.runs(prompt, add_special=True):
-        tokens += run.tokens
-        n_read += run.size
-        if len(tokens) > max(2 * context_size, _ALWAYS_COUNTED):
-            size = sum(len(part) if isinstance(part, str) else 1 for part in prompt)
-            raise _too_long(len(tokens) * size // n_read, context_size)
-    if not tokens:
-        raise RequestError("the prompt is empty")
-    if len(tokens) >= context_size:
-        raise _too_long(len(tokens), context_size)
-    return tokens
-
-
-def _too_long(n_tokens: int, context_size: int) -> ContextExceededError:
-    """Agents compact their history if they find llama-server's, Anthropic's or OpenAI's words for this."""
-    return ContextExceededError(
-        f"request ({n_tokens} tokens) exceeds the available context size ({context_size} tokens), "
-        "try increasing it with --ctx-size (context_length_exceeded; "
-        f"prompt is too long: {n_tokens} tokens > {context_size - 1} maximum)",
-        n_prompt_tokens=n_tokens,
-        n_ctx=context_size,
-    )

@@ -155,4 +155,8 @@ class SlotPool:
 def _will_have(slot: Slot, job: Job) -> bool:
     """Whether the slot is reading this very prompt, so that the job does better to wait and copy it."""
     both_cache = job.request.cache_prompt and slot.job.request.cache_prompt
-    return both_cache and slot.job.tokens == job.tokens and slot.prefix.is_worth_a_copy(len(job.tokens) // 2)
+    return (
+        both_cache
+        and (slot.job.tokens, slot.job.attachments) == (job.tokens, job.attachments)
+        and slot.prefix.is_worth_a_copy(len(job.tokens) // 2)
+    )

@@ -5,11 +5,13 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from paceline.core.errors import ComputeError
+from paceline.core.media import Span
 from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.job import Job
 from paceline.native.context import Context
-from paceline.native.passes import Entry, Output
+from paceline.native.passes import NO_TOKEN, Entry, MediaCells, Output
+from paceline.native.projector import Chunk
 from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, Snapshot
 
 
@@ -68,10 +70,12 @@ class Slot:
         job, self.phase = self.job, Phase.PREFILL
         # The last token has to be run again for its logits.
         length = min(self._drafter.reusable(self.id, job.common_length(self.prefix)), len(job.tokens) - 1)
-        if not self._target.can_resume(self.id, length):
+        length = job.attachments.resumable(length)
+        if not self._target.can_resume(self.id, self._position(length)):
             length = self._restore_checkpoint(length)
         self.cut(length)
         job.start(length)
+        self.prefix.attachments = job.attachments
         self.prefix.adapter_scales = job.request.adapter_scales or ()
         self.prefix.n_prompt = job.n_prompt if job.request.cache_prompt else 0
         if job.request.ends_with_user:
@@ -83,7 +87,7 @@ class Slot:
 
     def cut(self, length: int) -> None:
         self._parked = None
-        self._target.truncate(self.id, length)
+        self._target.truncate(self.id, self._position(length))
         self._drafter.rewind(self.id, length)
         self.prefix.cut(length)
 
@@ -110,16 +114,30 @@ class Slot:
         self.cut(0)
         self._parked, self.prefix = snapshot, snapshot.prefix.copy()
 
+    def next_chunk(self) -> tuple[Span, Chunk] | None:
+        """Returns the part of an image or a sound that its prefill has come to, if any."""
+        span = self.job.attachments.span_ending(self.depth + 1)
+        return (span, self.job.chunks[span.start]) if span else None
+
     def prefill_entry(self, budget: int) -> Entry:
-        start, end = len(self.prefix.tokens), len(self.job.tokens)
-        stop = min(start + budget, end, *(due for due in self._checkpoints_due if due > start))
-        return Entry(self.id, start, self.job.tokens[start:stop], n_outputs=int(stop == end))
+        """Returns some text, or some of the next chunk, which must have been encoded."""
+        if found := self.next_chunk():
+            return self._media_entry(*found, budget)
+        start, end = self.depth, len(self.job.tokens)
+        breaks = (*self._checkpoints_due, *self.job.chunks)
+        stop = min(start + budget, end, *(one for one in breaks if one > start))
+        n_outputs = stop - start if self.job.scorer else int(stop == end)
+        return Entry(self.id, self._position(start), self.job.tokens[start:stop], n_outputs)
+
+    def ends_prompt(self, entry: Entry) -> bool:
+        """Whether the entry, which has not been kept yet, reaches the job's last token."""
+        return self.depth + len(entry.tokens) >= len(self.job.tokens)
 
     def verify_entry(self, draft: Sequence[int], length: int) -> Entry:
         """Returns the last token and its draft, padded to `length` where the cache has room."""
         tokens, start = [self.job.tokens[-1], *draft], len(self.prefix.tokens)
         tokens += tokens[-1:] * (min(1 + length, self._target.slot_cells - start) - len(tokens))
-        return Entry(self.id, start, tokens, n_outputs=len(tokens))
+        return Entry(self.id, self._position(start), tokens, n_outputs=len(tokens))
 
     def filler_entry(self, length: int) -> Entry:
         """Returns rows that only join two slots in a pass. This slot must be empty, and be emptied after."""
@@ -127,17 +145,28 @@ class Slot:
 
     def keep(self, entry: Entry, output: Output, count: int) -> None:
         """Keep the first `count` tokens of an entry that the target has just run, and roll back the rest."""
-        self.prefix.tokens += entry.tokens[:count]
+        self.prefix.tokens += self.job.tokens[self.depth : self.depth + count]
         length = len(self.prefix.tokens)
         if count < len(entry.tokens):
-            self._target.truncate(self.id, length)
+            self._target.truncate(self.id, self._position(length))
         self._drafter.observe(self.id, self.job.tokens, length, output, count)
-        if entry.n_outputs:
-            self.phase = Phase.GENERATE
-        elif length in self._checkpoints_due:
+        if self.phase is Phase.PREFILL and length in self._checkpoints_due:
             new = Checkpoint(length, self._checkpoints_due[length], self._target.save(self.id, fleeting=True))
             limits = self._settings.max_checkpoints, self._settings.checkpoint_min_step
             self.prefix.add_checkpoint(new, *limits)
+
+    def _position(self, length: int) -> int:
+        """The target counts positions. Everything else, a drafter included, counts tokens."""
+        return self.prefix.attachments.position_after(length)
+
+    def _media_entry(self, span: Span, chunk: Chunk, budget: int) -> Entry:
+        """Rows that see one another both ways must share a pass, whatever the budget."""
+        assert chunk.rows is not None
+        done, position = self.depth - span.start, self._position(span.start)
+        part = slice(done, done + budget if chunk.is_causal else None)
+        rows, cells = [*chunk.rows[part]], MediaCells(chunk.axes(position)[part], chunk.is_causal)
+        n_outputs = int(self.depth + len(rows) == len(self.job.tokens))
+        return Entry(self.id, position, [NO_TOKEN] * len(rows), n_outputs, rows, cells)
 
     def _plan_checkpoints(self, forks: Collection[int]) -> dict[int, bool]:
         """Checkpoints lie just before each fork and the prompt's end, and at even steps through it."""
@@ -146,7 +175,17 @@ class Slot:
         start, last = self.depth, min(self.prefix.n_prompt, len(self.job.tokens)) - MARGIN
         step = max(self._settings.checkpoint_min_step, self._target.rules.max_tokens)
         due = dict.fromkeys([*range(start + step, last, step), last], False)
-        return due | {fork - MARGIN: True for fork in forks if start + 2 * MARGIN < fork < last + MARGIN}
+        due |= {fork - MARGIN: True for fork in forks if start + 2 * MARGIN < fork < last + MARGIN}
+        return {self._clear_of_media(length, is_fork): is_fork for length, is_fork in due.items()}
+
+    def _clear_of_media(self, length: int, is_fork: bool) -> int:
+        """A checkpoint goes just past a span if it can, so that the span need not be run again."""
+        while span := self.job.attachments.span_ending(length):
+            is_last = span.stop + 1 >= len(self.job.tokens)
+            if is_last or (is_fork and length + MARGIN <= span.stop):
+                return span.start
+            length = span.stop + 1
+        return length
 
     def _restore_checkpoint(self, limit: int) -> int:
         if not (checkpoint := self.prefix.checkpoint_within(limit)):

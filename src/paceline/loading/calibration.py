@@ -30,8 +30,7 @@ def warm_up(target: Context) -> float:
     """Returns the seconds of a second pass. The first may read the weights, or compile shaders."""
     for _ in range(2):
         started = time.perf_counter()
-        target.forward([Entry(0, 0, [0], n_outputs=1)])
-        target.truncate(0, 0)
+        target.probe(1)
     return time.perf_counter() - started
 
 

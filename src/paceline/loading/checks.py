@@ -8,17 +8,18 @@ from paceline.loading.dry_run import DryRun
 from paceline.loading.layout import without_missing_gpus
 from paceline.loading.sizing import asked_shape
 from paceline.models.files import open_model
-from paceline.models.locate import locate
+from paceline.models.locate import find_files
 from paceline.native.kernels import flat_kernels
 
 
 def check(settings: Settings, resources: ExitStack) -> None:
     """Raises what a load would, short of a lack of memory. It downloads the model if a load would."""
-    files = locate(settings.source, settings.drafting)
+    files = find_files(settings)
     flat_kernels().choose(settings.compute.kernels)
     for adapter in settings.loading.adapters:
         open_model(adapter.path)
-    if not settings.compute.rpc_workers:  # Such a worker may be busy with the model that is loaded now.
+    # An RPC worker may be busy with the model that is loaded now.
+    if not (settings.compute.rpc_workers or files.target.is_encoder):
         dry_run = DryRun(files, settings := without_missing_gpus(settings), resources)
         dry_run.footprint(asked_shape(dry_run.model, settings, max_draft_length=0))
         check_flags(files, settings, dry_run.model.vocabulary)

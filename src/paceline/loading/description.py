@@ -1,17 +1,19 @@
 """What the front is told of a loaded model."""
 
 import logging
+from dataclasses import replace
 
 from paceline.core.errors import RequestError, UsageError
 from paceline.core.events import Footprint, ModelInfo, Origin
 from paceline.core.requests import Sampling
-from paceline.core.settings import ChatSettings, Files, Layout, Settings
+from paceline.core.settings import ChatSettings, Layout, Settings
 from paceline.drafting.speculator import Speculator
 from paceline.loading.sizing import longest_context
 from paceline.models.locate import Located
 from paceline.native.chat_templates import apply_template, template_names
 from paceline.native.context import Context
 from paceline.native.vocabulary import Vocabulary
+from paceline.prompt_cache.slot_file import fingerprint
 from paceline.sampling.grammar import compile_grammar
 
 log = logging.getLogger(__name__)
@@ -43,16 +45,13 @@ def describe(
     files: Located,
     settings: Settings,
     target: Context,
-    speculator: Speculator,
     kernels: str,
     inexact_because: str | None,
     memory: Footprint,
     layout: Layout,
-    paths: Files,
-    fingerprint: str,
 ) -> ModelInfo:
     model, values = target.model, {**files.target.values, **settings.loading.metadata}
-    if not model.vocabulary.ends:
+    if not (model.vocabulary.ends or files.target.is_encoder):
         log.warning("The model has no token that ends an answer.")
     template = settings.chat.template or values.get("tokenizer.chat_template")
     from_file = {
@@ -60,12 +59,11 @@ def describe(
         for suffix, name in _FILE_SAMPLING.items()
         if isinstance(values.get(key := f"general.sampling.{suffix}"), int | float)
     }
-    members = sorted(speculator.drafter.members, key=lambda one: bool(one.reads.layers))
     return ModelInfo(
         name=files.name,
         path=str(files.target.path),
-        files=paths,
-        fingerprint=fingerprint,
+        files=files.paths,
+        fingerprint=fingerprint(files.target),
         file_type=model.file_type,
         size_bytes=model.size_bytes,
         n_parameters=model.n_parameters,
@@ -82,17 +80,23 @@ def describe(
         n_slots=target.shape.n_slots,
         slot_context=min(target.slot_cells, longest_context(model, settings)),
         unified_cache=target.shape.unified,
-        drafter_modes=tuple(one.mode for one in members if one.mode),
-        copies=speculator.copies,
-        phrases=speculator.drafter.origin is Origin.PHRASE,
-        max_draft_length=target.shape.max_draft_length
-        if speculator.copies
-        else max((one.max_length for one in members), default=0),
         kernels=kernels,
         inexact_because=inexact_because,
         memory=memory,
         layout=layout,
         infill_tokens=model.vocabulary.infill_tokens,
+    )
+
+
+def with_drafting(info: ModelInfo, speculator: Speculator) -> ModelInfo:
+    members = sorted(speculator.drafter.members, key=lambda one: bool(one.reads.layers))
+    longest = max((one.max_length for one in members), default=0)
+    return replace(
+        info,
+        drafter_modes=tuple(one.mode for one in members if one.mode),
+        copies=speculator.copies,
+        phrases=speculator.drafter.origin is Origin.PHRASE,
+        max_draft_length=info.layout.max_draft_length if speculator.copies else longest,
     )
 
 

@@ -71,7 +71,12 @@ class DrafterShapes:
         """`n_outputs` is the most that one slot has in a pass."""
         top_k = N_CANDIDATES if self._drafting.picks_on_gpu else 0
         return replace(
-            shape, max_draft_length=n_outputs - 1, device_top_k=top_k, prefill_size=0, expert_cache_mib=0
+            shape,
+            max_draft_length=n_outputs - 1,
+            device_top_k=top_k,
+            prefill_size=0,
+            expert_cache_mib=0,
+            fewest_outputs=0,
         )
 
     def _with_own_cache(self, default_batch_size: int) -> ContextShape:

@@ -5,7 +5,6 @@ from paceline.native.context import Context
 from paceline.native.devices import accelerators
 from paceline.native.kernels import GGML, flat_kernels
 from paceline.native.model import Model
-from paceline.native.passes import Entry
 
 
 def why_inexact(file: ModelFile, target: Context, kernels: str) -> str | None:
@@ -21,9 +20,9 @@ def why_inexact(file: ModelFile, target: Context, kernels: str) -> str | None:
         return "ggml's kernels are in use"
     if target.shape.flash_attention == "off":
         return "flash attention is off"
-    if target.shape.unified and target.shape.n_slots > 1:
+    if target.has_cache and target.shape.unified and target.shape.n_slots > 1:
         return "the slots share one cache"
-    if 0 < _window(file, target.model) < target.slot_cells:
+    if target.has_cache and 0 < _window(file, target.model) < target.slot_cells:
         return "the cache of the model's sliding window wraps round"
     if _leaves_work_to_ggml(target):
         return "the flat kernels leave part of this model, or this cache type, to ggml"
@@ -40,6 +39,5 @@ def _leaves_work_to_ggml(target: Context) -> bool:
     """Tries two widths, since libllama may build one graph for a single token and another for several."""
     before = flat_kernels().n_declined
     for width in (2, 1):
-        target.forward([Entry(0, 0, [0] * width, n_outputs=1)])
-        target.truncate(0, 0)
+        target.probe(width)
     return flat_kernels().n_declined > before

@@ -11,10 +11,12 @@ from paceline.core.settings import Layout, Settings, value_at, with_values
 from paceline.loading.description import check_flags
 from paceline.loading.dry_run import DryRun
 from paceline.loading.fitting import Fitter, Layers, Room
+from paceline.loading.projectors import ProjectorPlan, layout_with_projector, plan_projector
 from paceline.loading.sizing import asked_shape, draft_policy, most_snapshots
 from paceline.loading.weights import allow_packed_copies, load_mode
 from paceline.models.locate import Located
-from paceline.native.devices import CPU, free_bytes, gpus
+from paceline.native.devices import CPU, add_rpc_worker, free_bytes, gpus, spread_over_numa
+from paceline.native.kernels import flat_kernels
 from paceline.native.shape import ContextShape
 from paceline.planning.limits import DraftPolicy
 
@@ -44,6 +46,16 @@ class Settled(NamedTuple):
     shape: ContextShape
     policy: DraftPolicy
     state_bytes: int  # of one copy of one slot's recurrent state
+    projector: ProjectorPlan | None = None
+
+
+def use_devices(settings: Settings) -> tuple[Settings, str]:
+    """Sets the process up for a model. Returns the settings that can apply, and the kernels' name."""
+    if settings.compute.numa:
+        spread_over_numa(settings.compute.numa)
+    for address in settings.compute.rpc_workers:
+        add_rpc_worker(address)
+    return without_missing_gpus(settings), flat_kernels().choose(settings.compute.kernels)
 
 
 def without_missing_gpus(settings: Settings) -> Settings:
@@ -69,12 +81,17 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
         def fitter_for(asked: Settled) -> Fitter:
             def measure(layout: Layout) -> Footprint:
                 other = _changed_to(layout, asked)
-                return dry_run.footprint(other.shape, other.files, other.settings)
+                memory = dry_run.footprint(other.shape, other.files, other.settings)
+                return asked.projector.added_to(memory) if asked.projector else memory
 
             return Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
 
         fitter = fitter_for(asked := _as_asked(files.required_by(settings.drafting), settings, dry_run))
         layout = fitter.fit(asked.layout, earlier)
+        if projector := plan_projector(files.projector, settings, dry_run.model):
+            with_it = fitter_for(seeing := asked._replace(projector=projector))
+            if fitted := layout_with_projector(with_it, asked.layout, layout, earlier):
+                fitter, asked, layout = with_it, seeing, fitted
         _tell_changes(asked.layout, layout)
         for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
             log.warning("%s. Trying it as it is.", complaint)
@@ -101,13 +118,14 @@ def _as_asked(files: Located, settings: Settings, dry_run: DryRun) -> Settled:
 
 
 def _changed_to(layout: Layout, asked: Settled) -> Settled:
-    _, files, settings, shape, policy, state_bytes = asked
+    _, files, settings, shape, policy, *_ = asked
     changes: dict[str, object] = {"placement": layout.placement}
     if (length := layout.max_draft_length) < shape.max_draft_length:
         changes["drafting.max_length"], policy = length, replace(policy, max_length=length)
         files = files if length else replace(files, head=None)
     shape = replace(shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length)
-    return Settled(layout, files, with_values(settings, changes), shape, policy, state_bytes)
+    settings = with_values(settings, changes)
+    return asked._replace(layout=layout, files=files, settings=settings, shape=shape, policy=policy)
 
 
 def _tell_changes(asked: Layout, layout: Layout) -> None:

@@ -6,34 +6,40 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from paceline.core.clock import Clock
-from paceline.core.errors import ModelError
+from paceline.core.errors import ModelError, RequestError
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Pulse
-from paceline.core.settings import Drafting, Files, Layout, Settings, value_at
+from paceline.core.requests import Generate
+from paceline.core.settings import Drafting, Layout, Settings, value_at
 from paceline.drafting.drafter import Drafter
 from paceline.drafting.pair import Pair
 from paceline.drafting.speculator import Speculator
+from paceline.embedding.embedder import Embedder
 from paceline.engine.engine import Engine
 from paceline.engine.heartbeat import Heartbeat
+from paceline.engine.job import Job
 from paceline.loading.calibration import calibrate, guessed_costs, warm_up
 from paceline.loading.cost_file import CostFile
-from paceline.loading.description import describe
+from paceline.loading.description import describe, with_drafting
+from paceline.loading.embedders import EmbedderLoader
 from paceline.loading.exactness import why_inexact
 from paceline.loading.footprint import footprint
-from paceline.loading.layout import PLACEMENT, settle, without_missing_gpus
+from paceline.loading.layout import PLACEMENT, settle, use_devices
 from paceline.loading.lineup import load_drafters
+from paceline.loading.projectors import load_projector
 from paceline.loading.weights import Weights, without_packing_if_short
-from paceline.models.locate import Located, locate, reopen
+from paceline.media.store import MediaStore
+from paceline.models.locate import Located, find_files, reopen
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context
-from paceline.native.devices import add_rpc_worker, descriptions, spread_over_numa
+from paceline.native.devices import descriptions
 from paceline.native.kernels import flat_kernels
+from paceline.native.vocabulary import Vocabulary
 from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import ONE_SLOT, LoadCosts
 from paceline.planning.fixed import FixedPlanner
 from paceline.planning.planner import Planner
 from paceline.planning.switching import ON_A_CPU, ON_A_GPU
-from paceline.prompt_cache.slot_file import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +62,23 @@ class Loaded:
     speculator: Speculator
     cost_file: CostFile
     info: ModelInfo
+    embedder: Embedder | None
+    media: MediaStore | None
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.target.model.vocabulary
+
+    def new_job(self, request_id: int, request: Generate, *, may_shift: bool = False) -> Job:
+        """Any thread may call it."""
+        job = Job(request_id, request, self.vocabulary, self.info.slot_context, may_shift, self.media)
+        most = self.target.rules.max_tokens
+        n_cells = max((one.n_cells for one in job.chunks.values() if not one.is_causal), default=0)
+        if n_cells > most:
+            raise RequestError(
+                f"an image of {n_cells} tokens must be read in one pass, and --ubatch-size is {most}"
+            )
+        return job
 
     def keep_costs(self) -> None:
         """Call it after each round. The file is written soon after the last answer, and rarely during one."""
@@ -72,60 +95,60 @@ def load(
     clock: Clock = time.perf_counter,
     *,
     earlier: Layout | None = None,
-    found: Files | None = None,
+    files: Located | None = None,
 ) -> Loaded:
-    """What it allocates is freed when `resources` closes.
+    """Loads a model that generates. What it allocates is freed when `resources` closes.
 
     `earlier` is the layout that the last worker found for these settings, which is kept if it still fits.
-    `found` are the files that an earlier worker found.
     """
-    files = reopen(found, settings.drafting) if found else locate(settings.source, settings.drafting)
+    files = files or find_files(settings)
     try:
-        return _load(files, settings, resources, pulse, clock, earlier)
+        return _load(files, settings, resources, pulse or Pulse(), clock, earlier)
     except (ModelError, OSError):
         reopen(files.paths, settings.drafting)  # If a file went missing meanwhile, this says so.
         raise
 
 
 def _load(
-    files: Located,
+    found: Located,
     settings: Settings,
     resources: ExitStack,
-    pulse: Pulse | None,
+    pulse: Pulse,
     clock: Clock,
     earlier: Layout | None,
 ) -> Loaded:
-    paths, weights_print = files.paths, fingerprint(files.target)
-    if settings.compute.numa:
-        spread_over_numa(settings.compute.numa)
-    for address in settings.compute.rpc_workers:
-        add_rpc_worker(address)
-    settings = without_missing_gpus(settings)
-    kernels = flat_kernels().choose(settings.compute.kernels)
-    log.info("Loading %s", files.target.path)
-    settings = without_packing_if_short(files.required_by(settings.drafting), settings)
-    layout, files, settings, shape, policy, state_bytes = settle(files, settings, earlier)
+    settings, kernels = use_devices(settings)
+    log.info("Loading %s", found.target.path)
+    settings = without_packing_if_short(found.required_by(settings.drafting), settings)
+    layout, files, settings, shape, policy, state_bytes, projector = settle(found, settings, earlier)
     flat_kernels().pack_on(shape.batch_threads)
     weights = Weights(resources)
-    target = resources.enter_context(closing(Context(weights.load_target(files, settings), shape)))
-    adapters = Adapters(target, [adapter.path for adapter in settings.loading.adapters])
-    heartbeat = Heartbeat(pulse or Pulse(), one_row_s=warm_up(target))
+    model = weights.load_target(files, settings)
+    target = resources.enter_context(closing(Context(model, shape)))
+    adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
+    adapters.apply(target, (1.0,) * len(settings.loading.adapters))  # so that costs are measured with them
+    heartbeat = Heartbeat(pulse, one_row_s=warm_up(target))
     inexact_because = why_inexact(files.target, target, kernels)
     drafter, drafter_parts = load_drafters(files, settings, target, weights, resources)
-    cost_file = CostFile(
-        _circumstances(files, settings, target, drafter, kernels), target.shape.max_draft_length
-    )
+    cost_file = CostFile(_circumstances(files, settings, target, drafter, kernels), shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
-    memory = footprint(target, drafter_parts, state_bytes)
-    info = describe(
-        files, settings, target, speculator, kernels, inexact_because, memory, layout, paths, weights_print
+    media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts, state_bytes)
+    info = with_drafting(
+        describe(found, settings, target, kernels, inexact_because, memory, layout), speculator
     )
+    if media and projector:
+        info = replace(info, memory=projector.added_to(memory), media_kinds=media.projector.kinds)
+    embedder = None
+    if settings.embedding.is_enabled or settings.embedding.reranks:
+        loader = EmbedderLoader(files.target, model, shape, settings, adapters, resources)
+        embedder = loader.load(info.slot_context, heartbeat)
+        info = replace(info, embedder=embedder.info)
     if n_bytes := flat_kernels().n_bytes_copied:
         log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)
     for context in (target, *(parts.context for parts in drafter_parts)):
         context.waits = heartbeat
-    engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock)
-    return Loaded(engine, target, speculator, cost_file, info)
+    engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock, media)
+    return Loaded(engine, target, speculator, cost_file, info, embedder, media)
 
 
 def _make_speculator(

@@ -10,6 +10,7 @@ from paceline.core.errors import FileError
 from paceline.native.header import LAYER_READERS, Header, TensorInfo, read_header
 
 _PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
+_DIFFUSERS = ("dream", "llada", "llada-moe", "rnd1")
 SHARED_CACHE_HEADS = {"gemma4-assistant": "gemma4"}  # a head's architecture, and its target's
 
 
@@ -42,6 +43,14 @@ class ModelFile:
     def reads_layers(self) -> bool:
         """Whether it is an EAGLE-3 drafter, or one of the DFlash family."""
         return self.architecture in LAYER_READERS
+
+    @property
+    def is_encoder(self) -> bool:
+        """Whether its tokens see those after them too, so that it can only embed."""
+        is_bidirectional = self.parameter("attention.causal") is False and self.architecture not in _DIFFUSERS
+        return (
+            is_bidirectional or "bert" in self.architecture or self.architecture.startswith("gemma-embedding")
+        )
 
     @property
     def has_head(self) -> bool:

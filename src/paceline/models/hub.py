@@ -16,6 +16,7 @@ from paceline.models.downloads import download_file
 from paceline.models.files import open_model, part_names
 from paceline.models.hub_cache import cached_files, endpoint
 from paceline.models.names import has_quant, is_model, name_similarity, source_in
+from paceline.models.projectors import best_projector
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,17 @@ def download_drafter(reference: str, source: Source, sources: Sequence[str]) -> 
         max(drafters, key=lambda one: has_quant(one, quant)) if drafters else choose_file(repo, names, quant)
     )
     return _download_parts(repo, name, source)
+
+
+def download_projector(reference: str, source: Source) -> Path | None:
+    """Downloads the repository's projector, if it has one. The model can do without, so faults only warn."""
+    repo = reference.partition(":")[0]
+    try:
+        name = best_projector(_list_files(repo, source))
+        return _download_parts(repo, name, source) if name else None
+    except ModelError as error:
+        log.warning("Not using a projector: %s", error)
+        return None
 
 
 def choose_file(repo: str, names: Sequence[str], quant: str) -> str:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
-from paceline.core.settings import DRAFTERS, Drafting, Files, Source
+from paceline.core.settings import DRAFTERS, Drafting, Files, Settings, Source
 from paceline.models.files import ModelFile, open_model
 from paceline.models.heads import as_head_or_model, find_head
 from paceline.models.layer_drafters import checked_layer_drafter, find_layer_drafter
+from paceline.models.projectors import projector_beside
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Located:
     head: ModelFile | None = None  # `target` itself for a built-in head
     draft_model: ModelFile | None = None  # in place of a head
     layer_drafter: ModelFile | None = None  # alone, or beside a head
+    projector: Path | None = None  # It has not been opened, and may not exist.
 
     @property
     def drafters(self) -> list[ModelFile]:
@@ -39,13 +41,14 @@ class Located:
 
     @property
     def paths(self) -> Files:
-        drafters = (file.path if file else None for file in (self.head, self.draft_model, self.layer_drafter))
-        return Files(self.name, self.target.path, *drafters)
+        drafters = self.head, self.draft_model, self.layer_drafter
+        head, draft_model, layer_drafter = (file.path if file else None for file in drafters)
+        return Files(self.name, self.target.path, head, draft_model, layer_drafter, self.projector)
 
 
 def reopen(files: Files, drafting: Drafting) -> Located:
-    found = Located(files.name, target := open_model(files.target))
-    if not drafting.is_enabled:
+    found = Located(files.name, target := open_model(files.target), projector=files.projector)
+    if target.is_encoder or not drafting.is_enabled:
         return found
     if files.head == files.target:
         found, files = replace(found, head=find_head(target)), files._replace(head=None)
@@ -70,6 +73,8 @@ def locate(source: Source, drafting: Drafting) -> Located:
         path = source.model or _demo(source.offline)
     target = _open_target(path)
     found = Located(source.alias or source.hf_repo or target.path.name, target)
+    if target.is_encoder:
+        return found
     if named and set(sources) - {"copies", "phrases"}:
         found = with_drafter(found, named, sources)
         if not found.layer_drafter or drafting.fixed:
@@ -79,6 +84,20 @@ def locate(source: Source, drafting: Drafting) -> Located:
     if named or (found.drafters and drafting.fixed):
         return found
     return replace(found, layer_drafter=find_layer_drafter(target, sources, hub_drafter))
+
+
+def find_files(settings: Settings, found: Files | None = None) -> Located:
+    """Finds the projector too. `found` are the files that an earlier worker found."""
+    if found:
+        return reopen(found, settings.drafting)
+    files, source, media = locate(settings.source, settings.drafting), settings.source, settings.media
+    if files.target.is_encoder or not media.has_projector:
+        return files
+    if media.projector or not source.hf_repo:
+        return replace(files, projector=media.projector or projector_beside(files.target.path))
+    from paceline.models.hub import download_projector
+
+    return replace(files, projector=download_projector(source.hf_repo, source))
 
 
 def with_drafter(found: Located, path: Path, sources: Sequence[str]) -> Located:

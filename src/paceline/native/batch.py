@@ -35,7 +35,7 @@ class Batch:
         """Returns how many tokens there are."""
         places, tokens, on_device = list[int](), list[int](), list[int]()
         hidden: list[Any] = []
-        for slot, position, own_tokens, n_outputs, rows in entries:
+        for slot, position, own_tokens, n_outputs, rows, _ in entries:
             places += slot, position, len(own_tokens), n_outputs
             tokens += own_tokens
             hidden += rows
@@ -50,6 +50,8 @@ class Batch:
         width = len(hidden[0]) if hidden else 0
         numbers = array("i", [len(entries), len(tokens), width, len(on_device), *places, *tokens, *on_device])
         _fill(b"".join([self._addresses, numbers, *hidden]))
+        for index, axes in enumerate(cells.axes if (cells := entries[0].cells) else ()):
+            llama_cpp.llama_batch_ext_set_pos(self.handle, index, (ctypes.c_int32 * 4)(*axes))
         return len(tokens)
 
     def on_host(self, row: Row) -> Floats:

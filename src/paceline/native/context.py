@@ -59,7 +59,8 @@ class Context:
         self.busy_s = 0.0  # in libllama's passes, and in waiting for a GPU's outputs
         self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
-        self.is_causal: bool = bool(self._memory) and llama_cpp.llama_get_causal_attn(self.handle)
+        self.has_cache = bool(self._memory)
+        self.is_causal: bool = self.has_cache and llama_cpp.llama_get_causal_attn(self.handle)
         self.shares_target_cache: bool = is_head and bool(llama_cpp.llama_get_ctx_other(self.handle))
         self.n_snapshots: int = llama_cpp.llama_n_rs_seq(self.handle)  # for each slot
         # Rejecting part of a draft that is longer than this costs a rerun.
@@ -108,6 +109,11 @@ class Context:
         """How many passes have run the graph of the pass before."""
         return int(llama_cpp.llama_perf_context(self.handle).n_reused)
 
+    def n_outputs_beside(self, n_other_slots: int) -> int:
+        """How many rows of logits one slot may have in a pass that it shares with these."""
+        each = self.shape.max_draft_length + 1
+        return each if self.outputs.has_device_top_k else self.shape.n_outputs - n_other_slots * each
+
     def select_head(self, index: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self.handle, index)
 
@@ -130,7 +136,11 @@ class Context:
         self.n_passes += 1
         started = time.perf_counter()
         self.rollback.prepare(batch)
+        if sees_both_ways := bool(batch[0].cells and not batch[0].cells.is_causal):
+            self.set_causal(False)
         status = llama_cpp.llama_process(self.handle, process, self._batch.handle)
+        if sees_both_ways:
+            self.set_causal(True)
         self.busy_s += time.perf_counter() - started
         return Launched(batch, status)
 
@@ -151,6 +161,18 @@ class Context:
     def feed(self, batch: Sequence[Entry]) -> None:
         """Run a pass that only fills the cache. Nothing waits for it."""
         _checked(self.launch(batch))
+
+    def embed(self, batch: Sequence[Entry]) -> list[Floats]:
+        """Run a pass of a context that `embeds`. Its results are valid until the next."""
+        return self.outputs.embeddings(_checked(self.launch(batch)))
+
+    def probe(self, width: int) -> None:
+        """Run a pass of so many tokens. It leaves the first slot empty."""
+        if self.shape.embeds:
+            self.embed([Entry(0, 0, [0] * width, n_outputs=width)])
+        else:
+            self.forward([Entry(0, 0, [0] * width, n_outputs=1)])
+        self.truncate(0, 0)
 
     def encode(self, rows: Sequence[Row]) -> list[Row]:
         """Returns what EAGLE's encoder makes of each row of layers. They must fit in one pass."""

@@ -48,12 +48,12 @@ def gpus_of(model_handle: int) -> list[str]:
     """Returns the names of a model's GPUs, in its layers' order. libllama may skip an integrated one."""
     count = function("_Z21llama_model_n_devicesPK11llama_model", c_int, c_void_p)(model_handle)
     device = function("_Z22llama_model_get_devicePK11llama_modeli", c_void_p, c_void_p, c_int)
-    return [_name(device(model_handle, index)) for index in range(count)]
+    return [name_of(device(model_handle, index)) for index in range(count)]
 
 
 def free_bytes(names: Sequence[str] | None) -> dict[str, int]:
     """Returns the free memory of the named GPUs, or of all. A GPU that reports no memory is left out."""
-    sizes = {_name(handle): _memory(handle) for handle in gpus(names)}
+    sizes = {name_of(handle): _memory(handle) for handle in gpus(names)}
     return {name: free for name, (free, total) in sizes.items() if total}
 
 
@@ -61,16 +61,16 @@ def gpu_lines() -> list[str]:
     """Describes each GPU with its name, its product name and its memory."""
     sizes = {handle: _memory(handle) for handle in gpus()}
     return [
-        f"{_name(handle)}: {_description(handle)} ({total >> 20} MiB, {free >> 20} MiB free)"
+        f"{name_of(handle)}: {_description(handle)} ({total >> 20} MiB, {free >> 20} MiB free)"
         for handle, (free, total) in sizes.items()
     ]
 
 
 def buffer_type(name: str) -> int:
     default_of = function("ggml_backend_dev_buffer_type", c_void_p, c_void_p)
-    name_of = function("ggml_backend_buft_name", c_char_p, c_void_p)
+    type_name = function("ggml_backend_buft_name", c_char_p, c_void_p)
     types: dict[str, int] = {
-        name_of(one).decode(): one for one in map(default_of, _devices([_CPU, *_GPU_TYPES]).values())
+        type_name(one).decode(): one for one in map(default_of, _devices([_CPU, *_GPU_TYPES]).values())
     }
     if name not in types:
         raise UsageError(f"there is no buffer type {name}; this build has {', '.join(types)}")
@@ -81,7 +81,7 @@ def device_of(buffers: int) -> str:
     """Returns the name of a buffer type's device. Main memory that a GPU has pinned counts as the CPU's."""
     device = function("ggml_backend_buft_get_device", c_void_p, c_void_p)(buffers)
     is_host = function("ggml_backend_buft_is_host", c_bool, c_void_p)(buffers)
-    return CPU if is_host or device not in gpus() else _name(device)
+    return CPU if is_host or device not in gpus() else name_of(device)
 
 
 def accelerators() -> list[str]:
@@ -110,11 +110,11 @@ def _devices(types: Sequence[int]) -> dict[str, int]:
     count = function("ggml_backend_dev_count", c_size_t)()
     handles = [function("ggml_backend_dev_get", c_void_p, c_size_t)(i) for i in range(count)]
     return {
-        _name(handle): handle
+        name_of(handle): handle
         for handle in handles
         if function("ggml_backend_dev_type", c_int, c_void_p)(handle) in types
     }
 
 
-def _name(device: int) -> str:
+def name_of(device: int) -> str:
     return str(function("ggml_backend_dev_name", c_char_p, c_void_p)(device).decode())

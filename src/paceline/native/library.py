@@ -40,7 +40,7 @@ def _record(level: int, message: bytes, _: object) -> None:
             _errors.append(text)
 
 
-_log_callback = llama_cpp.llama_log_callback(_record)
+log_callback = llama_cpp.llama_log_callback(_record)
 _abort_callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(lambda message: _record(_ERROR, message, None))
 
 
@@ -50,7 +50,7 @@ def start() -> None:
         raise PacelineError(
             f"Paceline needs llama-cpp-python {BINDINGS_VERSION}, and {llama_cpp.__version__} is installed"
         )
-    llama_cpp.llama_log_set(_log_callback, None)
+    llama_cpp.llama_log_set(log_callback, None)
     function("ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p)(_abort_callback)
     llama_cpp.llama_backend_init()
 

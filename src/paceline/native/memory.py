@@ -27,7 +27,7 @@ class Use(NamedTuple):
 def memory_of(context: Context) -> dict[str, Use]:
     """Returns a context's memory by device. A dry run's context reports what a real one would take."""
     # libllama does not count the logits. For a sampler on the device it keeps three more such arrays.
-    n_arrays = 4 if context.outputs.has_device_top_k else 1
+    n_arrays = 4 if context.outputs.has_device_top_k else 0 if context.shape.embeds else 1
     n_logits = n_arrays * context.shape.n_outputs * context.model.vocabulary.size
     uses: dict[str, Use] = defaultdict(Use, {CPU: Use(buffers=4 * n_logits)})
 

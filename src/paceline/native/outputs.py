@@ -75,6 +75,14 @@ class Outputs:
     def encoded(self, count: int) -> Floats:
         return self._rows(self._get_hidden, [count], self._model.width)[0]
 
+    def embeddings(self, batch: Sequence[Entry]) -> list[Floats]:
+        """Returns each entry's rows, or for a reranker one row with its score."""
+        if self._shape.embeds == "rows":
+            get = function("llama_get_embeddings", ctypes.c_void_p, ctypes.c_void_p)
+            return self._rows(get, [len(entry.tokens) for entry in batch], self._model.width)
+        get = function("llama_get_embeddings_seq", ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32)
+        return [self._rows(get, [1], 1, entry.slot)[0] for entry in batch]
+
     def read(self, batch: Sequence[Entry]) -> list[Output]:
         """Returns each entry's part of the last pass. If it has logits, that pass must have ended."""
         n_tokens, n_outputs = [len(entry.tokens) for entry in batch], [entry.n_outputs for entry in batch]

@@ -54,6 +54,13 @@ class Features(NamedTuple):
         return Features(hidden, self.layers + other.layers)
 
 
+class MediaCells(NamedTuple):
+    """What an entry needs besides its rows, if they are a projector's."""
+
+    axes: NDArray[np.int32]  # each row's position on M-RoPE's four axes
+    is_causal: bool
+
+
 class Entry(NamedTuple):
     """One slot's part of a batch: tokens at consecutive positions."""
 
@@ -62,6 +69,7 @@ class Entry(NamedTuple):
     tokens: Sequence[int]
     n_outputs: int  # logits are wanted for this many of the last tokens
     hidden: Sequence[Row] = ()  # for a drafter, the row that goes with each token
+    cells: MediaCells | None = None  # Such an entry has a pass to itself.
 
 
 class Output(NamedTuple):
@@ -95,6 +103,7 @@ class PassRules:
     def allow(self, batch: Sequence[Entry], entry: Entry) -> bool:
         return (
             sum(len(member.tokens) for member in batch) + len(entry.tokens) <= self.max_tokens
+            and not (entry.cells or batch[0].cells)
             and (not self.equal_widths or len(entry.tokens) == len(batch[-1].tokens))
             and (not self.consecutive_slots or entry.slot == batch[-1].slot + 1)
         )

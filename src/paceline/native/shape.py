@@ -1,11 +1,11 @@
 """The sizes and options that a libllama context is created with."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import llama_cpp
 
-from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION
+from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION, POOLINGS
 
 SMALLEST_CONTEXT = 256  # libllama rounds a smaller context up to this, but first shrinks the batch to fit it
 
@@ -31,6 +31,8 @@ class ContextShape:
     device_top_k: int = 0  # if it is not 0, a GPU finds this many of each row's best logits
     prefill_size: int = 0  # a prompt's chunk may be this long, if that is more than a batch
     most_snapshots: int | None = None  # of each slot's recurrent state; a longer draft takes a rerun
+    fewest_outputs: int = 0  # rows of logits that a pass has room for, however little is drafted
+    embeds: Literal["rows", "scores"] | None = None  # what a pass gives in place of logits
 
     @property
     def n_snapshots(self) -> int:
@@ -42,7 +44,7 @@ class ContextShape:
 
     @property
     def n_outputs(self) -> int:
-        return self.n_slots * (self.max_draft_length + 1)
+        return max(self.n_slots * (self.max_draft_length + 1), self.fewest_outputs)
 
 
 def context_params(shape: ContextShape, target: int | None, *, is_head: bool, with_snapshots: bool) -> Any:
@@ -66,5 +68,8 @@ def context_params(shape: ContextShape, target: int | None, *, is_head: bool, wi
     params.ctx_other = target
     if is_head:
         params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
+    if shape.embeds:  # Every token is an output, and rows are pooled by us.
+        params.embeddings, params.n_outputs_max = True, 0
+        params.pooling_type = POOLINGS.index("rank" if shape.embeds == "scores" else "none")
     params.n_rs_seq = shape.n_snapshots if with_snapshots else 0
     return params

@@ -82,6 +82,15 @@ class Vocabulary:
         return sum(bool(one & llama_cpp.LLAMA_TOKEN_ATTR_BYTE) for one in attributes) >= 255
 
     @cached_property
+    def pair_marks(self) -> tuple[list[int], list[int], list[int]]:
+        """The tokens before, between and after a query and a document that a reranker reads together."""
+        bos, eos, sep = (
+            getattr(llama_cpp, f"llama_vocab_{name}")(self.handle) for name in ("bos", "eos", "sep")
+        )
+        end = [eos if eos >= 0 else sep] * llama_cpp.llama_vocab_get_add_eos(self.handle)
+        return [bos] * self.adds_bos, end + [sep] * llama_cpp.llama_vocab_get_add_sep(self.handle), end
+
+    @cached_property
     def ends(self) -> frozenset[int]:
         return frozenset(t for t in range(self.size) if llama_cpp.llama_vocab_is_eog(self.handle, t))
 

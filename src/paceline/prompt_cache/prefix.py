@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from paceline.core.media import Attachments
 from paceline.core.tokens import common_length
 from paceline.drafting.drafter import DrafterState
 
@@ -31,13 +32,18 @@ class Prefix:
     adapter_scales: tuple[float, ...] = ()
     n_prompt: int = 0  # how many of the tokens are expected again; an answer may come back rewritten
     n_asked: int = 0  # the length of the latest prompt that ended with the user's message
+    attachments: Attachments = field(default_factory=Attachments)  # Some may be yet to come.
 
     def copy(self) -> "Prefix":
-        return replace(self, tokens=list(self.tokens))
+        return replace(self, tokens=list(self.tokens), attachments=self.attachments.before(len(self.tokens)))
 
-    def common_length(self, tokens: list[int], adapter_scales: tuple[float, ...]) -> int:
+    def common_length(
+        self, tokens: list[int], attachments: Attachments, adapter_scales: tuple[float, ...]
+    ) -> int:
         """Returns how many leading tokens are shared. A text with other adapter scales shares none."""
-        return common_length(self.tokens, tokens) if adapter_scales == self.adapter_scales else 0
+        if adapter_scales != self.adapter_scales:
+            return 0
+        return self.attachments.common_length(attachments, common_length(self.tokens, tokens))
 
     def resumable(self, n_common: int) -> int:
         """Returns about how many of `n_common` shared tokens need not be run again."""
@@ -69,6 +75,7 @@ class Prefix:
 
     def cut(self, length: int) -> None:
         del self.tokens[length:]
+        self.attachments = self.attachments.before(length)
         self.checkpoints = [one for one in self.checkpoints if one.length <= length]
 
 

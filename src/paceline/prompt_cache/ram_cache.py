@@ -52,4 +52,5 @@ class RamCache:
 
 
 def _adds_to(prefix: Prefix, other: Prefix) -> bool:
-    return prefix.outlives(other.resumable(other.common_length(prefix.tokens, prefix.adapter_scales)))
+    n_common = other.common_length(prefix.tokens, prefix.attachments, prefix.adapter_scales)
+    return prefix.outlives(other.resumable(n_common))

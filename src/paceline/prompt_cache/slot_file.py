@@ -1,13 +1,14 @@
 """A saved slot: a safetensors file, whose metadata has the format, the model and a checksum of the rest.
 
-Its tokens suit the same model under any settings and in any later release. The other arrays are
-libllama's own, and suit only the circumstances that they were made in.
+Its tokens and media suit the same model under any settings and in any later release. The other
+arrays are libllama's own, and suit only the circumstances that they were made in.
 """
 
 import hashlib
 import json
 import os
 from collections.abc import Mapping
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +17,13 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from paceline.core.errors import RequestError
+from paceline.core.media import Attachment, Attachments, Medium, Span
 from paceline.core.paths import replacing
 from paceline.drafting.drafter import DrafterState
 from paceline.models.files import ModelFile
 from paceline.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
 
-FORMAT = 1
+FORMAT = 2  # It added images and sounds. A slot that has none is still written in format 1.
 _KEY = "paceline.slot"
 _SAMPLE_BYTES = 256
 
@@ -50,10 +52,12 @@ def write(path: Path, saved: SavedSlot) -> None:
     blobs |= {f"checkpoint.{one.length}": one.state for one in prefix.checkpoints}
     arrays: dict[str, NDArray[Any]] = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
     arrays |= {"tokens": np.array(prefix.tokens, np.int32), "rows": drafter.rows}
+    for index, attachment in enumerate(prefix.attachments):
+        arrays[f"medium.{index}"] = np.frombuffer(attachment.medium.data, np.uint8)
     if second := drafter.second:
         arrays |= {"second.drafter": np.frombuffer(second.cache, np.uint8), "second.rows": second.rows}
     facts = {
-        "format": FORMAT,
+        "format": FORMAT if prefix.attachments else 1,
         "model": saved.model,
         "circumstances": saved.circumstances,
         "forgets": prefix.forgets,
@@ -63,6 +67,7 @@ def write(path: Path, saved: SavedSlot) -> None:
         "n_asked": prefix.n_asked,
         "drafter_position": drafter.position,
         "second.drafter_position": second and second.position,
+        "attachments": [(one.start, one.stop, one.medium.kind, one.spans) for one in prefix.attachments],
     }
     text = json.dumps(facts)
     with replacing(path) as unfinished:
@@ -90,6 +95,10 @@ def read(path: Path) -> SavedSlot:
     scales = tuple(facts["adapter_scales"])
     prefix = Prefix(facts["forgets"], arrays["tokens"].tolist(), checkpoints, scales, facts["n_prompt"])
     prefix.n_asked = facts.get("n_asked", 0)
+    prefix.attachments = Attachments(
+        Attachment(start, stop, Medium(kind, arrays[f"medium.{index}"].tobytes()), [*starmap(Span, spans)])
+        for index, (start, stop, kind, spans) in enumerate(facts.get("attachments", ()))
+    )
 
     def drafter_state(of: str) -> DrafterState:
         cache = bytearray(arrays[f"{of}drafter"].data)

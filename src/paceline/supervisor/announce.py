@@ -3,7 +3,15 @@
 import logging
 
 from paceline.core.drafter_names import TITLES
-from paceline.core.events import Finished, ModelInfo, Progress, StopReason, describe_bytes, per_second
+from paceline.core.events import (
+    Embedded,
+    Finished,
+    ModelInfo,
+    Progress,
+    StopReason,
+    describe_bytes,
+    per_second,
+)
 from paceline.supervisor.recovery import Fault
 from paceline.supervisor.ticket import Ticket
 
@@ -15,14 +23,26 @@ _PROGRESS_EVERY_MS = 3000
 def announce_model(model: ModelInfo) -> None:
     for device, sizes in model.memory.items():
         log.info("Memory on %s: %s", device, describe_bytes(sizes))
+    abilities = [_how_it_generates(model)] * model.generates + [f"{kind} input" for kind in model.media_kinds]
+    if embedder := model.embedder:
+        what = "reranking" if embedder.pooling == "rank" else f"embeddings (pooling: {embedder.pooling})"
+        abilities.append(f"{what} of up to {embedder.context} tokens")
+    exactness = f"not exact ({model.inexact_because})" if model.inexact_because else "exact"
+    log.info("Ready: %s, %s, %s kernels, %s", model.name, ", ".join(abilities), model.kernels, exactness)
+
+
+def _how_it_generates(model: ModelInfo) -> str:
     cache = "sharing" if model.unified_cache else "each with"
     drafters = [TITLES[mode] for mode in model.drafter_modes]
     sources = " and ".join(drafters + ["copies"] * model.copies + ["phrases"] * model.phrases)
     drafts = f"drafts of up to {model.max_draft_length} from {sources}" if sources else "no drafts"
+    return f"{model.n_slots} slot(s) {cache} {model.slot_context} tokens, {drafts}"
+
+
+def announce_embedded(request_id: int, embedded: Embedded) -> None:
     log.info(
-        "Ready: %s, %d slot(s) %s %d tokens, %s, %s kernels, %s",
-        *(model.name, model.n_slots, cache, model.slot_context, drafts, model.kernels),
-        f"not exact ({model.inexact_because})" if model.inexact_because else "exact",
+        "Request %d: %d input(s) of %d tokens in all, in %.0f ms",
+        *(request_id, len(embedded.results), embedded.n_tokens, embedded.ms),
     )
 
 

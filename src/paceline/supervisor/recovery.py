@@ -80,7 +80,7 @@ class Recovery:
         if ends_probation:
             self._histories[ticket.id].n_faults, self._on_probation = 0, None
         if ticket is not self._on_probation:
-            self._has_served |= bool(ticket.tokens)
+            self._has_served |= has_completed or bool(ticket.tokens)
         if ticket.outcome:
             self._histories.pop(ticket.id, None)
         return ends_probation

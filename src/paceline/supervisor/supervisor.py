@@ -14,6 +14,7 @@ from paceline.core.errors import ComputeError, FileError, ModelError, PacelineEr
 from paceline.core.events import (
     Admitted,
     CostCurve,
+    Embedded,
     Event,
     Failed,
     Finished,
@@ -26,9 +27,24 @@ from paceline.core.events import (
 from paceline.core.orders import Order
 from paceline.core.process import WorkerProcess
 from paceline.core.pulse import Stage
-from paceline.core.requests import ApplyTemplate, Cancel, Detokenize, Generate, ManageSlot, Request, Tokenize
+from paceline.core.requests import (
+    ApplyTemplate,
+    Cancel,
+    CountTokens,
+    Detokenize,
+    Generate,
+    ManageSlot,
+    Request,
+    Tokenize,
+)
 from paceline.core.settings import Files, Settings
-from paceline.supervisor.announce import announce_answer, announce_fault, announce_model, announce_progress
+from paceline.supervisor.announce import (
+    announce_answer,
+    announce_embedded,
+    announce_fault,
+    announce_model,
+    announce_progress,
+)
 from paceline.supervisor.chats import ChatRenderer
 from paceline.supervisor.lifetime import run_worker
 from paceline.supervisor.recovery import Fault, Recovery
@@ -105,7 +121,8 @@ class Supervisor:
                 )
             self._fitted, self._files, self._n_outside_faults = settings, self._files or reply.files, 0
             self._begin(worker, reply)
-            self.chats.announce(reply)
+            if reply.generates:
+                self.chats.announce(reply)
             if not has_served:
                 has_served = True
                 on_ready()
@@ -166,7 +183,7 @@ class Supervisor:
             if not ticket.outcome:
                 self._cancel(ticket)
 
-    async def ask(self, question: Tokenize | Detokenize | ApplyTemplate) -> Pieces:
+    async def ask(self, question: CountTokens | Tokenize | Detokenize | ApplyTemplate) -> Pieces:
         with self.submit(question) as ticket:
             found = await ticket.result()
         assert isinstance(found, Pieces)
@@ -286,6 +303,10 @@ class Supervisor:
             self.totals.add(event.usage, ticket.progress)
             announce_answer(ticket.id, event)
             has_completed = event.reason is not StopReason.CANCELLED
+        elif isinstance(event, Embedded):
+            self.totals.add_embedded(event)
+            announce_embedded(ticket.id, event)
+            has_completed = True
         elif isinstance(event, Progress):
             announce_progress(ticket, event)
         ticket.record(event)

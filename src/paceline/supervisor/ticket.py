@@ -14,11 +14,11 @@ from paceline.core.events import (
     Event,
     Failed,
     Finished,
-    Pieces,
+    Outcome,
     Plan,
     Progress,
     Requeued,
-    SlotManaged,
+    Scored,
     StopReason,
     Token,
 )
@@ -62,8 +62,9 @@ class Ticket:
         self.is_accepted = False
         self.followers: list[Ticket] = []  # they are not sent until this one has got far enough
         self.is_following = False
+        self.scored_prompt: list[Token] = []
         self.tokens: list[Token] = []
-        self.outcome: Finished | Pieces | SlotManaged | Failed | None = None
+        self.outcome: Outcome | Failed | None = None
         self._status = TicketStatus.UNSENT
         self._changed = changed or asyncio.Event()
         self._n_read = 0
@@ -95,7 +96,7 @@ class Ticket:
             self._n_read += 1
             yield token
 
-    async def result(self) -> Finished | Pieces | SlotManaged:
+    async def result(self) -> Outcome:
         """Waits for the outcome, and raises the error of a request that failed."""
         while not self.outcome:
             self._changed.clear()
@@ -137,6 +138,8 @@ class Ticket:
             case Token():
                 self._first_token_at = self._first_token_at or time.monotonic()
                 self.tokens.append(event)
+            case Scored():
+                self.scored_prompt[event.start :] = event.tokens
             case Accepted():
                 self.is_accepted = True
             case Progress():
@@ -164,4 +167,4 @@ class Ticket:
             prompt_s=self._first_token_at - self._admitted_at,
             generation_s=time.monotonic() - self._first_token_at,
         )
-        return replace(self.request, so_far=so_far)
+        return replace(self.request, so_far=so_far, scores_prompt=False)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from paceline.core.events import Progress, Usage, per_second
+from paceline.core.events import Embedded, Progress, Usage, per_second
 
 
 @dataclass
@@ -44,6 +44,10 @@ class Totals:
     accepted_by_position: Counter[int] = field(default_factory=Counter)
     prompt_speed: Speedometer = field(default_factory=Speedometer)
     answer_speed: Speedometer = field(default_factory=Speedometer)
+
+    def add_embedded(self, embedded: Embedded) -> None:
+        self.n_evaluated += embedded.n_tokens
+        self.prompt_ms += embedded.ms
 
     def add(self, usage: Usage, progress: Progress | None) -> None:
         """Counts a request. If it has no answer, only `progress` says how much of the prompt was read."""

@@ -48,7 +48,8 @@ class Course:
             raise UsageError("-np must be at least 2, since some conversations are held out")
         sizes = {"context.slots": self._n_streams, "context.size": self._n_streams * self._length}
         self._settings = with_values(
-            settings, sizes | {"drafting.sources": (), "compute.picks_on_gpu": False}
+            settings,
+            sizes | {"drafting.sources": (), "compute.picks_on_gpu": False, "media.has_projector": False},
         )
         key = ascii((_VERSION, fingerprint(target), recipe.reads, self._length, prompts))
         self.folder = WorkFolder(work / hashlib.sha256(key.encode()).hexdigest()[:16])

@@ -17,16 +17,18 @@ from functools import partial
 from queue import SimpleQueue
 from typing import NoReturn
 
-from paceline.core.errors import PacelineError, RequestError
+from paceline.core.errors import NotSupportedError, PacelineError, RequestError
 from paceline.core.events import Accepted, Event, Failed, Pieces, Report
 from paceline.core.frames import Front
 from paceline.core.logs import start_logging
 from paceline.core.pulse import Pulse, Stage
-from paceline.core.requests import ApplyTemplate, Cancel, Generate, ManageSlot, Request
+from paceline.core.requests import ApplyTemplate, Cancel, Embed, Generate, ManageSlot, Request
 from paceline.core.settings import Settings
-from paceline.engine.job import Job
+from paceline.embedding.embedder import EmbedJob
 from paceline.loading.checks import check
+from paceline.loading.embedders import LoadedEncoder, load_encoder
 from paceline.loading.load import Loaded, load
+from paceline.models.locate import find_files
 from paceline.native import library
 from paceline.native.chat_templates import apply_template
 from paceline.worker.requests import is_quick, pieces_for
@@ -39,8 +41,8 @@ _PREPARING_THREADS = 4
 
 class Worker:
     # The front sends no request before `serve` has set these.
-    _loaded: Loaded
-    _slot_actions: SlotActions
+    _loaded: Loaded | LoadedEncoder
+    _slot_actions: SlotActions  # An encoder has none.
 
     def __init__(self, front: Front, settings: Settings) -> None:
         self._front, self._settings = front, settings
@@ -69,49 +71,72 @@ class Worker:
             traceback.print_exc()
             os._exit(1)
 
-    def serve(self, loaded: Loaded) -> NoReturn:
-        self._loaded, engine = loaded, loaded.engine
-        folder, adapters = self._settings.prompt_cache.slot_folder, self._settings.loading.adapters
-        self._slot_actions = SlotActions(
-            loaded, folder, adapters, self._inbox.put, _start_thread, self._reply
-        )
+    def serve(self, loaded: Loaded | LoadedEncoder) -> NoReturn:
+        """Rounds and the embedder's passes take turns."""
+        self._loaded, embedder, engine = loaded, loaded.embedder, None
+        if isinstance(loaded, Loaded):
+            engine = loaded.engine
+            folder, adapters = self._settings.prompt_cache.slot_folder, self._settings.loading.adapters
+            self._slot_actions = SlotActions(
+                loaded, folder, adapters, self._inbox.put, _start_thread, self._reply
+            )
+        runners = [runner for runner in (engine, embedder) if runner]
         gc.freeze()  # otherwise a collection would walk every imported module, in the middle of a round
         self._front.send(loaded.info)
         while True:
-            while not (engine.has_work and self._inbox.empty()):
+            while not (any(runner.has_work for runner in runners) and self._inbox.empty()):
                 self._inbox.get()()
-            report = engine.step(meanwhile=self._send_reports)
-            self._unsent.append(self._slot_actions.conclude(report))
-            if not (engine.will_wait_soon and self._inbox.empty()):
+            if engine and engine.has_work:
+                report = engine.step(meanwhile=self._send_reports)
+                self._unsent.append(self._slot_actions.conclude(report))
+                if not (engine.will_wait_soon and self._inbox.empty()):
+                    self._send_reports()
+            if embedder and embedder.has_work:
                 self._send_reports()
+                self._front.send(embedder.step())
 
     def _send_reports(self) -> None:
         while self._unsent:
             self._front.send(self._unsent.pop(0))
-            self._loaded.keep_costs()
+            if isinstance(self._loaded, Loaded):
+                self._loaded.keep_costs()
 
     def _reply(self, request_id: int, event: Event) -> None:
         self._front.send(Report([(request_id, event)]))
 
     def _take(self, request_id: int, request: Request) -> None:
-        info, engine = self._loaded.info, self._loaded.engine
-        if isinstance(request, Generate | ManageSlot) and not 0 <= (request.slot or 0) < info.n_slots:
-            raise RequestError(f"there is no slot {request.slot}; they are 0 to {info.n_slots - 1}")
-        if isinstance(request, Cancel):
-            self._inbox.put(partial(engine.cancel, request_id))
-            self._inbox.put(partial(self._slot_actions.cancel, request_id))
-        elif isinstance(request, Generate):
-            vocabulary = self._loaded.target.model.vocabulary
-            job = Job(request_id, request, vocabulary, info.slot_context, self._settings.context.shift)
-            self._reply(request_id, Accepted())
-            self._inbox.put(partial(engine.submit, job))
-        elif isinstance(request, ManageSlot):
-            self._slot_actions.take(request_id, request)
-        elif isinstance(request, ApplyTemplate):
-            prompt = apply_template(info.chat_template or "chatml", request.messages, opens=request.opens)
-            self._reply(request_id, Pieces((), [(prompt or "").encode()]))
-        else:
-            self._reply(request_id, pieces_for(request, self._loaded.target.model.vocabulary))
+        loaded, info, embedder = self._loaded, self._loaded.info, self._loaded.embedder
+        match request:
+            case Cancel():
+                if isinstance(loaded, Loaded):
+                    self._inbox.put(partial(loaded.engine.cancel, request_id))
+                    self._inbox.put(partial(self._slot_actions.cancel, request_id))
+                if embedder:
+                    self._inbox.put(partial(embedder.cancel, request_id))
+            case Embed():
+                if not embedder:
+                    raise NotSupportedError("this model is not set to give embeddings")
+                job = EmbedJob(request_id, request, loaded.vocabulary, embedder.info)
+                self._inbox.put(partial(embedder.submit, job))
+            case Generate() | ManageSlot():
+                self._take_for_a_slot(request_id, request)
+            case ApplyTemplate():
+                prompt = apply_template(info.chat_template or "chatml", request.messages, opens=request.opens)
+                self._reply(request_id, Pieces((), [(prompt or "").encode()]))
+            case _:
+                media = loaded.media if isinstance(loaded, Loaded) else None
+                self._reply(request_id, pieces_for(request, loaded.vocabulary, media))
+
+    def _take_for_a_slot(self, request_id: int, request: Generate | ManageSlot) -> None:
+        if not isinstance(loaded := self._loaded, Loaded):
+            raise NotSupportedError("this model is an encoder: it embeds or reranks, and cannot generate")
+        if not 0 <= (request.slot or 0) < loaded.info.n_slots:
+            raise RequestError(f"there is no slot {request.slot}; they are 0 to {loaded.info.n_slots - 1}")
+        if isinstance(request, ManageSlot):
+            return self._slot_actions.take(request_id, request)
+        job = loaded.new_job(request_id, request, may_shift=self._settings.context.shift)
+        self._reply(request_id, Accepted())
+        return self._inbox.put(partial(loaded.engine.submit, job))
 
 
 def _start_thread(task: Task) -> None:
@@ -132,7 +157,7 @@ def main() -> None:
     front, pulse = Front(int(sys.argv[1])), Pulse(int(sys.argv[2]))
     library.listeners.append(pulse.note)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    settings, earlier, files, only_checks = front.receive()
+    settings, earlier, found, only_checks = front.receive()
     start_logging(settings.log)
     worker = Worker(front, settings)
     threading.excepthook = _die_with_thread
@@ -142,7 +167,12 @@ def main() -> None:
             if only_checks:
                 check(settings, resources)
                 return front.send(None)
-            loaded = load(settings, resources, pulse, earlier=earlier, found=files)
+            files = find_files(settings, found)
+            loaded = (
+                load_encoder(files, settings, resources, pulse)
+                if files.target.is_encoder
+                else load(settings, resources, pulse, earlier=earlier, files=files)
+            )
         except PacelineError as error:
             front.send(error)
         else:

@@ -1,9 +1,13 @@
 """Turning requests into jobs and answers, away from the engine's thread."""
 
 from array import array
+from itertools import chain
 
 from paceline.core.events import Pieces
-from paceline.core.requests import Detokenize, Generate, Request, Tokenize
+from paceline.core.media import Medium
+from paceline.core.requests import CountTokens, Detokenize, Embed, Generate, MixedPrompt, Request, Tokenize
+from paceline.engine.prompt import count_tokens
+from paceline.media.store import MediaStore
 from paceline.native.vocabulary import Vocabulary
 
 _QUICK_SIZE = 2**15  # characters and tokens
@@ -18,12 +22,18 @@ def is_quick(request: Request) -> bool:
             biases = request.sampling.logit_bias
             parts += (*request.preserved_tokens, *(what for what, _ in biases[:_QUICK_BIASES]))
             return is_plain and len(biases) < _QUICK_BIASES and _is_short(parts)
-        case Tokenize(content=parts) | Detokenize(tokens=parts):
-            return _is_short(parts)
+        case Tokenize(content=whole) | Detokenize(tokens=whole) | CountTokens(prompt=whole):
+            return _is_short(whole)
+        case Embed():
+            return _is_short((request.query or "",) * len(request.inputs) + tuple(chain(*request.inputs)))
     return True
 
 
-def pieces_for(request: Tokenize | Detokenize, vocabulary: Vocabulary) -> Pieces:
+def pieces_for(
+    request: Tokenize | Detokenize | CountTokens, vocabulary: Vocabulary, media: MediaStore | None
+) -> Pieces:
+    if isinstance(request, CountTokens):
+        return Pieces(range(count_tokens(request.prompt, vocabulary, media)), ())
     if isinstance(request, Detokenize):
         return Pieces((), [b"".join(map(vocabulary.piece, request.tokens))])
     tokens = array("i")
@@ -32,5 +42,7 @@ def pieces_for(request: Tokenize | Detokenize, vocabulary: Vocabulary) -> Pieces
     return Pieces(tokens, [vocabulary.piece(token) for token in tokens] if request.with_pieces else ())
 
 
-def _is_short(parts: tuple[str | int, ...]) -> bool:
-    return len(parts) < _QUICK_SIZE > sum(len(part) for part in parts if isinstance(part, str))
+def _is_short(parts: MixedPrompt) -> bool:
+    if len(parts) >= _QUICK_SIZE or any(isinstance(part, Medium) for part in parts):
+        return False
+    return sum(len(part) for part in parts if isinstance(part, str)) < _QUICK_SIZE

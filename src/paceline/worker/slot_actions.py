@@ -18,6 +18,7 @@ from paceline.core.errors import (
     UnavailableError,
 )
 from paceline.core.events import Event, Failed, Finished, Report, SlotManaged
+from paceline.core.media import Medium
 from paceline.core.paths import remove_abandoned
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Adapter
@@ -25,7 +26,7 @@ from paceline.engine.job import Job
 from paceline.engine.slot import Phase, Slot
 from paceline.loading.load import Loaded
 from paceline.prompt_cache import slot_file
-from paceline.prompt_cache.prefix import MARGIN, Snapshot
+from paceline.prompt_cache.prefix import MARGIN, Prefix, Snapshot
 from paceline.prompt_cache.slot_file import SavedSlot
 
 log = logging.getLogger(__name__)
@@ -59,8 +60,7 @@ class SlotActions:
     ) -> None:
         self._loaded, self._folder = loaded, folder
         self._in_engine, self._in_background, self._reply = in_engine, in_background, reply
-        self._circumstances = f"{loaded.cost_file.key} {adapters!a}"
-        self._n_adapters = len(adapters)
+        self._adapters = adapters
         self._waiting: list[tuple[_Action, Task]] = []  # these wait for their slots to be idle
         self._replays: dict[int, _Action] = {}
         self._erased: set[int] = set()  # slots that were emptied on purpose
@@ -130,7 +130,9 @@ class SlotActions:
                     f"the slot is empty, perhaps after a sleep or a restart, so {path.name} was kept: "
                     "restore it, or erase the slot first to save it empty"
                 )
-            slot_file.write(path, SavedSlot(snapshot, self._loaded.info.fingerprint, self._circumstances))
+            slot_file.write(
+                path, SavedSlot(snapshot, self._loaded.info.fingerprint, self._circumstances(snapshot))
+            )
             action.n_bytes = path.stat().st_size
             self._done(action, len(snapshot.prefix.tokens))
 
@@ -143,10 +145,18 @@ class SlotActions:
                 raise RequestError(f"{path.name} was saved from another model")
             if (n_tokens := len(saved.snapshot.prefix.tokens)) >= (room := self._loaded.info.slot_context):
                 raise RequestError(f"{path.name} has {n_tokens} tokens, and a slot's context holds {room}")
-            is_usable = saved.circumstances == self._circumstances or not n_tokens
-            self._when_idle(
-                action, partial(self._restore if is_usable else self._replay, action, saved.snapshot)
-            )
+            if saved.circumstances == self._circumstances(saved.snapshot) or not n_tokens:
+                self._when_idle(action, partial(self._restore, action, saved.snapshot))
+            else:
+                self._when_idle(
+                    action, partial(self._replay, action, self._job_for(action, saved.snapshot.prefix))
+                )
+
+    def _circumstances(self, snapshot: Snapshot) -> str:
+        """What the arrays of a slot depend on."""
+        loaded = self._loaded
+        projector = f" {loaded.media and loaded.media.identity}" if snapshot.prefix.attachments else ""
+        return f"{loaded.cost_file.key} {self._adapters!a}{projector}"
 
     def _restore(self, action: _Action, snapshot: Snapshot) -> None:
         pool = self._loaded.engine.pool
@@ -155,17 +165,23 @@ class SlotActions:
         pool.restore(action.slot, snapshot)
         self._done(action, len(snapshot.prefix.tokens))
 
-    def _replay(self, action: _Action, snapshot: Snapshot) -> None:
+    def _job_for(self, action: _Action, prefix: Prefix) -> Job:
+        """Returns one that runs the prefix again, from its tokens and its media."""
+        prompt: list[int | Medium] = list(prefix.tokens)
+        for start, stop, medium, _ in reversed(prefix.attachments):
+            prompt[start:stop] = [medium]
+        request = Generate(tuple(prompt), Sampling(), max_tokens=0, slot=action.slot.id)
+        if len(prefix.adapter_scales) == len(self._adapters):
+            request = replace(request, adapter_scales=prefix.adapter_scales)
+        job = self._loaded.new_job(action.id, request)
+        job.forks = [prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
+        return job
+
+    def _replay(self, action: _Action, job: Job) -> None:
         log.info(
             "The slot was saved under other settings or by another version, so its tokens are run again."
         )
-        loaded, prefix = self._loaded, snapshot.prefix
-        request = Generate(tuple(prefix.tokens), Sampling(), max_tokens=0, slot=action.slot.id)
-        if len(prefix.adapter_scales) == self._n_adapters:
-            request = replace(request, adapter_scales=prefix.adapter_scales)
-        job = Job(action.id, request, loaded.target.model.vocabulary, loaded.info.slot_context)
-        job.forks = [prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
-        loaded.engine.submit(job)
+        self._loaded.engine.submit(job)
         self._replays[action.id] = action
 
     def _done(self, action: _Action, n_tokens: int) -> None:

@@ -115,7 +115,10 @@ class Answer(Response, ABC):
 
     @property
     def _is_long(self) -> bool:
-        return sum(len(choice.ticket.tokens) for choice in self.choices) > _QUICK_TOKENS
+        return (
+            sum(len(one.ticket.scored_prompt) + len(one.ticket.tokens) for one in self.choices)
+            > _QUICK_TOKENS
+        )
 
     async def _send_stream(self, send: Send) -> None:
         """Writes once for each round, and sends a ping after a silence."""

@@ -40,7 +40,7 @@ class InputBlock(Part):
     content: str | Sequence["InputBlock"] | Part = ""
     source: str | Json = ""
 
-    def as_text(self, unread: list[str]) -> str:
+    def as_text(self, unread: list[Part]) -> str:
         match self.type, self.source:
             case "document", {"type": "text", "data": str(text)}:
                 return text
@@ -131,7 +131,7 @@ class MessagesBody(TurnBody):
 @router.post("/v1/messages")
 async def create_message(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await MessagesBody.read(request)
-    return MessageAnswer(supervisor, body, await body.turn(supervisor))
+    return MessageAnswer(supervisor, body, *await body.prompted_turn(supervisor))
 
 
 @router.post("/v1/messages/count_tokens")

@@ -13,6 +13,7 @@ from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought
 from paceline.chat.turn import Turn
 from paceline.core.errors import RequestError
 from paceline.core.events import Token
+from paceline.core.requests import MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
 Kind = Literal["thought", "text", "call"]
@@ -38,10 +39,10 @@ class BlockAnswer(TurnAnswer):
 
     names_events = True
 
-    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn) -> None:
+    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn, prompt: MixedPrompt) -> None:
         if body.n_choices > 1:
             raise RequestError("this route's reply holds one answer, so 'n' must be 1")
-        super().__init__(supervisor, body, turn)
+        super().__init__(supervisor, body, turn, prompt)
         self.blocks: list[Block] = []
         self.n_reasoned = self._n_tokens = 0  # The first counts tokens up to the last of the reasoning.
         self._has_begun = False

@@ -19,6 +19,7 @@ from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought, join
 from paceline.core.errors import RequestError
 from paceline.core.events import Token
+from paceline.core.media import NATIVE_MARKER
 
 router = APIRouter()
 
@@ -80,7 +81,7 @@ class ChatBody(TurnBody):
 @router.post("/chat/completions")
 async def complete_chat(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ChatBody.read(request)
-    return ChatAnswer(supervisor, body, await body.turn(supervisor))
+    return ChatAnswer(supervisor, body, *await body.prompted_turn(supervisor))
 
 
 @router.post("/v1/chat/completions/input_tokens")
@@ -92,7 +93,8 @@ async def count_chat_tokens(request: Request) -> Json:
 
 @router.post("/apply-template")
 async def apply_template(request: Request) -> Json:
-    return {"prompt": (await (await ChatBody.read(request)).turn(supervisor_of(request))).prompt}
+    _, prompt = await (await ChatBody.read(request)).prompted_turn(supervisor_of(request))
+    return {"prompt": "".join(part if isinstance(part, str) else NATIVE_MARKER for part in prompt)}
 
 
 class ChatAnswer(TurnAnswer, OpenAIAnswer):

@@ -1,7 +1,9 @@
 """One of the texts that an answer holds: there are `n` for each of its prompts."""
 
+from collections.abc import Sequence
+
 from paceline.api.errors import Json
-from paceline.core.events import Admitted, Finished, Progress, Usage
+from paceline.core.events import Admitted, Finished, Progress, Token, Usage
 from paceline.core.requests import Generate
 from paceline.supervisor.ticket import Ticket
 
@@ -13,6 +15,7 @@ class Choice:
         self.index, self.ticket = index, ticket
         self.is_open = self.is_closed = False
         self._progress: Progress | None = None
+        self._n_characters = 0
 
     @property
     def request(self) -> Generate:
@@ -38,6 +41,12 @@ class Choice:
         """The usage as of the last report of progress."""
         assert self._progress
         return Usage(self._progress.n_processed, self.admission.n_cached, 0, self._progress.ms, 0.0, 0, 0, ())
+
+    def place_text(self, tokens: Sequence[Token]) -> int:
+        """Returns where these tokens' text begins. It must be given each token once, in order."""
+        start = self._n_characters
+        self._n_characters += sum(len(token.text) for token in tokens)
+        return start
 
     def new_progress(self) -> Json | None:
         """Returns the progress through the prompt if it has changed.

@@ -28,7 +28,7 @@ class CompletionBody(PromptBody):
 @router.post("/completions")
 async def complete(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await CompletionBody.read(request)
-    return CompletionAnswer(supervisor, body, body.to_requests(body.prompts(), supervisor))
+    return CompletionAnswer(supervisor, body, body.to_requests(await body.prompts(supervisor), supervisor))
 
 
 class CompletionAnswer(Answer):
@@ -42,7 +42,8 @@ class CompletionAnswer(Answer):
         return [_chunk(choice, [])]
 
     def opening_chunks(self, choice: Choice) -> list[Json]:
-        return [_chunk(choice, []) | {"content": choice.admission.prompt_text}] if self.asked.echo else []
+        echoed = {"content": choice.admission.prompt_text, "tokens": []}
+        return [_chunk(choice, choice.ticket.scored_prompt) | echoed] if self.asked.echo else []
 
     def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
         return [_chunk(choice, [token])]

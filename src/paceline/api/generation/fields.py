@@ -12,7 +12,7 @@ from paceline.api.generation.sampling_fields import Count, SamplingFields
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import ModelInfo
-from paceline.core.requests import Generate, Prompt, Speculation
+from paceline.core.requests import Generate, MixedPrompt, Speculation
 from paceline.core.settings import Http, Settings
 
 Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
@@ -75,7 +75,7 @@ class GenerationBody(SamplingFields, GrammarFields):
         seconds = http.ping_seconds if self.sse_ping_interval is None else self.sse_ping_interval
         return seconds if seconds and seconds > 0 else None
 
-    def to_request(self, prompt: Prompt, model: ModelInfo, settings: Settings) -> Generate:
+    def to_request(self, prompt: MixedPrompt, model: ModelInfo, settings: Settings) -> Generate:
         for name, value in (self.model_extra or {}).items():
             if name in self.lacks and value not in self.lacks[name]:
                 raise NotSupportedError(f"'{name}' is not supported on this route")

@@ -11,7 +11,7 @@ from paceline.api.errors import Json
 from paceline.api.generation.answer import Answer
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.prompts import PromptBody
-from paceline.api.generation.shapes import BUILD, new_id, probabilities, text_of, timings
+from paceline.api.generation.shapes import BUILD, classic_logprobs, new_id, probabilities, text_of, timings
 from paceline.api.generation.summary import summary
 from paceline.api.serving import supervisor_of
 from paceline.core.events import StopReason, Token
@@ -24,7 +24,7 @@ _VERBOSE_LEVEL = 10  # from this log verbosity on, llama-server adds `__verbose`
 @router.post("/v1/completions")
 async def complete_text(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await PromptBody.read(request)
-    return TextAnswer(supervisor, body, body.to_requests(body.prompts(), supervisor))
+    return TextAnswer(supervisor, body, body.to_requests(await body.prompts(supervisor), supervisor))
 
 
 class OpenAIAnswer(Answer):
@@ -42,7 +42,9 @@ class OpenAIAnswer(Answer):
 
     def whole(self) -> Json:
         choices = [
-            self._entry(choice, self.whole_content(choice), choice.ticket.tokens)
+            self._entry(
+                choice, self.whole_content(choice), [*choice.ticket.scored_prompt, *choice.ticket.tokens]
+            )
             | {"finish_reason": self.finish_reason(choice)}
             for choice in self.choices
         ]
@@ -78,7 +80,10 @@ class OpenAIAnswer(Answer):
     def _entry(self, choice: Choice, content: Json, tokens: Sequence[Token]) -> Json:
         entry = {"index": choice.index, **content, "finish_reason": None}
         if entries := probabilities(tokens, choice.request):
-            return entry | {"logprobs": {"content": entries}}
+            classic = (
+                classic_logprobs(tokens, choice.place_text(tokens)) if choice.request.scores_prompt else {}
+            )
+            return entry | {"logprobs": {"content": entries, **classic}}
         return entry if self.omits_null_logprobs else entry | {"logprobs": None}
 
     @cached_property
@@ -103,7 +108,8 @@ class TextAnswer(OpenAIAnswer):
         return [self.chunk(choice, {"text": ""})]
 
     def opening_chunks(self, choice: Choice) -> list[Json]:
-        return [self.chunk(choice, {"text": choice.admission.prompt_text})] if self.asked.echo else []
+        echoed = {"text": choice.admission.prompt_text}
+        return [self.chunk(choice, echoed, choice.ticket.scored_prompt)] if self.asked.echo else []
 
     def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
         return [self.chunk(choice, {"text": token.text}, [token])]

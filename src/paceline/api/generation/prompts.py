@@ -9,15 +9,16 @@ from pydantic import Field
 from paceline.api.bodies import Body, Text, aliased, as_prompt
 from paceline.api.generation.fields import GenerationBody, TopLogprobCount
 from paceline.api.generation.grammar_fields import Trigger, TriggerKind
+from paceline.api.generation.media import MediaReader
 from paceline.core import limits
-from paceline.core.errors import NotSupportedError, RequestError
-from paceline.core.requests import Generate, Grammar, Prompt, Reasoning
+from paceline.core.errors import RequestError
+from paceline.core.requests import Generate, Grammar, MixedPrompt, Reasoning
 from paceline.supervisor.supervisor import Supervisor
 
 
 class PromptObject(Body):
     prompt_string: Text
-    multimodal_data: Sequence[Any] = ()
+    multimodal_data: Sequence[str] = ()
 
 
 class PromptBody(GenerationBody):
@@ -34,21 +35,26 @@ class PromptBody(GenerationBody):
     def n_top_logprobs(self) -> int | None:
         return super().n_top_logprobs() if self.logprobs is False or self.n_probs else int(self.logprobs)
 
-    def prompts(self) -> list[Prompt]:
+    async def prompts(self, supervisor: Supervisor) -> list[MixedPrompt]:
         """A list is one prompt if it has a token id in it, and otherwise a list of prompts."""
         given: Any = self.prompt
         several = isinstance(given, list) and given and not any(isinstance(part, int) for part in given)
-        return [_prompt(one) for one in (given if several else [given])]
+        media = MediaReader(supervisor)
+        return [await _prompt(one, media) for one in (given if several else [given])]
 
-    def to_requests(self, prompts: Sequence[Prompt], supervisor: Supervisor) -> list[Generate]:
-        if self.echo and self.n_top_logprobs() is not None:
-            raise NotSupportedError("'echo' with log-probabilities is not supported: a prompt's are not kept")
+    def to_requests(self, prompts: Sequence[MixedPrompt], supervisor: Supervisor) -> list[Generate]:
+        scores_prompt = self.echo and self.n_top_logprobs() is not None
+        if scores_prompt and self.post_sampling_probs:
+            raise RequestError("'echo' cannot have 'post_sampling_probs', since a prompt is not sampled")
         if len(prompts) * self.n_choices > limits.ANSWERS:
             raise RequestError(f"the prompts times 'n' pass the limit of {limits.ANSWERS} answers")
         common = self.to_request((), supervisor.model, supervisor.settings)
         tokens = (trigger.value for trigger in self.grammar_triggers if trigger.type is TriggerKind.TOKEN)
         common = replace(
-            common, grammar=self._lazy(common.grammar), preserved_tokens=(*self.preserved_tokens, *tokens)
+            common,
+            grammar=self._lazy(common.grammar),
+            preserved_tokens=(*self.preserved_tokens, *tokens),
+            scores_prompt=scores_prompt,
         )
         requests = (replace(common, prompt=prompt, reasoning=self._reasoning(prompt)) for prompt in prompts)
         return [choice for request in requests for choice in self.choices_of(request)]
@@ -60,7 +66,7 @@ class PromptBody(GenerationBody):
             raise RequestError("'grammar_lazy' needs 'grammar_triggers'")
         return replace(grammar, triggers=tuple(trigger.pattern() for trigger in self.grammar_triggers))
 
-    def _reasoning(self, prompt: Prompt) -> Reasoning | None:
+    def _reasoning(self, prompt: MixedPrompt) -> Reasoning | None:
         if self.reasoning_budget < 0:
             return None
         start, end = self.reasoning_start, self.reasoning_end
@@ -73,9 +79,11 @@ class PromptBody(GenerationBody):
         return Reasoning(start, end, is_open, self.reasoning_budget, self.reasoning_budget_message or "")
 
 
-def _prompt(given: Text | PromptObject) -> Prompt:
+async def _prompt(given: Text | PromptObject, media: MediaReader) -> MixedPrompt:
     if not isinstance(given, PromptObject):
         return as_prompt(given)
-    if given.multimodal_data:
-        raise NotSupportedError("'multimodal_data' is not supported, only text")
-    return as_prompt(given.prompt_string)
+    if not given.multimodal_data:
+        return as_prompt(given.prompt_string)
+    if not isinstance(given.prompt_string, str):
+        raise RequestError("with 'multimodal_data', 'prompt_string' must be text")
+    return await media.native_prompt(given.prompt_string, given.multimodal_data)

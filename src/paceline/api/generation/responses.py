@@ -24,7 +24,7 @@ _EVENTS = {"thought": "reasoning_text", "text": "output_text", "call": "function
 @router.post("/responses")
 async def create_response(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ResponsesBody.read(request)
-    answer = ResponseAnswer(supervisor, body, await body.turn(supervisor))
+    answer = ResponseAnswer(supervisor, body, *await body.prompted_turn(supervisor))
     answer.is_for_codex = any(
         "codex" in request.headers.get(name, "").lower() for name in ("originator", "user-agent")
     )

@@ -2,7 +2,8 @@
 
 import math
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from paceline.api.errors import Json
 from paceline.api.pieces import LazyList
@@ -67,11 +68,32 @@ def probabilities(tokens: Iterable[Token], request: Generate) -> LazyList:
     top_key = "top_probs" if plain else "top_logprobs"
 
     def entry_of(token: Token) -> Json:
-        assert token.logprob
+        if not token.logprob:  # It is the prompt's first.
+            return _probability(Logprob(token.token, token.text.encode(), 0), plain) | {
+                "logprob": None,
+                top_key: [],
+            }
         rivals = [_probability(top, plain) for top in token.top_logprobs]
         return {**_probability(token.logprob, plain), top_key: rivals}
 
-    return LazyList([token for token in tokens if token.logprob], entry_of, step=1)
+    return LazyList(list(tokens) if request.top_logprobs is not None else [], entry_of, step=1)
+
+
+def classic_logprobs(tokens: Sequence[Token], offset: int) -> Json:
+    """Returns them as OpenAI's text completions do, in lists side by side. `offset` is the first's place."""
+
+    def rivals_of(token: Token) -> Json | None:
+        if not token.logprob:
+            return None
+        worst_first = sorted([token.logprob, *token.top_logprobs], key=lambda one: one.value)
+        return {one.piece.decode(errors="replace"): max(one.value, _LOWEST_FLOAT) for one in worst_first}
+
+    return {
+        "tokens": [token.text for token in tokens],
+        "token_logprobs": [token.logprob and max(token.logprob.value, _LOWEST_FLOAT) for token in tokens],
+        "top_logprobs": LazyList(tokens, rivals_of, step=1),
+        "text_offset": list(accumulate((len(token.text) for token in tokens), initial=offset))[:-1],
+    }
 
 
 def _bias(pair: tuple[str | int, float]) -> Json:

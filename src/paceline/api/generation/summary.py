@@ -15,7 +15,9 @@ def summary(answer: Answer, choice: Choice, *, with_tokens: bool = False) -> Jso
     request, finished, usage = choice.request, choice.finished, choice.finished.usage
     unsent = choice.ticket.unread_tokens
     grammar = request.grammar or _NO_GRAMMAR
-    entries = probabilities(unsent, request)
+    entries = probabilities(
+        unsent if answer.asked.stream else [*choice.ticket.scored_prompt, *unsent], request
+    )
     return {
         "index": choice.index,
         "content": text_of(unsent),

@@ -15,15 +15,16 @@ from paceline.api.errors import Json
 from paceline.api.generation.answer import Answer
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
+from paceline.api.generation.media import MediaReader
 from paceline.api.generation.parts import without_unread
 from paceline.api.generation.shapes import text_of
-from paceline.api.generation.tokens import tokens_of
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import CallStart, Delta
 from paceline.chat.parser import Parser
 from paceline.chat.turn import Turn
 from paceline.core.errors import RequestError
 from paceline.core.events import StopReason, Token
+from paceline.core.requests import CountTokens, MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ class TurnBody(GenerationBody):
             left_out=tuple(dict.fromkeys(left_out)),
         )
 
-    async def turn(self, supervisor: Supervisor) -> Turn:
+    async def _turn(self, supervisor: Supervisor) -> Turn:
         conversation, settings = await asyncio.to_thread(self.conversation), supervisor.settings
         may_call = conversation.tools and conversation.tool_choice != "none"
         if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
@@ -94,13 +95,20 @@ class TurnBody(GenerationBody):
             log.warning("A chat was changed so that it can be answered: %.1000s.", "; ".join(changes))
         return turn
 
+    async def prompted_turn(self, supervisor: Supervisor) -> tuple[Turn, MixedPrompt]:
+        """Returns the turn, and its prompt with the media in their places."""
+        await (media := MediaReader(supervisor)).mark(self)
+        turn = await self._turn(supervisor)
+        return turn, media.prompt_of(turn.prompt)
+
     async def n_input_tokens(self, supervisor: Supervisor) -> int:
-        return len(await tokens_of(supervisor, ((await self.turn(supervisor)).prompt,), add_special=True))
+        _, prompt = await self.prompted_turn(supervisor)
+        return len((await supervisor.ask(CountTokens(prompt))).tokens)
 
 
 class TurnAnswer(Answer):
-    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn) -> None:
-        request = body.to_request((turn.prompt,), supervisor.model, supervisor.settings)
+    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn, prompt: MixedPrompt) -> None:
+        request = body.to_request(prompt, supervisor.model, supervisor.settings)
         request = replace(
             request,
             grammar=turn.grammar,

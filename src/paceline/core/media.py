@@ -1,0 +1,74 @@
+"""Images and sounds in a prompt.
+
+Each cell of the cache has an entry in a text's tokens. For a cell that holds part of an image or a sound,
+that entry is a stand-in, and the text's attachments say what is really there.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+Kind = Literal["image", "audio"]
+NATIVE_MARKER = "<__media__>"  # It stands for a medium in the prompts of llama-server's own route.
+
+
+@dataclass(frozen=True)
+class Medium:
+    """A file as a client sent it."""
+
+    kind: Kind
+    data: bytes = field(repr=False)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.kind.encode() + self.data).digest()
+
+
+class Span(NamedTuple):
+    """A run of cells that the projector fills. With M-RoPE, it has fewer positions than cells."""
+
+    start: int
+    stop: int
+    n_positions: int
+
+
+class Attachment(NamedTuple):
+    """The tokens that a medium became: its spans, and the text around and between them."""
+
+    start: int
+    stop: int
+    medium: Medium
+    spans: Sequence[Span]
+
+
+class Attachments(tuple[Attachment, ...]):
+    """Those of one text, in order."""
+
+    @property
+    def spans(self) -> Iterator[Span]:
+        return (span for one in self for span in one.spans)
+
+    def position_after(self, length: int) -> int:
+        """Returns the position that follows the text's first `length` tokens."""
+        if not self:
+            return length
+        return length - sum(stop - start - own for start, stop, own in self.spans if stop <= length)
+
+    def span_ending(self, length: int) -> Span | None:
+        """Returns the span that has the last of the first `length` tokens, where no cache can resume."""
+        return next((span for span in self.spans if span.start < length <= span.stop), None)
+
+    def resumable(self, length: int) -> int:
+        return span.start if (span := self.span_ending(length)) else length
+
+    def common_length(self, other: "Attachments", n_common_tokens: int) -> int:
+        """Returns how much two texts really share, if their tokens agree for so long."""
+        if not (self or other):
+            return n_common_tokens
+        ours, theirs = ({(one.start, one.stop, one.medium.digest) for one in side} for side in (self, other))
+        return self.resumable(min([n_common_tokens, *(start for start, _, _ in ours ^ theirs)]))
+
+    def before(self, length: int) -> "Attachments":
+        return Attachments(one for one in self if one.start < length)

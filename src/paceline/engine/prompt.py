@@ -1,0 +1,90 @@
+"""A request's prompt as tokens, with its images and sounds."""
+
+import itertools
+from collections.abc import Iterator
+
+from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
+from paceline.core.media import Attachment, Attachments, Medium, Span
+from paceline.core.requests import MixedPrompt
+from paceline.media.store import MediaStore, Prepared
+from paceline.native.projector import Chunk
+from paceline.native.vocabulary import Run, Vocabulary
+
+_ALWAYS_COUNTED = 2**18  # tokens of text
+
+
+class ReadPrompt:
+    """Of a prompt that is far too long, only the start is read, and its length is an estimate."""
+
+    def __init__(
+        self, prompt: MixedPrompt, vocabulary: Vocabulary, store: MediaStore | None, context_size: int
+    ) -> None:
+        self.tokens: list[int] = []
+        self.chunks: dict[int, Chunk] = {}  # by the start of their spans
+        self._attachments: list[Attachment] = []
+        n_read = 0
+        for part in _runs(prompt, vocabulary):
+            if isinstance(part, Medium):
+                if len(self.tokens) >= context_size:
+                    raise _too_long(len(self.tokens), context_size)
+                self._attach(part, store)
+                continue
+            self.tokens += part.tokens
+            n_read += part.size
+            if len(self.tokens) > max(2 * context_size, _ALWAYS_COUNTED):
+                size = sum(len(part) if isinstance(part, str) else 1 for part in prompt)
+                raise _too_long(len(self.tokens) * size // max(n_read, 1), context_size)
+        if not self.tokens:
+            raise RequestError("the prompt is empty")
+        if len(self.tokens) >= context_size:
+            raise _too_long(len(self.tokens), context_size)
+
+    @property
+    def attachments(self) -> Attachments:
+        return Attachments(self._attachments)
+
+    def _attach(self, medium: Medium, store: MediaStore | None) -> None:
+        prepared = _prepared(medium, store, len(self._attachments))
+        start, spans = len(self.tokens), []
+        for part in prepared.parts:
+            if isinstance(part, Chunk):
+                self.chunks[at := len(self.tokens)] = part
+                spans.append(Span(at, at + part.n_cells, part.n_positions))
+                self.tokens += [prepared.stand_in] * part.n_cells
+            else:
+                self.tokens += part
+        self._attachments.append(Attachment(start, len(self.tokens), prepared.medium, spans))
+
+
+def count_tokens(prompt: MixedPrompt, vocabulary: Vocabulary, store: MediaStore | None) -> int:
+    count, numbers = 0, itertools.count()
+    for run in _runs(prompt, vocabulary):
+        parts = _prepared(run, store, next(numbers)).parts if isinstance(run, Medium) else [run.tokens]
+        count += sum(part.n_cells if isinstance(part, Chunk) else len(part) for part in parts)
+    return count
+
+
+def _prepared(medium: Medium, store: MediaStore | None, number: int) -> Prepared:
+    if not store:
+        raise NotSupportedError(f"{medium.kind} input is not supported: no projector is loaded")
+    try:
+        return store.prepare(medium)
+    except RequestError as error:
+        raise RequestError(f"attachment {number}: {error}") from None
+
+
+def _runs(prompt: MixedPrompt, vocabulary: Vocabulary) -> Iterator[Run | Medium]:
+    """A prompt that opens with a medium gets the special tokens that text would."""
+    for index, part in enumerate(("", *prompt) if prompt and isinstance(prompt[0], Medium) else prompt):
+        yield from [part] if isinstance(part, Medium) else vocabulary.runs((part,), add_special=not index)
+
+
+def _too_long(n_tokens: int, context_size: int) -> ContextExceededError:
+    """Agents compact their history if they find llama-server's, Anthropic's or OpenAI's words for this."""
+    return ContextExceededError(
+        f"request ({n_tokens} tokens) exceeds the available context size ({context_size} tokens), "
+        "try increasing it with --ctx-size (context_length_exceeded; "
+        f"prompt is too long: {n_tokens} tokens > {context_size - 1} maximum)",
+        n_prompt_tokens=n_tokens,
+        n_ctx=context_size,
+    )

@@ -1,0 +1,1 @@
+"""Reading images and sounds, and keeping what the projector has made of them."""
