@@ -22,7 +22,7 @@ from paceline.training.recipe import Recipe
 from paceline.training.writing import Writer, has_room_for
 
 N_STREAMS, SHORTEST_CONVERSATION, LONGEST_CONVERSATION = 32, 512, 2048
-WRITING_SHARE_ON_A_CPU, WRITING_SHARE_ON_A_GPU = 0.42, 0.75  # of the time; torch's device decides
+WRITING_SHARE_ON_A_CPU, WRITING_SHARE_ON_A_GPU = 0.5, 0.75  # of the time; torch's device decides
 _CHARACTERS_PER_TOKEN, _SECONDS_BETWEEN_LINES = 3, 60
 _CHECKPOINT_BYTES = 520  # times the square of the width: two of them, while one replaces the other
 _VERSION = 1  # Raise it when a shard or a checkpoint changes, so that older ones are not taken up.

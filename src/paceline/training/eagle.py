@@ -17,7 +17,7 @@ HEAD_SIZE, N_ROTATED, WIDTH_PER_KEY_HEAD, INNER_FACTOR = 128, 64, 256, 2
 _ROPE_BASE, _EPSILON = 10000.0, 1e-6
 _MATCH_GAIN = 1.3  # Between equal tokens, it gives an attention score of about 10.
 _DAMPING = 0.1  # of whitening, as a share of the mean variance
-_LOGIT_GAIN = 1.5
+_LOGIT_GAIN, _COPY_GAIN = 1.5, 0.3
 
 
 class Eagle(Network):
@@ -91,6 +91,11 @@ class Eagle(Network):
             pair[1, matched, :width] = _MATCH_GAIN * match
             key[matched, width : width + n_matched] = _MATCH_GAIN * torch.eye(n_matched)
         values[:, :width] = projection(len(values))
+        # What the copying heads find is mapped, by least squares, onto that token's row of the output matrix.
+        found = embeddings @ values[:, :width].T
+        onto_output = torch.linalg.pinv(found.T @ found, rtol=1e-4, hermitian=True) @ (found.T @ self.output)
+        of_copying = self.attn_output.weight.unflatten(1, (-1, 2, HEAD_SIZE))[:, :, 1]
+        of_copying.copy_(_COPY_GAIN * width**0.5 * onto_output.T.unflatten(1, (-1, HEAD_SIZE)))
 
     def _writer(self) -> gguf.GGUFWriter:
         shape, writer = self.shape, gguf.GGUFWriter(None, "eagle3", use_temp_file=True)

@@ -16,7 +16,7 @@ from paceline.training.lexicon import Lexicon
 from paceline.training.network import Network
 from paceline.training.optimiser import Soap
 
-BATCH_TOKENS, WEIGHT_DECAY, WARM_UP_STEPS = 3072, 0.1, 16
+BATCH_TOKENS, WEIGHT_DECAY, WARM_UP_STEPS = 3072, 0.6, 16
 RATE_TIMES_ROOT_WIDTH = 0.06
 MOST_EPOCHS = 12  # More would only learn the conversations by heart.
 HELD_OUT_SHARE, MOST_HELD_OUT, N_SAMPLED = 0.05, 16, 8  # conversations

@@ -11,15 +11,15 @@ from torch.nn import functional
 
 from paceline.training.corpus import Conversation, read
 from paceline.training.lexicon import Lexicon
-from paceline.training.network import Network, normalised
+from paceline.training.network import Network
 
 N_STEPS = 3
 # Later steps matter less, so they are trained from fewer positions.
 STEP_SHARES, STEP_WEIGHTS = (1, 1 / 4, 1 / 8), (1, 0.4, 0.15)
-TEMPERATURE, PULL = 0.7, 1.0
+TEMPERATURE = 0.7
 # The loss covers the commonest tokens, the best few at each position, and a sample of the others.
 N_COMMON, N_BEST_COVERED, N_SAMPLED = 1024, 3, 512
-NOISE = 0.2
+NOISE = 0.3  # on each value of the target's rows, as a share of it
 GAP_CHANCE, LONGEST_GAP = 0.004, 2000  # Gaps in the positions stand for text that is longer than this.
 
 
@@ -43,7 +43,7 @@ class Lesson:
         self._is_answer = tensor(read(conversation, "is_answer"))
 
     def loss(self, network: Network) -> Tensor:
-        """Cross-entropy against the target's distribution, and a pull towards the next true state."""
+        """Cross-entropy against the target's distribution, summed over the steps."""
         length = len(self._rows)
         gaps = (torch.rand(length) < GAP_CHANCE) * torch.randint(LONGEST_GAP, [length])
         true_states = network.encode(self._rows * (1 + NOISE * torch.randn_like(self._rows)))
@@ -51,7 +51,6 @@ class Lesson:
         covered, offsets, wanted = self._wanted()
         losses = [
             functional.cross_entropy(network.logits(states, covered) + offsets, wanted[at])
-            + PULL * functional.smooth_l1_loss(normalised(states), normalised(true_states[at].detach()))
             for at, states in guesses
         ]
         return torch.stack([weight * loss for weight, loss in zip(STEP_WEIGHTS, losses, strict=True)]).sum()
