@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
 
-.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-gpu parity soak head phrases docs setup setup-train bundle setup-offline
+.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-inputs bench-gpu parity soak head phrases docs setup setup-train bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -38,6 +38,9 @@ bench-planner: $(INSTALLED)
 
 bench-gpu: $(BUNDLE)
 	@venv=$$(scripts/setup-offline) && exec $$venv/bin/python -m benchmarks.gpu --back-end $${venv#.venv-} $(ARGS)
+
+bench-inputs: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.inputs $(ARGS)
 
 parity: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.parity $(ARGS)

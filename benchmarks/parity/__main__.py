@@ -1,7 +1,9 @@
 """`make parity`: do Paceline's statuses, fields, types, errors and streams equal llama-server's?"""
 
 import argparse
+import os
 import re
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,14 +15,22 @@ from benchmarks.arguments import file, run
 from benchmarks.models.catalog import demo_file
 from benchmarks.parity.cases import CASES, KEY, MODEL, Case
 from benchmarks.parity.deliberate import DELIBERATE
+from benchmarks.parity.input_cases import INPUT_CASES
 from benchmarks.parity.outline import Facts, differences, outline
 from benchmarks.parity.verdict import Verdict
 from benchmarks.peer import build_llama_server, pinned_source
 from paceline.core.errors import PacelineError
+from paceline.core.media import NATIVE_MARKER
 from paceline.sweep.server import PACELINE, start_server
 
 _COMMON = "-c 4096 -np 2 --temp 0 --offline --spec-type draft-mtp --spec-draft-n-max 2"
 _TEMPLATE = "models/templates/Qwen3.5-4B.jinja"  # It has reasoning and tools.
+_TESTS = Path(__file__).parents[2] / "tests"
+_OF_TINY_MODELS = {
+    "embedding": "--embeddings",
+    "reranking": "--reranking",
+    "seeing": "--mmproj {}/projector.gguf -c 2048 -np 1 --temp 0 --spec-type none",
+}
 
 
 def _arguments() -> argparse.Namespace:
@@ -34,6 +44,13 @@ def _arguments() -> argparse.Namespace:
 
 
 def _flags(setting: str, model: Path, folder: Path) -> list[str]:
+    if setting in _OF_TINY_MODELS:
+        subprocess.run([sys.executable, "-m", "support.for_parity", folder], cwd=_TESTS, check=True)
+        return [
+            "-m",
+            str(folder / f"{setting}.gguf"),
+            *(flag.format(folder) for flag in _OF_TINY_MODELS[setting].split()),
+        ]
     flags: list[object] = ["-m", model, "--api-key", KEY, "--no-slots"]
     if setting == "router":
         (folder / f"{MODEL}.gguf").symlink_to(model)
@@ -65,8 +82,9 @@ def main() -> None:
         (given.llama_server or build_llama_server()).absolute(),
         (given.model or demo_file()).absolute(),
     )
+    os.environ["LLAMA_MEDIA_MARKER"] = NATIVE_MARKER  # Otherwise llama-server draws one at random.
     verdict = Verdict(DELIBERATE)
-    for setting, every in CASES.items():
+    for setting, every in (CASES | INPUT_CASES).items():
         if not (cases := [case for case in every if re.search(given.only, case.name)]):
             continue
         print(f"Sending {len(cases)} requests to each {setting} server", file=sys.stderr)

@@ -17,7 +17,8 @@ _SETTINGS = r".*\.(generation_settings|params)\."
 
 # fmt: off
 DELIBERATE = (
-    Deliberate("", r"status (500 -> 400|[45]00 -> 501)", "A client's mistake gets 400, and an image 501"),
+    Deliberate("", r"status (500 -> 400|[45]00 -> 501)",
+               "A client's mistake gets 400, and an image with no projector 501"),
     Deliberate("unknown (sampler|slot|adapter)|slots/7|suffix", r"status 200 -> (400|501)",
                "An unknown sampler, slot or adapter, and `suffix`, are refused and not ignored"),
     Deliberate("more choices than slots|whole-context|late system|two prefills|not JSON",

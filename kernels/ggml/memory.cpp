@@ -28,10 +28,12 @@ extern "C" __attribute__((visibility("default"))) void paceline_memory(void * br
     }
 }
 
-// Calls `take` for each device. `measure` is mtmd_get_memory_usage.
-extern "C" __attribute__((visibility("default"))) void paceline_projector_memory(
+// Calls `take` for each device. `measure` is mtmd_get_memory_usage. Returns the most tokens of an image that
+// must be read in one pass, or 0 if none must.
+extern "C" __attribute__((visibility("default"))) int paceline_projector_memory(
     void * measure, const char * path, const ProjectorParams * params, void (*take)(void *, size_t)) {
     const ProjectorUse use =
         reinterpret_cast<ProjectorUse (*)(const char *, ProjectorParams)>(measure)(path, *params);
     for (const auto & [device, size] : use.by_device) take(device, size);
+    return use.is_non_causal && use.most_tokens > 0 ? use.most_tokens : 0;
 }

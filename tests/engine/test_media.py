@@ -13,7 +13,9 @@ from support.projectors import image
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
 from paceline.loading import layout
+from paceline.media import store
 from paceline.models.projectors import projector_beside
+from paceline.native.projector import ProjectorNeeds
 from paceline.prompt_cache import slot_file
 
 ASKED = (*prompt(0, 30), image(1), *prompt(1, 3))
@@ -149,9 +151,8 @@ def test_a_projector_that_cannot_be_used_is_left_out(models, tmp_path, monkeypat
     if fault == "damaged":
         path.write_bytes(path.read_bytes()[:-100])
     if fault == "no room":
-        monkeypatch.setattr(
-            "paceline.loading.projectors.projector_bytes", lambda *_: {"CPU": layout.available_memory()}
-        )
+        needs = ProjectorNeeds({"CPU": layout.available_memory()}, 0)
+        monkeypatch.setattr("paceline.loading.projectors.projector_needs", lambda *_: needs)
     path = {"missing": tmp_path / "gone.gguf", "a model": models["single"]}.get(fault, path)
     with caplog.at_level(logging.WARNING), running(models["hybrid"], projector=path) as engine:
         assert not engine.info.media_kinds and len(ids(engine.answer(request(prompt(0, 5))))) == 40
@@ -173,3 +174,28 @@ def test_only_the_models_own_projector_is_found_beside_it(tmp_path, others, foun
     for name in ("Qwen-27B-Q4_K_M", *others.split()):
         (tmp_path / f"{name}.gguf").touch()
     assert projector_beside(tmp_path / "Qwen-27B-Q4_K_M.gguf") == (found and tmp_path / f"{found}.gguf")
+
+
+def test_a_long_history_of_images_is_not_decoded_again(pairs, monkeypatch):
+    """The store has room for the pixels and the rows of only the latest."""
+    for name in ("_MOST_SIGNAL_BYTES", "_MOST_ROW_BYTES"):
+        monkeypatch.setattr(store, name, 1)
+    decoded, read_image = [], store.read_image
+    monkeypatch.setattr(store, "read_image", lambda data: decoded.append(data) or read_image(data))
+    with running(pairs["m-rope"][0], projector=pairs["m-rope"][1]) as engine:
+        for n_images in range(1, 6):
+            asked = request(
+                tuple(part for n in range(n_images) for part in (image(n), *prompt(n, 20))), **ALL
+            )
+            latest = engine.answer(asked)
+        assert len(decoded) == n_encoded(engine) == 5
+        fresh = engine.answer(replace(asked, cache_prompt=False))
+    np.testing.assert_array_equal(distributions(fresh), distributions(latest))
+
+
+def test_an_image_that_needs_one_pass_is_kept_within_a_batch(pairs, monkeypatch):
+    needs = ProjectorNeeds({"CPU": 1}, most_tokens_at_once=1120)
+    monkeypatch.setattr("paceline.loading.projectors.projector_needs", lambda *_: needs)
+    with running(pairs["plain"][0], projector=pairs["plain"][1], batch_size=40) as engine:
+        (chunk,) = engine.loaded.new_job(0, request((image(0, (800, 600)),))).chunks.values()
+    assert 20 < chunk.n_cells <= 40

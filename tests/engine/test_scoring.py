@@ -35,3 +35,10 @@ def test_a_prompt_of_one_token_and_too_many_rivals(models):
         assert len(engine.answer(request((5,), 0, top_logprobs=0, scores_prompt=True)).scored_prompt) == 1
         with pytest.raises(RequestError, match="pass the limit"):
             engine.submit(request(prompt(0, 1500), top_logprobs=1024, scores_prompt=True))
+
+
+def test_many_prompts_are_scored_in_wide_passes(models):
+    with running(models["single"], slots=16, context_size=4096, drafters=()) as engine:
+        before = engine.loaded.target.n_passes
+        engine.answer_all([request(prompt(n, 32), 0, top_logprobs=0, scores_prompt=True) for n in range(16)])
+        assert engine.loaded.target.n_passes - before == 32

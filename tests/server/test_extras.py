@@ -119,7 +119,7 @@ def test_a_stream_that_waits_gets_pings(server):
 
 @pytest.mark.parametrize("path", ["/v1/embeddings", "/v1/rerank", "/v1/audio/transcriptions"])
 def test_what_is_not_offered_says_so(server, path):
-    assert server.client.post(path, json={}).json()["error"]["type"] == "not_supported_error"
+    assert server.client.post(path, json={"input": "a"}).json()["error"]["type"] == "not_supported_error"
 
 
 def test_infill_trims_a_long_file_to_leave_room_for_the_answer(other):

@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support import counting, tiny
+from support import counting, projectors, tiny
 from support.servers import eventually, refusal, serving
 
 from paceline.core.errors import ModelError
@@ -163,3 +163,10 @@ def test_the_hub_is_asked_only_once(stand_in, hub):
         eventually(lambda: server.get("/props")["is_sleeping"])
         server.post("/completion", prompt="Hello", n_predict=1)
         assert (stand_in.n_requests, server.get("/props")["paceline"]["drafter"]) == (n_requests, "single")
+
+
+def test_the_repositorys_projector_comes_with_its_model(stand_in, hub, tmp_path):
+    stand_in.files["mmproj-F16.gguf"] = projectors.qwen(tmp_path / "projector.gguf").read_bytes()
+    for flags, sees in ((("--no-mmproj",), False), ((), True), (("--offline",), True)):
+        with serving("-hf", "some/model", *flags, environment=hub) as server:
+            assert server.get("/props")["modalities"]["vision"] == sees

@@ -165,9 +165,12 @@ def test_too_many_images_are_refused(server):
     assert "limit of 256" in error_of(server.client.post("/v1/chat/completions", json=body))[2]
 
 
-def test_an_earlier_image_that_is_out_of_reach_is_left_out(server):
+@pytest.mark.parametrize(
+    "url", ["file://gone.png", data_url(b"<svg/>"), data_url(PNG, "application/pdf")], ids=len
+)
+def test_an_earlier_image_that_cannot_be_read_is_left_out(server, url):
     later = [{"role": "assistant", "content": "Yes"}, {"role": "user", "content": "More"}]
-    prompt = server.post("/apply-template", messages=asking("file://gone.png")["messages"] + later)["prompt"]
+    prompt = server.post("/apply-template", messages=asking(url)["messages"] + later)["prompt"]
     assert "[attachment left out: it could not be read]" in prompt
 
 
@@ -216,5 +219,13 @@ def test_audio_takes_the_same_path(folder, tmp_path):
         assert again["timings"]["prompt_n"] < 20 < high["timings"]["prompt_n"] and high["timings"]["draft_n"]
         native = {"prompt_string": "<__media__>", "multimodal_data": [in_base64(tone(200))]}
         assert server.post("/completion", prompt=native, n_predict=1)["tokens_evaluated"] > 20
-        assert "none of WAV" in error_of(heard(PNG))[2] and "up to 600" in error_of(heard(tone(9, 601)))[2]
+        assert "none of WAV" in error_of(heard(PNG))[2] and all(
+            "0.1 to 600" in error_of(heard(tone(9, seconds)))[2] for seconds in (601, 1 / 8000)
+        )
         assert refusal(server, data_url(PNG))[0] == 501
+
+
+def test_a_projector_on_which_libmtmd_aborts_is_left_out(folder, tmp_path):
+    with serving(*flags(folder, "--mmproj", projectors.qwen(tmp_path / "odd.gguf", aborts=True))) as server:
+        assert "Serving without images or audio" in server.log and refusal(server, data_url(PNG))[0] == 501
+        assert server.post("/completion", prompt="Hi", n_predict=3)["tokens_predicted"] == 3

@@ -48,11 +48,13 @@ class _Projector:
             self.add(f"{name}.bias", np.zeros(n_out))
 
 
-def qwen(path, width=WIDTH):
+def qwen(path, width=WIDTH, *, aborts=False):
     """An image has a token for each 28 by 28 pixels, which a target with M-RoPE lays out in two axes."""
     model = _Projector(path, "qwen2vl_merger", "vision", image_size=112, patch_size=14, projection_dim=width)
     for name in ("v.patch_embd.weight", "v.patch_embd.weight.1"):
         model.random(name, WIDTH, 3, 14, 14)
+    if aborts:
+        model.add("v.patch_embd.bias", np.zeros(WIDTH))
     model.linear("mm.0", 4 * WIDTH, 4 * WIDTH)
     model.linear("mm.2", width, 4 * WIDTH)
     return tiny.write(model.out)

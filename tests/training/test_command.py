@@ -22,7 +22,7 @@ def test_it_goes_on_after_ctrl_c_and_its_file_is_found_beside_the_model(tmp_path
         said = first.communicate()[0]
     assert first.returncode == 130 and "The same command goes on" in said and "Traceback" not in said
 
-    second = subprocess.run([*command, "--minutes", "0.05"], **options)
+    second = subprocess.run([*command, "--minutes", "0.05", "--api-key", "secret"], **options)
     assert second.returncode == 0 and "times the speed" in second.stdout, second.stdout
     assert not list(work.iterdir())
     with serving("-m", model, "--spec-draft-fixed") as server:

@@ -113,7 +113,7 @@ def test_a_wrong_file_is_refused_with_its_cause(text, message):
 
 
 def test_a_bad_value_costs_only_its_own_model(caplog):
-    listings = catalog("[a]\nm = a\nctk = turbo3\n[b]\nc = 1\n[c]\nm = c\nembeddings = true\nport = 1")
+    listings = catalog("[a]\nm = a\nctk = turbo3\n[b]\nc = 1\n[c]\nm = c\nwarmup = true\nport = 1")
     assert "line 3" in listings["a"].problem
     assert "neither 'model' nor 'hf'" in listings["b"].problem  # and it must not become the demo
     assert (listings["c"].problem, listings["c"].settings.http.port) == (None, 9931)

@@ -108,7 +108,9 @@ def test_the_stage_that_failed_chooses_the_fallbacks(stage, expected):
     settings, taken = with_values(Settings(), {"context.value_type": "q4_0"}), []
     while fallback := next_fallback(
         settings,
-        SimpleNamespace(max_draft_length=15, n_slots=4, kernels="avx2", memory={"CPU": {}, "CUDA0": {}}),
+        SimpleNamespace(
+            max_draft_length=15, n_slots=4, kernels="avx2", memory={"CPU": {}, "CUDA0": {}}, media_kinds=()
+        ),
         stage,
     ):
         settings = fallback.settings

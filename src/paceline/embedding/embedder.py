@@ -81,7 +81,7 @@ class Embedder:
             self._heartbeat.begin(Stage.PREFILL, length)
             context = self._contexts.with_room_for(length)
             inputs += self._take_what_fits(self._contexts.batch_size - length, context.shape.n_slots - 1)
-            for slot in range(len(inputs)):
+            for slot in range(context.shape.n_slots if context.has_cache else 0):
                 context.truncate(slot, 0)
             size = self._contexts.batch_size if self._contexts.is_causal else context.shape.batch_size
             for start in range(0, length, size):

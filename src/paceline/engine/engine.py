@@ -204,11 +204,12 @@ class Engine:
     def _encode_media(self) -> None:
         """Have the projector encode the chunk that each prefill has come to, unless it has before."""
         for slot in self.pool.in_phase(Phase.PREFILL):
-            if self._media and (found := slot.next_chunk()) and (chunk := found[1]).rows is None:
-                beat = partial(self._heartbeat.for_a_projector, chunk.n_cells)
-                beat()
+            if self._media and (found := slot.next_chunk()):
+                _, chunk = found
                 try:
-                    self._media.projector.encode(chunk, on_progress=beat)
+                    slot.chunk_rows = self._media.rows_of(
+                        chunk, partial(self._heartbeat.for_a_projector, chunk.n_cells)
+                    )
                 except ComputeError as error:
                     self._fail([slot], error)
 
@@ -223,13 +224,20 @@ class Engine:
             budget = rules.max_tokens
         else:
             budget = max(1, int(rules.max_tokens * PREFILL_SHARE))
-        n_scorable = self._target.n_outputs_beside(len(self.pool.busy) - 1)
+        rows_left = self._spare_outputs()
         for slot in sorted(slots, key=lambda slot: len(slot.job.tokens) - slot.depth):
-            if (size := min(budget, n_scorable) if slot.job.scorer else budget) > 0:
+            size = min(budget, rows_left, self._target.most_outputs_of_a_slot) if slot.job.scorer else budget
+            if size > 0:
                 entries.append(entry := slot.prefill_entry(size))
                 budget -= len(entry.tokens)
-                n_scorable -= entry.n_outputs if slot.job.scorer else 0
+                rows_left -= entry.n_outputs if slot.job.scorer else 0
         return entries
+
+    def _spare_outputs(self) -> int:
+        """Returns how many rows of logits a pass has left for the prompts that are being scored."""
+        shape, others = self._target.shape, [slot for slot in self.pool.busy if not slot.job.scorer]
+        n_generating = sum(slot.phase is Phase.GENERATE for slot in others)
+        return shape.n_outputs - len(others) - n_generating * shape.max_draft_length
 
     def _draft(self, slots: list[Slot], fillers: list[Slot], *, beside_prefill: bool) -> Drafts | None:
         if not (slots and self._target.shape.max_draft_length):

@@ -1,6 +1,5 @@
 """A request's prompt as tokens, with its images and sounds."""
 
-import itertools
 from collections.abc import Iterator
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
@@ -44,7 +43,7 @@ class ReadPrompt:
         return Attachments(self._attachments)
 
     def _attach(self, medium: Medium, store: MediaStore | None) -> None:
-        prepared = _prepared(medium, store, len(self._attachments))
+        prepared = _prepared(medium, store)
         start, spans = len(self.tokens), []
         for part in prepared.parts:
             if isinstance(part, Chunk):
@@ -57,20 +56,17 @@ class ReadPrompt:
 
 
 def count_tokens(prompt: MixedPrompt, vocabulary: Vocabulary, store: MediaStore | None) -> int:
-    count, numbers = 0, itertools.count()
+    count = 0
     for run in _runs(prompt, vocabulary):
-        parts = _prepared(run, store, next(numbers)).parts if isinstance(run, Medium) else [run.tokens]
+        parts = _prepared(run, store).parts if isinstance(run, Medium) else [run.tokens]
         count += sum(part.n_cells if isinstance(part, Chunk) else len(part) for part in parts)
     return count
 
 
-def _prepared(medium: Medium, store: MediaStore | None, number: int) -> Prepared:
+def _prepared(medium: Medium, store: MediaStore | None) -> Prepared:
     if not store:
         raise NotSupportedError(f"{medium.kind} input is not supported: no projector is loaded")
-    try:
-        return store.prepare(medium)
-    except RequestError as error:
-        raise RequestError(f"attachment {number}: {error}") from None
+    return store.prepare(medium)
 
 
 def _runs(prompt: MixedPrompt, vocabulary: Vocabulary) -> Iterator[Run | Medium]:

@@ -10,7 +10,7 @@ from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.job import Job
 from paceline.native.context import Context
-from paceline.native.passes import NO_TOKEN, Entry, MediaCells, Output
+from paceline.native.passes import NO_ROWS, NO_TOKEN, Entry, Floats, MediaCells, Output
 from paceline.native.projector import Chunk
 from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, Snapshot
 
@@ -32,6 +32,7 @@ class Slot:
         self._checkpoints_due: dict[int, bool] = {}  # the lengths for checkpoints, and whether each is a fork
         self._parked: Snapshot | None = None
         self._assigned = 0.0
+        self.chunk_rows: Floats = NO_ROWS  # The engine sets them to those of `next_chunk`.
 
     @property
     def job(self) -> Job:
@@ -83,7 +84,7 @@ class Slot:
         self._checkpoints_due = self._plan_checkpoints(forks)
 
     def release(self) -> None:
-        self._job, self.phase = None, Phase.IDLE
+        self._job, self.phase, self.chunk_rows = None, Phase.IDLE, NO_ROWS
 
     def cut(self, length: int) -> None:
         self._parked = None
@@ -161,10 +162,9 @@ class Slot:
 
     def _media_entry(self, span: Span, chunk: Chunk, budget: int) -> Entry:
         """Rows that see one another both ways must share a pass, whatever the budget."""
-        assert chunk.rows is not None
         done, position = self.depth - span.start, self._position(span.start)
         part = slice(done, done + budget if chunk.is_causal else None)
-        rows, cells = [*chunk.rows[part]], MediaCells(chunk.axes(position)[part], chunk.is_causal)
+        rows, cells = [*self.chunk_rows[part]], MediaCells(chunk.axes(position)[part], chunk.is_causal)
         n_outputs = int(self.depth + len(rows) == len(self.job.tokens))
         return Entry(self.id, position, [NO_TOKEN] * len(rows), n_outputs, rows, cells)
 

@@ -88,7 +88,7 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
 
         fitter = fitter_for(asked := _as_asked(files.required_by(settings.drafting), settings, dry_run))
         layout = fitter.fit(asked.layout, earlier)
-        if projector := plan_projector(files.projector, settings, dry_run.model):
+        if projector := plan_projector(files.projector, settings, dry_run.model, asked.shape.batch_size):
             with_it = fitter_for(seeing := asked._replace(projector=projector))
             if fitted := layout_with_projector(with_it, asked.layout, layout, earlier):
                 fitter, asked, layout = with_it, seeing, fitted

@@ -14,7 +14,7 @@ from paceline.loading.threads import default_threads
 from paceline.media.store import MediaStore
 from paceline.models.files import open_model
 from paceline.native.model import Model
-from paceline.native.projector import Projector, ProjectorOptions, projector_bytes
+from paceline.native.projector import Projector, ProjectorOptions, projector_needs
 from paceline.prompt_cache.slot_file import fingerprint
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,10 @@ class ProjectorPlan(NamedTuple):
         return {**memory, **own}
 
 
-def plan_projector(path: Path | None, settings: Settings, model: Model) -> ProjectorPlan | None:
+def plan_projector(
+    path: Path | None, settings: Settings, model: Model, batch_size: int
+) -> ProjectorPlan | None:
+    """An image that must be read in one pass gets no more tokens than a batch, where that can be chosen."""
     if not path:
         return None
     media, compute = settings.media, settings.compute
@@ -48,7 +51,13 @@ def plan_projector(path: Path | None, settings: Settings, model: Model) -> Proje
     try:
         if open_model(path).architecture != "clip":
             raise ModelError(f"{path} is not a projector")
-        return ProjectorPlan(path, options, projector_bytes(path, options))
+        if (needs := projector_needs(path, options)).most_tokens_at_once > batch_size:
+            log.info("An image gets at most %d tokens. A larger --ubatch-size allows more.", batch_size)
+            fewest = options.min_tokens and min(options.min_tokens, batch_size)
+            needs = projector_needs(
+                path, options := options._replace(min_tokens=fewest, max_tokens=batch_size)
+            )
+        return ProjectorPlan(path, options, needs.n_bytes)
     except PacelineError as error:
         log.warning(_LEFT_OUT, error)
         return None

@@ -1,17 +1,21 @@
-"""The latest media, as the projector has cut them up or encoded them, so that neither is done twice."""
+"""What the projector has made of the latest media, so that an image is neither cut up nor encoded twice."""
 
 import threading
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError
 from paceline.core.media import Medium
 from paceline.media.images import read_image
-from paceline.native.projector import Chunk, Projector
+from paceline.native.passes import Floats
+from paceline.native.projector import Chunk, Projector, Signal, Split
 from paceline.native.vocabulary import Vocabulary
 
-_MOST_BYTES = 2**29
+Kept = TypeVar("Kept")
+
+_MOST_FILE_BYTES, _MOST_SIGNAL_BYTES, _MOST_ROW_BYTES = 2**28, 2**28, 2**29
+_BYTES_PER_CELL, _SIGNAL_BYTES_PER_CELL = 64, 2**16  # about the most of a chunk's layout, and of its pixels
 _USUAL_STAND_INS = ("<|image_pad|>", "<image>", "<|image|>", "<image_soft_token>")
 
 
@@ -20,35 +24,66 @@ class Prepared(NamedTuple):
     parts: Sequence[list[int] | Chunk]  # text's tokens, and what the projector encodes
     stand_in: int  # the token that drafters and penalties see in a chunk's cells
 
-    @property
-    def n_bytes(self) -> int:
-        return len(self.medium.data) + sum(part.n_bytes for part in self.parts if isinstance(part, Chunk))
-
 
 class MediaStore:
-    """Any thread may call it."""
+    """Any thread may `prepare`. Only the engine's may ask for rows."""
 
     def __init__(self, projector: Projector, vocabulary: Vocabulary, identity: str) -> None:
         self.projector, self.identity = projector, identity  # That changes whenever the rows might.
         self._stand_in = min(vocabulary.whole_tokens(_USUAL_STAND_INS) or vocabulary.specials, default=0)
-        self._prepared: dict[bytes, Prepared] = {}  # by digest, least recently used first
-        self._lock = threading.Lock()  # One at a time, which bounds the memory that decoding takes.
+        self._prepared = _Recent[Prepared](_MOST_FILE_BYTES)
+        self._signals = _Recent[Sequence[Signal]](_MOST_SIGNAL_BYTES)
+        self._rows = _Recent[Floats](_MOST_ROW_BYTES)
+        self._preparing = threading.Lock()  # One at a time, which bounds the memory that decoding takes.
 
     def prepare(self, medium: Medium) -> Prepared:
-        with self._lock:
-            found = self._prepared.pop(medium.digest, None) or Prepared(
-                medium, self._parts(medium), self._stand_in
-            )
-            self._prepared[medium.digest] = found
-            n_bytes = sum(one.n_bytes for one in self._prepared.values())
-            while n_bytes > _MOST_BYTES:
-                n_bytes -= self._prepared.pop(next(iter(self._prepared))).n_bytes
+        if found := self._prepared.get(medium.digest):
             return found
+        with self._preparing:
+            split = self._split(medium)
+        found = Prepared(medium, split.parts, self._stand_in)
+        self._prepared.put(medium.digest, found, len(medium.data) + _BYTES_PER_CELL * split.n_cells)
+        return found
 
-    def _parts(self, medium: Medium) -> Sequence[list[int] | Chunk]:
+    def rows_of(self, chunk: Chunk, on_progress: Callable[[], None]) -> Floats:
+        """If it has to be encoded, `on_progress` is called first and then for each layer."""
+        medium = chunk.medium
+        if (rows := self._rows.get((medium.digest, chunk.number))) is None:
+            on_progress()
+            signals = self._signals.get(medium.digest) or self._split(medium).signals
+            rows = self.projector.encode(signals[chunk.number], on_progress)
+            self._rows.put((medium.digest, chunk.number), rows, rows.nbytes)
+        return rows
+
+    def _split(self, medium: Medium) -> Split:
         if medium.kind not in self.projector.kinds:
             raise NotSupportedError(f"{medium.kind} input is not supported by this model's projector")
         if medium.kind == "audio":
-            return self.projector.split_audio(medium.data, limits.AUDIO_SECONDS)
-        image = read_image(medium.data)
-        return self.projector.split_image(image.width, image.height, image.tobytes())
+            split = self.projector.split_audio(medium, limits.AUDIO_SECONDS)
+        else:
+            image = read_image(medium.data)
+            split = self.projector.split_image(medium, image.width, image.height, image.tobytes())
+        self._signals.put(medium.digest, split.signals, _SIGNAL_BYTES_PER_CELL * split.n_cells)
+        return split
+
+
+class _Recent(Generic[Kept]):
+    """Keeps the latest values that fit in so many bytes, and always the very last. It is thread-safe."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._lock = most_bytes, threading.Lock()
+        self._kept: dict[Hashable, tuple[Kept, int]] = {}  # with their sizes, least recently used first
+
+    def get(self, key: Hashable) -> Kept | None:
+        with self._lock:
+            if found := self._kept.pop(key, None):
+                self._kept[key] = found
+            return found[0] if found else None
+
+    def put(self, key: Hashable, value: Kept, n_bytes: int) -> None:
+        with self._lock:
+            self._kept.pop(key, None)
+            excess = n_bytes + sum(size for _, size in self._kept.values()) - self._most_bytes
+            while self._kept and excess > 0:
+                excess -= self._kept.pop(next(iter(self._kept)))[1]
+            self._kept[key] = value, n_bytes

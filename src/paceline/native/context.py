@@ -109,10 +109,10 @@ class Context:
         """How many passes have run the graph of the pass before."""
         return int(llama_cpp.llama_perf_context(self.handle).n_reused)
 
-    def n_outputs_beside(self, n_other_slots: int) -> int:
-        """How many rows of logits one slot may have in a pass that it shares with these."""
-        each = self.shape.max_draft_length + 1
-        return each if self.outputs.has_device_top_k else self.shape.n_outputs - n_other_slots * each
+    @property
+    def most_outputs_of_a_slot(self) -> int:
+        """In one pass. A device finds the best logits of only a draft's rows."""
+        return self.shape.max_draft_length + 1 if self.outputs.has_device_top_k else self.shape.n_outputs
 
     def select_head(self, index: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self.handle, index)

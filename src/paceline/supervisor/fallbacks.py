@@ -9,6 +9,7 @@ from paceline.core.pulse import Stage
 from paceline.core.settings import Settings, value_at, with_values
 
 _SHORT, _CONFIDENT, _SMALL_BATCH = 2, 0.9, 128
+_IMAGE_BATCH = 256  # Gemma 3's image must fit in one.
 _COMMON_TYPES = (None, "f16", "q8_0")
 _TYPE_FLAGS = {
     "context.key_type": "-ctk",
@@ -36,10 +37,11 @@ def _shorter_drafts(settings: Settings, model: ModelInfo) -> Fallback:
 
 
 def _smaller_batch(settings: Settings, model: ModelInfo) -> Fallback:
-    is_large = min(settings.compute.batch_size, settings.compute.micro_batch_size) > _SMALL_BATCH
+    size = _IMAGE_BATCH if model.media_kinds else _SMALL_BATCH
+    is_large = min(settings.compute.batch_size, settings.compute.micro_batch_size) > size
     return Fallback(
-        with_values(settings, {"compute.batch_size": _SMALL_BATCH}) if is_large else settings,
-        f"--batch-size {_SMALL_BATCH}",
+        with_values(settings, {"compute.batch_size": size}) if is_large else settings,
+        f"--batch-size {size}",
     )
 
 

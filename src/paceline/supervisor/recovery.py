@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from paceline.core.events import ModelInfo
 from paceline.core.pulse import Stage
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, with_values
 from paceline.supervisor.fallbacks import next_fallback
 from paceline.supervisor.ticket import Ticket
 
@@ -117,6 +117,18 @@ class Recovery:
         if suspect and self._n_dead_ends == 1:
             return Decision(suspect)
         return Decision(pause_s=min(2**self._n_dead_ends, _LONGEST_PAUSE))
+
+    def drops_projector(self, fault: Fault) -> bool:
+        """For a first load that failed: returns whether it was in libmtmd, and may so work without that."""
+        if not (self.settings.media.has_projector and any("mtmd" in note for note in fault.notes)):
+            return False
+        log.warning("Serving without images or audio: the worker %s, after: %s", fault.how, fault.notes[-1])
+        self.settings, self.flags = (
+            with_values(self.settings, {"media.has_projector": False}),
+            ("--no-mmproj",),
+        )
+        self._proven = self.settings, self.flags
+        return True
 
     def _is_suspect(self, ticket: Ticket) -> bool:
         return self._histories[ticket.id].n_faults >= _SUSPECT_FAULTS

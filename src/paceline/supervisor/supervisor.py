@@ -134,6 +134,8 @@ class Supervisor:
                 self._watchdog.is_needed.set()
                 fault = await run_worker(serve, self._watchdog, self.totals)
                 self._lose_worker()
+                if not self._model and self.recovery.drops_projector(fault):
+                    continue
                 pause_s = self._recover(fault) if self._model else None
                 if pause_s is None or (pause_s and not has_served):
                     last = fault.notes[-1] if fault.notes else "no message"

@@ -16,7 +16,7 @@ from paceline.prompt_cache.slot_file import fingerprint
 from paceline.training.corpus import Corpus, bytes_per_token
 from paceline.training.dialogue import ROOM_TO_ANSWER, Script
 from paceline.training.folder import WorkFolder
-from paceline.training.learning import Learner, best_device, sample_rows
+from paceline.training.learning import Learner, best_device, free_device, sample_rows
 from paceline.training.lexicon import Lexicon, check_readable
 from paceline.training.recipe import Recipe
 from paceline.training.writing import Writer, has_room_for
@@ -63,6 +63,7 @@ class Course:
             self._write(corpus, share * budget.seconds, most_tokens)
         _say(f"The model has written {corpus.n_tokens:,} tokens, in {corpus.seconds / 60:.1f} minutes.")
         self._learn(corpus, max(budget.seconds - corpus.seconds, (1 - share) * budget.seconds), out)
+        free_device()
 
     def _state_disk_use(self, budget: Budget, corpus: Corpus) -> int:
         """Returns how many tokens there is room for."""

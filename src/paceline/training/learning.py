@@ -1,5 +1,6 @@
 """Training a drafter on the corpus, by the clock, with checkpoints."""
 
+import gc
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,13 @@ _SECONDS_PER_CHECKPOINT = 300
 
 def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def free_device() -> None:
+    """Gives a GPU's memory back, for the servers that run next."""
+    gc.collect()
+    if best_device().type != "cpu":
+        torch.get_device_module(best_device()).empty_cache()
 
 
 def sample_rows(corpus: Corpus) -> Tensor:

@@ -48,7 +48,13 @@ def train(arguments: Sequence[str]) -> None:
         with course.folder.held():
             course.run(Budget(60 * given.minutes, 1e9 * given.disk), made := course.folder.path / "drafter")
             print("Measuring the speed with the drafter, and without it.", flush=True)
-            verdict = judge(flags, made, questions)
+            command = shlex.join(["paceline", "serve", *flags, "-md", str(out)])
+            try:
+                verdict = judge(flags, made, questions, next(iter(settings.http.api_keys), None)).told(
+                    command
+                )
+            except PacelineError as error:
+                verdict = f"Its speed could not be measured: {error}\nTo try it: {command}"
             with replacing(out) as unfinished:
                 shutil.copyfile(made, unfinished)
             if not given.keep:
@@ -58,7 +64,7 @@ def train(arguments: Sequence[str]) -> None:
         raise
     except OSError as error:
         raise PacelineError(f"cannot write {error.filename or given.work}: {error.strerror}") from None
-    print(f"Wrote {out}.\n{verdict.told(shlex.join(['paceline', 'serve', *flags, '-md', str(out)]))}")
+    print(f"Wrote {out}.\n{verdict}")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -61,7 +61,15 @@ def _follow_directions(gradient: Tensor, state: dict[str, Any]) -> None:
     elif n_steps < _STEPS_PER_BASIS or n_steps % _STEPS_PER_COVARIANCE == 0:
         state["covariance"].baddbmm_(gradient.mT, gradient, beta=_COVARIANCE_MEMORY)
     if "basis" not in state or n_steps % _STEPS_PER_BASIS == 0 or n_steps.bit_count() == 1:
-        basis = torch.linalg.eigh(state["covariance"]).eigenvectors
+        basis = _directions(state["covariance"])
         if "mean" in state:
             state["mean"] = state["mean"] @ (state["basis"].mT @ basis)
         state["basis"] = basis
+
+
+def _directions(covariance: Tensor) -> Tensor:
+    """Of GPUs, only CUDA and ROCm can find them."""
+    directions: Tensor = torch.linalg.eigh(
+        covariance if covariance.is_cuda else covariance.cpu()
+    ).eigenvectors
+    return directions.to(covariance.device)

@@ -50,19 +50,19 @@ class Verdict(NamedTuple):
         )
 
 
-def judge(flags: Sequence[str], drafter: Path, questions: Sequence[str]) -> Verdict:
+def judge(flags: Sequence[str], drafter: Path, questions: Sequence[str], key: str | None) -> Verdict:
     """The servers run one at a time, since two may not fit, and in an order that cancels a steady drift."""
     with_it = [*flags, "-md", str(drafter)]
-    first, second, third, fourth = (_turn(one, questions) for one in (flags, with_it, with_it, flags))
+    first, second, third, fourth = (_turn(one, questions, key) for one in (flags, with_it, with_it, flags))
     return Verdict([first, fourth], [second, third])
 
 
-def _turn(flags: Sequence[str], questions: Sequence[str]) -> Turn:
+def _turn(flags: Sequence[str], questions: Sequence[str], key: str | None) -> Turn:
     bodies = [
         {"messages": [{"role": "user", "content": one}], "max_tokens": ANSWER_TOKENS} for one in questions
     ]
     with start_server("the server", [*PACELINE, *flags]) as server:
-        client = Client(server.url, PATIENCE_SECONDS)
+        client = Client(server.url, PATIENCE_SECONDS, key)
         client.ask([{"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 32}])
         answers = [answer for body in bodies for answer in client.ask([body])]
     return Turn(

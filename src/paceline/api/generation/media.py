@@ -11,11 +11,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from paceline.api.generation.parts import MARKER, MARKERS, Part
-from paceline.api.generation.sources import UnreachableError, read_source
+from paceline.api.generation.sources import read_source
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.media import NATIVE_MARKER, Kind, Medium
-from paceline.core.requests import MixedPrompt
+from paceline.core.requests import CountTokens, MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
 _BASE64_OF_SOUNDS = ("ZkxhQ", "SUQz", "//", "/+")  # FLAC, and MP3 with and without tags
@@ -25,18 +25,24 @@ class MediaReader:
     """Gathers one request's media, within the limits."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self._kinds, self._settings = supervisor.model.media_kinds, supervisor.settings.media
+        self._supervisor, self._kinds = supervisor, supervisor.model.media_kinds
+        self._n_bytes = self._n_tokens = 0
         self._media: list[Medium] = []
 
     async def mark(self, body: BaseModel) -> None:
-        """Turns each of the body's parts that the model can take into a marker."""
-        for part, kind, source in await asyncio.to_thread(list, _media_parts(body)) if self._kinds else ():
-            try:
-                if kind in self._kinds:
-                    await self._read(kind, source)
-                    part.type, part.text = "text", MARKER.format(len(self._media) - 1)
-            except UnreachableError as error:
-                part.type, part.text = "unreachable_media", str(error)
+        """Turns each of the body's parts that the model can take into a marker, or notes why it cannot."""
+        found = await asyncio.to_thread(list, _media_parts(body)) if self._kinds else []
+        if len(found) > limits.MEDIA:
+            raise _too_many()
+        for number, (part, kind, source) in enumerate(found):
+            if kind in self._kinds:
+                try:
+                    medium = await self._checked(await self._read(kind, source))
+                except RequestError as error:
+                    part.type, part.text = "unreadable_media", f"attachment {number}: {error}"
+                else:
+                    part.type, part.text = "text", MARKER.format(len(self._media))
+                    self._media.append(medium)
 
     def prompt_of(self, text: str) -> MixedPrompt:
         """Puts the media where their markers have come to be."""
@@ -52,6 +58,8 @@ class MediaReader:
         """Each source is base64, and has a `NATIVE_MARKER` in the text."""
         if not self._kinds:
             raise NotSupportedError("image input is not supported: 'multimodal_data' needs a projector")
+        if len(sources) > limits.MEDIA:
+            raise _too_many()
         first, *others = text.split(NATIVE_MARKER)
         if len(others) != len(sources):
             raise RequestError(f"the prompt needs one {NATIVE_MARKER} for each of 'multimodal_data'")
@@ -62,10 +70,23 @@ class MediaReader:
         return tuple(prompt)
 
     async def _read(self, kind: Kind, source: str) -> Medium:
-        if len(self._media) == limits.MEDIA:
-            raise _too_many()
-        room = limits.MEDIA_BYTES - sum(len(medium.data) for medium in self._media)
-        self._media.append(medium := Medium(kind, await read_source(source, kind, self._settings, room)))
+        too_much = RequestError(
+            f"the images and sounds together pass the limit of {limits.MEDIA_BYTES} bytes"
+        )
+        if self._n_bytes > limits.MEDIA_BYTES:
+            raise too_much
+        data = await read_source(
+            source, kind, self._supervisor.settings.media, limits.MEDIA_BYTES - self._n_bytes
+        )
+        self._n_bytes += len(data)
+        if self._n_bytes > limits.MEDIA_BYTES:
+            raise too_much
+        return Medium(kind, data)
+
+    async def _checked(self, medium: Medium) -> Medium:
+        """The worker decodes it, and keeps the result. Past the context, the request is lost anyway."""
+        if self._n_tokens < self._supervisor.model.slot_context:
+            self._n_tokens += len((await self._supervisor.ask(CountTokens((medium,)))).tokens)
         return medium
 
 

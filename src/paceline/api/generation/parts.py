@@ -32,7 +32,7 @@ class Part(Body):
                 text = self.refusal
             case "tool_reference":  # this part names a tool that a tool search found
                 text = self.tool_name or self.name
-            case "unreachable_media":
+            case "unreadable_media":
                 unread.append(self)
                 return "[attachment left out: it could not be read]"
             case other:
@@ -69,8 +69,8 @@ def without_unread(messages: Sequence[Json], left_out: list[str]) -> Sequence[Js
             if is_question or message["role"] in ("system", "developer"):
                 raise _refusal(part)
             left_out.append(
-                f"an attachment ({part.text})"
-                if part.type == "unreachable_media"
+                f"a part that cannot be read ({part.text})"
+                if part.type == "unreadable_media"
                 else f"content of type {part.type}"
             )
     return messages
@@ -81,7 +81,7 @@ def call(call_id: str, name: str, arguments: str | Json) -> Json:
 
 
 def _refusal(part: Part) -> RequestError | NotSupportedError:
-    if part.type == "unreachable_media":
+    if part.type == "unreadable_media":
         return RequestError(str(part.text))
     if not (media := _MEDIA.search(part.type)):
         return RequestError(f"content of type '{part.type}' is not supported")

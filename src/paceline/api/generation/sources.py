@@ -17,12 +17,8 @@ _MOST_REDIRECTS = 3
 _UNLABELLED = ("", "application/octet-stream")
 
 
-class UnreachableError(RequestError):
-    """The source is well formed, and this server may not or cannot get it."""
-
-
 async def read_source(source: str, kind: Kind, settings: Media, most_bytes: int) -> bytes:
-    """`source` is a URL, or bare base64."""
+    """`source` is a URL, or bare base64. Of a file or a fetch, little more than `most_bytes` is read."""
     scheme = source[:8].lower()
     if scheme.startswith(("http://", "https://")):
         data = await _fetch(source, settings, most_bytes)
@@ -30,8 +26,6 @@ async def read_source(source: str, kind: Kind, settings: Media, most_bytes: int)
         data = await asyncio.to_thread(_read_file, source[len("file://") :], settings.folder, most_bytes)
     else:
         data = await asyncio.to_thread(_decode, source, kind)
-    if len(data) > most_bytes:
-        raise RequestError(f"the images and sounds together pass the limit of {limits.MEDIA_BYTES} bytes")
     return data
 
 
@@ -53,7 +47,7 @@ def _decode(source: str, kind: Kind) -> bytes:
 def _read_file(name: str, folder: Path | None, most_bytes: int) -> bytes:
     """A missing file and one outside the folder get the same error, which so tells nothing of other files."""
     if not folder:
-        raise UnreachableError("file:// needs the server to be started with --media-path")
+        raise RequestError("file:// needs the server to be started with --media-path")
     try:
         path = (folder / unquote(name)).resolve()
         if path.is_relative_to(folder.resolve()) and path.is_file():
@@ -61,15 +55,13 @@ def _read_file(name: str, folder: Path | None, most_bytes: int) -> bytes:
                 return file.read(most_bytes + 1)
     except (OSError, ValueError, RuntimeError):
         pass
-    raise UnreachableError(f"there is no file {name!r:.200} that can be read inside --media-path")
+    raise RequestError(f"there is no file {name!r:.200} that can be read inside --media-path")
 
 
 async def _fetch(address: str, settings: Media, most_bytes: int) -> bytes:
     """Each connection goes to the very address that was checked, whatever its name resolves to later."""
     if not settings.fetches:
-        raise UnreachableError(
-            "this server does not fetch URLs: send a data URL, or start it with --media-fetch"
-        )
+        raise RequestError("this server does not fetch URLs: send a data URL, or start it with --media-fetch")
     import httpx  # Only a server that fetches has need of it.
 
     try:
@@ -89,7 +81,7 @@ async def _fetch(address: str, settings: Media, most_bytes: int) -> bytes:
                         url = url.join(response.headers["location"])
                         continue
                     if not response.is_success:
-                        raise UnreachableError(f"fetching {address:.200} gave status {response.status_code}")
+                        raise RequestError(f"fetching {address:.200} gave status {response.status_code}")
                     async for part in response.aiter_raw():
                         data += part
                         if len(data) > most_bytes:
@@ -100,12 +92,12 @@ async def _fetch(address: str, settings: Media, most_bytes: int) -> bytes:
         why = f"it took more than {limits.FETCH_SECONDS} seconds"
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, OverflowError) as error:
         why = str(error) or type(error).__name__
-    raise UnreachableError(f"cannot fetch {address:.200}: {why}")
+    raise RequestError(f"cannot fetch {address:.200}: {why}")
 
 
 async def _allowed_address(name: str, settings: Media) -> str:
     found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
     addresses = sorted((ipaddress.ip_address(one[4][0]) for one in found), key=lambda one: one.version)
     if not (settings.fetches_private or all(one.is_global for one in addresses)):
-        raise UnreachableError(f"{name:.200} is a private address, which needs --media-allow-private-urls")
+        raise RequestError(f"{name:.200} is a private address, which needs --media-allow-private-urls")
     return str(addresses[0])
