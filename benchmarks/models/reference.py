@@ -136,6 +136,7 @@ def recurrent(width: int, inner_width: int, chance: np.random.Generator) -> Tens
 WRITERS: dict[str, Callable[[Path], None]] = {
     "dense": partial(assemble_demo, offline=False),
     "hybrid": write_hybrid,
+    "headless-360m": partial(write_headless, REPO),
     "large": partial(write_headless, "HuggingFaceTB/SmolLM2-1.7B-Instruct"),
     "small": partial(write_headless, "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "moe": partial(write_headless, "ibm-granite/granite-3.1-1b-a400m-instruct"),
