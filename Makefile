@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
 
-.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-inputs bench-gpu parity soak head phrases docs setup setup-train bundle setup-offline
+.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-inputs bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -65,6 +65,9 @@ setup-train: $(INSTALLED)
 
 setup-offline: $(BUNDLE)
 	@scripts/setup-offline
+
+dist:
+	@scripts/make-dist
 
 bundle:
 	@$(or $(PYTHON),python3) scripts/make_bundle.py $(BUNDLE) $(ARGS)

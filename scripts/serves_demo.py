@@ -7,7 +7,7 @@ from paceline.sweep.server import start_server
 
 with start_server("Paceline", [str(Path(sys.executable).with_name("paceline-server"))]) as server:
     messages = [{"role": "user", "content": "Explain how a bicycle works."}]
-    timings = server.ask("/v1/chat/completions", {"messages": messages, "max_tokens": 96, "temperature": 0})[
+    timings = server.ask("/v1/chat/completions", {"messages": messages, "max_tokens": 48, "temperature": 0})[
         "timings"
     ]
     kernels, n_accepted = server.ask("/props")["paceline"]["kernels"], timings.get("draft_n_accepted", 0)

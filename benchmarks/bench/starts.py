@@ -12,6 +12,7 @@ from benchmarks.bench.settings import PLAIN, Setting, check_kernels, kernels_of,
 from benchmarks.bench.turns import Precision, Result, Sampler, take_turns
 from benchmarks.bench.workload import Script, Workload
 from benchmarks.contention import busy_cores
+from paceline.cache_folder.derived import DERIVED
 from paceline.sweep.server import Server
 
 
@@ -69,7 +70,7 @@ class _Starter:
     def __init__(self, scenario: _Scenario, setting: Setting, cache: Path) -> None:
         """Makes the earlier run, whose costs the later starts find."""
         self._scenario, self._setting, self._cache = scenario, setting, cache
-        self._costs, self._earlier_costs = cache / "costs", cache / "earlier-costs"
+        self._costs, self._earlier_costs = cache / DERIVED, cache / "earlier-costs"
         self._costs.mkdir(exist_ok=True)
         if scenario.start is not Start.BUSY and setting.name != PLAIN:
             with self._serving() as server:

@@ -29,6 +29,7 @@ DELIBERATE = (
                "Echoed settings have every list, as it was asked for: `ignore_eos` adds no bias"),
     Deliberate("props|slots|metrics", r"\+ .*(\.paceline|\.plan|paceline:).*",
                "`/props`, `/slots` and `/metrics` have Paceline's own entries"),
+    Deliberate("", r"\+ .*timings\.draft_speedup.*", "`timings` has `draft_speedup`"),
     Deliberate("metrics", r"[-+] TYPE llamacpp:n_tokens_max .*", "`n_tokens_max` is declared a gauge"),
     Deliberate("streamed",
                r"- (token \$\.timings.*"

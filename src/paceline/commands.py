@@ -21,7 +21,32 @@ log = logging.getLogger(__name__)
 
 _HELP = {"-h", "--help", "--usage"}
 # Each is imported when it is run.
-_TOOLS = {"sweep": "paceline.sweep.main", "doctor": "paceline.doctor.main", "train": "paceline.training.main"}
+_TOOLS = {
+    "sweep": "paceline.sweep.main",
+    "doctor": "paceline.doctor.main",
+    "train": "paceline.training.main",
+    "cache": "paceline.cache_folder.main",
+}
+_OVERVIEW = """\
+Paceline serves GGUF models as llama-server does, and tunes its own drafting.
+
+  paceline serve                   serve a small demo on http://127.0.0.1:9931
+  paceline serve -m model.gguf     serve your model, with any drafter it has
+  paceline serve -hf USER/REPO     the same, from Hugging Face
+  paceline serve --models-dir DIR  serve each model in a folder, on demand
+  paceline doctor --url URL        say what drafting gains, and what is wrong
+  paceline sweep width --url URL   measure draft lengths on any llama-server
+  paceline train -m model.gguf     make a drafter for a model that has none
+  paceline cache [prune]           list or prune what Paceline keeps on disk
+
+The flags of `serve` are llama-server's. The most used:
+  -c N      tokens of context            --host HOST, --port N
+  -np N     requests served at once      --api-key KEY
+  -ngl N    layers on the GPU            --metrics
+  -md FILE  a drafter in its own file    --spec-type none (no drafts)
+
+`paceline serve --help` lists them all. Each other command has a --help too.
+`paceline-server` is `paceline serve`, for tools that take one executable."""
 
 
 def main() -> NoReturn:
@@ -39,14 +64,14 @@ def run(arguments: Sequence[str]) -> int:
         if arguments and arguments[0] in _TOOLS:
             getattr(import_module(_TOOLS[arguments[0]]), arguments[0])(arguments[1:])
         elif not arguments or _HELP.intersection(arguments):
-            print(help_text())
+            print(help_text() if arguments and arguments[0] == "serve" else _OVERVIEW)
         elif "--version" in arguments:
             print(f"paceline {VERSION}")
         elif arguments[0] == "serve":
             _serve(arguments[1:])
         else:
             raise UsageError(
-                f"there is no command '{arguments[0]}', only serve, sweep, doctor and train; "
+                f"there is no command '{arguments[0]}', only serve, sweep, doctor, train and cache; "
                 "to start a server: paceline serve [FLAGS]"
             )
     except PacelineError as error:

@@ -36,7 +36,7 @@ def peer(tmp_path):
 def test_every_setting_takes_every_load_on_the_same_servers(models, peer):
     workload = Workload(["One", "Two", "Three"], 9, 30, loads=[2, "changing"], context_size=256, threads=1)
     settings = [*our_settings(BESIDE), *peer_settings(peer, ["-fa off"], "f16")]
-    costs_before = list(cache_folder().glob("costs/*"))
+    costs_before = list(cache_folder().glob("derived/*/costs-*"))
     results = dict(compare(models["single"], settings, workload))
 
     assert workload.flags[:4] == ["-c", "2048", "-np", "8"]
@@ -46,7 +46,7 @@ def test_every_setting_takes_every_load_on_the_same_servers(models, peer):
     n_asked = sum(arrival.n_tokens for arrival in arrivals("changing", 30, 0))
     assert [result.samples[0].n_timed for result in results["changing"]] == [n_asked] * 4
     assert [one.load_s for one in results[2]] == [one.load_s for one in results["changing"]]
-    assert list(cache_folder().glob("costs/*")) == costs_before
+    assert list(cache_folder().glob("derived/*/costs-*")) == costs_before
 
 
 def test_a_run_to_a_precision_is_saved_with_another_build(models, tmp_path):

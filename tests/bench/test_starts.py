@@ -37,7 +37,7 @@ def stories(monkeypatch):
 
     @contextmanager
     def start(setting, flags, cache):
-        (costs := cache / "costs").mkdir(exist_ok=True)
+        (costs := cache / "derived").mkdir(exist_ok=True)
         by_name[setting.name].append(
             f"start with {'+'.join(sorted(p.name for p in costs.iterdir())) or 'none'}"
         )

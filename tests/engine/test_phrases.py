@@ -80,7 +80,7 @@ def test_a_damaged_table_is_made_again(models, tmp_path, monkeypatch):
 
     def loaded():
         with running(models["headless"]) as engine:
-            (path,) = (tmp_path / "phrases").iterdir()
+            (path,) = tmp_path.glob("derived/*/phrases-*")
             return path, engine.loaded.speculator.drafter._table
 
     path, table = loaded()

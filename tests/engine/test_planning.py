@@ -216,7 +216,7 @@ def with_load(stored, **changes):
 def test_costs_are_kept_and_a_bad_file_is_measured_again(models, tmp_path, monkeypatch, caplog, damage):
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
     assert [calibrates(models["single"], caplog) for _ in range(2)] == [True, False]
-    (path,) = tmp_path.glob("costs/*")
+    (path,) = tmp_path.glob("derived/*/costs-*")
     path.write_text(damage(json.loads(path.read_text())))
     assert [calibrates(models["single"], caplog) for _ in range(2)] == [True, False]
 
@@ -225,7 +225,7 @@ def test_a_disturbed_calibration_is_not_stored(models, tmp_path, monkeypatch, ca
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
     erratic = iter(np.cumsum(10 ** np.random.default_rng(0).uniform(-4, -2, 10_000)).tolist())
     assert calibrates(models["single"], caplog, erratic.__next__)
-    assert ("too busy" in caplog.text, list(tmp_path.glob("costs/*"))) == (True, [])
+    assert ("too busy" in caplog.text, list(tmp_path.glob("derived/*/costs-*"))) == (True, [])
     assert [calibrates(models["single"], caplog) for _ in range(2)] == [True, False]
 
 

@@ -1,7 +1,11 @@
 """Drafting as a client sees it."""
 
+import json
+
 import pytest
-from support.servers import eventually, serving
+from support.servers import eventually, metric, serving
+
+from paceline.commands import run
 
 ENDLESS = {"prompt": "Go on", "n_predict": -1, "ignore_eos": True}
 FREE_DRAFTS = """
@@ -52,3 +56,16 @@ def test_a_collapse_is_counted(models, tmp_path):
         metrics = server.client.get("/metrics").text
     assert "paceline:draft_collapses_total 1" in metrics
     assert "paceline:draft_collapsed 1" in metrics
+
+
+def test_the_reply_the_log_the_metrics_and_the_doctor_give_one_speedup(models, capsys):
+    with serving("-m", models["single"], "--metrics") as server:
+        timings = server.post("/completion", **ENDLESS | {"n_predict": 300, "temperature": 0})["timings"]
+        speedup = metric(server, "paceline:draft_speedup")
+        seconds = [metric(server, f"paceline:{name}_seconds_total") for name in ("plain_rounds", "rounds")]
+        assert f"about {speedup:.2f}x plain decoding" in server.log
+        assert run(["doctor", "--url", server.url, "--json"]) == 0
+    assert timings["draft_n"]
+    assert (timings["draft_speedup"], seconds[0] / seconds[1]) == pytest.approx((speedup, speedup), abs=1e-3)
+    findings = json.loads(capsys.readouterr().out)["findings"]
+    assert [one["value"] for one in findings if one["topic"] == "speedup"] == [speedup]

@@ -1,5 +1,7 @@
 import re
 import shlex
+import subprocess
+import sys
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -107,6 +109,21 @@ def test_help_lists_every_flag(capsys):
     assert {flag for option in ALL for flag in option.flags} <= set(
         capsys.readouterr().out.replace(",", " ").split()
     )
+
+
+def test_the_overview_is_one_screen_whose_flags_exist(capsys):
+    assert run(["--help"]) == 0
+    overview = capsys.readouterr().out
+    assert len(overview.splitlines()) <= 24
+    assert max(map(len, overview.splitlines())) <= 80
+    shown = set(re.findall(r" (--?[a-z][a-z-]*)", overview)) - {"--help", "--url"}
+    assert {"-m", "--port"} <= shown <= {flag for option in ALL for flag in option.flags}
+
+
+def test_windows_is_refused_in_one_sentence():
+    code = "import sys; sys.platform = 'win32'; import paceline.commands"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stderr == "Paceline does not run on Windows: install it inside WSL.\n"
 
 
 def test_the_flag_reference_is_current():

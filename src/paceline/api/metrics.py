@@ -41,11 +41,16 @@ class _Collector:
         for position, count in sorted(self._totals.accepted_by_position.items()):
             by_position.add_metric([str(position)], count)
         yield by_position
+        if (gain := self._totals.gain).speedup:
+            meaning = "Estimated speed over plain decoding, since the start"
+            yield GaugeMetricFamily("paceline:draft_speedup", meaning, gain.speedup)
         for name, meaning, value in (
             ("draft_collapses", "Times that acceptance collapsed", self._totals.n_collapses),
             ("stalls", "Workers that were found hanging", self._totals.n_stalls),
             ("restarts", "Workers that were replaced", self._totals.n_restarts),
             ("resumed_requests", "Requests that went on in another worker", self._totals.n_resumed),
+            ("rounds_seconds", "Time of the rounds that draft_speedup covers", gain.ms / 1000),
+            ("plain_rounds_seconds", "What plain rounds would have taken instead", gain.plain_ms / 1000),
         ):
             yield CounterMetricFamily(f"paceline:{name}", meaning, value)
         yield GaugeMetricFamily(

@@ -98,5 +98,6 @@ def _find(flag: str) -> Option | Unsupported:
         raise UsageError(f"'{flag}' follows no flag that takes a value; a model is named with -m")
     close = get_close_matches(flag, _BY_FLAG, n=1, cutoff=0.8)
     raise UsageError(
-        f"there is no flag {flag}; " + (f"did you mean {close[0]}?" if close else "--help lists them")
+        f"there is no flag {flag}; "
+        + (f"did you mean {close[0]}?" if close else "`paceline serve --help` lists them")
     )

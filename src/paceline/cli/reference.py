@@ -11,20 +11,19 @@ from paceline.cli.values import Value
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings, value_at
 
-_COMMANDS = """usage: paceline serve [FLAGS]
-       paceline sweep KIND ...   measure what drafting does on any llama-server
-       paceline doctor ...       say what will go wrong with a server's flags
-       paceline train -m MODEL   make a drafter for a model that has none"""
 _INTRODUCTION = """\
 Flags and environment variables are spelled as llama-server's are, and a flag wins over its variable.
 A repeated flag takes its last value, unless it adds up. A switch's variable is true or false (or on, off,
 1 or 0), and a switch with a negative flag has a LLAMA_ARG_NO_ variable too. A default for sampling comes
-from the flag if it is given, else from the model's file, else from the value shown here."""
+from the flag if it is given, else from the model's file, else from the value shown here.
+
+The variable PACELINE_CACHE names the folder for the demo, measured costs and unfinished training, which
+`paceline cache` lists. The default is ~/.cache/paceline, or ~/Library/Caches/paceline on macOS."""
 _VERDICTS = {False: "Ignored, with a warning", True: "Refused"}
 
 
 def help_text() -> str:
-    lines = [_COMMANDS, "", _INTRODUCTION]
+    lines = ["usage: paceline serve [FLAGS]", "", _INTRODUCTION]
     for title, options in OPTIONS.items():
         lines += ["", f"{title}:"]
         for option in options:

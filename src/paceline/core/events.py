@@ -125,6 +125,23 @@ class StopReason(Enum):
     CANCELLED = "none"
 
 
+class Gain(NamedTuple):
+    """What some rounds took, and the planner's estimate of what plain rounds take for the same tokens."""
+
+    ms: float = 0
+    plain_ms: float = 0
+
+    @property
+    def speedup(self) -> float | None:
+        return self.plain_ms / self.ms if self.ms else None
+
+    def plus(self, other: "Gain") -> "Gain":
+        return Gain(self.ms + other.ms, self.plain_ms + other.plain_ms)
+
+
+NO_GAIN = Gain()
+
+
 @dataclass(frozen=True)
 class Usage:
     n_prompt: int
@@ -135,6 +152,7 @@ class Usage:
     n_drafts: int
     n_drafted: int
     accepted_by_position: tuple[int, ...]
+    gain: Gain = NO_GAIN
 
     @property
     def n_evaluated(self) -> int:

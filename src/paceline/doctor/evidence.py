@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import httpx
 
@@ -21,6 +22,7 @@ _UNSTARTED = re.compile(
 )
 _ERROR = re.compile(r"^([\d.]+ E |error\b|paceline: )|: error\b")
 _COLLAPSED, _FEWEST_DRAFTED = 0.1, 30
+_LEAST_SPEEDUP = 0.95
 
 
 def of_log(path: Path, back_end: str | None) -> Iterator[Finding]:
@@ -86,7 +88,7 @@ def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -
         name: float(value) for name, value in re.findall(r"^\w+:(\w+)_total ([\d.e+]+)$", metrics.text, re.M)
     }
     if metrics.is_error:
-        message = "The server has no /metrics, so its acceptance is unknown."
+        message = "The server has no /metrics, so its acceptance and what drafting gains are unknown."
         yield Finding(
             "acceptance",
             "note",
@@ -113,6 +115,8 @@ def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -
             "measured",
             "paceline sweep width --url URL",
         )
+    if speedup := re.search(r"^paceline:draft_speedup ([\d.]+)$", metrics.text, re.M):
+        yield _of_speedup(float(speedup[1]))
     if n_restarts := int(totals.get("restarts", 0)):
         advice = (
             f"It now runs with {steps}"
@@ -132,6 +136,18 @@ def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -
         setup = _setup("paceline" in props, str(n_slots), str(length), back_end)
         setup.texts["context.size"] = str(props.get("default_generation_settings", {}).get("n_ctx"))
         yield from of_flags(setup)
+
+
+def _of_speedup(speedup: float) -> Finding:
+    message = (
+        f"By the server's own estimate, its answers came at {speedup:.2f} times the speed of plain decoding."
+    )
+    loses = speedup < _LEAST_SPEEDUP
+    advice = "If that lasts, start it with --spec-type none." if loses else ""
+    severity: Literal["warning", "note"] = "warning" if loses else "note"
+    return Finding(
+        "speedup", severity, message, advice, "measured", "paceline sweep width --url URL", speedup
+    )
 
 
 def _setup(is_paceline: bool, n_slots: str, length: str, back_end: str | None) -> Setup:

@@ -8,7 +8,18 @@ from typing import NamedTuple
 
 from paceline.core.clock import Clock
 from paceline.core.errors import ComputeError
-from paceline.core.events import Admitted, CostCurve, Event, Failed, Plan, Progress, Report, Requeued, Token
+from paceline.core.events import (
+    Admitted,
+    CostCurve,
+    Event,
+    Failed,
+    Gain,
+    Plan,
+    Progress,
+    Report,
+    Requeued,
+    Token,
+)
 from paceline.core.pulse import Stage
 from paceline.core.settings import Settings
 from paceline.drafting.draft import DraftRequest
@@ -41,6 +52,7 @@ class Schedule(NamedTuple):
     plans: dict[int, Plan]  # by request
     n_slots: int  # in all passes, without the fillers
     is_timed: bool  # the passes hold only drafts of the planned length, so their time is that length's price
+    has_prefill: bool
 
 
 class Flight(NamedTuple):
@@ -103,15 +115,17 @@ class Engine:
 
         A pass is committed before the next can overwrite its outputs or its snapshots.
         """
-        schedule = self._schedule()
-        picks, verify_ms = Picks(), 0.0
+        started, schedule = self._clock(), self._schedule()
+        picks, verify_ms, other_ms = Picks(), 0.0, 1000 * (self._clock() - started)
         for batch in schedule.batches:
             flight = self._launch(batch, schedule.is_timed)
             meanwhile()
             outputs, pass_ms = self._collect(flight)
             picks |= self._commit(batch, outputs, schedule.drafts or NO_DRAFTS)
             verify_ms += pass_ms
+            other_ms += self._rerun(batch) if self._target.rollback.has_reruns else 0
         self._learn(schedule, picks, verify_ms)
+        self._count_gain(schedule, picks, verify_ms + other_ms)
         return self._report(schedule)
 
     def _schedule(self) -> Schedule:
@@ -130,7 +144,7 @@ class Engine:
         plans = {self.pool.slots[index].job.id: proposed.plan for index, proposed in by_slot.items()}
         is_timed = not prefills and all(len(entry.tokens) > length for entry in entries)
         batches = self._target.rules.divide([*entries, *(s.filler_entry(length) for s in fillers), *prefills])
-        return Schedule(batches, drafts, plans, len(entries) + len(prefills), is_timed)
+        return Schedule(batches, drafts, plans, len(entries) + len(prefills), is_timed, bool(prefills))
 
     def _launch(self, batch: Sequence[Entry], is_timed: bool) -> Flight:
         """Start a pass. If it is to be timed, the device first finishes any earlier one."""
@@ -165,20 +179,31 @@ class Engine:
                     picks[slot.id] = self._advance(slot, entry, output, proposed)
             except ComputeError as error:
                 self._fail([slot], error)
-        if self._target.rollback.has_reruns:
-            self._rerun(batch)
         return picks
 
-    def _rerun(self, batch: Sequence[Entry]) -> None:
+    def _rerun(self, batch: Sequence[Entry]) -> float:
+        """Returns its milliseconds."""
         self._heartbeat.begin(Stage.VERIFY, len(batch) * work_of(batch))
+        started = self._clock()
         try:
             self._target.rerun()
         except ComputeError as error:
             self._fail([self.pool.slots[entry.slot] for entry in batch], error)
+        return 1000 * (self._clock() - started)
 
     def _learn(self, schedule: Schedule, picks: Picks, verify_ms: float) -> None:
         if schedule.drafts:
             self._speculator.learn(schedule.drafts, picks, verify_ms if schedule.is_timed else None)
+
+    def _count_gain(self, schedule: Schedule, picks: Picks, round_ms: float) -> None:
+        """`round_ms` leaves out picking and sending tokens, which take as long without drafts."""
+        drafts, plain_ms = schedule.drafts, self._speculator.planner.plain_ms
+        if not drafts or not plain_ms or schedule.has_prefill:
+            return
+        if not (drafts.length or drafts.steps_ms):
+            plain_ms = round_ms
+        for slot in self.pool.in_phase(Phase.GENERATE):
+            slot.job.gain = slot.job.gain.plus(Gain(round_ms, plain_ms * len(picks[slot.id])))
 
     def _report(self, schedule: Schedule) -> Report:
         self._heartbeat.rest()

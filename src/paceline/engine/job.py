@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from paceline.core.errors import RequestError
-from paceline.core.events import Finished, Logprob, Logprobs, Origin, StopReason, Token, Usage
+from paceline.core.events import NO_GAIN, Finished, Logprob, Logprobs, Origin, StopReason, Token, Usage
 from paceline.core.media import NATIVE_MARKER, Medium
 from paceline.core.requests import Generate, SoFar
 from paceline.drafting.draft import DraftState
@@ -61,6 +61,7 @@ class Job:
         self.stop: StopReason | None = None
         self.forks: Sequence[int] = ()  # lengths of the prompt that later prompts are known to share
         self.n_cached = self.n_generated = 0
+        self.gain = NO_GAIN
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
         self._max_tokens = (
             wanted if may_shift and not self.attachments else min(wanted, context_size - self.n_prompt)
@@ -150,6 +151,7 @@ class Job:
             n_drafts=self._n_drafts,
             n_drafted=self._n_drafted,
             accepted_by_position=tuple(self._accepted),
+            gain=self.gain,
         )
 
     def _picks(self, logits: Iterable[Logits], details: list[_Details]) -> Iterator[int]:

@@ -5,11 +5,12 @@ import json
 import logging
 import math
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from paceline.core.paths import cache_folder, replacing
+from paceline.core.paths import replacing
 from paceline.core.versions import BINDINGS_VERSION, VERSION
 from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import CostTable, Load
@@ -29,10 +30,10 @@ class Learnt(NamedTuple):
 class CostFile:
     """`circumstances` is all that the costs depend on. A file can be lost at the price of a calibration."""
 
-    def __init__(self, circumstances: object, max_length: int) -> None:
+    def __init__(self, folder: Path, circumstances: object, max_length: int) -> None:
         key = repr((circumstances, VERSION, BINDINGS_VERSION)).encode(errors="backslashreplace")
         self.key = hashlib.sha256(key).hexdigest()[:16]
-        self.path = cache_folder() / "costs" / f"{self.key}.json"
+        self.path = folder / f"costs-{self.key}.json"
         self._max_length, self._written = max_length, -math.inf
         self.is_calibrated = False  # whether the costs began from a calibration that was not disturbed
 

@@ -13,7 +13,6 @@ from paceline.models.locate import Located
 from paceline.native.chat_templates import apply_template, template_names
 from paceline.native.context import Context
 from paceline.native.vocabulary import Vocabulary
-from paceline.prompt_cache.slot_file import fingerprint
 from paceline.sampling.grammar import compile_grammar
 
 log = logging.getLogger(__name__)
@@ -63,7 +62,7 @@ def describe(
         name=files.name,
         path=str(files.target.path),
         files=files.paths,
-        fingerprint=fingerprint(files.target),
+        fingerprint=files.target.fingerprint,
         file_type=model.file_type,
         size_bytes=model.size_bytes,
         n_parameters=model.n_parameters,

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from pathlib import Path
 
 from paceline.core.drafter_names import LAYER_SOURCES
 from paceline.core.errors import ModelError
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def load_drafters(
-    files: Located, settings: Settings, target: Context, weights: Weights, resources: ExitStack
+    files: Located, settings: Settings, target: Context, weights: Weights, resources: ExitStack, derived: Path
 ) -> tuple[Drafter, list[DrafterParts]]:
     """Returns them as one drafter, with what each holds. One that a flag names goes first, and must load."""
     drafting, drafters, parts, faults = settings.drafting, list[Drafter](), list[DrafterParts](), list[str]()
@@ -51,7 +52,7 @@ def load_drafters(
         level = logging.INFO if drafting.sources == DRAFTERS else logging.WARNING
         log.log(level, "%s: %s.", "Drafting without a drafter" if copies else "Decoding plainly", reasons[0])
     if phrases and target.model.vocabulary.spells_any_text:
-        table = phrase_table(target.model.vocabulary)
+        table = phrase_table(target.model.vocabulary, derived)
         return Phrases(table, target.shape.max_draft_length, learns=drafting.learns_phrases), []
     return Drafter(), []
 

@@ -4,10 +4,14 @@ import logging
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from threading import Thread
 
+from paceline.cache_folder.contents import remove_orphans
+from paceline.cache_folder.derived import derived_folder
 from paceline.core.clock import Clock
 from paceline.core.errors import ModelError, RequestError
 from paceline.core.events import ModelInfo
+from paceline.core.paths import cache_folder
 from paceline.core.pulse import Pulse
 from paceline.core.requests import Generate
 from paceline.core.settings import Drafting, Layout, Settings, value_at
@@ -129,8 +133,12 @@ def _load(
     adapters.apply(target, (1.0,) * len(settings.loading.adapters))  # so that costs are measured with them
     heartbeat = Heartbeat(pulse, one_row_s=warm_up(target))
     inexact_because = why_inexact(files.target, target, kernels)
-    drafter, drafter_parts = load_drafters(files, settings, target, weights, resources)
-    cost_file = CostFile(_circumstances(files, settings, target, drafter, kernels), shape.max_draft_length)
+    derived = derived_folder(files.target.fingerprint, files.target.path)
+    # Looking for a model on a network drive that is gone can take any time.
+    Thread(target=remove_orphans, args=[cache_folder()], daemon=True).start()
+    drafter, drafter_parts = load_drafters(files, settings, target, weights, resources, derived)
+    circumstances = _circumstances(files, settings, target, drafter, kernels)
+    cost_file = CostFile(derived, circumstances, shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts, state_bytes)
     info = with_drafting(
@@ -173,7 +181,7 @@ def _circumstances(
     files: Located, settings: Settings, target: Context, drafter: Drafter, kernels: str
 ) -> tuple[object, ...]:
     """What the cost of a round depends on, besides its load."""
-    models = [file.identity for file in (files.target, *files.drafters)]
+    models = [(file.fingerprint, file.values) for file in (files.target, *files.drafters)]
     placement = [value_at(settings, name) for name in PLACEMENT + _ALSO_BEARING_ON_COSTS]
     return (
         models,

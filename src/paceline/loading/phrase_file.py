@@ -1,4 +1,4 @@
-"""The table of phrases for a vocabulary. It is made from the package's text once, and then cached."""
+"""The table of phrases for a model. It is made from the package's text once, and then cached."""
 
 import hashlib
 import json
@@ -6,11 +6,12 @@ import logging
 import lzma
 from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from paceline.core.paths import cache_folder, replacing
+from paceline.core.paths import replacing
 from paceline.core.versions import VERSION
 from paceline.drafting.phrase_table import PhraseTable
 from paceline.native.vocabulary import Vocabulary
@@ -20,15 +21,15 @@ log = logging.getLogger(__name__)
 _TEXT = files("paceline.drafting") / "phrase_text" / "answers.jsonl.xz"
 
 
-def phrase_table(vocabulary: Vocabulary) -> PhraseTable:
-    """A file that is damaged fails its archive's checksums, and is made again."""
+def phrase_table(vocabulary: Vocabulary, folder: Path) -> PhraseTable:
+    """`folder` is the model's own. A file that is damaged fails its archive's checksums, and is made again."""
     packed = _TEXT.read_bytes()
-    key = hashlib.sha256(b"\0".join([VERSION.encode(), packed, *vocabulary.plain_pieces])).hexdigest()[:16]
-    path = cache_folder() / "phrases" / f"{key}.npz"
+    key = hashlib.sha256(VERSION.encode() + packed).hexdigest()[:16]
+    path = folder / f"phrases-{key}.npz"
     damaged = OSError, ValueError, TypeError, EOFError, LookupError, RuntimeError, BadZipFile
     with suppress(*damaged), np.load(path) as stored:
         return PhraseTable(**stored)
-    log.info("Making a table of phrases for this vocabulary, once")
+    log.info("Making a table of phrases for this model, once")
     texts = map(json.loads, lzma.decompress(packed).splitlines())
     table = PhraseTable.of(
         [vocabulary.tokenize((text,), add_special=False, parse_special=False) for text in texts]

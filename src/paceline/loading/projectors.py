@@ -15,7 +15,6 @@ from paceline.media.store import MediaStore
 from paceline.models.files import open_model
 from paceline.native.model import Model
 from paceline.native.projector import Projector, ProjectorOptions, projector_needs
-from paceline.prompt_cache.slot_file import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -93,4 +92,4 @@ def load_projector(plan: ProjectorPlan | None, model: Model, resources: ExitStac
     except ModelError as error:
         log.warning(_LEFT_OUT, error)
         return None
-    return MediaStore(projector, model.vocabulary, f"{fingerprint(open_model(plan.path))} {plan.options}")
+    return MediaStore(projector, model.vocabulary, f"{open_model(plan.path).fingerprint} {plan.options}")

@@ -1,8 +1,11 @@
 """Checking a model's files before libllama sees them, so that a fault has a plain message."""
 
+import hashlib
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,7 @@ from paceline.core.errors import FileError
 from paceline.native.header import LAYER_READERS, Header, TensorInfo, read_header
 
 _PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
+_SAMPLE_BYTES = 256
 _DIFFUSERS = ("dream", "llada", "llada-moe", "rnd1")
 SHARED_CACHE_HEADS = {"gemma4-assistant": "gemma4"}  # a head's architecture, and its target's
 
@@ -62,10 +66,16 @@ class ModelFile:
         has_trunk = any(name.startswith("blk.0.") for name in self.tensors)
         return self.architecture in SHARED_CACHE_HEADS or (self.has_head and not has_trunk)
 
-    @property
-    def identity(self) -> str:
-        """A text that changes whenever the file does."""
-        return f"{self.path.resolve()!a} {self.size_bytes} {self.path.stat().st_mtime_ns}"
+    @cached_property
+    def fingerprint(self) -> str:
+        """Hashes a sample of each tensor, so that the result survives a move and tells fine-tunes apart."""
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.tensors.items()):
+            with tensor.path.open("rb") as file:
+                file.seek(tensor.start + tensor.size_bytes // 2)
+                sample = file.read(min(_SAMPLE_BYTES, tensor.size_bytes // 2))
+            digest.update(json.dumps([name, tensor.ggml_type, tensor.shape]).encode() + sample)
+        return digest.hexdigest()
 
     def parameter(self, name: str) -> Any:
         return self.values.get(f"{self.architecture}.{name}")

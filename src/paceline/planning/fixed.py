@@ -13,6 +13,7 @@ class FixedPlanner:
     """Every draft is as long as its limits allow, whatever it costs."""
 
     uses_drafter, is_collapsed = True, False
+    plain_ms = 0.0  # It never times a plain round.
 
     def __init__(self) -> None:
         self.acceptance = Acceptance()

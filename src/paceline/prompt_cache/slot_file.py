@@ -20,29 +20,16 @@ from paceline.core.errors import RequestError
 from paceline.core.media import Attachment, Attachments, Medium, Span
 from paceline.core.paths import replacing
 from paceline.drafting.drafter import DrafterState
-from paceline.models.files import ModelFile
 from paceline.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
 
 FORMAT = 2  # It added images and sounds. A slot that has none is still written in format 1.
 _KEY = "paceline.slot"
-_SAMPLE_BYTES = 256
 
 
 class SavedSlot(NamedTuple):
     snapshot: Snapshot
     model: str  # the model's `fingerprint`
     circumstances: str
-
-
-def fingerprint(model: ModelFile) -> str:
-    """Hashes a sample of each tensor, so that the result survives a move and tells fine-tunes apart."""
-    digest = hashlib.sha256()
-    for name, tensor in sorted(model.tensors.items()):
-        with tensor.path.open("rb") as file:
-            file.seek(tensor.start + tensor.size_bytes // 2)
-            sample = file.read(min(_SAMPLE_BYTES, tensor.size_bytes // 2))
-        digest.update(json.dumps([name, tensor.ggml_type, tensor.shape]).encode() + sample)
-    return digest.hexdigest()
 
 
 def write(path: Path, saved: SavedSlot) -> None:

@@ -65,10 +65,11 @@ def announce_progress(ticket: Ticket, progress: Progress) -> None:
 def announce_answer(request_id: int, finished: Finished) -> None:
     usage = finished.usage
     log.info(
-        "Request %d%s: prompt %d tokens (%d cached) in %.0f ms, answer %d tokens at %.1f t/s",
+        "Request %d%s: prompt %d tokens (%d cached) in %.0f ms, answer %d tokens at %.1f t/s%s",
         *(request_id, " (cancelled)" if finished.reason is StopReason.CANCELLED else ""),
         *(usage.n_prompt, usage.n_cached, usage.prompt_ms),
         *(usage.n_generated, per_second(usage.n_timed, usage.generation_ms)),
+        f", about {usage.gain.speedup:.2f}x plain decoding" if usage.gain.speedup else "",
     )
     if usage.n_drafted:  # these lines have llama-server's format, which people's scripts look for
         log.info(

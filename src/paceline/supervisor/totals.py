@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from paceline.core.events import Embedded, Progress, Usage, per_second
+from paceline.core.events import NO_GAIN, Embedded, Gain, Progress, Usage, per_second
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Totals:
     n_slots_passed: int = 0
     n_drafts: int = 0
     n_drafted: int = 0
+    gain: Gain = NO_GAIN
     n_collapses: int = 0
     n_stalls: int = 0
     n_restarts: int = 0
@@ -61,4 +62,5 @@ class Totals:
         self.generation_ms += usage.generation_ms
         self.n_drafts += usage.n_drafts
         self.n_drafted += usage.n_drafted
+        self.gain = self.gain.plus(usage.gain)
         self.accepted_by_position.update(dict(enumerate(usage.accepted_by_position)))

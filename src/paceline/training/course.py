@@ -12,7 +12,6 @@ from paceline.core.errors import UsageError
 from paceline.core.settings import Settings, with_values
 from paceline.loading.load import load
 from paceline.models.files import ModelFile
-from paceline.prompt_cache.slot_file import fingerprint
 from paceline.training.corpus import Corpus, bytes_per_token
 from paceline.training.dialogue import ROOM_TO_ANSWER, Script
 from paceline.training.folder import WorkFolder
@@ -51,7 +50,7 @@ class Course:
             settings,
             sizes | {"drafting.sources": (), "compute.picks_on_gpu": False, "media.has_projector": False},
         )
-        key = ascii((_VERSION, fingerprint(target), recipe.reads, self._length, prompts))
+        key = ascii((_VERSION, target.fingerprint, recipe.reads, self._length, prompts))
         self.folder = WorkFolder(work / hashlib.sha256(key.encode()).hexdigest()[:16])
 
     def run(self, budget: Budget, out: Path) -> None:

@@ -148,6 +148,7 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
             extras["paceline"] = {
                 "n_drafts": usage.n_drafts,
                 "accepted_by_position": usage.accepted_by_position,
+                "context_full": usage.n_prompt + usage.n_generated == self.model.slot_context,
             }
         return extras
 

@@ -33,6 +33,7 @@ def timings(usage: Usage) -> Json:
         **_rates("prompt", usage.n_evaluated, usage.n_evaluated, usage.prompt_ms),
         **_rates("predicted", usage.n_generated, usage.n_timed, usage.generation_ms),
         **drafts,
+        **({"draft_speedup": round(usage.gain.speedup, 3)} if usage.gain.speedup else {}),
     }
 
 

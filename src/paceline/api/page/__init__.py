@@ -1,18 +1,15 @@
 """The page at `/`, which serves the files beside this one unchanged."""
 
-from importlib.resources import files
+from pathlib import Path
 
 from fastapi import APIRouter, Response
 
 router = APIRouter()
 
-FILES = {
-    "/": ("index.html", "text/html"),
-    "/index.html": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
-    "/server.js": ("server.js", "text/javascript"),
+_FOLDER = Path(__file__).parent
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+FILES = {"/": _FOLDER / "index.html"} | {
+    f"/{file.relative_to(_FOLDER)}": file for file in _FOLDER.rglob("*") if file.suffix in _MEDIA_TYPES
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -24,11 +21,11 @@ _HEADERS = {
 }
 
 
-def _add_route(path: str, name: str, media_type: str) -> None:
+def _add_route(path: str, file: Path) -> None:
     @router.api_route(path, methods=["GET", "HEAD"])
     async def send_file() -> Response:
-        return Response(files(__name__).joinpath(name).read_bytes(), 200, _HEADERS, media_type)
+        return Response(file.read_bytes(), 200, _HEADERS, _MEDIA_TYPES[file.suffix])
 
 
-for path, (name, media_type) in FILES.items():
-    _add_route(path, name, media_type)
+for path, file in FILES.items():
+    _add_route(path, file)

@@ -1,169 +1,151 @@
-// The chat. Text from the model or the server reaches the page only through `textContent`.
+// The page's entry point, which joins its parts. The address names the open chat, so Back and a reload find it.
 
-import { drawAcceptance, drawCosts, element } from "./charts.js";
-import { events, get, useKey } from "./server.js";
+import { fillAnswer } from "./answering.js";
+import { showChatList, unfoldChatList } from "./chat_list.js";
+import { chats, followOtherTabs, messagesOf, newAnswer, newChat, remove, save } from "./chats.js";
+import { forgetUnsent, setUpComposer, showAnswering, showUnsent, suitComposerTo } from "./composer.js";
+import { chosenModel, connect, fetchProps, look } from "./connection.js";
+import { byId, notify } from "./dom.js";
+import { showFigures, showSetup } from "./figures.js";
+import { settings, showServerDefaults } from "./settings.js";
+import { remember, remembered } from "./store.js";
+import { scrollToEnd, showLiveAnswer, showTranscript } from "./transcript.js";
 
-const $ = (id) => document.getElementById(id);
-const PROPS_MS = 1000; // how often the cost curve is fetched while tokens arrive
+const REDRAW_MS = 50;
+const SAVE_MS = 1000;
 
-let messages = [];
-let answering = null; // an AbortController
+let chat; // the open one, which is stored once it has a turn
+let live; // its answer that is arriving, if any: { answer, stopper }
 
-/** One answer, on the page and as the message that later turns send back. */
-class Answer {
-  message = { role: "assistant", content: "" };
-  counts = { target: 0, head: 0, copy: 0, phrase: 0, forced: 0 };
-  node = element("div", "assistant");
-  #reasoning = element("details");
-  #nTokens = 0;
-  #firstMs;
+function show() {
+  showChatList(chat.id, deleteChat);
+  showTranscript(chat.turns, live?.answer, { askAgain, startAfresh });
+  showFigures(chat.turns.at(-1)?.answer.figures);
+  showAnswering(Boolean(live));
+}
 
-  constructor() {
-    Object.assign(this.#reasoning, { hidden: true, open: true }).append(element("summary", "", "Reasoning"));
-    this.node.append(this.#reasoning);
+function openFromAddress() {
+  stop();
+  const stored = chats.get(location.hash.slice(1));
+  chat = stored ?? newChat();
+  notify("");
+  unfoldChatList(false);
+  showUnsent(stored?.id ?? "new");
+  show();
+  scrollToEnd();
+}
+
+function open(id = "") {
+  if (location.hash.slice(1) !== id) history.pushState(null, "", id ? `#${id}` : location.pathname);
+  openFromAddress();
+  byId("message").focus();
+}
+
+function stop() {
+  if (!live) return;
+  live.answer.ending = live.answer.ending === "interrupted" ? "stopped" : live.answer.ending;
+  live.stopper.abort();
+  live = undefined;
+}
+
+async function ask(question) {
+  const [asked, answer, stopper] = [chat, newAnswer(), new AbortController()];
+  const { system, ...sampling } = settings();
+  asked.turns.push({ question, answer });
+  save(asked);
+  if (location.hash !== `#${asked.id}`) {
+    history.replaceState(null, "", `#${asked.id}`);
+    showUnsent(asked.id);
   }
+  live = { answer, stopper };
+  notify("");
+  show();
+  scrollToEnd();
 
-  add({ content, reasoning_content: reasoning }, origin) {
-    if (reasoning) {
-      this.#reasoning.hidden = false;
-      this.#reasoning.append(element("span", origin, reasoning));
-      this.message.reasoning_content = (this.message.reasoning_content ?? "") + reasoning;
-    }
-    if (content) {
-      this.node.append(element("span", origin, content));
-      this.message.content += content;
-    }
-    if (origin) {
-      this.counts[origin]++;
-      this.#nTokens++;
-      this.#firstMs ??= performance.now();
-    }
+  const whileLive = (action) => () => live?.answer === answer && action();
+  const saveSoon = atMostEvery(SAVE_MS, whileLive(() => save(asked)));
+  const redrawSoon = atMostEvery(REDRAW_MS, whileLive(() => {
+    showLiveAnswer(answer);
+    showFigures(answer.figures);
+  }));
+  const request = { model: chosenModel()?.id, messages: messagesOf(asked.turns, system), ...sampling };
+  await fillAnswer(answer, request, stopper.signal, () => {
+    saveSoon();
+    redrawSoon();
+  });
+
+  const keep = () => chats.get(asked.id) === asked && save(asked); // It may have been deleted meanwhile.
+  keep();
+  if (live?.answer === answer) {
+    live = undefined;
+    show();
   }
-
-  /** The speed in tokens a second. A round's tokens arrive together, so the first moments say nothing. */
-  get speed() {
-    const ms = performance.now() - this.#firstMs;
-    return ms > 250 ? 1000 * (this.#nTokens - 1) / ms : undefined;
-  }
-}
-
-function notify(text, isError = false) {
-  Object.assign($("notice"), { textContent: text, className: isError ? "error" : "" });
-}
-
-function report(error) {
-  if (error.name === "AbortError") return notify("");
-  $("unlock").hidden = error.code !== 401;
-  notify(error.code === 401 ? "This server needs a valid API key." : error.message, true);
-}
-
-function showFigures(answer, speed) {
-  $("speed").textContent = speed?.toFixed(1) ?? "–";
-  for (const [origin, count] of Object.entries(answer.counts)) {
-    $("origins").querySelector(`.${origin} + b`).textContent = count;
-  }
-}
-
-/** Asking about a model never loads it, so one that is not loaded shows nothing. */
-async function showProps() {
-  const query = new URLSearchParams({ model: $("model").value, autoload: false });
-  const { model_alias: name, paceline } = await get(`props?${query}`).catch(() => ({}));
-  const titles = { model: "draft model", eagle3: "EAGLE-3", dflash: "DFlash", dflash2: "DFlash2", dspark: "DSpark" };
-  const loaded = paceline?.drafters.map((mode) => titles[mode] ?? "MTP head") ?? [];
-  const free = ["copies", "phrases"].filter((source) => paceline?.[source]);
-  const drafters = [...loaded, ...free].join(" and ") || "no drafts";
-  $("setup").textContent = paceline ? `${name} · ${drafters} · ${paceline.kernels} kernels` : "";
-  drawCosts($("costs"), paceline?.costs);
-}
-
-async function connect() {
-  try {
-    const { data: models } = await get("models");
-    const chosen = models.find((model) => model.meta) ?? models[0]; // one that is loaded, if any is
-    $("model").replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === chosen.id)));
-    $("model").hidden = !chosen?.status; // only a router's models have a status
-    $("unlock").hidden = true;
-    notify(chosen ? "" : "This server lists no models.");
-    await showProps();
-  } catch (error) {
-    if (error.code !== 503) return report(error);
-    notify("The model is loading…");
-    await untilLoaded().then(connect, report);
+  await look();
+  if (answer.figures.speed) {
+    answer.figures.costs = (await fetchProps())?.paceline.costs;
+    keep();
+    showFigures(chat.turns.at(-1)?.answer.figures);
   }
 }
 
-async function untilLoaded() {
-  for await (const { data } of events("models/sse")) if (data.status !== "loading") return;
-}
-
-function keepingEndInView(change) {
-  const chat = $("chat");
-  const isAtEnd = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
-  change();
-  if (isAtEnd) chat.scrollTop = chat.scrollHeight;
-}
-
-async function stream(answer, history, signal) {
-  const body = JSON.stringify({ model: $("model").value, messages: history, stream: true, return_origins: true });
-  let lookedMs = -Infinity;
-  for await (const { choices, paceline, timings } of events("v1/chat/completions", { method: "POST", body, signal })) {
-    notify("");
-    keepingEndInView(() => answer.add(choices[0]?.delta ?? {}, paceline?.origin));
-    showFigures(answer, timings?.predicted_per_second ?? answer.speed);
-    if (paceline?.accepted_by_position) {
-      drawAcceptance($("acceptance"), paceline.n_drafts, paceline.accepted_by_position);
-    }
-    if (performance.now() - lookedMs > PROPS_MS) {
-      lookedMs = performance.now();
-      showProps();
-    }
+/** The last turn is replaced. An earlier one starts a new chat, so that the turns after it are not lost. */
+function askAgain(at, question) {
+  stop();
+  if (at === chat.turns.length - 1) {
+    chat.turns.pop();
+  } else {
+    const earlier = structuredClone(chat.turns.slice(0, at));
+    open();
+    chat.turns = earlier;
   }
+  ask(question);
 }
 
-async function ask(content) {
-  const history = messages; // "New chat" may replace `messages` meanwhile
-  const [question, answer] = [element("div", "user", content), new Answer()];
-  history.push({ role: "user", content });
-  $("chat").append(question, answer.node);
-  $("chat").scrollTop = $("chat").scrollHeight;
-  $("message").value = "";
-  $("send").textContent = "Stop";
-  notify("Waiting for the model…");
-  answering = new AbortController();
-  await stream(answer, history, answering.signal).catch(report);
-  answering = null;
-  $("send").textContent = "Send";
-  if (answer.message.content || answer.message.reasoning_content) {
-    history.push(answer.message);
-  } else { // templates insist that turns alternate, so the question goes back to the box
-    history.pop();
-    question.remove();
-    answer.node.remove();
-    $("message").value ||= content;
-  }
-  await showProps();
+function startAfresh(question) {
+  open();
+  if (question) ask(question);
 }
 
-$("ask").onsubmit = (event) => {
-  event.preventDefault();
-  if (answering) answering.abort();
-  else if ($("message").value.trim()) ask($("message").value);
+function deleteChat(id) {
+  remove(id);
+  forgetUnsent(id);
+  if (id === chat.id) open();
+  else showChatList(chat.id, deleteChat);
+}
+
+/** Returns a function that has `action` run soon, and once for all the calls until then. */
+function atMostEvery(ms, action) {
+  let timer;
+  return () => {
+    timer ??= setTimeout(() => {
+      timer = undefined;
+      action();
+    }, ms);
+  };
+}
+
+setUpComposer(ask, () => {
+  stop();
+  show();
+});
+byId("new-chat").onclick = () => open();
+byId("tints").checked = Boolean(remembered("tints"));
+byId("tints").onchange = () => {
+  remember("tints", byId("tints").checked);
+  show();
 };
-$("message").onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  if (!answering) $("ask").requestSubmit();
-};
-$("unlock").onsubmit = (event) => {
-  event.preventDefault();
-  useKey($("key").value.trim());
-  connect();
-};
-$("clear").onclick = () => {
-  answering?.abort();
-  messages = [];
-  $("chat").replaceChildren();
-};
-$("model").onchange = showProps;
-
-connect();
+addEventListener("popstate", openFromAddress);
+followOtherTabs((id) => {
+  if (id !== chat.id || live) return showChatList(chat.id, deleteChat);
+  chat = chats.get(id) ?? newChat();
+  show();
+});
+openFromAddress();
+connect(async () => {
+  const model = chosenModel();
+  suitComposerTo(model);
+  const props = await fetchProps(model);
+  if (model?.id !== chosenModel()?.id) return;
+  showSetup(props);
+  showServerDefaults(props);
+});

@@ -1,32 +1,39 @@
 // Calls to the server. Paths are relative, so the page works under --api-prefix and behind a proxy.
 
+const PATIENCE_MS = 10_000;
+
 export class ServerError extends Error {
-  constructor({ message, code }) {
+  constructor({ message, code, type }) {
     super(message);
-    this.code = code;
+    Object.assign(this, { code, type });
   }
 }
 
-/** The key is kept for this tab only. */
+/** The key is kept for this tab only. A header holds bytes, and the server reads them as UTF-8. */
 export function useKey(key) {
-  sessionStorage.setItem("key", key);
+  sessionStorage.setItem("authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`);
+}
+
+export function forgetKey() {
+  sessionStorage.removeItem("authorization");
 }
 
 async function call(path, options) {
-  const key = sessionStorage.getItem("key");
-  const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} });
+  const authorization = sessionStorage.getItem("authorization");
+  const response = await fetch(path, { ...options, headers: authorization ? { authorization } : {} });
   if (response.ok) return response;
-  const fallback = { error: { message: `HTTP ${response.status}`, code: response.status } };
-  throw new ServerError((await response.json().catch(() => fallback)).error);
+  const { error } = await response.json().catch(() => ({})); // A proxy's errors have other shapes.
+  throw new ServerError({ message: `HTTP ${response.status}`, ...error?.message && error, code: response.status });
 }
 
 export async function get(path) {
-  return (await call(path)).json();
+  return (await call(path, { signal: AbortSignal.timeout(PATIENCE_MS) })).json();
 }
 
-/** Yields the data of each server-sent event. */
-export async function* events(path, options) {
-  const reader = (await call(path, options)).body.pipeThrough(new TextDecoderStream()).getReader();
+/** Posts the body, and yields the data of each server-sent event. */
+export async function* events(path, body, signal) {
+  const response = await call(path, { method: "POST", body: JSON.stringify(body), signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   try {
     for (let rest = "", read; !(read = await reader.read()).done;) {
       const lines = (rest + read.value).split("\n");

@@ -1,0 +1,1 @@
+"""The folder in which Paceline keeps what it can make again."""
