@@ -22,7 +22,7 @@ _TEXT = files("paceline.drafting") / "phrase_text" / "answers.jsonl.xz"
 
 
 def phrase_table(vocabulary: Vocabulary, folder: Path) -> PhraseTable:
-    """`folder` is the model's own. A file that is damaged fails its archive's checksums, and is made again."""
+    """`folder` is the model's own. A damaged file fails its archive's checksums, and is made again."""
     packed = _TEXT.read_bytes()
     key = hashlib.sha256(VERSION.encode() + packed).hexdigest()[:16]
     path = folder / f"phrases-{key}.npz"
