@@ -5,7 +5,8 @@ ARG BACK_END=cpu
 FROM python:3.12-slim-trixie AS cpu
 
 FROM cpu AS vulkan
-RUN apt-get update && apt-get install --yes --no-install-recommends libvulkan1 mesa-vulkan-drivers \
+# NVIDIA's Vulkan driver needs the GL libraries.
+RUN apt-get update && apt-get install --yes --no-install-recommends libvulkan1 mesa-vulkan-drivers libegl1 libgl1 libgles2 \
     && rm -rf /var/lib/apt/lists/*
 
 FROM cpu AS wheels

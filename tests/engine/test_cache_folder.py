@@ -60,6 +60,13 @@ def test_another_model_at_the_same_path_makes_an_orphan(cache, tmp_path):
     assert after.exists()
 
 
+def test_an_upgrade_makes_an_orphan(cache, models, monkeypatch):
+    before = load(models["single"])
+    monkeypatch.setattr("paceline.cache_folder.derived.VERSION", "99")
+    assert load(models["single"]).exists()
+    eventually(lambda: not before.parent.exists())
+
+
 def test_what_has_long_been_unused_is_an_orphan_until_it_is_loaded(cache, models):
     folder, then = load(models["single"]).parent, time.time() - (UNUSED_DAYS + 1) * 24 * 3600
     os.utime(folder, (then, then))
@@ -71,6 +78,7 @@ def test_what_has_long_been_unused_is_an_orphan_until_it_is_loaded(cache, models
 def test_the_command_lists_sizes_and_prunes_only_what_paceline_made(cache, capsys):
     theirs = {"notes.txt", "models/Qwen-Q8_0.gguf", "heads/mine.gguf", "training/mine/data"}
     ours = {DEMO_NAME, f"training/{KEY}/corpus", *(f"models/{one.file_name}" for one in RECIPES.values())}
+    ours.add("models/.paceline-unfinished-x1/twin-27b.gguf")
     fill(cache, *theirs, *ours, f"heads/\x1b[31m-{KEY}.gguf", f"costs/{KEY}.json")
     assert run(["cache"]) == 0
     listing = capsys.readouterr().out

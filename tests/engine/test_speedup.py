@@ -1,9 +1,10 @@
-"""The estimate of what drafting gains, on a machine whose only cost is a known price for each pass."""
+"""The estimate of what drafting gains, on a machine whose only costs are known prices for passes and picks."""
 
 import pytest
 from support.engines import prompt, request, running
 
 from paceline.core.requests import Speculation
+from paceline.engine.job import Job
 from paceline.native.context import Context
 
 NO_DRAFTS = Speculation(n_max=0)
@@ -11,9 +12,13 @@ NO_DRAFTS = Speculation(n_max=0)
 
 @pytest.fixture
 def clock(monkeypatch, tmp_path):
-    """The target's pass takes 10 ms and 1 ms for each row, and the head's a tenth of that."""
+    """The target's pass takes 10 ms and 1 ms for each row, the head's a tenth of that, and a pick 3 ms."""
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
-    seconds, contexts, launch = [0.0], [], Context.launch
+    seconds, contexts, launch, pick = [0.0], [], Context.launch, Job._pick
+
+    def timed_pick(self, logits):
+        seconds[0] += 0.003
+        return pick(self, logits)
 
     def timed_launch(self, batch, *rest, **named):
         contexts.append(self)
@@ -22,6 +27,7 @@ def clock(monkeypatch, tmp_path):
         return launch(self, batch, *rest, **named)
 
     monkeypatch.setattr(Context, "launch", timed_launch)
+    monkeypatch.setattr(Job, "_pick", timed_pick)
     return lambda: seconds[0]
 
 
@@ -35,7 +41,7 @@ def test_the_estimate_agrees_with_timing_the_same_answers_without_drafts(models,
             return clock() - started, answers[0].outcome.usage
 
         (drafted_s, drafted), (plain_s, plain) = timed(), timed(speculation=NO_DRAFTS)
-    assert drafted.n_accepted and plain_s / drafted_s > 1.15
+    assert drafted.n_accepted and plain_s / drafted_s > 1.08
     assert drafted.gain.speedup == pytest.approx(plain_s / drafted_s, rel=0.03)
     assert plain.gain.speedup == 1
 

@@ -1,6 +1,5 @@
 """What the cache folder holds, and removing it. Only names that Paceline gives are ever removed."""
 
-import logging
 import os
 import re
 import shutil
@@ -11,9 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paceline.cache_folder.derived import DERIVED, models_of
-from paceline.core.paths import locked
-
-log = logging.getLogger(__name__)
+from paceline.core.paths import UNFINISHED, locked
 
 ORPHANS = "orphans"
 UNUSED_DAYS = 90
@@ -36,6 +33,10 @@ _SHELVES = (
     Shelf("training", "training", _KEY, "the work of a `paceline train`"),
     Shelf("benchmarks", "models", _BENCHMARK_MODELS, "a model for benchmarks"),
     Shelf("benchmarks", "peer", r"[\d.]+-\w+", "llama.cpp's source and server"),
+    *(
+        Shelf("unfinished", one, rf"{UNFINISHED}\w+", "a file not yet written")
+        for one in (".", "models", "peer")
+    ),
     Shelf(ORPHANS, "heads", rf".*-{_KEY}\.gguf", "an earlier release's trimmed head"),
     Shelf(ORPHANS, "costs", rf"{_KEY}\.json", "an earlier release's costs"),
     Shelf(ORPHANS, "phrases", rf"{_KEY}\.npz", "an earlier release's phrases"),
@@ -63,7 +64,7 @@ class Entry(NamedTuple):
         """Raises `BlockingIOError` for a folder in which a process is working."""
         if self.path.is_symlink() or not self.path.is_dir():
             return self.path.unlink()
-        with locked(self.path) if self.kind == "training" else nullcontext():
+        with locked(self.path) if self.kind in ("training", "unfinished") else nullcontext():
             return shutil.rmtree(self.path)
 
 
@@ -79,17 +80,16 @@ def entries(root: Path) -> Iterator[Entry]:
 
 
 def remove_orphans(root: Path) -> None:
-    try:
-        for entry in entries(root):
-            if entry.kind == ORPHANS:
-                entry.remove()
-    except OSError as error:
-        log.debug("Orphans stay in the cache folder: %s", error)
+    """Another worker may be doing the same, and the folder may be read-only."""
+    with suppress(OSError):
+        for orphan in (entry for entry in entries(root) if entry.kind == ORPHANS):
+            with suppress(OSError):
+                orphan.remove()
 
 
 def _of_a_model(folder: Path, shelf: Shelf) -> Entry:
     """Each load of the model writes a note in its folder, which sets the folder's time."""
     if not (models := models_of(folder)):
-        return Entry(folder, ORPHANS, f"{shelf.meaning} of a model that is gone")
+        return Entry(folder, ORPHANS, f"{shelf.meaning} of a model or a release that is gone")
     is_unused = time.time() - folder.stat().st_mtime > UNUSED_DAYS * 24 * 3600
     return Entry(folder, ORPHANS if is_unused else DERIVED, f"{shelf.meaning} of {models[0].name}")

@@ -1,7 +1,7 @@
 """What is derived from a model: its measured costs and its table of phrases.
 
-Each model has a folder, named for its content, so that its copies share it. The folder notes every path at
-which the model has been seen, and is an orphan once none of them is there.
+Each model has a folder, named for its content and for this release, so that its copies share it. The folder
+notes every path at which the model has been seen, and is an orphan once none of them is there.
 """
 
 import hashlib
@@ -10,20 +10,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from paceline.core.paths import cache_folder, replacing
+from paceline.core.versions import BINDINGS_VERSION, VERSION
 
 DERIVED = "derived"
 _NOTE = "seen-at-"
 
 
+def key_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def derived_folder(fingerprint: str, model: Path) -> Path:
     """Returns the model's folder, after noting its path there. The folder may not be writable."""
-    folder, seen_at = cache_folder() / DERIVED / fingerprint[:16], os.fsencode(model.absolute())
-    note = folder / (_NOTE + hashlib.sha256(seen_at).hexdigest()[:16])
+    folder = cache_folder() / DERIVED / key_of(f"{fingerprint} {VERSION} {BINDINGS_VERSION}".encode())
+    note = folder / (_NOTE + key_of(seen_at := os.fsencode(model.absolute())))
     with suppress(OSError):
         with replacing(note) as unfinished:
             unfinished.write_bytes(seen_at)
-        for outdated in set(folder.parent.glob(f"*/{note.name}")) - {note}:  # Another model was at this path.
-            outdated.unlink()
+        for outdated in set(folder.parent.glob(f"*/{note.name}")) - {note}:
+            outdated.unlink()  # It is of the model that was at this path before, or of another release.
     return folder
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
-_UNFINISHED = ".paceline-unfinished-"
+UNFINISHED = ".paceline-unfinished-"
 
 
 def cache_folder() -> Path:
@@ -23,7 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, which replaces `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(path.parent)
-    with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=path.parent) as scratch, ExitStack() as held:
+    with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=path.parent) as scratch, ExitStack() as held:
         with suppress(OSError):  # Some network file systems have no locks, and there nothing is removed.
             held.enter_context(locked(Path(scratch)))
         yield (unfinished := Path(scratch) / path.name)
@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove_abandoned(folder: Path) -> None:
     """Removes what `replacing` left in a process that was killed. A living one holds a lock."""
-    for scratch in folder.glob(f"{_UNFINISHED}*"):
+    for scratch in folder.glob(f"{UNFINISHED}*"):
         with suppress(OSError):
             if any(scratch.iterdir()):
                 with locked(scratch):

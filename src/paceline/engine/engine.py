@@ -116,16 +116,18 @@ class Engine:
         A pass is committed before the next can overwrite its outputs or its snapshots.
         """
         started, schedule = self._clock(), self._schedule()
-        picks, verify_ms, other_ms = Picks(), 0.0, 1000 * (self._clock() - started)
+        picks, verify_ms, commit_ms = Picks(), 0.0, 0.0
         for batch in schedule.batches:
             flight = self._launch(batch, schedule.is_timed)
             meanwhile()
             outputs, pass_ms = self._collect(flight)
+            collected = self._clock()
             picks |= self._commit(batch, outputs, schedule.drafts or NO_DRAFTS)
-            verify_ms += pass_ms
-            other_ms += self._rerun(batch) if self._target.rollback.has_reruns else 0
+            verify_ms, commit_ms = verify_ms + pass_ms, commit_ms + 1000 * (self._clock() - collected)
+            if self._target.rollback.has_reruns:
+                self._rerun(batch)
         self._learn(schedule, picks, verify_ms)
-        self._count_gain(schedule, picks, verify_ms + other_ms)
+        self._count_gain(schedule, picks, 1000 * (self._clock() - started), commit_ms)
         return self._report(schedule)
 
     def _schedule(self) -> Schedule:
@@ -181,29 +183,26 @@ class Engine:
                 self._fail([slot], error)
         return picks
 
-    def _rerun(self, batch: Sequence[Entry]) -> float:
-        """Returns its milliseconds."""
+    def _rerun(self, batch: Sequence[Entry]) -> None:
         self._heartbeat.begin(Stage.VERIFY, len(batch) * work_of(batch))
-        started = self._clock()
         try:
             self._target.rerun()
         except ComputeError as error:
             self._fail([self.pool.slots[entry.slot] for entry in batch], error)
-        return 1000 * (self._clock() - started)
 
     def _learn(self, schedule: Schedule, picks: Picks, verify_ms: float) -> None:
         if schedule.drafts:
             self._speculator.learn(schedule.drafts, picks, verify_ms if schedule.is_timed else None)
 
-    def _count_gain(self, schedule: Schedule, picks: Picks, round_ms: float) -> None:
-        """`round_ms` leaves out picking and sending tokens, which take as long without drafts."""
-        drafts, plain_ms = schedule.drafts, self._speculator.planner.plain_ms
-        if not drafts or not plain_ms or schedule.has_prefill:
+    def _count_gain(self, schedule: Schedule, picks: Picks, round_ms: float, commit_ms: float) -> None:
+        """Plain decoding would run a pass for each token, and take as long to commit them all."""
+        drafts, pass_ms = schedule.drafts, self._speculator.planner.plain_ms
+        if not drafts or not pass_ms or schedule.has_prefill:
             return
-        if not (drafts.length or drafts.steps_ms):
-            plain_ms = round_ms
+        was_plain = not (drafts.length or drafts.steps_ms)
         for slot in self.pool.in_phase(Phase.GENERATE):
-            slot.job.gain = slot.job.gain.plus(Gain(round_ms, plain_ms * len(picks[slot.id])))
+            plain_ms = round_ms if was_plain else pass_ms * len(picks[slot.id]) + commit_ms
+            slot.job.gain = slot.job.gain.plus(Gain(round_ms, plain_ms))
 
     def _report(self, schedule: Schedule) -> Report:
         self._heartbeat.rest()

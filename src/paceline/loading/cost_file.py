@@ -1,6 +1,5 @@
 """What the planner has learnt, kept in the cache folder from one start to the next."""
 
-import hashlib
 import json
 import logging
 import math
@@ -10,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paceline.cache_folder.derived import key_of
 from paceline.core.paths import replacing
-from paceline.core.versions import BINDINGS_VERSION, VERSION
 from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import CostTable, Load
 from paceline.planning.objective import Prices
@@ -31,8 +30,7 @@ class CostFile:
     """`circumstances` is all that the costs depend on. A file can be lost at the price of a calibration."""
 
     def __init__(self, folder: Path, circumstances: object, max_length: int) -> None:
-        key = repr((circumstances, VERSION, BINDINGS_VERSION)).encode(errors="backslashreplace")
-        self.key = hashlib.sha256(key).hexdigest()[:16]
+        self.key = key_of(ascii(circumstances).encode())
         self.path = folder / f"costs-{self.key}.json"
         self._max_length, self._written = max_length, -math.inf
         self.is_calibrated = False  # whether the costs began from a calibration that was not disturbed

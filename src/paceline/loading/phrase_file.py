@@ -1,6 +1,5 @@
 """The table of phrases for a model. It is made from the package's text once, and then cached."""
 
-import hashlib
 import json
 import logging
 import lzma
@@ -11,8 +10,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from paceline.cache_folder.derived import key_of
 from paceline.core.paths import replacing
-from paceline.core.versions import VERSION
 from paceline.drafting.phrase_table import PhraseTable
 from paceline.native.vocabulary import Vocabulary
 
@@ -24,8 +23,7 @@ _TEXT = files("paceline.drafting") / "phrase_text" / "answers.jsonl.xz"
 def phrase_table(vocabulary: Vocabulary, folder: Path) -> PhraseTable:
     """`folder` is the model's own. A damaged file fails its archive's checksums, and is made again."""
     packed = _TEXT.read_bytes()
-    key = hashlib.sha256(VERSION.encode() + packed).hexdigest()[:16]
-    path = folder / f"phrases-{key}.npz"
+    path = folder / f"phrases-{key_of(packed)}.npz"
     damaged = OSError, ValueError, TypeError, EOFError, LookupError, RuntimeError, BadZipFile
     with suppress(*damaged), np.load(path) as stored:
         return PhraseTable(**stored)

@@ -48,7 +48,7 @@ export function followOtherTabs(onChange) {
 
 /**
  * The messages that ask for the last turn's answer. Templates insist that roles alternate, so a question with no
- * answer joins the next one. One that the server refused is left out, since it would be refused again.
+ * answer joins the next one. What the server refused is left out, since it would be refused again.
  */
 export function messagesOf(turns, system) {
   const messages = system ? [{ role: "system", content: system }] : [];
@@ -59,8 +59,8 @@ export function messagesOf(turns, system) {
       messages.push(userMessage([...unanswered, question]));
       messages.push({ role: "assistant", content: answer.content.text, ...reasoning });
       unanswered = [];
-    } else if (!answer.error) {
-      unanswered.push(question);
+    } else {
+      unanswered = answer.error ? [] : [...unanswered, question];
     }
   }
   return [...messages, userMessage([...unanswered, turns.at(-1).question])];

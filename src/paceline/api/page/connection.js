@@ -54,7 +54,7 @@ export async function look() {
   }
   if (reply.data) showModels(reply.data);
   else if (reply.code === 503) say(`The server is not ready: ${reply.message}`);
-  else if (reply.code < 500) say(`The server refuses this page: ${reply.message}`, "error");
+  else if (reply instanceof ServerError && reply.code < 500) say(`The server refuses this page: ${reply.message}`, "error");
   else say("The server is not answering. The page will reconnect when it is back.", "error");
 }
 

@@ -28,8 +28,6 @@ function openFromAddress() {
   stop();
   const stored = chats.get(location.hash.slice(1));
   chat = stored ?? newChat();
-  notify("");
-  unfoldChatList(false);
   showUnsent(stored?.id ?? "new");
   show();
   scrollToEnd();
@@ -37,6 +35,8 @@ function openFromAddress() {
 
 function open(id = "") {
   if (location.hash.slice(1) !== id) history.pushState(null, "", id ? `#${id}` : location.pathname);
+  notify("");
+  unfoldChatList(false);
   openFromAddress();
   byId("message").focus();
 }
@@ -62,8 +62,9 @@ async function ask(question) {
   show();
   scrollToEnd();
 
+  const keep = () => chats.get(asked.id) === asked && save(asked); // It may be deleted, or another tab may take it up.
   const whileLive = (action) => () => live?.answer === answer && action();
-  const saveSoon = atMostEvery(SAVE_MS, whileLive(() => save(asked)));
+  const saveSoon = atMostEvery(SAVE_MS, whileLive(keep));
   const redrawSoon = atMostEvery(REDRAW_MS, whileLive(() => {
     showLiveAnswer(answer);
     showFigures(answer.figures);
@@ -74,7 +75,6 @@ async function ask(question) {
     redrawSoon();
   });
 
-  const keep = () => chats.get(asked.id) === asked && save(asked); // It may have been deleted meanwhile.
   keep();
   if (live?.answer === answer) {
     live = undefined;
@@ -134,10 +134,12 @@ byId("tints").onchange = () => {
   remember("tints", byId("tints").checked);
   show();
 };
-addEventListener("popstate", openFromAddress);
+addEventListener("popstate", () => location.hash !== `#${chat.id}` && openFromAddress());
 followOtherTabs((id) => {
-  if (id !== chat.id || live) return showChatList(chat.id, deleteChat);
-  chat = chats.get(id) ?? newChat();
+  if (id !== chat.id) return showChatList(chat.id, deleteChat);
+  if (!chats.has(id)) return open();
+  stop();
+  chat = chats.get(id);
   show();
 });
 openFromAddress();

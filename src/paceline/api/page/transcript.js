@@ -12,12 +12,16 @@ const MARKS = {
   "failed": (error) => `This answer failed: ${error}`,
 };
 
+const editors = new WeakMap(); // those that are open, by question, so that a redraw keeps their text
+
 /** `actions` has `askAgain(at, question)` and `startAfresh(question)`. `live` is the answer that is arriving, if any. */
 export function showTranscript(turns, live, actions) {
+  const focused = document.activeElement;
   keepingEndInView(() => byId("transcript").replaceChildren(...turns.flatMap((turn, at) => [
-    questionNode(turn.question, (edited) => actions.askAgain(at, edited)),
+    editors.get(turn.question) ?? questionNode(turn.question, (edited) => actions.askAgain(at, edited)),
     answerNode(turn, at, turn.answer === live, actions),
   ])));
+  if (focused.closest(".editor")) focused.focus({ preventScroll: true });
 }
 
 /** Brings the last answer up to date, and leaves the rest alone. */
@@ -39,8 +43,10 @@ function keepingEndInView(change) {
 function questionNode(question, onEdited) {
   const images = question.images.map((src) => element("img", { src, alt: "An image that you sent" }));
   const edit = () => {
-    node.replaceWith(editor(question, onEdited, node));
-    byId("transcript").querySelector(".editor textarea").focus();
+    const form = editor(question, onEdited, node);
+    editors.set(question, form);
+    node.replaceWith(form);
+    form.firstChild.focus();
   };
   const bubble = element("div", { className: "bubble" }, ...images, question.text);
   const node = element("article", { className: "question" }, bubble, element("footer", {}, button("Edit", edit)));
@@ -51,9 +57,15 @@ function editor(question, onEdited, unedited) {
   const text = element("textarea", { value: question.text, rows: 3, ariaLabel: "Edited message" });
   const onsubmit = (event) => {
     event.preventDefault();
-    if (text.value.trim() || question.images.length) onEdited({ ...question, text: text.value });
+    if (!(text.value.trim() || question.images.length)) return;
+    close();
+    onEdited({ ...question, text: text.value });
   };
-  const buttons = [button("Cancel", () => form.replaceWith(unedited)), element("button", { className: "primary" }, "Ask again")];
+  const close = () => {
+    editors.delete(question);
+    form.replaceWith(unedited);
+  };
+  const buttons = [button("Cancel", close), element("button", { className: "primary" }, "Ask again")];
   const form = element("form", { className: "editor", onsubmit }, text, element("p", { className: "buttons" }, ...buttons));
   submitOnEnter(text);
   return form;
