@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 
@@ -37,6 +38,13 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PACELINE_CACHE", str(folder))
         yield
+
+
+@pytest.fixture(autouse=True)
+def logging_enabled():
+    """The doctor switches logging off, for the whole process."""
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

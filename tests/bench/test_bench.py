@@ -172,11 +172,12 @@ def test_a_limit_takes_prompts_from_the_whole_file():
     assert evenly_spaced(prompts := read_prompts(BUILT_IN), 100) == prompts
 
 
-def test_the_benchmarks_page_has_the_saved_figures():
-    assert page.PAGE.read_text() == page.page(), "run: make docs"
+@pytest.mark.parametrize("path", page.PAGES, ids=lambda path: path.name)
+def test_the_pages_have_the_saved_figures(path):
+    assert path.read_text() == page.with_fresh_tables(path), "run: make docs"
 
 
-def test_the_page_has_tables_of_loads_and_starts(tmp_path, monkeypatch):
+def test_the_page_has_a_table_of_loads(tmp_path, monkeypatch):
     def setting(name, value, status="settled"):
         return {"name": name, "ratio": [value, value - 0.02, value + 0.02], "status": status}
 
@@ -184,19 +185,14 @@ def test_the_page_has_tables_of_loads_and_starts(tmp_path, monkeypatch):
     lengths = [setting(f"{fixed} 1", 1.1), setting(f"{fixed} 2", 1.05, "not settled")]
     lengths.append(setting(f"{fixed} 3", 0.9, "slower than another"))
     runs = [
-        {"model": "m", "streams": 1, "settings": [setting(plain, 1.3)]},
+        {"model": "m", "streams": 1, "settings": [setting(plain, 1.3), *lengths]},
         {"model": "m", "streams": "changing", "settings": [setting(plain, 1), setting("old", 1.2)]},
-        {"model": "m", "streams": 1, "settings": lengths},
-        {"model": "m", "streams": 1, "start": "busy", "settings": [setting(plain, 0.99)]},
     ]
     (tmp_path / "a.json").write_text(json.dumps({"results": runs}))
     monkeypatch.setattr(page, "FIGURES", tmp_path)
-    assert list(page.by_load(["a"])) == [
-        "| Model | Load | Over no drafts | Over the best fixed length | Over old |",
+    assert list(page.against_itself(["a"])) == [
+        "| Model | Workload | Over no drafts | Over the best fixed length | Over old |",
         "| --- | --- | --- | --- | --- |",
-        "| `m` | 1 stream | 1.30x (1.28 to 1.32) | 1.05x (1.03 to 1.07), not settled, of 2 |  |",
+        "| `m` | 1 stream | 1.30x (1.28 to 1.32) | 1.05x (1.03 to 1.07), not settled, at 2 |  |",
         "| `m` | Changing | 1.00x (0.98 to 1.02) |  | 1.20x (1.18 to 1.22) |",
-    ]
-    assert list(page.starts(["a"]))[2:] == [
-        "| `m` | Second answer after a busy start | 0.99x (0.97 to 1.01) |"
     ]

@@ -280,8 +280,11 @@ def test_a_passs_time_is_the_pass_alone(models, monkeypatch):
     assert {outcome.verify_ms for outcome in outcomes} == {3000}
 
 
-def test_a_changed_model_is_measured_again(tmp_path, caplog):
-    assert [calibrates(tiny.dense(tmp_path / "tiny.gguf"), caplog) for _ in range(2)] == [True, True]
+def test_a_model_is_measured_again_only_if_its_content_changes(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "cache"))
+    changes = [{}, {}, {"head_gain": -1}, {"window": 32}]
+    measured = [calibrates(tiny.dense(tmp_path / "tiny.gguf", **one), caplog) for one in changes]
+    assert measured == [True, False, True, True]
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(models, tmp_path, monkeypatch, caplog):

@@ -1,5 +1,4 @@
 import json
-import logging
 import shlex
 
 import pytest
@@ -19,8 +18,7 @@ def doctor(capsys):
         )
         return found
 
-    yield findings
-    logging.disable(logging.NOTSET)
+    return findings
 
 
 def about(findings, topic):
