@@ -29,7 +29,14 @@ WORKLOADS = {
     "phrases": "Short prompts",
     "phrases-spec-bench": "Spec-Bench",
 }
-_AGAINST_PEER = ("Model", "Workload", "Paceline t/s", "llama-server t/s", "Ratio", "llama-server's best flags")
+_AGAINST_PEER = (
+    "Model",
+    "Workload",
+    "Paceline t/s",
+    "llama-server t/s",
+    "Ratio",
+    "llama-server's best flags",
+)
 
 
 def saved(name: str) -> Any:
@@ -40,7 +47,10 @@ def runs(names: Sequence[str]) -> Iterator[tuple[list[str], dict[str, Figures]]]
     """Yields, for each model and load, a row's first cells and the settings by name."""
     for name in names:
         for run in saved(name):
-            title = [f"`{run['model'].removesuffix('-Q8_0')}`", WORKLOADS.get(name, load_name(run["streams"]))]
+            title = [
+                f"`{run['model'].removesuffix('-Q8_0')}`",
+                WORKLOADS.get(name, load_name(run["streams"])),
+            ]
             yield title, {one["name"]: one for one in run["settings"]}
 
 
@@ -77,7 +87,10 @@ def _best_peer(settings: dict[str, Figures]) -> Figures:
 def costs(names: Sequence[str]) -> Iterable[str]:
     shapes = {"first_ms": "{:.0f} ({:.0f})", "peak_mb": "{:.0f} ({:.0f})", "load_s": "{:.1f} ({:.1f})"}
     lines = (
-        [*title, *(shape.format(settings[OURS][key], _best_peer(settings)[key]) for key, shape in shapes.items())]
+        [
+            *title,
+            *(shape.format(settings[OURS][key], _best_peer(settings)[key]) for key, shape in shapes.items()),
+        ]
         for title, settings in runs(names)
     )
     return markdown(["Model", "Workload", "Ms to the first token", "Peak MB", "Seconds to load"], lines)
@@ -102,8 +115,20 @@ def _own_ratios(settings: Sequence[Figures]) -> Iterator[tuple[str, str]]:
     yield from (("Over no drafts", over(one)) for one in settings if one["name"] == PLAIN)
     if best := best_of(settings, Kind.FIXED):
         yield "Over the best fixed length", f"{over(best)}, at {best['name'].split()[-1]}"
-    yield from (("Over copies alone", over(one)) for one in settings if one["name"] == f"{OURS} --spec-type ngram-simple")
+    yield from (
+        ("Over copies alone", over(one))
+        for one in settings
+        if one["name"] == f"{OURS} --spec-type ngram-simple"
+    )
     yield from ((f"Over {one['name']}", over(one)) for one in settings if kind_of(one["name"]) is Kind.OTHER)
+
+
+def estimates(names: Sequence[str]) -> Iterable[str]:
+    lines = []
+    for title, settings in runs(names):
+        estimate, plain = settings[OURS]["estimated_speedup"], settings[PLAIN]
+        lines.append([*title, f"{estimate:.2f}x", over(plain), f"{estimate / plain['ratio'][0] - 1:+.0%}"])
+    return markdown(["Model", "Workload", "Estimated", "Measured", "Off by"], lines)
 
 
 def each_setting(names: Sequence[str]) -> Iterable[str]:
@@ -124,7 +149,8 @@ def as_printed(names: Sequence[str]) -> Iterable[str]:
 
 
 TABLES: dict[str, Callable[[Sequence[str]], Iterable[str]]] = {
-    table.__name__: table for table in (against_peer, headline, costs, against_itself, each_setting, as_printed)
+    table.__name__: table
+    for table in (against_peer, headline, costs, against_itself, estimates, each_setting, as_printed)
 }
 
 

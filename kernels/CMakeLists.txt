@@ -47,7 +47,7 @@ add_custom_target(codebooks DEPENDS codebooks.h)
 # an inline function that they share, so the oldest set must come first.
 add_library(kernels STATIC dispatch.cpp)
 foreach(isa ${PACELINE_ISAS})
-  add_library(${isa} OBJECT attention/attention.cpp matmul/matmul.cpp sigmoid.cpp
+  add_library(${isa} OBJECT attention/attention.cpp matmul/matmul.cpp activation.cpp
                             delta_net/layer.cpp delta_net/recurrence.cpp)
   add_dependencies(${isa} codebooks)
   target_compile_options(${isa} PRIVATE ${${isa}_flags})

@@ -19,7 +19,7 @@ namespace paceline {
     namespace isa {                              \
     extern const MatMulKernel matmul;            \
     extern const AttentionKernel attention;      \
-    extern const Kernel<Sigmoid> sigmoid;        \
+    extern const Kernel<Activation> activation;  \
     extern const Kernel<DeltaNet> delta_net;     \
     extern const Kernel<DeltaLayer> delta_layer; \
     }
@@ -32,7 +32,8 @@ DECLARE_KERNELS(amx)
 DECLARE_KERNELS(neon)
 DECLARE_KERNELS(i8mm)
 
-#define KERNELS(isa) {#isa, &isa::matmul, &isa::attention, &isa::sigmoid, &isa::delta_net, &isa::delta_layer}
+#define KERNELS(isa) \
+    {#isa, &isa::matmul, &isa::attention, &isa::activation, &isa::delta_net, &isa::delta_layer}
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
 
 #ifdef HAVE_amx

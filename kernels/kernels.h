@@ -99,8 +99,9 @@ struct Attention {
     int64_t n_positions() const { return mask.data ? mask.shape[0] : keys.shape[1]; }
 };
 
-// output = 1 / (1 + e^-input), in floats. The input and the output may be the same memory.
-struct Sigmoid {
+// A function of each value, in floats. The input and the output may be the same memory.
+struct Activation {
+    enum Function { SIGMOID, GELU } function;
     View input, output;
 };
 
@@ -172,7 +173,7 @@ struct Kernels {
     const char * isa;
     const MatMulKernel * matmul;
     const AttentionKernel * attention;
-    const Kernel<Sigmoid> * sigmoid;
+    const Kernel<Activation> * activation;
     const Kernel<DeltaNet> * delta_net;
     const Kernel<DeltaLayer> * delta_layer;
 };

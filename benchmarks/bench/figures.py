@@ -42,6 +42,13 @@ def acceptance(samples: Sequence[Sample]) -> float | None:
     return sum(sample.n_accepted for sample in samples) / n_drafted if n_drafted else None
 
 
+def estimated_speedup(samples: Sequence[Sample]) -> float | None:
+    """Returns the seconds that the server says plain decoding would have taken, over those that it took."""
+    turns = [(sample.draft_speedup, sample.timed_s) for sample in samples if sample.draft_speedup]
+    seconds = sum(timed_s for _, timed_s in turns)
+    return sum(speedup * timed_s for speedup, timed_s in turns) / seconds if seconds else None
+
+
 def ratio(ours: Sequence[Sample], theirs: Sequence[Sample], part: Part = generation) -> Ratio | None:
     """Returns our rate over theirs on the turns that both took, or None if either rate is zero.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from paceline.core.errors import PacelineError
 from paceline.sweep.server import PATIENCE_SECONDS, Server
@@ -17,6 +18,7 @@ class Sample:
     first_s: float  # The wait until every stream that started at once had its first token.
     n_drafted: int = 0
     n_accepted: int = 0
+    draft_speedup: float | None = None  # The server's own estimate, averaged over the streams.
 
 
 def take_sample(server: Server, requests: Sequence[Request]) -> Sample:
@@ -38,11 +40,13 @@ def sample_of(answers: Sequence[Sequence[Event]], *, is_staggered: bool) -> Samp
     n_drafted, n_accepted = (
         sum(ending["timings"].get(name, 0) for ending in endings) for name in ("draft_n", "draft_n_accepted")
     )
+    estimates = [estimate for ending in endings if (estimate := ending["timings"].get("draft_speedup"))]
+    drafting = n_drafted, n_accepted, fmean(estimates) if estimates else None
     if is_staggered:
-        return Sample(n_tokens, total_s, n_tokens, total_s, answers[0][0].at_s, n_drafted, n_accepted)
+        return Sample(n_tokens, total_s, n_tokens, total_s, answers[0][0].at_s, *drafting)
     first_s = max(answer[0].at_s for answer in answers)
     n_early = sum(
         max([1, *(event["tokens_predicted"] for at_s, event in answer if at_s <= first_s)])
         for answer in answers
     )
-    return Sample(n_tokens, total_s, n_tokens - n_early, total_s - first_s, first_s, n_drafted, n_accepted)
+    return Sample(n_tokens, total_s, n_tokens - n_early, total_s - first_s, first_s, *drafting)

@@ -6,7 +6,7 @@ from itertools import cycle
 from statistics import fmean
 from typing import Any
 
-from benchmarks.bench.figures import acceptance, generation, overall, rate, ratio
+from benchmarks.bench.figures import acceptance, estimated_speedup, generation, overall, rate, ratio
 from benchmarks.bench.settings import Kind, kind_of
 from benchmarks.bench.turns import Result, Status
 from benchmarks.markdown import markdown
@@ -27,6 +27,7 @@ def figures_of(results: Sequence[Result], categories: Sequence[str] = ()) -> lis
             **_generation_figures(result, results[0]),
             "overall_tps": rate(result.samples, overall),
             "overall_ratio": ratio(first, result.samples, overall),
+            "estimated_speedup": estimated_speedup(result.samples),
             "first_ms": 1000 * fmean(sample.first_s for sample in result.samples),
             "peak_mb": result.peak_bytes and result.peak_bytes / 1e6,
             "load_s": result.load_s,

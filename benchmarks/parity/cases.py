@@ -51,7 +51,7 @@ _FUNCTION = {"name": "weather", "description": "Look it up", "parameters": _SCHE
 _QUESTION = [{"role": "user", "content": "Is it sunny in Paris?"}]
 _PLAIN = {"chat_template_kwargs": {"enable_thinking": False}}
 _THINKING = {"reasoning_budget_tokens": 4, "chat_template_kwargs": {"enable_thinking": True}}
-# llama-server lets the model talk before a required call. From a cached prompt, a near-tie can make it talk on.
+# llama-server lets the model talk before a required call. With a cached prompt, a near-tie prolongs that.
 _ONE_CALL = {"parallel_tool_calls": False, "max_tokens": 100, "cache_prompt": False, **_PLAIN}
 _USAGE = {"stream_options": {"include_usage": True}}
 _PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACw="

@@ -22,7 +22,7 @@ enum Op : int32_t {
 };
 enum Flag : int32_t { COMPUTE = 16 };
 enum BufferUsage : int32_t { WEIGHTS = 1 };
-enum UnaryOp : int32_t { SIGMOID = 7 };
+enum UnaryOp : int32_t { SIGMOID = 7, GELU = 8 };
 
 struct Buffer;
 struct BufferType;

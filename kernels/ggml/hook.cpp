@@ -108,10 +108,12 @@ std::optional<Attention> as_attention(const Tensor * op) {
     return kernels->attention->accepts(attention) ? std::optional(attention) : std::nullopt;
 }
 
-std::optional<Sigmoid> as_sigmoid(const Tensor * op) {
-    if (op->op != ggml::UNARY || op->op_params[0].integer != ggml::SIGMOID) return std::nullopt;
-    if (!has_float_rows(op) || !has_float_rows(op->src[0])) return std::nullopt;
-    return Sigmoid{view_of(op->src[0]), view_of(op)};
+std::optional<Activation> as_activation(const Tensor * op) {
+    if (op->op != ggml::UNARY || !has_float_rows(op) || !has_float_rows(op->src[0])) return std::nullopt;
+    const int32_t function = op->op_params[0].integer;
+    if (function == ggml::SIGMOID) return Activation{Activation::SIGMOID, view_of(op->src[0]), view_of(op)};
+    if (function == ggml::GELU) return Activation{Activation::GELU, view_of(op->src[0]), view_of(op)};
+    return std::nullopt;
 }
 
 std::optional<DeltaNet> as_delta_net(const Tensor * op) {
@@ -154,7 +156,7 @@ std::optional<scaled_rows::Scaling> as_row_scaling(const Tensor * op) {
 const MatMulKernel * matmul_kernel() { return kernels->matmul; }
 const MatMulKernel * row_by_row_kernel() { return &row_by_row::KERNEL; }
 const AttentionKernel * attention_kernel() { return kernels->attention; }
-const Kernel<Sigmoid> * sigmoid_kernel() { return kernels->sigmoid; }
+const Kernel<Activation> * activation_kernel() { return kernels->activation; }
 const Kernel<DeltaNet> * delta_net_kernel() { return kernels->delta_net; }
 const Kernel<long_rows::Copy> * long_copy_kernel() { return &long_rows::KERNEL; }
 const Kernel<short_rows::Scatter> * short_scatter_kernel() { return &short_rows::KERNEL; }
@@ -191,7 +193,7 @@ struct Hook : ggml::ExtraBufferType {
     MatMulTraits matmul;
     Traits<as_product, row_by_row_kernel> rare_matmul;
     Traits<as_attention, attention_kernel> attention;
-    Traits<as_sigmoid, sigmoid_kernel> sigmoid;
+    Traits<as_activation, activation_kernel> activation;
     Traits<as_delta_net, delta_net_kernel> delta_net;
     Traits<as_long_copy, long_copy_kernel> long_copy;
     Traits<as_short_scatter, short_scatter_kernel> short_scatter;
@@ -205,7 +207,7 @@ struct Hook : ggml::ExtraBufferType {
         if (is_packed_product(op) || is_product_in_place(op)) return &matmul;
         if (is_rare_product(op)) return &rare_matmul;
         if (as_attention(op)) return &attention;
-        if (as_sigmoid(op)) return &sigmoid;
+        if (as_activation(op)) return &activation;
         if (as_delta_net(op)) return &delta_net;
         if (as_long_copy(op)) return &long_copy;
         if (as_short_scatter(op)) return &short_scatter;

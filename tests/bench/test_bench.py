@@ -10,6 +10,7 @@ from benchmarks import page
 from benchmarks.bench import options
 from benchmarks.bench.__main__ import main
 from benchmarks.bench.compare import compare
+from benchmarks.bench.figures import estimated_speedup
 from benchmarks.bench.loads import arrivals
 from benchmarks.bench.samples import Sample, sample_of, take_sample
 from benchmarks.bench.settings import BESIDE, our_settings, peer_settings
@@ -88,6 +89,15 @@ def test_which_tokens_and_seconds_count():
     answers = [answer(1, 2, 3, 4), answer(2.5, 4, 5)]
     assert sample_of(answers, is_staggered=False) == Sample(7, 5, 4, 2.5, 2.5, 6, 2)
     assert sample_of(answers, is_staggered=True) == Sample(7, 5, 7, 5, 1, 6, 2)
+
+
+def test_the_servers_estimates_are_weighed_by_their_seconds():
+    def sample(seconds, **timings):
+        ending = {"tokens_predicted": 9, "timings": timings}
+        return sample_of([[Event(0, {"tokens_predicted": 1}), Event(seconds, ending)]], is_staggered=False)
+
+    assert estimated_speedup([sample(1, draft_speedup=2), sample(3, draft_speedup=1), sample(5)]) == 1.25
+    assert estimated_speedup([sample(5)]) is None
 
 
 def test_the_ratio_is_against_the_peers_best_setting():

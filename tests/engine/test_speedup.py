@@ -1,4 +1,4 @@
-"""The estimate of what drafting gains, on a machine whose only costs are known prices for passes and picks."""
+"""The estimate of what drafting gains, on a machine where only passes and picks cost, at known prices."""
 
 import pytest
 from support.engines import prompt, request, running

@@ -2,7 +2,7 @@
 // sanitized or made for another CPU.
 //
 //     runner ISA THREADS matmul FORMAT PACKS < weights input experts bands output > output
-//     runner ISA THREADS sigmoid < input output > output
+//     runner ISA THREADS sigmoid|gelu < input output > output
 //     runner ISA THREADS delta_net < queries keys values log_decays rates states output > output
 //     runner ISA THREADS delta_layer KEY_HEADS < taps inputs log_decays rates windows states output > outputs
 //     runner ISA THREADS attention KEY_FORMAT VALUE_FORMAT SCALE SOFT_CAP
@@ -92,8 +92,9 @@ int main(int, char ** argv) {
             op.weights.data = packed, op.is_packed = true;
         }
         run(*kernels->matmul, op, atoi(argv[2]));
-    } else if (argv[3] == std::string("sigmoid")) {
-        run(*kernels->sigmoid, Sigmoid{read_operand(), read_operand()}, atoi(argv[2]));
+    } else if (argv[3] == std::string("sigmoid") || argv[3] == std::string("gelu")) {
+        const auto function = argv[3] == std::string("gelu") ? Activation::GELU : Activation::SIGMOID;
+        run(*kernels->activation, Activation{function, read_operand(), read_operand()}, atoi(argv[2]));
     } else if (argv[3] == std::string("delta_net")) {
         const auto next = read_operand;
         run(*kernels->delta_net, DeltaNet{next(), next(), next(), next(), next(), next(), next()},

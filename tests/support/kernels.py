@@ -71,12 +71,10 @@ class ThroughGgml:
                 )
             return graph.compute(result, n_threads).reshape(_attention_shape(queries, values))
 
-    def sigmoid(self, values, n_threads=2):
+    def activate(self, name, values, n_threads=2):
         flat_kernels().select(self._isa)
         with Graph() as graph:
-            return graph.compute(graph.operation("sigmoid", graph.tensor(values)), n_threads).reshape(
-                values.shape
-            )
+            return graph.compute(graph.operation(name, graph.tensor(values)), n_threads).reshape(values.shape)
 
     def recur(self, queries, keys, values, log_decays, rates, states, n_snapshots, n_threads=2):
         flat_kernels().select(self._isa)
@@ -100,8 +98,8 @@ class ThroughRunner:
             arguments, [queries, keys, values, mask, cells, sinks], _attention_shape(queries, values)
         )
 
-    def sigmoid(self, values, n_threads=2):
-        return self._run((n_threads, "sigmoid"), [values], values.shape)
+    def activate(self, name, values, n_threads=2):
+        return self._run((n_threads, name), [values], values.shape)
 
     def recur(self, queries, keys, values, log_decays, rates, states, n_snapshots, n_threads=2):
         operands, size = (
