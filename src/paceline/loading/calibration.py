@@ -15,6 +15,7 @@ from paceline.planning.costs import ONE_SLOT, CostTable, interpolate
 from paceline.planning.objective import Prices
 
 WARM_UP_SECONDS = 0.7  # for one pass of as many widths as fit; each is then timed three times
+_FEWEST_WIDTHS = 3  # A second row is often free, so from widths 1 and 2 alone every draft would look free.
 _N_PROPOSALS, _PROPOSED_LENGTH = 3, 2
 _AGREEMENT = 1.25  # the most that two times of the same work differ by on a quiet machine
 _GUESSED_PRICE = 0.15  # of a drafted row, and of a step
@@ -63,7 +64,7 @@ def _warm(target: Context, tokens: list[int], widths: range, clock: Clock) -> li
     """Run as many widths as there is time for, since a first pass may read a disk or compile a shader."""
     deadline, warm = clock() + WARM_UP_SECONDS, list[int]()
     for width in sorted(widths, key=lambda width: (width.bit_count() > 1, width)):
-        if len(warm) < 2 or clock() < deadline:
+        if len(warm) < _FEWEST_WIDTHS or clock() < deadline:
             warm.append(width)
             target.forward([Entry(0, 0, tokens[:width], n_outputs=width)])
             target.truncate(0, 0)
