@@ -60,7 +60,7 @@ def against_peer(names: Sequence[str]) -> Iterable[str]:
 
 def headline(names: Sequence[str]) -> Iterable[str]:
     rows = (row for name in names for row in _peer_rows(name))
-    return markdown(_AGAINST_PEER[:5], ([*row[:4], row[4].split()[0]] for row in rows))
+    return markdown(_AGAINST_PEER[:5], ([*row[:4], row[4].split(",")[0]] for row in rows))
 
 
 def _peer_rows(name: str) -> Iterator[list[str]]:
@@ -127,7 +127,7 @@ def estimates(names: Sequence[str]) -> Iterable[str]:
     lines = []
     for title, settings in runs(names):
         estimate, plain = settings[OURS]["estimated_speedup"], settings[PLAIN]
-        lines.append([*title, f"{estimate:.2f}x", over(plain), f"{estimate / plain['ratio'][0] - 1:+.0%}"])
+        lines.append([*title, f"{estimate:.2f}x", over(plain), f"{estimate / plain['ratio'][0] - 1:+z.0%}"])
     return markdown(["Model", "Workload", "Estimated", "Measured", "Off by"], lines)
 
 
