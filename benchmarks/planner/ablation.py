@@ -15,7 +15,7 @@ HEADING = ("Without", "Over no drafts", "Over the best fixed length", "From wron
 ABLATIONS: Mapping[str, Mapping[str, object]] = {
     "Nothing": {},
     "Trials": {"planner.Planner._consider_trial": lambda *_: None},
-    "The trials' budget": {"planner.TRIAL_SHARE": math.inf},
+    "The trials' budget": {"trials.TRIAL_SHARE": math.inf},
     "Rests": {"planner.PLANNING_SHARE": math.inf},
     "The 3% that drafts must gain": {"planner._MARGIN": 1},
     "The price of changing length": {"planner.Planner._with_switches": lambda _, prices: prices},

@@ -302,13 +302,12 @@ def test_a_draft_model_that_is_far_behind_catches_up_over_several_rounds(models)
     assert [plan.length for _, plan in rounds[:12]] == [0] * 8 + [3] * 4
 
 
-def test_a_trial_waits_for_a_draft_model_that_is_far_behind(models, monkeypatch):
+def test_a_trial_waits_for_a_draft_model_that_is_far_behind(models):
     settings = {"head": models["headless"], "drafters": ("model",), "micro_batch_size": 32, "step_ms": 3}
     with running(models["headless"], **settings) as engine:
         engine.answer(request(prompt(0, 10), 40))
         planner = engine.loaded.speculator.planner
         assert not planner.uses_drafter
-        monkeypatch.setattr(planner, "_budget", 3)
         assert engine.answer(request(prompt(1, 600), 40)).outcome.usage.n_drafted
 
 

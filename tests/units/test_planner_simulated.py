@@ -13,7 +13,7 @@ from benchmarks.planner import two_drafters
 from benchmarks.planner.replay import LOADS, N_WRONG_TABLES, RECORDINGS, ratios, recovery, turn
 from benchmarks.planner.simulation import Answer, Machine, Simulation, read_recording
 from paceline.planning.acceptance import Acceptance
-from paceline.planning.costs import ONE_SLOT, CostTable
+from paceline.planning.costs import ONE_SLOT, CostTable, Load
 from paceline.planning.objective import Prices
 from paceline.planning.planner import Planner
 from paceline.planning.switching import ON_A_GPU
@@ -106,9 +106,9 @@ def test_on_recorded_rounds_it_is_never_a_loss(path, load):
     ids=["cliff at 9", "cliff at 9, MoE", "cheap 12", "dense", "MoE", "gains at 16"],
 )  # fmt: skip
 def test_it_comes_close_to_the_best_fixed_length_at_each_load(costs, loads):
-    simulation = Simulation.planned(machine_of(costs))
+    simulations = [Simulation.planned(machine_of(costs, seed=seed)) for seed in range(4)]
     for n_streams in loads:
-        assert share_of_best(simulation, n_streams) >= 0.97
+        assert np.mean([share_of_best(simulation, n_streams) for simulation in simulations]) >= 0.97
 
 
 @pytest.mark.parametrize(
@@ -153,6 +153,20 @@ def test_from_any_wrong_table_it_recovers(seed, n_streams):
     over_plain, over_right = recovery(RECORDINGS / "dense-Q8_0.json", n_streams, seed)
     assert over_plain >= 0.97
     assert over_right >= 0.95
+
+
+@pytest.mark.parametrize("n_streams", [4, 8])
+def test_a_busy_load_gets_its_trials_though_its_streams_end_apart(n_streams):
+    """Wide passes are cheap and are believed dear. Each wave ends with a few rounds at smaller loads."""
+    shares = []
+    for seed in range(4):
+        machine = machine_of(lambda n, k: 14 + 0.2 * n * (k + 1), seed=seed)
+        dear = Prices([1, 2, 3, 4], [0, 0.1, 0.2, 0.3])
+        table = CostTable({ONE_SLOT: machine.calibration(), Load(n_streams, 1, 0): dear})
+        planned, fixed = Simulation.planned(machine, table), Simulation.fixed(machine, 2)
+        wave = [(0, answer(at, 64, CHANCES), 64 - 24 * at // n_streams) for at in range(n_streams)]
+        shares += [planned.serve(wave) / fixed.serve(wave) for _ in range(8)][3:]
+    assert np.mean(shares) >= 0.95
 
 
 def test_prices_that_were_learnt_in_a_busy_spell_do_not_last():

@@ -11,13 +11,11 @@ from paceline.planning.collapse import CollapseMonitor
 from paceline.planning.costs import N_TO_CHECK, CostTable, Load, StepPrices
 from paceline.planning.objective import Forecast, Prices, RoundPlan, best_plan, fastest_plan
 from paceline.planning.switching import ON_A_CPU, Device, Switches
-from paceline.planning.trials import choose_trial
+from paceline.planning.trials import TrialBudget, choose_trial
 
 REVIEW_EVERY = 8  # rounds; a review takes up changed prices, and may begin a trial
 IDLE_AFTER = 16  # rounds without a step, after which the drafter need not keep up with prompts
 PLANNING_SHARE = 0.002  # of the time of plain rounds, that planning them may take
-TRIAL_SHARE = 0.006  # of all tokens, that trials may lose
-_FIRST_BUDGET, _MOST_SAVED, _MOST_OWED = 2.0, 3, 5  # tokens; the last two are for each slot
 # Drafts make streams end apart, which leaves thin passes. So over two streams they must gain this much.
 _MARGIN = 1.03
 
@@ -60,8 +58,8 @@ class Planner:
         self._max_rollback = max_rollback
         self.costs, self.acceptance, self._monitor = costs, acceptance, CollapseMonitor()
         self._state, self._n_left = State.PLANNING, 0  # rounds until it is planning again
-        self._budget = _FIRST_BUDGET  # the tokens that trials may still lose
-        self._load, self._load_costs = next(iter(costs.loads.items()))
+        self._budgets: dict[Load, TrialBudget] = {}
+        self._take_up(next(iter(costs.loads)))
         self._n_to_review = self._n_since_step = 0
         # `_usual` is the last review's plan for a round with nothing to copy, and `_plan` is this round's.
         self._usual, self._usual_rate = self._plan, self._rate = RoundPlan(0, 0), 1.0
@@ -100,7 +98,7 @@ class Planner:
     def begin(self, load: Load, *, beside_prefill: bool) -> bool:
         """Returns whether the round is to be planned. Otherwise it is plain."""
         if load != self._load:
-            self._load, self._load_costs = load, self.costs.at(load)
+            self._take_up(load)
             self._state, self._n_to_review = State.PLANNING, 0
         self._is_timed = not beside_prefill
         if beside_prefill and self._state is State.TRIAL:
@@ -135,7 +133,7 @@ class Planner:
                 self.acceptance = Acceptance()
         self.acceptance.n_rounds += 1
         self._n_since_step = 0 if outcome.steps_ms else self._n_since_step + 1
-        self._budget = min(self._budget + TRIAL_SHARE * outcome.n_tokens, _MOST_SAVED * self._load.n_slots)
+        self._budget.earn(outcome.n_tokens)
         self._advance(outcome)
 
     def reason(self, length: int, n_stepped: int) -> Reason:
@@ -148,6 +146,10 @@ class Planner:
             return None
         verify, propose, *_ = self._load_costs.prices()
         return CostCurve(self._load.n_slots, [plain_ms * price for price in verify], plain_ms * propose[1])
+
+    def _take_up(self, load: Load) -> None:
+        self._load, self._load_costs = load, self.costs.at(load)
+        self._budget = self._budgets.setdefault(load, TrialBudget(load.n_slots))
 
     def _review(self, forecasts: Sequence[Forecast]) -> None:
         prices, margin = self._present_prices(), _MARGIN if self._load.n_slots > 2 else 1
@@ -176,10 +178,10 @@ class Planner:
             forecasts, self._plan, self._rate, self._load_costs, self._present_prices(), max_steps
         )
         n_rounds = self._switches.n_uncounted + N_TO_CHECK
-        is_affordable = self._budget >= min(n_rounds * loss + 2 * switch, len(forecasts))
+        is_affordable = self._budget.n_tokens >= min(n_rounds * loss + 2 * switch, len(forecasts))
         if trial.length != self._plan.length and is_affordable:
             self._state, self._n_left, self._plan = State.TRIAL, n_rounds, trial
-            self._budget -= switch  # This pays for the way back.
+            self._budget.spend(switch)  # This pays for the way back.
 
     def _record_times(self, outcome: Outcome) -> None:
         costs = self._load_costs
@@ -187,7 +189,7 @@ class Planner:
             costs.record(outcome.length, ms, outcome.steps_ms)
 
     def _advance(self, outcome: Outcome) -> None:
-        """A trial is charged what it lost. The debt is bounded, so that one stall cannot end all trials."""
+        """A trial is charged what it lost."""
         plain_ms = self._load_costs.plain_ms
         if self._state is State.TRIAL and self._plan.n_steps and not outcome.steps_ms:
             return  # The trial waits for a drafter that is still catching up.
@@ -195,11 +197,11 @@ class Planner:
             n_given = outcome.n_tokens if self.is_collapsed else self._plan.n_tokens  # Luck is left out.
             rerunning = self._plan.n_reruns * self._prices.rerun
             n_lost = self._rate * ((outcome.verify_ms + outcome.drafting_ms) / plain_ms + rerunning) - n_given
-            self._budget = max(self._budget - n_lost, -_MOST_OWED * self._load.n_slots)
+            self._budget.spend(n_lost)
         if self._state is not State.PLANNING:
             self._n_left -= 1
             has_a_sample = self._state is State.TRIAL and self._n_left < N_TO_CHECK
-            if not self._n_left or (has_a_sample and self._budget < 0):
+            if not self._n_left or (has_a_sample and self._budget.n_tokens < 0):
                 self._state = State.PLANNING
         elif plain_ms and not (outcome.length or outcome.steps_ms or self._usual.length):
             self._n_left = min(int(outcome.drafting_ms / plain_ms / PLANNING_SHARE), REVIEW_EVERY - 1)

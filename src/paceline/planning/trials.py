@@ -8,6 +8,27 @@ from paceline.planning.objective import Forecast, Prices, RoundPlan, expected_re
 _WORTH_TRYING = 0.1  # the least chance that a length's last token is accepted
 _LEAST_LOSS = 0.07  # rounds
 _AGE_OF_A_GUESS = 300  # rounds
+TRIAL_SHARE = 0.006  # of a load's tokens, that its trials may lose
+_LEAST_AT_FIRST = 2.0  # tokens
+# In tokens for each slot. A trial needs 1 at most, so a new load has its first within some 70 rounds.
+_AT_FIRST, _MOST_SAVED, _MOST_OWED = 0.6, 3, 5
+
+
+class TrialBudget:
+    """The tokens that one load's trials may still lose.
+
+    If loads shared it, the cheap trials of the last few streams would spend all that the busy slots earn.
+    """
+
+    def __init__(self, n_slots: int) -> None:
+        self._n_slots, self.n_tokens = n_slots, max(_LEAST_AT_FIRST, _AT_FIRST * n_slots)
+
+    def earn(self, n_generated: int) -> None:
+        self.n_tokens = min(self.n_tokens + TRIAL_SHARE * n_generated, _MOST_SAVED * self._n_slots)
+
+    def spend(self, n_lost: float) -> None:
+        """The debt is bounded, so that one stall cannot end all trials."""
+        self.n_tokens = max(self.n_tokens - n_lost, -_MOST_OWED * self._n_slots)
 
 
 def choose_trial(
