@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.bench.loads import Load
 from benchmarks.bench.samples import Sample, take_sample
 from benchmarks.bench.settings import Kind, Setting, check_kernels, kernels_of, kind_of, private_cache
+from benchmarks.bench.steal import undisturbed
 from benchmarks.bench.turns import Precision, Result, take_turns
 from benchmarks.bench.workload import Script, Workload
 from paceline.sweep.server import Server
@@ -22,7 +23,7 @@ def compare(
         script = Script.of(workload, model, servers[0])
 
         def sample(server: Server, load: Load, turn: int) -> Sample:
-            return take_sample(server, script.turn(load, turn))
+            return undisturbed(partial(take_sample, server, script.turn(load, turn)))
 
         for load in workload.loads:
             for server in servers:
