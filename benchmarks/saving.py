@@ -25,7 +25,7 @@ def save(path: Path | None, target: str, results: Sequence[object]) -> None:
     """Writes the results, with the hardware and the command. `target` is the make target that was run."""
     if not path:
         return
-    arguments = shlex.join(sys.argv[1:]).replace('"', r"\"")
+    arguments = shlex.join(sys.argv[1:]).replace('"', r"\"").replace(f" {Path.home()}/", " ~/")
     content = {"command": f'make {target} ARGS="{arguments}"', "hardware": hardware(), "results": results}
     try:
         with replacing(path) as unfinished:

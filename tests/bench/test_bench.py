@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from support.servers import COMMAND
@@ -18,6 +19,7 @@ from benchmarks.bench.table import figures_of, report
 from benchmarks.bench.turns import Result
 from benchmarks.bench.workload import Script, Workload
 from benchmarks.prompts import BUILT_IN
+from benchmarks.saving import save
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.paths import cache_folder
 from paceline.sweep.prompts import evenly_spaced, read_prompts
@@ -142,6 +144,13 @@ def test_bad_options(capsys, arguments, message):
     with pytest.raises(SystemExit):
         options.read(arguments.split())
     assert message in capsys.readouterr().err
+
+
+def test_a_saved_command_does_not_name_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["bench", "--llama-server", str(Path.home() / "llama-server")])
+    save(tmp_path / "saved.json", "bench", [])
+    command = json.loads((tmp_path / "saved.json").read_text())["command"]
+    assert command == 'make bench ARGS="--llama-server ~/llama-server"'
 
 
 def test_a_path_that_cannot_be_saved_is_refused_before_any_server_starts(tmp_path):
