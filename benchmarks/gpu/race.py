@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.bench.figures import acceptance, rate, ratio
 from benchmarks.bench.samples import Sample, take_sample
 from benchmarks.bench.settings import PEER, Kind, Setting, kind_of
+from benchmarks.bench.steal import undisturbed
 from benchmarks.bench.table import shown
 from benchmarks.bench.workload import Script, Workload
 from benchmarks.gpu.journal import Journal
@@ -100,7 +101,10 @@ class Race:
             measures = {ONE_STREAM: measures[ONE_STREAM], _OWN_PLAIN: without_drafts} | measures
         with setting.start(["-m", str(self.model), *self.flags], cache_folder()) as server:
             script = Script.of(self.workload, self.model, server, full_length=True)
-            samples = {name: astuple(measure(server, script, turn)) for name, measure in measures.items()}
+            samples = {
+                name: astuple(undisturbed(partial(measure, server, script, turn)))
+                for name, measure in measures.items()
+            }
             server.shut_down()
         return samples
 
