@@ -67,4 +67,10 @@ def tokens_per_second(answers: Sequence[Answer]) -> float:
         for answer in answers
         if answer.arrivals
     )
-    return n_timed and n_timed / (max(span[-1] for span in spans) - start)
+    return n_timed / (max(span[-1] for span in spans) - start) if n_timed else _by_the_server(answers)
+
+
+def _by_the_server(answers: Sequence[Answer]) -> float:
+    """Tokens a second by the server's clock, for answers that arrived all at once."""
+    seconds = max(answer.timings.get("predicted_ms") or 0 for answer in answers) / 1000
+    return seconds and sum(max(0, answer.count("predicted_n") - 1) for answer in answers) / seconds
