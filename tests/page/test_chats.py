@@ -94,6 +94,29 @@ def test_two_tabs_share_chats_and_one_that_is_deleted_stays_gone(page, server):
         expect(tab.locator("#chats a")).to_have_text(["Kept"])
 
 
+HOLD_THE_STORE = """() => new Promise((isHeld) => {
+  indexedDB.open("paceline:/").onsuccess = ({ target }) => {
+    const store = target.result.transaction("chats", "readwrite").objectStore("chats");
+    const hold = () => { isHeld(); if (!window.released) store.count().onsuccess = hold; };
+    hold();
+  };
+})"""
+
+
+def test_other_tabs_hear_of_a_deletion_at_once_and_its_own_shows_it_when_it_is_stored(page, server):
+    page.goto(server.url)
+    ask(page, "Doomed")
+    (other := page.context.new_page()).goto(server.url)
+    expect(other.locator("#chats a")).to_have_text(["Doomed"])
+    other.evaluate(HOLD_THE_STORE)
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Delete Doomed")
+    expect(other.locator("#chats a")).to_have_count(0)
+    expect(page.locator("#chats a")).to_have_text(["Doomed"])
+    other.evaluate("window.released = true")
+    expect(page.locator("#chats a")).to_have_count(0)
+
+
 def test_on_a_phone_the_list_unfolds_and_nothing_scrolls_sideways(page, server):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(server.url)

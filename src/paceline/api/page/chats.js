@@ -24,22 +24,22 @@ export function newAnswer() {
   };
 }
 
-export async function save(chat) {
+// Other tabs are told first, since this one may close before the store has answered.
+export function save(chat) {
   chats.set(chat.id, Object.assign(chat, { updated: Date.now() }));
-  await storedChats.put(chat.id, chat);
-  otherTabs.postMessage(chat.id);
+  otherTabs.postMessage({ id: chat.id, chat });
+  return storedChats.put(chat.id, chat);
 }
 
-export async function remove(id) {
+export function remove(id) {
   chats.delete(id);
-  await storedChats.delete(id);
-  otherTabs.postMessage(id);
+  otherTabs.postMessage({ id });
+  return storedChats.delete(id);
 }
 
 /** Takes up what other tabs store, so that this one never writes an older chat over it. */
 export function followOtherTabs(onChange) {
-  otherTabs.onmessage = async ({ data: id }) => {
-    const chat = await storedChats.get(id);
+  otherTabs.onmessage = ({ data: { id, chat } }) => {
     if (chat) chats.set(id, chat);
     else chats.delete(id);
     onChange(id);

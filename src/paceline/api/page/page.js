@@ -106,8 +106,8 @@ function startAfresh(question) {
   if (question) ask(question);
 }
 
-function deleteChat(id) {
-  remove(id);
+async function deleteChat(id) {
+  await remove(id);
   forgetUnsent(id);
   if (id === chat.id) open();
   else showChatList(chat.id, deleteChat);
