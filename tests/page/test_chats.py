@@ -117,6 +117,16 @@ def test_other_tabs_hear_of_a_deletion_at_once_and_its_own_shows_it_when_it_is_s
     expect(page.locator("#chats a")).to_have_count(0)
 
 
+def test_the_box_takes_no_text_until_the_page_can_keep_it(page, server):
+    page.goto(server.url)
+    ask(page, "First")
+    page.evaluate(HOLD_THE_STORE)
+    (other := page.context.new_page()).goto(server.url)
+    expect(box(other)).not_to_be_editable()
+    page.evaluate("window.released = true")
+    assert roles_and_texts(ask(other, "Second")) == [("user", "Second")]
+
+
 def test_on_a_phone_the_list_unfolds_and_nothing_scrolls_sideways(page, server):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(server.url)

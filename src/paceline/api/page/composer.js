@@ -10,6 +10,7 @@ let takesImages = true;
 /** `onSend` gets the question, unless an answer is arriving. */
 export function setUpComposer(onSend, onStop) {
   const message = byId("message");
+  message.readOnly = false; // The page waits for the stored chats, and text typed before then would be lost.
   submitOnEnter(message);
   message.oninput = () => remember(`unsent:${chatId}`, message.value);
   message.onpaste = (event) => {
