@@ -5,15 +5,20 @@ import subprocess
 
 import httpx
 import pytest
+from starlette.datastructures import Headers
 from support.routers import error_of
 from support.servers import eventually, refusal, serving
 
 from paceline.api import adapters, metrics, models, page, slots, status, unsupported
 from paceline.api.generation.routes import ROUTERS
+from paceline.api.sites import Sites
+from paceline.core.settings import Http
 
 KEYS = ("first-secret", "zweiter-schlüssel")
 BEARER = {"Authorization": f"Bearer {KEYS[0]}"}
 FRIEND, STRANGER = "https://friend.example", "https://stranger.example"
+ASKED = {"prompt": "Hi", "n_predict": 1}
+RELAYED = {"X-Forwarded-For": "192.168.1.7", "Connection": "close"}
 
 
 @pytest.fixture(scope="module")
@@ -92,14 +97,95 @@ def test_a_preflight_needs_no_key(guarded):
     assert (response.status_code, allowed) == (200, [FRIEND, "GET, POST, DELETE, OPTIONS", "*"])
 
 
-def test_any_origin_may_call_by_default(server):
-    with server.client.stream(
-        "POST",
-        "/completion",
-        json={"prompt": "Hi", "n_predict": 1, "stream": True},
-        headers={"Origin": STRANGER},
-    ) as response:
-        assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, STRANGER)
+def test_a_star_lets_any_site_call(tmp_path):
+    with serving("--models-dir", tmp_path, "--cors-origins", "*", wait=False) as server:
+        response = server.client.get("/models", headers={"Origin": STRANGER, "Host": "stranger.example"})
+    assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, STRANGER)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": STRANGER},
+        {"Origin": "null"},
+        {"Origin": "http://localhost.stranger.example"},
+        {"Origin": "http://127.0.0.1.stranger.example:9931"},
+        {"Origin": "http://192.168.1.7"},
+        {"Host": "stranger.example:9931"},
+        {"Host": "localhost.stranger.example."},
+        {"Host": "stranger.example:9931", "Origin": "http://stranger.example:9931"},
+        {"Host": "stranger.example", "Origin": "http://stranger.example", **RELAYED},
+        {"Origin": STRANGER, **RELAYED},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "no-cors"},
+    ],
+)
+def test_other_sites_are_refused_by_default(server, headers):
+    for call in ("GET /props", "POST /completion", "POST /lora-adapters", "OPTIONS /completion"):
+        response = server.client.request(*call.split(), json=ASKED, headers=headers)
+        status, kind, message = error_of(response)
+        assert (status, kind, "--cors-origins" in message) == (403, "permission_error", True)
+        assert "access-control-allow-origin" not in response.headers
+
+
+def test_a_page_cannot_pass_for_a_proxy(server):
+    headers = {"Host": "stranger.example", **RELAYED, "Connection": "keep-alive"}
+    assert server.client.get("/props", headers=headers).status_code == 403
+
+
+@pytest.mark.parametrize(
+    "origin",
+    [
+        "http://localhost:3000",
+        "https://localhost",
+        "http://127.0.0.1:5173",
+        "http://[::1]:8080",
+        "http://0.0.0.0:8000",
+        "http://tauri.localhost",
+        "vscode-webview://1a2b3c",
+        "vscode-file://vscode-app",
+        "app://obsidian.md",
+        "chrome-extension://abcdef",
+        "file://",
+    ],
+)
+def test_this_machines_pages_and_apps_need_no_flag(server, origin):
+    for method in ("OPTIONS", "POST"):
+        response = server.client.request(method, "/completion", json=ASKED, headers={"Origin": origin})
+        assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, origin)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "host.docker.internal:9931"},
+        {"Host": "host.containers.internal:9931"},
+        {"Host": "172.17.0.1:9931"},
+        {"Host": "llama:8080"},
+        {"Host": "box.local", "Origin": "http://box.local:3000"},
+        {"Host": "llm.friend.example", **RELAYED},
+        {"Host": "box.lan:8080", "Origin": "http://box.lan:8080", **RELAYED},
+        {"Host": "llm.friend.example", "Origin": "https://llm.friend.example", **RELAYED},
+        {"Origin": "https://llm.friend.example", "Sec-Fetch-Site": "same-origin"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "cors"},
+        {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Mode": "navigate"},
+    ],
+)
+def test_containers_proxies_and_desktop_apps_need_no_flag(server, headers):
+    assert server.client.get("/props", headers=headers).status_code == 200
+    assert server.client.post("/completion", json=ASKED, headers=headers).status_code == 200
+
+
+def test_on_a_network_programs_may_use_any_name_and_pages_may_not():
+    def objection(origins="localhost", **headers):
+        sites = Sites(Http(host="0.0.0.0", cors_origins=origins))
+        return sites.objection("POST", Headers(headers), is_for_page=False)
+
+    assert objection(host="gpu.friend.example:8080") is None
+    assert objection(host="192.168.1.7:8080", origin="http://192.168.1.7:8080") is None
+    page = {"host": "gpu.friend.example:8080", "origin": "http://gpu.friend.example:8080"}
+    advised = objection(**page).partition("--cors-origins ")[2]
+    assert advised == "localhost,http://gpu.friend.example:8080"
+    assert objection(advised, **page) is None
 
 
 def test_tls_on_a_port_and_a_unix_socket(tmp_path):

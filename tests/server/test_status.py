@@ -83,3 +83,7 @@ def test_text_survives_tokenizing(server):
 
 def test_health_answers_a_head_request(server):
     assert server.client.head("/health").status_code == 200
+
+
+def test_the_start_time_is_spelled_as_scripts_expect(server):
+    assert dict(server.client.get("/metrics").headers.raw)[b"Process-Start-Time-Unix"].isdigit()

@@ -19,8 +19,16 @@ async def metrics(request: Request) -> Response:
     supervisor = supervisor_of(request)
     if not supervisor.settings.http.metrics:
         raise NotSupportedError("start the server with --metrics to use this route")
-    headers = {"Process-Start-Time-Unix": str(int(supervisor.totals.started))}
-    return Response(generate_latest(_Collector(supervisor)), 200, headers, "text/plain; version=0.0.4")
+    response = Response(generate_latest(_Collector(supervisor)), media_type="text/plain; version=0.0.4")
+    response.raw_headers.append((_AsSpelled(b"Process-Start-Time-Unix"), b"%d" % supervisor.totals.started))
+    return response
+
+
+class _AsSpelled(bytes):
+    """A header's name that keeps its capitals through uvicorn, since scripts look for it letter by letter."""
+
+    def lower(self) -> bytes:
+        return self
 
 
 class _Collector:

@@ -88,7 +88,7 @@ class Http:
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     ssl_key: Path | None = None
     ssl_certificate: Path | None = None
-    cors_origins: str = "*"
+    cors_origins: str = "localhost"
     cors_methods: str = "GET, POST, DELETE, OPTIONS"
     cors_headers: str = "*"
     cors_credentials: bool = True

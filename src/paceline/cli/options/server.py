@@ -27,7 +27,7 @@ OPTIONS = {
                "A private key in PEM form, to serve HTTPS."),
         Option("--ssl-cert-file $SSL_CERT_FILE", "http.ssl_certificate", FILE, "Its certificate."),
         Option("--cors-origins $CORS_ORIGINS", "http.cors_origins", text("ORIGIN,...", may_be_empty=True),
-               "The web pages that may call the server; localhost stands for this machine's."),
+               "The sites that may call the server; localhost is this machine's pages and apps, * is any."),
         Option("--cors-methods $CORS_METHODS", "http.cors_methods", text("METHOD,..."),
                "The methods they may use."),
         Option("--cors-headers $CORS_HEADERS", "http.cors_headers", text("HEADER,..."),
