@@ -8,6 +8,7 @@ from support import counting
 from support.engines import assert_mixed_drafting, ids, prompt, request, running
 
 from paceline.core.events import Origin
+from paceline.core.owners import NOBODY
 from paceline.drafting.phrase_table import Guess, PhraseTable
 from paceline.drafting.phrases import LearntPhrases
 
@@ -40,11 +41,11 @@ def test_what_is_learnt_outvotes_the_table_and_is_bounded(monkeypatch):
     monkeypatch.setattr("paceline.drafting.phrases.MOST_LEARNT", 10)
     learnt, guess = LearntPhrases(), Guess(7, 0.5)
     for _ in range(5):
-        learnt.add([1, 2, 3], 4)
-    assert learnt.improve([1, 2, 3], guess) == (4, pytest.approx(0.86, abs=0.01))
+        learnt.add(NOBODY, [1, 2, 3], 4)
+    assert learnt.improve(NOBODY, [1, 2, 3], guess) == (4, pytest.approx(0.86, abs=0.01))
     for token in range(10, 15):
-        learnt.add([token] * 3, 0)
-    assert learnt.improve([1, 2, 3], guess) == guess
+        learnt.add(NOBODY, [token] * 3, 0)
+    assert learnt.improve(NOBODY, [1, 2, 3], guess) == guess
 
 
 def test_a_real_model_accepts_phrases_and_they_change_no_token(demo):

@@ -8,6 +8,7 @@ from support.engines import assert_mixed_drafting, distributions, ids, prompt, r
 from support.guesses import assert_as_from_scratch, spy_on_guesses
 from support.tiny import N_VOCAB
 
+from paceline.core.errors import ComputeError
 from paceline.core.events import Progress, StopReason
 from paceline.core.requests import SoFar
 from paceline.core.tokens import common_length
@@ -157,6 +158,21 @@ def test_a_filler_keeps_its_text_through_a_pass_that_fails(models, monkeypatch):
         again = engine.answer(ask(prompt(0, 110), slot=1))
     assert all("the cache is full" in str(ticket.outcome.error) for ticket in outer)
     assert n_run(again) <= 10 + MARGIN
+
+
+@pytest.mark.parametrize("holder", ["a checkpoint", "the RAM cache", "another slot"])
+def test_tokens_are_run_again_if_their_state_cannot_be_restored(models, monkeypatch, holder):
+    def fail(*_, **__):
+        raise ComputeError("no memory")
+
+    with running(models["hybrid"], slots=2) as engine:
+        engine.answer(ask(prompt(0, 100), slot=0))
+        if holder == "the RAM cache":
+            engine.answer(ask(prompt(1, 100), slot=0))
+        monkeypatch.setattr(engine.loaded.target, "restore", fail)
+        again = engine.answer(ask(prompt(0, 110), slot=int(holder == "another slot")))
+    assert n_run(again) == 110
+    assert_as_if_alone(models["hybrid"], [again])
 
 
 @pytest.mark.parametrize("name", ["single", "hybrid", "shared"])

@@ -37,6 +37,10 @@ class TooLargeError(RequestError):
     """The request's body is too large."""
 
 
+class ForbiddenError(RequestError):
+    """The request is for something that belongs to another API key."""
+
+
 class NotSupportedError(PacelineError):
     """The request is valid for llama-server, and asks for something that this server lacks."""
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from paceline.core.owners import NOBODY, Owner
+
 Kind = Literal["image", "audio"]
 NATIVE_MARKER = "<__media__>"  # It stands for a medium in the prompts of llama-server's own route.
 
@@ -20,10 +22,12 @@ class Medium:
 
     kind: Kind
     data: bytes = field(repr=False)
+    owner: Owner = NOBODY
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(self.kind.encode() + self.data).digest()
+        """Caches go by this, so one owner cannot tell from their speed what another has sent."""
+        return hashlib.sha256(ascii((self.kind, *self.owner)).encode() + self.data).digest()
 
 
 class Span(NamedTuple):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from paceline.core.media import Medium
+from paceline.core.owners import NO_KEY, NOBODY, Owner
 
 Prompt = tuple[str | int, ...]  # pieces of text and token ids, in order
 MixedPrompt = tuple[str | int | Medium, ...]
@@ -97,6 +98,7 @@ class Generate:
     top_logprobs: int | None = None  # None: no logprobs at all
     scores_prompt: bool = False  # the prompt's tokens get log-probabilities too
     cache_prompt: bool = True
+    owner: Owner = NOBODY
     # The prompt ends with the user's message. A template may later rewrite all that follows it, even a loop
     # of tool calls.
     ends_with_user: bool = False
@@ -169,6 +171,7 @@ class ManageSlot:
     slot: int
     action: Literal["save", "restore", "erase"]
     file_name: str = ""  # in `Settings.prompt_cache.slot_folder`; the worker checks it
+    key: str = NO_KEY  # the digest of the API key that asks
 
 
 Request = Generate | Embed | Cancel | CountTokens | Tokenize | Detokenize | ApplyTemplate | ManageSlot

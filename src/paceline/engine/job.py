@@ -87,9 +87,11 @@ class Job:
 
     def common_length(self, prefix: Prefix) -> int:
         """How many of its first tokens it can take from the prefix."""
-        if not self.request.cache_prompt:
+        request = self.request
+        if not request.cache_prompt:
             return 0
-        length = prefix.common_length(self.tokens, self.attachments, self.request.adapter_scales or ())
+        scales = request.adapter_scales or ()
+        length = prefix.common_length(self.tokens, self.attachments, scales, request.owner)
         return min(length, self.scorer.n_rows) if self.scorer else length
 
     def start(self, n_cached: int) -> None:

@@ -1,7 +1,9 @@
 """Decides each request's slot, what it starts from, and who gives way when a unified cache fills."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 
+from paceline.core.errors import ComputeError
 from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.fillers import Fillers
@@ -10,6 +12,8 @@ from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context
 from paceline.prompt_cache.prefix import Prefix, Snapshot
 from paceline.prompt_cache.ram_cache import RamCache
+
+log = logging.getLogger(__name__)
 
 _WORTH_PARKING = 256  # tokens; attention is padded to a multiple of this anyway
 
@@ -66,11 +70,19 @@ class SlotPool:
             self._copy_to_ram(slot)
         if self._parks_idle_slots:
             self._park_idle()
-        if best is not in_place and usable[best]:  # A parked slot is loaded like any other holder.
-            self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
-        elif slot.is_parked:
+        forks = [*job.forks, max(common.values())]
+        try:
+            if best is not in_place and usable[best]:  # A parked slot is loaded like any other holder.
+                self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
+            elif slot.is_parked:
+                slot.cut(0)
+            slot.resume(forks)
+        except ComputeError as error:
+            log.warning("A cached prompt could not be restored, so its tokens are run again: %s", error)
+            if isinstance(best, Snapshot):
+                self._ram_cache.drop(best)
             slot.cut(0)
-        slot.resume([*job.forks, max(common.values())])
+            slot.resume(forks)
 
     def restore(self, slot: Slot, snapshot: Snapshot) -> None:
         """Load a snapshot into an idle slot, which is then the last to be given away."""
@@ -78,6 +90,19 @@ class SlotPool:
         self._load(slot, snapshot)
         self._idle.remove(slot)
         self._idle.append(slot)
+
+    def erase(self, slot: Slot, key: str) -> int:
+        """Empty an idle slot for an API key, and return how many of that key's tokens it held.
+
+        Another key's text only loses its slot, as it would to a request.
+        """
+        is_own = slot.prefix.owner.key == key
+        n_tokens = len(slot.prefix.tokens) if is_own else 0
+        if not is_own:
+            self._copy_to_ram(slot)
+        slot.cut(0)
+        slot.erased_by = key
+        return n_tokens
 
     def has_room_for(self, slot: Slot, prefix: Prefix) -> bool:
         return self._fits(len(prefix.tokens) + self._cells(one.job for one in self.busy if one is not slot))
@@ -157,6 +182,7 @@ def _will_have(slot: Slot, job: Job) -> bool:
     both_cache = job.request.cache_prompt and slot.job.request.cache_prompt
     return (
         both_cache
+        and slot.job.request.owner == job.request.owner
         and (slot.job.tokens, slot.job.attachments) == (job.tokens, job.attachments)
         and slot.prefix.is_worth_a_copy(len(job.tokens) // 2)
     )

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
 from paceline.core.errors import ComputeError
@@ -28,6 +29,7 @@ class Slot:
         self.id, self._target, self._drafter, self._settings = index, target, drafter, settings
         self.prefix = Prefix(target.is_recurrent or 0 < target.model.sliding_window < target.slot_cells)
         self.phase = Phase.IDLE
+        self.erased_by: str | None = None  # the API key that emptied it on purpose, until its next use
         self._job: Job | None = None
         self._checkpoints_due: dict[int, bool] = {}  # the lengths for checkpoints, and whether each is a fork
         self._parked: Snapshot | None = None
@@ -62,6 +64,7 @@ class Slot:
 
     def assign(self, job: Job) -> None:
         self._job, self.phase, self._assigned = job, Phase.PREFILL, time.perf_counter()
+        self.erased_by = None
 
     def resume(self, forks: Collection[int] = ()) -> None:
         """Keep as much of the cache as the job can use. Other texts may part from it at `forks`.
@@ -76,7 +79,8 @@ class Slot:
             length = self._restore_checkpoint(length)
         self.cut(length)
         job.start(length)
-        self.prefix.attachments = job.attachments
+        self._drafter.assign(self.id, job.request.owner)
+        self.prefix.attachments, self.prefix.owner = job.attachments, job.request.owner
         self.prefix.adapter_scales = job.request.adapter_scales or ()
         self.prefix.n_prompt = job.n_prompt if job.request.cache_prompt else 0
         if job.request.ends_with_user:
@@ -100,6 +104,7 @@ class Slot:
     def load(self, snapshot: Snapshot) -> None:
         """Replace what the slot holds. An error leaves it empty."""
         self.cut(0)
+        self.erased_by = None
         if snapshot.prefix.tokens:
             try:
                 self._target.restore(self.id, snapshot.target, fleeting=False)
@@ -107,7 +112,7 @@ class Slot:
             except ComputeError:
                 self.cut(0)
                 raise
-            self.prefix = snapshot.prefix.copy()
+            self.prefix = replace(snapshot.prefix.copy(), forgets=self.prefix.forgets)
 
     def park(self) -> None:
         """Empty an idle slot's sequence, and keep what it held for the next job."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from paceline.core.media import Attachments
+from paceline.core.owners import NOBODY, Owner
 from paceline.core.tokens import common_length
 from paceline.drafting.drafter import DrafterState
 
@@ -33,15 +34,16 @@ class Prefix:
     n_prompt: int = 0  # how many of the tokens are expected again; an answer may come back rewritten
     n_asked: int = 0  # the length of the latest prompt that ended with the user's message
     attachments: Attachments = field(default_factory=Attachments)  # Some may be yet to come.
+    owner: Owner = NOBODY
 
     def copy(self) -> "Prefix":
         return replace(self, tokens=list(self.tokens), attachments=self.attachments.before(len(self.tokens)))
 
     def common_length(
-        self, tokens: list[int], attachments: Attachments, adapter_scales: tuple[float, ...]
+        self, tokens: list[int], attachments: Attachments, adapter_scales: tuple[float, ...], owner: Owner
     ) -> int:
-        """Returns how many leading tokens are shared. A text with other adapter scales shares none."""
-        if adapter_scales != self.adapter_scales:
+        """Returns how many leading tokens are shared: none, with other adapter scales or another owner."""
+        if (adapter_scales, owner) != (self.adapter_scales, self.owner):
             return 0
         return self.attachments.common_length(attachments, common_length(self.tokens, tokens))
 

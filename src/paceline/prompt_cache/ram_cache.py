@@ -30,9 +30,12 @@ class RamCache:
 
     def note_use(self, snapshot: Snapshot, n_common: int) -> None:
         """Marks a snapshot as recently used, or drops it if the text that continues it makes it obsolete."""
-        self.snapshots.remove(snapshot)
+        self.drop(snapshot)
         if snapshot.prefix.outlives(n_common):
             self.snapshots.append(snapshot)
+
+    def drop(self, snapshot: Snapshot) -> None:
+        self.snapshots = [one for one in self.snapshots if one is not snapshot]
 
     def make_room(self, n_bytes: int) -> bool:
         """Drops the oldest snapshots until this much more fits. If it never could, it drops none."""
@@ -52,5 +55,5 @@ class RamCache:
 
 
 def _adds_to(prefix: Prefix, other: Prefix) -> bool:
-    n_common = other.common_length(prefix.tokens, prefix.attachments, prefix.adapter_scales)
+    n_common = other.common_length(prefix.tokens, prefix.attachments, prefix.adapter_scales, prefix.owner)
     return prefix.outlives(other.resumable(n_common))

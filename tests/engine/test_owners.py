@@ -1,0 +1,71 @@
+"""No cache lets one owner profit from another's text, and so none lets it be guessed."""
+
+from dataclasses import replace
+
+import pytest
+from support import counting, projectors
+from support.engines import prompt, request, running
+
+from paceline.core.events import Origin
+from paceline.core.owners import NOBODY, Owner
+from paceline.prompt_cache.prefix import MARGIN
+
+OURS = Owner("key", "salt")
+OTHERS = [Owner("other key", "salt"), Owner("key", "other salt"), Owner("key"), NOBODY]
+SECRET = request(prompt(0, 300), 4, owner=OURS)
+
+
+def n_cached(ticket):
+    return ticket.outcome.usage.n_cached
+
+
+@pytest.mark.parametrize("name", ["single", "hybrid", "windowed"])
+@pytest.mark.parametrize("holder", ["the same slot", "another slot", "the RAM cache", "a parked slot"])
+def test_a_prompt_is_cached_for_its_owner_alone(models, name, holder):
+    settings = {"unified_cache": True, "context_size": 2048, "parks_idle_slots": holder == "a parked slot"}
+    with running(models[name], slots=2, **settings) as engine:
+        engine.answer(replace(SECRET, slot=0))
+        if holder == "the RAM cache":
+            engine.answer(request(prompt(1, 50), 1, slot=0, owner=OURS))
+        slot = int(holder in ("another slot", "a parked slot"))
+        guesses = [engine.answer(replace(SECRET, owner=other, slot=slot)) for other in OTHERS]
+        assert engine.engine.pool.slots[0].is_parked == (holder == "a parked slot")
+        again = [engine.answer(replace(SECRET, owner=owner)) for owner in (OURS, *OTHERS)]
+    assert list(map(n_cached, guesses)) == [0] * len(OTHERS)
+    assert min(map(n_cached, again)) >= 300 - MARGIN
+
+
+def test_a_right_guess_gets_the_same_slot_and_checkpoints_as_a_wrong_one(models):
+    def seen(guess):
+        with running(models["hybrid"], slots=3) as engine:
+            engine.answer(SECRET)
+            answers = [engine.answer(request(guess + prompt(seed, 60), 1)) for seed in (1, 2)]
+        return [(answer.admission.slot, n_cached(answer)) for answer in answers]
+
+    assert seen(SECRET.prompt[:200]) == seen(prompt(9, 200))
+
+
+def test_a_request_does_not_wait_for_anothers_reading_of_the_same_prompt(models):
+    with running(models["single"], slots=2, micro_batch_size=32) as engine:
+        engine.submit(SECRET)
+        guess = engine.submit(replace(SECRET, owner=NOBODY))
+        engine.step()
+        assert guess.admission.n_cached == 0
+
+
+def test_an_image_is_encoded_once_for_each_owner(models, tmp_path):
+    with running(models["single"], projector=projectors.qwen(tmp_path / "mmproj.gguf")) as engine:
+        for owner in (OURS, *OTHERS) * 2:
+            image = replace(projectors.image(1), owner=owner)
+            engine.answer(request((1, image, 2), 1, owner=owner, cache_prompt=False))
+        assert engine.loaded.media.projector.n_encoded == 1 + len(OTHERS)
+
+
+def test_learnt_phrases_draft_for_their_owner_alone(tmp_path):
+    model = counting.dense(tmp_path / "tiny.gguf", n_heads=0)
+    with running(model, learns_phrases=True, row_ms=0.01, step_ms=0) as engine:
+        answers = [
+            engine.answer(request(prompt(0, 20), owner=owner)) for owner in (OURS, OURS, *OTHERS, OURS)
+        ]
+    first, _, *others, last = (sum(one.origin is Origin.PHRASE for one in each.tokens) for each in answers)
+    assert max(others) <= first + 2 < last - 10
