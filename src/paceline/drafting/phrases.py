@@ -15,7 +15,7 @@ _SUREST = 0.999
 
 
 class LearntPhrases:
-    """What has followed the last two and three tokens in each owner's answers. The least recent is dropped."""
+    """What has followed the last two and three tokens in an owner's answers. The least recent is dropped."""
 
     def __init__(self) -> None:
         self._followers: OrderedDict[tuple[Owner, int], Counter[int]] = OrderedDict()
