@@ -44,7 +44,6 @@ HELLO = [{"role": "user", "content": "Hello"}]
             400,
             "'repeat_penalty': Input should be greater",
         ),
-        ("/completion", {"prompt": "a", "id_slot": 2}, 400, "there is no slot 2"),
         ("/completion", {"prompt": ["a", [99999]], "stream": True}, 400, "token 99999 is not"),
         ("/completion", {"prompt": {"prompt_string": "a", "multimodal_data": ["AA"]}}, 501, "a projector"),
         ("/completion", {"prompt": "a", "n": 0}, 400, "'n': Input should be greater"),

@@ -41,6 +41,25 @@ def test_an_idle_slot_shows_its_last_request(server):
     assert second["next_token"][0].items() >= ended.items()
 
 
+def test_slots_show_no_text_of_a_client(server):
+    fields = {"stop": ["secret"], "dry_sequence_breakers": ["secret"], "preserved_tokens": ["secret"]}
+    fields |= {
+        "logit_bias": [["secret", 1], [257, 1]],
+        "grammar": 'root ::= "secret"+',
+        "cache_salt": "secret",
+    }
+    server.post("/completion", prompt="secret", id_slot=0, n_predict=12, top_k=7, ignore_eos=False, **fields)
+    slot = server.get("/slots")[0]
+    assert slot["params"]["top_k"] == 7
+    assert "secret" not in str(slot) and "logit_bias" not in slot["params"]
+
+
+def test_slots_past_the_last_start_again_from_the_first(server):
+    asked = (2, 3, 9, 2**40)
+    used = [server.post("/completion", prompt="a", n_predict=1, id_slot=slot)["id_slot"] for slot in asked]
+    assert used == [0, 1, 1, 0]
+
+
 def test_metrics_add_up_to_the_timings(server):
     before = read_metrics(server)
     timings = server.post("/completion", prompt="Count this", n_predict=60)["timings"]

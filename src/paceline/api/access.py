@@ -11,6 +11,7 @@ from paceline.api import page, status
 from paceline.api.errors import refusal
 from paceline.api.sites import Sites
 from paceline.api.uploads import plain_body, unknown_encoding
+from paceline.core.owners import NO_KEY, key_digest
 from paceline.core.settings import Http
 
 log = logging.getLogger(__name__)
@@ -30,16 +31,18 @@ class AccessGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
+        key = self._valid_key(headers)
+        scope.setdefault("state", {})["key"] = key_digest(key) if key else NO_KEY
 
         async def send_with_origin(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(self._sites.reply_headers(headers))
             await send(message)
 
-        app = self._intercept(scope, headers) or self._app
+        app = self._intercept(scope, headers, has_key=bool(key)) or self._app
         await app(scope, plain_body(receive, headers), send_with_origin)
 
-    def _intercept(self, scope: Scope, headers: Headers) -> Response | None:
+    def _intercept(self, scope: Scope, headers: Headers, *, has_key: bool) -> Response | None:
         is_for_page = scope["path"] in self._page_paths
         if objection := self._sites.objection(scope["method"], headers, is_for_page=is_for_page):
             log.warning("Refused a request: %.500a", objection)  # A browser hides the reply from its page.
@@ -51,11 +54,12 @@ class AccessGuard:
                 "Access-Control-Allow-Headers": self._settings.cors_headers,
             }
             return Response(headers=allowed, media_type="text/html")
-        if self._keys and scope["path"] not in self._public_paths and not self._has_key(headers):
+        if self._keys and scope["path"] not in self._public_paths and not has_key:
             log.warning("Refused a request without a valid API key")
             return refusal(401, "Invalid API Key")
         return unknown_encoding(headers)
 
-    def _has_key(self, headers: Headers) -> bool:
+    def _valid_key(self, headers: Headers) -> bytes | None:
         offered = [headers.get("authorization", "").removeprefix("Bearer "), headers.get("x-api-key", "")]
-        return any(compare_digest(one.encode("latin-1"), key) for one in offered if one for key in self._keys)
+        candidates = [one.encode("latin-1") for one in offered if one]
+        return next((key for one in candidates for key in self._keys if compare_digest(one, key)), None)

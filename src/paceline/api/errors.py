@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from paceline.core.errors import (
     ContextExceededError,
+    ForbiddenError,
     NotSupportedError,
     PacelineError,
     RequestError,
@@ -24,6 +25,7 @@ Json = dict[str, Any]
 _KINDS = (
     (ContextExceededError, 400, "exceed_context_size_error"),
     (TooLargeError, 413, "invalid_request_error"),
+    (ForbiddenError, 403, "permission_error"),
     (RequestError, 400, "invalid_request_error"),
     (NotSupportedError, 501, "not_supported_error"),
     (UnavailableError, 503, "unavailable_error"),

@@ -1,10 +1,13 @@
 """What each slot is doing, and saving, restoring and erasing what it holds."""
 
+import re
+
 from fastapi import APIRouter, Request, Response
 
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
 from paceline.api.generation.shapes import generation_settings, text_of
+from paceline.api.owners import key_of
 from paceline.api.pieces import JsonReply
 from paceline.api.serving import DESCRIBES_MODEL, USES_MODEL, supervisor_of, while_connected
 from paceline.core.errors import NotSupportedError, RequestError, UnavailableError
@@ -16,6 +19,7 @@ from paceline.supervisor.ticket import Ticket
 router = APIRouter()
 
 _COUNT_NAMES = {"save": ("n_saved", "n_written"), "restore": ("n_restored", "n_read")}  # tokens, bytes
+_WITH_CLIENT_TEXT = ("stop", "dry_sequence_breakers", "logit_bias")  # of the settings
 
 
 class FileBody(Body):
@@ -50,13 +54,13 @@ async def manage_slot(request: Request, slot: str) -> Json:
 async def _read_order(request: Request, supervisor: Supervisor, slot: str) -> ManageSlot:
     if not supervisor.settings.prompt_cache.slot_folder:
         raise NotSupportedError("start the server with --slot-save-path to use this route")
-    if slot not in map(str, range(n_slots := supervisor.model.n_slots)):
-        raise RequestError(f"there is no slot {slot}; they are 0 to {n_slots - 1}")
+    if not re.fullmatch("[0-9]{1,19}", slot):
+        raise RequestError(f"there is no slot {slot}; they are numbered from 0")
     match request.query_params.get("action"):
         case "erase":
-            return ManageSlot(int(slot), "erase")
+            return ManageSlot(int(slot), "erase", key=key_of(request))
         case "save" | "restore" as action:
-            return ManageSlot(int(slot), action, (await FileBody.read(request)).filename)
+            return ManageSlot(int(slot), action, (await FileBody.read(request)).filename, key_of(request))
     raise RequestError("'action' must be save, restore or erase")
 
 
@@ -80,12 +84,13 @@ def _progress(supervisor: Supervisor, ticket: Ticket, is_busy: bool) -> Json:
         "n_decoded": n_generated,
     }
     plan = ticket.plan if is_busy else None
+    settings = generation_settings(ticket.request)
     return {
         "id_task": ticket.id,
         "n_prompt_tokens": admission.n_prompt,
         "n_prompt_tokens_processed": max(n_read - admission.n_cached, 0),
         "n_prompt_tokens_cache": admission.n_cached,
-        "params": generation_settings(ticket.request),
+        "params": {name: value for name, value in settings.items() if name not in _WITH_CLIENT_TEXT},
         "next_token": [next_token],
         "plan": plan
         and {

@@ -13,11 +13,12 @@ import threading
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from typing import NoReturn
 
-from paceline.core.errors import NotSupportedError, PacelineError, RequestError
+from paceline.core.errors import NotSupportedError, PacelineError
 from paceline.core.events import Accepted, Event, Failed, Pieces, Report
 from paceline.core.frames import Front
 from paceline.core.logs import start_logging
@@ -130,8 +131,8 @@ class Worker:
     def _take_for_a_slot(self, request_id: int, request: Generate | ManageSlot) -> None:
         if not isinstance(loaded := self._loaded, Loaded):
             raise NotSupportedError("this model is an encoder: it embeds or reranks, and cannot generate")
-        if not 0 <= (request.slot or 0) < loaded.info.n_slots:
-            raise RequestError(f"there is no slot {request.slot}; they are 0 to {loaded.info.n_slots - 1}")
+        if request.slot:  # Some clients count past the last, since llama-server starts again from 0.
+            request = replace(request, slot=request.slot % loaded.info.n_slots)
         if isinstance(request, ManageSlot):
             return self._slot_actions.take(request_id, request)
         job = loaded.new_job(request_id, request, may_shift=self._settings.context.shift)

@@ -9,6 +9,7 @@ from pydantic import Field
 from paceline.api.bodies import Body, aliased
 from paceline.api.generation.grammar_fields import GrammarFields
 from paceline.api.generation.sampling_fields import Count, SamplingFields
+from paceline.api.owners import OwnedBody
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import ModelInfo
@@ -34,7 +35,7 @@ def _speculative(name: str, **bounds: Any) -> Any:
     return aliased(None, ("speculative", name), f"speculative.{name}", ge=0, **bounds)
 
 
-class GenerationBody(SamplingFields, GrammarFields):
+class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
     # These fields would change the answer, and the route lacks them. Each maps to the values that ask for
     # nothing, and so are accepted.
     lacks: ClassVar[Mapping[str, Sequence[Any]]] = {}
@@ -87,6 +88,7 @@ class GenerationBody(SamplingFields, GrammarFields):
             stop=tuple(stop) or settings.generation.stop,
             top_logprobs=self.n_top_logprobs(),
             cache_prompt=settings.prompt_cache.is_enabled if self.cache_prompt is None else self.cache_prompt,
+            owner=self.owner,
             slot=self.id_slot if self.id_slot >= 0 else None,
             speculation=Speculation(self.draft_max, self.draft_min, self.draft_min_confidence),
             grammar=self.own_grammar() or settings.generation.grammar,

@@ -15,6 +15,7 @@ from paceline.api.generation.sources import read_source
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.media import NATIVE_MARKER, Kind, Medium
+from paceline.core.owners import Owner
 from paceline.core.requests import CountTokens, MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
@@ -24,8 +25,8 @@ _BASE64_OF_SOUNDS = ("ZkxhQ", "SUQz", "//", "/+")  # FLAC, and MP3 with and with
 class MediaReader:
     """Gathers one request's media, within the limits."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor, self._kinds = supervisor, supervisor.model.media_kinds
+    def __init__(self, supervisor: Supervisor, owner: Owner) -> None:
+        self._supervisor, self._owner, self._kinds = supervisor, owner, supervisor.model.media_kinds
         self._n_bytes = self._n_tokens = 0
         self._media: list[Medium] = []
 
@@ -81,7 +82,7 @@ class MediaReader:
         self._n_bytes += len(data)
         if self._n_bytes > limits.MEDIA_BYTES:
             raise too_much
-        return Medium(kind, data)
+        return Medium(kind, data, self._owner)
 
     async def _checked(self, medium: Medium) -> Medium:
         """The worker decodes it, and keeps the result. Past the context, the request is lost anyway."""

@@ -39,7 +39,7 @@ class PromptBody(GenerationBody):
         """A list is one prompt if it has a token id in it, and otherwise a list of prompts."""
         given: Any = self.prompt
         several = isinstance(given, list) and given and not any(isinstance(part, int) for part in given)
-        media = MediaReader(supervisor)
+        media = MediaReader(supervisor, self.owner)
         return [await _prompt(one, media) for one in (given if several else [given])]
 
     def to_requests(self, prompts: Sequence[MixedPrompt], supervisor: Supervisor) -> list[Generate]:

@@ -97,7 +97,7 @@ class TurnBody(GenerationBody):
 
     async def prompted_turn(self, supervisor: Supervisor) -> tuple[Turn, MixedPrompt]:
         """Returns the turn, and its prompt with the media in their places."""
-        await (media := MediaReader(supervisor)).mark(self)
+        await (media := MediaReader(supervisor, self.owner)).mark(self)
         turn = await self._turn(supervisor)
         return turn, media.prompt_of(turn.prompt)
 
