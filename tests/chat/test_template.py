@@ -4,6 +4,7 @@ import signal
 from contextlib import aclosing
 from functools import partial
 
+import psutil
 import pytest
 
 from paceline.chat import sandbox
@@ -76,3 +77,15 @@ def test_a_process_that_was_lost_while_idle_costs_no_request(fault, monkeypatch)
 
     monkeypatch.setattr(sandbox, "MOST_SECONDS", 1)
     assert asyncio.run(both())
+
+
+def test_the_sandbox_inherits_no_secret(monkeypatch):
+    async def environment():
+        async with aclosing(sandbox.Sandbox()) as box:
+            return psutil.Process(await box.run(os.getpid)).environ()
+
+    for name in ("HF_TOKEN", "LLAMA_API_KEY", "ANY_OTHER_PROGRAMS_PASSWORD"):
+        monkeypatch.setenv(name, "hush")
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    inherited = asyncio.run(environment())
+    assert (inherited["TZ"], "hush" in inherited.values()) == ("Asia/Tokyo", False)

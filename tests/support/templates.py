@@ -5,6 +5,7 @@ import json
 from benchmarks.peer import pinned_source
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import join
+from paceline.chat.results import read_result, write_result
 from paceline.chat.template import Template
 from paceline.chat.turn import plan_turn
 from paceline.core.settings import ChatSettings
@@ -84,7 +85,9 @@ def template_of(name):
 
 
 def turn_of(name, messages=(QUESTION,), settings=None, **fields):
-    return plan_turn(template_of(name), settings or ChatSettings(), Conversation(messages, **fields))
+    """Returns the turn as the front gets it from the sandbox."""
+    turn = plan_turn(template_of(name), settings or ChatSettings(), Conversation(messages, **fields))
+    return read_result(write_result(turn))
 
 
 def parsed(turn, pieces):

@@ -1,9 +1,11 @@
 """Templates come from downloaded files, so they run in a process that is bounded in time and memory.
 
-Jinja's own sandbox keeps them from Python, but not from looping for ever or filling the memory.
+Jinja's own sandbox keeps them from Python, but not from looping for ever or filling the memory. In case
+one gets out of that, the process is given no secret, and the front reads its results as data.
 """
 
 import asyncio
+import os
 import resource
 import signal
 import sys
@@ -12,6 +14,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import TypeVar
 
+from paceline.chat.results import read_result, write_result
 from paceline.core.errors import PacelineError, RequestError, UnavailableError
 from paceline.core.frames import Front
 from paceline.core.process import WorkerDied, WorkerProcess, start_worker
@@ -21,6 +24,11 @@ T = TypeVar("T")
 MOST_SECONDS, MOST_BYTES = 10, 2**30
 _GRACE_SECONDS = 5  # extra time for the process to start, and for its own alarm to ring
 _SLOW_SECONDS, _STARTING_SECONDS, _MOST_SPARES = 0.2, 1, 3
+_INHERITED = (  # what Python needs to start, and a template to tell the date
+    *("HOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TZDIR"),
+    *("PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYTHONUTF8"),
+    *("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"),
+)
 
 
 class Sandbox:
@@ -35,7 +43,7 @@ class Sandbox:
         return self._process is not None
 
     async def run(self, task: Callable[[], T]) -> T:
-        """Runs the task in the sandbox. The task and its result must be picklable."""
+        """Runs the task in the sandbox. It must be picklable, and its result fit `write_result`."""
         async with self._turn:
             result = await self._outcome(task)
         if isinstance(result, PacelineError):
@@ -62,15 +70,18 @@ class Sandbox:
 
     async def _try(self, task: Callable[[], T]) -> T | PacelineError:
         try:
-            self._process = self._process or await self._resources.enter_async_context(start_worker(__name__))
+            self._process = self._process or await self._start()
             self._process.send((task, MOST_SECONDS))
-            result: T | PacelineError = await asyncio.wait_for(
-                self._process.receive(), MOST_SECONDS + _GRACE_SECONDS
-            )
+            written = await asyncio.wait_for(self._process.receive_bytes(), MOST_SECONDS + _GRACE_SECONDS)
+            result: T | PacelineError = read_result(written)
         except BaseException:
             await self.aclose()
             raise
         return result
+
+    async def _start(self) -> WorkerProcess:
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        return await self._resources.enter_async_context(start_worker(__name__, environment=environment))
 
     async def aclose(self) -> None:
         self._process, resources, self._resources = None, self._resources, AsyncExitStack()
@@ -120,7 +131,7 @@ def main() -> None:
         except RecursionError:
             result = RequestError("the request is nested too deeply")
         signal.alarm(0)
-        front.send(result)
+        front.send_bytes(write_result(result))
 
 
 if __name__ == "__main__":

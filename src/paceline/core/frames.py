@@ -1,6 +1,6 @@
-"""Messages between the front and its worker: a length, then a pickle.
+"""Messages between the front and a process of its own: a length, then a body.
 
-Both ends are this program, on a socket pair that nothing else can reach.
+The body is a pickle where its sender is trusted, since nothing else can reach their socket pair.
 """
 
 import os
@@ -13,8 +13,7 @@ from typing import Any
 LENGTH = struct.Struct("<Q")
 
 
-def frame(message: object) -> bytes:
-    body = pickle.dumps(message)
+def frame(body: bytes) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 
@@ -33,9 +32,12 @@ class Front:
             os._exit(0)
 
     def send(self, message: object) -> None:
+        self.send_bytes(pickle.dumps(message))
+
+    def send_bytes(self, body: bytes) -> None:
         try:
             with self._sending:
-                self._socket.sendall(frame(message))
+                self._socket.sendall(frame(body))
         except OSError:
             os._exit(0)
 

@@ -36,12 +36,15 @@ class WorkerProcess:
     def send(self, message: object) -> None:
         """Sends a message and never fails. If the worker has died, `receive` reports it."""
         if not self._writer.is_closing():
-            self._writer.write(frame(message))
+            self._writer.write(frame(pickle.dumps(message)))
 
     async def receive(self) -> Any:
+        return pickle.loads(await self.receive_bytes())
+
+    async def receive_bytes(self) -> bytes:
         try:
             (size,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))
-            return pickle.loads(await self._reader.readexactly(size))
+            return await self._reader.readexactly(size)
         except (EOFError, ConnectionError):
             raise WorkerDied(_describe_exit(await self._process.wait())) from None
 
@@ -52,7 +55,9 @@ def worker_environment(users: Mapping[str, str]) -> dict[str, str]:
 
 
 @asynccontextmanager
-async def start_worker(module: str, *descriptors: int) -> AsyncIterator[WorkerProcess]:
+async def start_worker(
+    module: str, *descriptors: int, environment: Mapping[str, str] = os.environ
+) -> AsyncIterator[WorkerProcess]:
     """Runs a process until the block ends. If the front is killed, the closed socket ends the process."""
     ours, theirs = socket.socketpair()
     with theirs:
@@ -61,7 +66,7 @@ async def start_worker(module: str, *descriptors: int) -> AsyncIterator[WorkerPr
             *(sys.executable, "-P", "-m", module, *map(str, passed)),
             stdin=asyncio.subprocess.DEVNULL,
             pass_fds=passed,
-            env=worker_environment(os.environ),
+            env=worker_environment(environment),
             start_new_session=True,  # Ctrl-C is for the front alone
         )
     reader, writer = await asyncio.open_connection(sock=ours)

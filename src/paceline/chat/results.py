@@ -1,0 +1,74 @@
+"""The sandbox's results as JSON. Reading a pickle would run whatever a template had got into it.
+
+Every array begins with the name of what it stands for. Only the classes that are listed here can be made.
+"""
+
+import json
+from typing import Any
+
+from paceline.chat.arguments import AsJson, Tagged
+from paceline.chat.capabilities import Description
+from paceline.chat.conversation import Tool
+from paceline.chat.deltas import Arguments, CallStart, Content, Thought
+from paceline.chat.formats import CallFormat, Thinking
+from paceline.chat.gemma import AsGemma
+from paceline.chat.harmony import HARMONY, HarmonyParser
+from paceline.chat.nested import Nested
+from paceline.chat.parser import Expected, Parser
+from paceline.chat.pythonic import AsPython
+from paceline.chat.turn import Turn
+from paceline.core.errors import ModelError, PacelineError, RequestError
+from paceline.core.requests import Grammar, Reasoning
+
+_RECORDS: dict[str, type] = {
+    kind.__name__: kind
+    for kinds in (
+        (Description, Turn, Expected, Grammar, Reasoning, Thinking, Tool),
+        (CallFormat, type(HARMONY), AsGemma, AsJson, AsPython, Nested, Tagged),
+        (Arguments, CallStart, Content, Thought),
+    )
+    for kind in kinds
+}
+_PARSERS = {kind.__name__: kind for kind in (Parser, HarmonyParser)}
+_ERRORS = {kind.__name__: kind for kind in (RequestError, ModelError, PacelineError)}  # the first that fits
+
+
+def write_result(result: object) -> bytes:
+    return json.dumps(_as_json(result), ensure_ascii=False).encode(errors="surrogatepass")
+
+
+def read_result(written: bytes) -> Any:
+    try:
+        return _from_json(json.loads(written))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise PacelineError("the process of the chat template sent something that is no result") from None
+
+
+def _as_json(value: Any) -> Any:
+    kind = type(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if kind in (list, tuple):
+        return [kind.__name__, *map(_as_json, value)]
+    if kind in _RECORDS.values():
+        return [kind.__name__, _as_json(value._asdict() if hasattr(value, "_asdict") else vars(value))]
+    if isinstance(value, PacelineError):
+        return [next(name for name, base in _ERRORS.items() if isinstance(value, base)), str(value)]
+    if value in _PARSERS.values():
+        return [value.__name__]
+    raise TypeError(f"{kind.__name__} is not among the records that may leave the sandbox")
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _from_json(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    name, *items = map(_from_json, value)
+    if name in ("list", "tuple"):
+        return items if name == "list" else tuple(items)
+    if name in _RECORDS:
+        return _RECORDS[name](**items[0])
+    return _ERRORS[name](*items) if name in _ERRORS else _PARSERS[name]
