@@ -1,5 +1,6 @@
 """Workers that freeze, die, or keep dying."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from threading import Barrier
 import pytest
 from support import tiny
 from support.routers import endless_model
-from support.servers import eventually, metric, serving
+from support.servers import COMMAND, eventually, metric, refusal, serving
 
 LETTERS = {"logit_bias": [[letter, 8] for letter in b"nopqrstuvwxyz"], "max_tokens": 1500}
 WORD = {"type": "string", "pattern": "^[n-z]{1400}$"}
@@ -160,6 +161,56 @@ def test_when_nothing_works_it_says_so_and_backs_off(sabotaged):
         assert (first["code"], second["code"]) == (500, 503)
         assert "keeps failing under every setting" in server.client.get("/health").json()["error"]["message"]
         assert "No safer setting helps" in server.log
+
+
+CRASH_IN_A_LOAD = """
+import os, signal, sys
+if "paceline.worker" in sys.orig_argv:
+    from paceline.loading import load
+
+    def sabotaged(files, settings, *others):
+        if {condition}:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        return load_drafters(files, settings, *others)
+
+    load_drafters, load.load_drafters = load.load_drafters, sabotaged
+"""
+
+
+def crashing_if(condition, folder):
+    (folder / "sitecustomize.py").write_text(CRASH_IN_A_LOAD.format(condition=condition))
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.parametrize(
+    ("condition", "steps"),
+    [
+        ("settings.drafting.is_enabled", "--spec-type none"),
+        ("settings.compute.batch_size > 256", "--spec-type none --batch-size 256"),
+    ],
+)
+def test_a_crash_in_the_first_load_steps_down(model, tmp_path, condition, steps):
+    with serving("-m", model, "-c", 512, environment=crashing_if(condition, tmp_path)) as server:
+        assert server.get("/props")["paceline"]["stepped_down"] == steps
+        server.worker.kill()
+        assert server.post("/completion", **ASK)["tokens_predicted"] == 30
+        assert server.get("/props")["paceline"]["stepped_down"] == steps
+
+
+def test_a_first_load_that_crashes_under_every_setting_ends_the_server(model, tmp_path):
+    command = [COMMAND, "--port", "0", "-m", model, "-c", "512", "-ub", "64", "--spec-type", "none"]
+    environment = os.environ | crashing_if("True", tmp_path)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert (result.returncode, "runs with --kernels ggml" in result.stderr) == (1, True)
+    assert "died of signal 11" in result.stderr.splitlines()[-1]
+
+
+def test_a_file_on_which_libllama_aborts_is_refused_with_no_steps(tmp_path):
+    model = tiny.Builder(tmp_path / "odd.gguf", "llama", 1)
+    model.out.add_expert_count(2)
+    model.out.add_expert_used_count(3)
+    model.ends()
+    assert "n_expert_used" in refusal("-m", model.finish())
 
 
 def test_a_short_soak(models):

@@ -30,6 +30,9 @@ class Fault(NamedTuple):
     notes: tuple[str, ...] = ()  # libllama's last messages
     is_outside: bool = False  # It lies outside the worker, as a missing file does, so no setting can cure it.
 
+    def is_like(self, other: "Fault") -> bool:
+        return (self.how, self.notes[-1:]) == (other.how, other.notes[-1:])
+
 
 class Decision(NamedTuple):
     culprit: Ticket | None = None  # this request is to fail, and the others are to resume
@@ -51,7 +54,7 @@ class Recovery:
     def __init__(self, requested: Settings) -> None:
         self.settings = requested  # the next worker runs with these
         self.flags: tuple[str, ...] = ()  # the fallbacks in force, as flags
-        # These are the settings and flags with which a request last completed, and the counts since then.
+        # These are the settings and flags that last worked, and the counts since then.
         self._proven: tuple[Settings, tuple[str, ...]] = requested, ()
         self._n_faults = self._n_dead_ends = 0
         self._histories: dict[int, _FaultHistory] = defaultdict(_FaultHistory)  # by request, until it ends
@@ -73,7 +76,7 @@ class Recovery:
     def note_progress(self, ticket: Ticket, *, has_completed: bool) -> bool:
         """Takes note of a request's latest event, and returns whether that has ended a probation."""
         if has_completed:
-            self._proven, self._n_faults, self._n_dead_ends = (self.settings, self.flags), 0, 0
+            self.note_working()
         ends_probation = ticket is self._on_probation and (
             bool(ticket.outcome) or len(ticket.tokens) >= self._n_needed
         )
@@ -85,7 +88,7 @@ class Recovery:
             self._histories.pop(ticket.id, None)
         return ends_probation
 
-    def decide(self, fault: Fault, model: ModelInfo, present: Collection[Ticket]) -> Decision:
+    def decide(self, fault: Fault, model: ModelInfo | None, present: Collection[Ticket]) -> Decision:
         """Counts a fault, and may change `settings`. `present` are the requests that the worker had."""
         suspect, has_served = self._on_probation, self._has_served
         self._on_probation, self._has_served = None, False
@@ -123,12 +126,13 @@ class Recovery:
         if not (self.settings.media.has_projector and any("mtmd" in note for note in fault.notes)):
             return False
         log.warning("Serving without images or audio: the worker %s, after: %s", fault.how, fault.notes[-1])
-        self.settings, self.flags = (
-            with_values(self.settings, {"media.has_projector": False}),
-            ("--no-mmproj",),
-        )
-        self._proven = self.settings, self.flags
+        self.settings = with_values(self.settings, {"media.has_projector": False})
+        self.flags += ("--no-mmproj",)
         return True
+
+    def note_working(self) -> None:
+        """Makes the present settings those to return to, when later steps do not help."""
+        self._proven, self._n_faults, self._n_dead_ends = (self.settings, self.flags), 0, 0
 
     def _is_suspect(self, ticket: Ticket) -> bool:
         return self._histories[ticket.id].n_faults >= _SUSPECT_FAULTS

@@ -46,6 +46,7 @@ from paceline.supervisor.announce import (
     announce_progress,
 )
 from paceline.supervisor.chats import ChatRenderer
+from paceline.supervisor.fallbacks import safest_to_load
 from paceline.supervisor.lifetime import run_worker
 from paceline.supervisor.recovery import Fault, Recovery
 from paceline.supervisor.ticket import Ticket, TicketStatus
@@ -119,6 +120,8 @@ class Supervisor:
                     Stage.LOAD,
                     is_outside=isinstance(reply, FileError),
                 )
+            if not self._files:  # Later steps are never undone past those that the first load needed.
+                self.recovery.note_working()
             self._fitted, self._files, self._n_outside_faults = settings, self._files or reply.files, 0
             self._begin(worker, reply)
             if reply.generates:
@@ -134,28 +137,21 @@ class Supervisor:
                 self._watchdog.is_needed.set()
                 fault = await run_worker(serve, self._watchdog, self.totals)
                 self._lose_worker()
-                if not self._model and self.recovery.drops_projector(fault):
+                is_first_load = not self._files
+                if is_first_load and self.recovery.drops_projector(fault):
                     continue
-                pause_s = self._recover(fault) if self._model else None
-                if pause_s is None or (pause_s and not has_served):
+                is_hopeless = is_first_load and await self._recurs_in_a_dry_run(fault)
+                pause_s = 0 if is_hopeless else self._recover(fault)
+                if is_hopeless or (pause_s and not has_served):
                     last = fault.notes[-1] if fault.notes else "no message"
                     raise ModelError(f"the worker {fault.how} while loading the model, after: {last}")
                 await asyncio.sleep(pause_s)
-                self._refusal = None
+                if has_served:
+                    self._refusal = None
 
     async def check(self) -> None:
         """Raises the error that a load would, as far as that is known without reading the weights."""
-        errors: list[PacelineError | None] = []
-
-        async def ask(worker: WorkerProcess) -> Fault:
-            worker.send(Order(self.settings, only_checks=True))
-            errors.append(await worker.receive())
-            return Fault("has checked the model", Stage.LOAD)
-
-        (watchdog := Watchdog(self.settings.watchdog)).is_needed.set()
-        await run_worker(ask, watchdog, Totals())
-        if errors and errors[0]:  # If the check itself failed, the load may yet work.
-            raise errors[0]
+        await _dry_run(self.settings)  # If its worker crashes, the load may yet work.
 
     @contextmanager
     def submit(
@@ -198,6 +194,15 @@ class Supervisor:
         for ticket in list(self.tickets.values()):
             self._deliver(ticket, Failed(error))
 
+    async def _recurs_in_a_dry_run(self, fault: Fault) -> bool:
+        """Whether libllama dies at the same place with no weights and every step taken, as on a bad file."""
+        if self.recovery.flags or not fault.notes:
+            return False
+        try:
+            return (await _dry_run(safest_to_load(self.settings))).is_like(fault)
+        except PacelineError:  # The steps may be its cause. If not, the next load raises it.
+            return False
+
     def _begin(self, worker: WorkerProcess, model: ModelInfo) -> None:
         if self._model and self._model.fingerprint != model.fingerprint:
             why = "the model's file was replaced, and an answer cannot go on with other weights"
@@ -217,7 +222,7 @@ class Supervisor:
         if fault.is_outside:
             return self._wait_out(fault)
         present = [ticket for ticket in self.tickets.values() if ticket.status is not TicketStatus.UNSENT]
-        culprit, pause_s = self.recovery.decide(fault, self.model, present)
+        culprit, pause_s = self.recovery.decide(fault, self._model, present)
         self.totals.n_restarts += 1
         for ticket in present:
             if ticket is culprit:
@@ -322,3 +327,16 @@ class Supervisor:
             self._cancel(ticket, UnavailableError(why))
         if self.recovery.note_progress(ticket, has_completed=has_completed) and self._worker:
             self._send_waiting()
+
+
+async def _dry_run(settings: Settings) -> Fault:
+    """Has a worker check the settings. Raises the error that it finds, or returns how it ended."""
+
+    async def ask(worker: WorkerProcess) -> Fault:
+        worker.send(Order(settings, only_checks=True))
+        if error := await worker.receive():
+            raise error
+        return Fault("has checked the model", Stage.LOAD)
+
+    (watchdog := Watchdog(settings.watchdog)).is_needed.set()
+    return await run_worker(ask, watchdog, Totals())
