@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from paceline.core.errors import FileError
+from paceline.models.names import part_names
 from paceline.native.header import LAYER_READERS, Header, TensorInfo, read_header
 
-_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _SAMPLE_BYTES = 256
 _DIFFUSERS = ("dream", "llada", "llada-moe", "rnd1")
 SHARED_CACHE_HEADS = {"gemma4-assistant": "gemma4"}  # a head's architecture, and its target's
@@ -79,14 +78,6 @@ class ModelFile:
 
     def parameter(self, name: str) -> Any:
         return self.values.get(f"{self.architecture}.{name}")
-
-
-def part_names(name: str) -> list[str]:
-    """Returns the names of all the files of the model that `name` is a part of."""
-    if not (match := _PART.fullmatch(name)):
-        return [name]
-    count = max(1, int(match["count"]))
-    return [f"{match['stem']}-{index:05}-of-{count:05}.gguf" for index in range(1, count + 1)]
 
 
 def open_model(path: Path) -> ModelFile:

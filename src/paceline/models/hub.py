@@ -13,9 +13,9 @@ from paceline.core.drafter_names import SPEC_TYPES
 from paceline.core.errors import FileError, ModelError
 from paceline.core.settings import DRAFTERS, Source
 from paceline.models.downloads import download_file
-from paceline.models.files import open_model, part_names
+from paceline.models.files import open_model
 from paceline.models.hub_cache import cached_files, endpoint
-from paceline.models.names import has_quant, is_model, name_similarity, source_in
+from paceline.models.names import has_quant, is_model, name_similarity, part_names, source_in
 from paceline.models.projectors import best_projector
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,19 @@ import re
 from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
+_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _COMPANION = re.compile(
     r"^(\.|(mtp|dflash2?|dspark|eagle3)[-_.]|imatrix)|mmproj|imatrix\.gguf$", re.IGNORECASE
 )
 _LAYER_DRAFTER = re.compile(r"(?<![a-z])(dflash|dspark|eagle-?3)", re.IGNORECASE)
+
+
+def part_names(name: str) -> list[str]:
+    """Returns the names of all the files of the model that `name` is a part of."""
+    if not (match := _PART.fullmatch(name)):
+        return [name]
+    count = max(1, int(match["count"]))
+    return [f"{match['stem']}-{index:05}-of-{count:05}.gguf" for index in range(1, count + 1)]
 
 
 def is_model(name: str) -> bool:
