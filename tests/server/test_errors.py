@@ -31,7 +31,6 @@ HELLO = [{"role": "user", "content": "Hello"}]
         ("/completion", {"prompt": []}, 400, "the prompt is empty"),
         ("/completion", {"prompt": [1, 99999]}, 400, "token 99999 is not in the vocabulary"),
         ("/completion", {"prompt": [-1], "stream": True}, 400, "token -1 is not in the vocabulary"),
-        ("/completion", {"prompt": "a", "logit_bias": [[10**30, 1]]}, 400, "not in the vocabulary"),
         (
             "/completion",
             {"prompt": "a", "n_predict": "many"},
@@ -66,7 +65,6 @@ HELLO = [{"role": "user", "content": "Hello"}]
             "not sampled",
         ),
         ("/infill", {"input_prefix": "a", "input_suffix": "b"}, 501, "no token for the prefix"),
-        ("/completion", {"prompt": "a", "logit_bias": {"-1": 5}}, 400, "token -1 is not in the vocabulary"),
         (CHAT, {"messages": []}, 400, "'messages': List should have at least 1 item"),
         (CHAT, {"messages": [{"content": "a"}]}, 400, "'messages.0.role': Field required"),
         (CHAT, {"messages": [{"role": "user"}]}, 400, "needs 'content'"),

@@ -115,8 +115,16 @@ def test_logit_bias_in_all_its_forms(server):
         [["z", 100]],
         {"z": 100},
         [["y", False], ["y", 200], ["z", 100]],
+        {"50256": 200, "-1": 200, "122": 100},  # Those of another vocabulary are skipped.
+        [[10**30, False], [122, 100]],
     ):
         assert server.post("/completion", prompt="Hello", n_predict=5, logit_bias=bias)["content"] == "zzzzz"
+
+
+@pytest.mark.parametrize("samplers", [["top_k", "tfs_z", "top_p", "temperature"], "kfpt"])
+def test_a_retired_sampler_is_skipped(server, samplers):
+    reply = server.post("/completion", prompt="Once", n_predict=1, samplers=samplers)
+    assert reply["generation_settings"]["samplers"] == ["top_k", "top_p", "temperature"]
 
 
 def test_a_stop_string_is_never_sent(server):

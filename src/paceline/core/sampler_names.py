@@ -14,19 +14,21 @@ _BY_WORD = {
     "typical": "typ_p",
     "typicalp": "typ_p",
 }
+# Clients still list these among the others, and llama-server skips them: tail-free sampling, and top-a.
+_RETIRED_WORDS, _RETIRED_LETTER = {"tfsz", "tfs", "tailfree", "topa"}, "f"
 
 
 def samplers_by_name(names: Iterable[str]) -> tuple[str, ...]:
     """Returns the names as `Sampling.samplers` spells them. Raises `ValueError` for an unknown one."""
-    return tuple(_find(_BY_WORD, _word(name), name) for name in names)
+    return tuple(_find(_BY_WORD, _word(name), name) for name in names if _word(name) not in _RETIRED_WORDS)
 
 
 def is_sampler(name: str) -> bool:
-    return _word(name) in _BY_WORD
+    return _word(name) in _BY_WORD.keys() | _RETIRED_WORDS
 
 
 def samplers_by_letter(letters: str) -> tuple[str, ...]:
-    return tuple(_find(_BY_LETTER, letter, letter) for letter in letters)
+    return tuple(_find(_BY_LETTER, letter, letter) for letter in letters if letter != _RETIRED_LETTER)
 
 
 def _word(name: str) -> str:

@@ -13,8 +13,11 @@ from paceline.sampling.filters import FEW, LARGEST
 
 
 def token_biases(sampling: Sampling, vocabulary: Vocabulary) -> dict[int, float]:
+    """An id that the vocabulary lacks is skipped, since clients send the same biases to every model."""
     biases: dict[int, float] = defaultdict(float)
     for what, bias in sampling.logit_bias:
+        if isinstance(what, int) and not 0 <= what < vocabulary.size:
+            continue
         for token in vocabulary.tokenize((what,), add_special=False, parse_special=False):
             biases[token] += bias
     banned = [*vocabulary.suppressed, *(vocabulary.ends if sampling.ignore_eos else ())]
