@@ -3,8 +3,6 @@
 import pytest
 from support.engines import assert_mixed_drafting, ids, prompt, request, running
 
-from paceline.core.errors import RequestError
-
 
 def scores(tokens):
     return [
@@ -30,11 +28,9 @@ def test_they_equal_those_of_generating_the_same_tokens(models, name, settings):
         assert_mixed_drafting(part)
 
 
-def test_a_prompt_of_one_token_and_too_many_rivals(models):
-    with running(models["single"], context_size=2048) as engine:
+def test_a_prompt_of_one_token(models):
+    with running(models["single"]) as engine:
         assert len(engine.answer(request((5,), 0, top_logprobs=0, scores_prompt=True)).scored_prompt) == 1
-        with pytest.raises(RequestError, match="pass the limit"):
-            engine.submit(request(prompt(0, 1500), top_logprobs=1024, scores_prompt=True))
 
 
 def test_many_prompts_are_scored_in_wide_passes(models):

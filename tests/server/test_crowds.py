@@ -44,7 +44,24 @@ def peak_bytes(process):
         ("/completion", lambda: {"prompt": "a", "other": [0] * 3_000_000}, 400, str(limits.BODY_VALUES)),
         ("/completion", lambda: {"prompt": "word {" * 5_000_000}, 400, "exceeds the available context size"),
         ("/completion", lambda: {"prompt": "word " * 200_000, "n": 128}, 400, "request (1000"),
-        ("/completion", lambda: {"prompt": "a", "n_predict": 1000, "n_probs": 1024}, 200, "top_logprobs"),
+        ("/completion", lambda: {"prompt": "a", "n_predict": 1100, "n_probs": 1024}, 200, "top_logprobs"),
+        (
+            "/v1/completions",
+            lambda: {"prompt": ["a" * 1000] * 256, "echo": True, "logprobs": 1024, "max_tokens": 0},
+            400,
+            "score fewer prompts",
+        ),
+        (
+            "/v1/chat/completions",
+            lambda: {
+                "messages": [{"role": "user", "content": "a"}],
+                "n": 128,
+                "n_probs": 1024,
+                "n_predict": 999,
+            },
+            400,
+            "at most 127 tokens",
+        ),
         (
             "/completion",
             lambda: {"prompt": "a", "n_predict": 1, "n": 16, "logit_bias": [[1, 0]] * 50_000},
@@ -52,7 +69,18 @@ def peak_bytes(process):
             "bias",
         ),
     ],
-    ids=["floats", "pairs", "messages", "values", "prompt", "choices", "probabilities", "biases"],
+    ids=[
+        "floats",
+        "pairs",
+        "messages",
+        "values",
+        "prompt",
+        "choices",
+        "rivals",
+        "scores",
+        "answers",
+        "biases",
+    ],
 )
 def test_a_huge_request_takes_little_memory(server, path, make, status, words):
     processes = server.process, server.worker

@@ -15,4 +15,4 @@ EMBEDDED_VALUES = 2**26  # in a reply that has a vector for each token
 MEDIA, MEDIA_BYTES = 256, 64 * 2**20  # images and sounds in one request
 IMAGE_PIXELS, AUDIO_SECONDS, FETCH_SECONDS = 2**26, 600, 10
 QUEUE = 1024  # requests of one model, running or waiting
-UNREAD = 2**20  # tokens of one answer that its client has yet to read, each with its top log-probabilities
+UNREAD = 2**24  # tokens of one reply that its client has yet to read, each with its top log-probabilities

@@ -3,8 +3,6 @@
 import codecs
 from collections.abc import Iterable, Sequence
 
-from paceline.core import limits
-from paceline.core.errors import RequestError
 from paceline.core.events import Logprob, Logprobs, Scored, Token
 from paceline.native.passes import Logits, on_host
 from paceline.native.vocabulary import Vocabulary
@@ -15,8 +13,6 @@ class PromptScorer:
     """It must be given the row of logits of each token of the prompt, in order."""
 
     def __init__(self, prompt: Sequence[int], n_rivals: int, vocabulary: Vocabulary) -> None:
-        if len(prompt) * (1 + n_rivals) > limits.UNREAD:
-            raise RequestError(f"the prompt's tokens with their rivals pass the limit of {limits.UNREAD}")
         self._prompt, self._n_rivals, self._vocabulary = list(prompt), n_rivals, vocabulary
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.n_rows = 0  # that it has had

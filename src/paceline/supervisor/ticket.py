@@ -23,6 +23,7 @@ from paceline.core.events import (
     Token,
 )
 from paceline.core.requests import Generate, Request, SoFar
+from paceline.supervisor.scored import ScoredPrompt
 
 
 class TicketStatus(Enum):
@@ -48,8 +49,8 @@ class Ticket:
     """Collects a request's events, so that a client that reads slowly holds up no one.
 
     The `Supervisor` owns it. Only the supervisor sets `plan`, and calls `mark_sent`, `mark_unsent`,
-    `mark_cancelling` and `record`, which are all the ways in which the status changes. A route only reads
-    it, and advances through its tokens with `read_tokens`.
+    `mark_cancelling` and `record`, which are all the ways in which the status changes. A route only sets
+    `n_siblings`, reads it, and advances through its tokens with `read_tokens`.
     """
 
     def __init__(self, request_id: int, request: Request, changed: asyncio.Event | None = None) -> None:
@@ -62,7 +63,8 @@ class Ticket:
         self.is_accepted = False
         self.followers: list[Ticket] = []  # they are not sent until this one has got far enough
         self.is_following = False
-        self.scored_prompt: list[Token] = []
+        self.n_siblings = 0  # other tickets of its reply, with which it shares the limit on unread tokens
+        self.scored_prompt = ScoredPrompt()
         self.tokens: list[Token] = []
         self.outcome: Outcome | Failed | None = None
         self._status = TicketStatus.UNSENT
@@ -88,11 +90,16 @@ class Ticket:
     def is_overflowing(self) -> bool:
         """Whether the unread tokens, with their top log-probabilities, have passed the limit."""
         n_each = 1 + len(self.tokens[-1].top_logprobs) if self.tokens else 0
-        return (len(self.tokens) - self._n_read) * n_each > limits.UNREAD
+        return (len(self.tokens) - self._n_read) * n_each * (1 + self.n_siblings) > limits.UNREAD
 
     def read_tokens(self) -> Iterator[Token]:
-        """Yields the unread tokens. Each counts as read from the moment that it is yielded."""
+        """Yields the unread tokens. Each counts as read from the moment that it is yielded.
+
+        The ticket does not keep the top log-probabilities of those that have been read.
+        """
         for token in self.unread_tokens:
+            if token.top_logprobs:
+                self.tokens[self._n_read] = replace(token, top_logprobs=())
             self._n_read += 1
             yield token
 
@@ -139,7 +146,7 @@ class Ticket:
                 self._first_token_at = self._first_token_at or time.monotonic()
                 self.tokens.append(event)
             case Scored():
-                self.scored_prompt[event.start :] = event.tokens
+                self.scored_prompt.record(event)
             case Accepted():
                 self.is_accepted = True
             case Progress():

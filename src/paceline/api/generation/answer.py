@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from paceline.api.errors import Json, error_body
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
+from paceline.api.generation.reply_size import within_limit
 from paceline.api.generation.shapes import timings
 from paceline.api.pieces import JsonReply, joined, json_parts
 from paceline.api.waiting import PING, STREAM_START
@@ -84,13 +85,15 @@ class Answer(Response, ABC):
             with scope["state"]["instance"].yielding(after_seconds=_STALL_SECONDS):
                 await send(message)
 
+        requests = await within_limit(self._requests, self._supervisor, is_streamed=self.asked.stream)
         with ExitStack() as submitted:
-            for index, request in enumerate(self._requests):
+            for index, request in enumerate(requests):
                 # The worker gets them one by one, so that others can come between and a refusal ends all.
                 place = index - 1 if request.choice else index - self.asked.n_choices
                 leader = self.choices[place].ticket if index else None
-                ticket = self._supervisor.submit(request, self._changed, leader)
-                self.choices.append(Choice(index, submitted.enter_context(ticket)))
+                ticket = submitted.enter_context(self._supervisor.submit(request, self._changed, leader))
+                ticket.n_siblings = len(requests) - 1
+                self.choices.append(Choice(index, ticket))
             sending = asyncio.create_task(
                 self._send_stream(write) if self.asked.stream else self._send_whole(scope, receive, write)
             )

@@ -43,7 +43,9 @@ class OpenAIAnswer(Answer):
     def whole(self) -> Json:
         choices = [
             self._entry(
-                choice, self.whole_content(choice), [*choice.ticket.scored_prompt, *choice.ticket.tokens]
+                choice,
+                self.whole_content(choice),
+                choice.ticket.scored_prompt.followed_by(choice.ticket.tokens),
             )
             | {"finish_reason": self.finish_reason(choice)}
             for choice in self.choices

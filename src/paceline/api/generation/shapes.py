@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from array import array
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
@@ -63,7 +64,7 @@ def generation_settings(request: Generate, settings: Settings | None = None) -> 
     }
 
 
-def probabilities(tokens: Iterable[Token], request: Generate) -> LazyList:
+def probabilities(tokens: Sequence[Token], request: Generate) -> LazyList:
     """Returns the tokens' probabilities. The list is empty unless the request asked for them."""
     plain = request.post_sampling_probs
     top_key = "top_probs" if plain else "top_logprobs"
@@ -77,7 +78,7 @@ def probabilities(tokens: Iterable[Token], request: Generate) -> LazyList:
         rivals = [_probability(top, plain) for top in token.top_logprobs]
         return {**_probability(token.logprob, plain), top_key: rivals}
 
-    return LazyList(list(tokens) if request.top_logprobs is not None else [], entry_of, step=1)
+    return LazyList(tokens if request.top_logprobs is not None else [], entry_of, step=1)
 
 
 def classic_logprobs(tokens: Sequence[Token], offset: int) -> Json:
@@ -89,11 +90,12 @@ def classic_logprobs(tokens: Sequence[Token], offset: int) -> Json:
         worst_first = sorted([token.logprob, *token.top_logprobs], key=lambda one: one.value)
         return {one.piece.decode(errors="replace"): max(one.value, _LOWEST_FLOAT) for one in worst_first}
 
+    offsets = array("q", accumulate((len(token.text) for token in tokens), initial=offset))
     return {
-        "tokens": [token.text for token in tokens],
-        "token_logprobs": [token.logprob and max(token.logprob.value, _LOWEST_FLOAT) for token in tokens],
+        "tokens": LazyList(tokens, lambda token: token.text),
+        "token_logprobs": LazyList(tokens, lambda one: one.logprob and max(one.logprob.value, _LOWEST_FLOAT)),
         "top_logprobs": LazyList(tokens, rivals_of, step=1),
-        "text_offset": list(accumulate((len(token.text) for token in tokens), initial=offset))[:-1],
+        "text_offset": LazyList(offsets[:-1], int),
     }
 
 

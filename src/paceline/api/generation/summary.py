@@ -16,7 +16,7 @@ def summary(answer: Answer, choice: Choice, *, with_tokens: bool = False) -> Jso
     unsent = choice.ticket.unread_tokens
     grammar = request.grammar or _NO_GRAMMAR
     entries = probabilities(
-        unsent if answer.asked.stream else [*choice.ticket.scored_prompt, *unsent], request
+        unsent if answer.asked.stream else choice.ticket.scored_prompt.followed_by(unsent), request
     )
     return {
         "index": choice.index,
