@@ -8,7 +8,22 @@ from paceline.chat.derived_calls import UnreadableError, derive_calls
 from paceline.chat.derived_replies import Replies
 from paceline.chat.formats import ANNOUNCED, FORMATS, GENERIC, THINKINGS, CallFormat, Thinking
 from paceline.chat.harmony import ANALYSIS, HARMONY
-from paceline.chat.probe import ANSWER, ANSWERED, FIRST, KEY, MARK, QUESTION, VALUE, Probe, said
+from paceline.chat.markup import beyond
+from paceline.chat.probe import (
+    ANSWER,
+    ANSWERED,
+    FIRST,
+    KEY,
+    MARK,
+    NOTE,
+    QUESTION,
+    REASONED,
+    RESULT,
+    THOUGHT,
+    VALUE,
+    Probe,
+    said,
+)
 from paceline.chat.template import Template
 
 KEEPS_REASONING = {
@@ -37,11 +52,13 @@ class Capabilities:
     typed_content: bool
     system_role: bool
     late_system: bool  # the template shows a system message that is not the first message
+    system_after_results: bool  # it shows one there too, and keeps the turn's reasoning
     developer_role: bool
     tools: bool
     calling: Calling
     parallel_calls: bool
     thinking: Thinking | None
+    reasoning_field: str  # where the template looks for a message's reasoning
     thinking_parts: bool  # the template takes reasoning as a part of the content
     keeps_reasoning: bool  # the template keeps the reasoning of earlier turns
     wrappers: tuple[str, ...]  # markers around an answer's text, which are no part of it
@@ -96,18 +113,21 @@ def capabilities_of(template: Template) -> Capabilities:
     shows_part = any(MARK + one.end in shown for one in THINKINGS)  # some only dump the part as JSON
     by_effort = {one: probe(QUESTION, reasoning_effort=one, enable_thinking=True) for one in EFFORTS}
     heeds_effort = len(set(by_effort.values())) > 1
+    late_system = MARK in probe(QUESTION, ANSWER, said("system", MARK), QUESTION).partition(ANSWERED)[2]
     return Capabilities(
         takes_chats=string_content or typed_content,
         string_content=not probe.typed_content,
         typed_content=typed_content,
         system_role=MARK in probe(said("system", MARK), QUESTION),
-        late_system=MARK in probe(QUESTION, ANSWER, said("system", MARK), QUESTION).partition(ANSWERED)[2],
+        late_system=late_system,
+        system_after_results=late_system and (not calling.is_shown or _takes_system_after_results(both)),
         developer_role="developer" in source and MARK in probe(said("developer", MARK), QUESTION),
         tools=MARK in probe(QUESTION, tools=True),
         calling=calling,
         parallel_calls=bool(calling.is_shown and calling.format.between)
         and both.round_trip(both.calls({KEY: VALUE}, 2)).count(VALUE) > 1,
         thinking=ANALYSIS if calling.format is HARMONY else thinking,
+        reasoning_field=_reasoning_field(both),
         thinking_parts=shows_part and not keeps_reasoning,
         keeps_reasoning=keeps_reasoning,
         wrappers=() if is_listed else replies.wrappers(thinking),
@@ -125,6 +145,22 @@ def describe(template: Template) -> Description:
     else:
         problem = ""
     return Description(capabilities.as_caps(), calls.name, problem)
+
+
+def _takes_system_after_results(probe: Probe) -> bool:
+    calls = probe.calls({KEY: VALUE}) | REASONED
+    plain, noted = probe.round_trip(calls), probe.round_trip(calls, said("system", NOTE))
+    opening = beyond(probe(QUESTION), probe(QUESTION, add_generation_prompt=False))
+    is_in_place = NOTE in noted.partition(RESULT)[2] and noted.endswith(opening)
+    return is_in_place and (THOUGHT in noted or THOUGHT not in plain)
+
+
+def _reasoning_field(probe: Probe) -> str:
+    def is_shown(field: str) -> bool:
+        as_last = probe(QUESTION, ANSWER | {field: THOUGHT}, **Replies.AS_LAST)
+        return THOUGHT in as_last or THOUGHT in probe.round_trip(probe.calls({KEY: VALUE}) | {field: THOUGHT})
+
+    return next(filter(is_shown, REASONED), "reasoning_content")
 
 
 def _forms(probe: Probe) -> list[Probe]:

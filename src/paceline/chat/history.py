@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from pydantic_core import from_json
@@ -22,13 +23,33 @@ def with_calls_read(messages: Iterable[Message], warn: Warn) -> Iterator[Message
     """Gives each call an object for its arguments, and each result the name of its tool."""
     names: dict[str, str] = {}
     for message in map(dict, messages):
-        if not isinstance(made := message.pop("tool_calls", []), list):
+        if not isinstance(made := message.pop("tool_calls", None) or [], list):
             raise RequestError("a message's 'tool_calls' must be a list")
         calls = [_read_call(call, warn) for call in made]
         names |= {str(call.get("id")): call["function"]["name"] for call in calls}
         if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")))):
             message.setdefault("name", name)
         yield message | ({"tool_calls": calls} if calls else {})
+
+
+def with_notes_placed(messages: Iterable[Message], capabilities: Capabilities) -> list[Message]:
+    """Puts the notes that come among a call's results after them, or into the last of them.
+
+    A note must not pass for a question, since many templates drop all reasoning before the last question.
+    """
+    placed: list[Message] = []
+    for _, run in groupby(messages, lambda message: message["role"] == "tool" or _is_note(message)):
+        group = list(run)
+        results = [one for one in group if one["role"] == "tool"]
+        notes = [one for one in group if _is_note(one)]
+        if not results:
+            placed += group
+        elif capabilities.system_after_results and all(one["role"] != "user" for one in notes):
+            placed += results + notes
+        else:
+            *others, last = results
+            placed += *others, {**last, "content": _joined(*(one["content"] for one in (last, *notes)))}
+    return placed
 
 
 def adapt_messages(
@@ -41,14 +62,15 @@ def adapt_messages(
         adapted.insert(at, {"role": "system", "content": _instructions(tools, capabilities.calling)})
     adapted = _with_known_roles(adapted, capabilities)
     for message in adapted:
-        if capabilities.calling.format is HARMONY and (reasoning := message.get("reasoning_content")):
-            message["thinking"] = reasoning
-            if message.get("tool_calls"):  # the template takes reasoning or content, not both
-                message["content"] = ""
+        if reasoning := message.get("reasoning_content"):
+            if capabilities.calling.format is HARMONY and message.get("tool_calls"):
+                # The template takes reasoning or content, not both, and shows either as reasoning.
+                reasoning, message["content"] = _joined(*filter(None, (reasoning, message["content"]))), ""
+            message[capabilities.reasoning_field] = reasoning
         text = {"type": "text", "text": message["content"]}
         if capabilities.calling.null_content and message.get("tool_calls"):
             message["content"] = None
-        elif capabilities.thinking_parts and (reasoning := message.get("reasoning_content")):
+        elif capabilities.thinking_parts and reasoning:
             message["content"] = [{"type": "thinking", "thinking": reasoning}, text]
         elif not capabilities.string_content:
             message["content"] = [text]
@@ -62,7 +84,8 @@ def _read_call(call: Any, warn: Warn) -> Editable:
         case {"custom": {"name": str(name), **rest}}:
             arguments = {"input": rest.get("input", "")}
         case _:
-            raise RequestError("each of a message's 'tool_calls' needs a 'function' with a 'name'")
+            warn("an earlier call has no name, so it is shown as one of 'unknown'")
+            call, name, arguments = call if isinstance(call, dict) else {}, "unknown", {}
     problem = ""
     if isinstance(arguments, str):
         try:
@@ -99,6 +122,19 @@ def _with_calls_shown(message: Editable, calling: Calling) -> Editable:
     return message
 
 
+def _is_note(message: Message) -> bool:
+    """Whether it is the system's, or only reminders that Claude Code and its kin add in the user's name."""
+    if message["role"] != "user":
+        return message["role"] in ("system", "developer")
+    *reminders, rest = message["content"].split("</system-reminder>")
+    are_opened = all(one.lstrip().startswith("<system-reminder>") for one in reminders)
+    return bool(reminders) and are_opened and not rest.strip()
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(texts)
+
+
 def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) -> list[Editable]:
     """Turns each message whose role the template lacks into a user's message.
 
@@ -118,7 +154,7 @@ def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) 
         if known and (
             opens if role == "system" else role == known[-1]["role"] == "user" and (is_moved or was_moved)
         ):
-            known[-1]["content"] += "\n\n" + content
+            known[-1] = message | known[-1] | {"content": _joined(known[-1]["content"], content)}
         else:
             known.append(message | {"role": role, "content": content})
         was_moved = is_moved

@@ -10,7 +10,7 @@ from paceline.chat.template import Template
 from paceline.core.errors import RequestError
 
 MARK = "paceline_probe"
-ASKED, ANSWERED, THOUGHT, RESULT = "Well?", "Yes.", "Pondering", "Sunny"
+ASKED, ANSWERED, THOUGHT, RESULT, NOTE = "Well?", "Yes.", "Pondering", "Sunny", "Hurry"
 FIRST, SECOND = "probe_one", "probe_two"  # the tools
 IDS = "callid00a", "callid00b"  # Mistral's templates insist on nine letters or digits.
 KEY, VALUE, OTHER_KEY, OTHER_VALUE = "city", "Oslo", "country", "Norway"
@@ -57,11 +57,11 @@ class Probe:
         ]
         return ANSWER | {"content": None if self.null_content else "", "tool_calls": calls}
 
-    def round_trip(self, message: Message, **variables: Any) -> str:
+    def round_trip(self, message: Message, *later: Message, **variables: Any) -> str:
         """Renders a message's calls and their results. It is empty unless the results are shown."""
         results = (
             said("tool", RESULT) | {"tool_call_id": call["id"], "name": call["function"]["name"]}
             for call in message["tool_calls"]
         )
-        text = self(QUESTION, message, *results, tools=True, **variables)
+        text = self(QUESTION, message, *results, *later, tools=True, **variables)
         return text if RESULT in text else ""

@@ -14,6 +14,7 @@ from paceline.chat.capabilities import EFFORTS, Calling, Capabilities
 from paceline.chat.conversation import Message, Tool
 from paceline.chat.history import adapt_messages
 from paceline.chat.template import Template, TemplateRefusedError
+from paceline.chat.translation import LANGUAGE_FIELDS
 from paceline.schemas.references import Warn
 from paceline.schemas.walk import Schema, with_children
 
@@ -160,11 +161,20 @@ def _calls_as_text(given: Input) -> Input:
     return given._replace(capabilities=replace(given.capabilities, calling=calling))
 
 
+def _known_roles(given: Input) -> Input:
+    roles = "system", "developer", "assistant", "tool"
+    messages = [one if one["role"] in roles else {**one, "role": "user"} for one in given.messages]
+    return given._replace(messages=messages)
+
+
 def _known_fields(given: Input) -> Input:
-    roles, keys = ("system", "developer", "assistant", "tool"), ("content", "tool_calls", "tool_call_id")
+    keys = "role", "content", "reasoning_content", "tool_calls", "tool_call_id", *LANGUAGE_FIELDS
+    return given._replace(messages=[{key: one[key] for key in keys if key in one} for one in given.messages])
+
+
+def _no_reasoning(given: Input) -> Input:
     messages = [
-        {"role": one["role"] if one["role"] in roles else "user"} | {k: one[k] for k in keys if k in one}
-        for one in given.messages
+        {**one, "reasoning_content": ""} if one.get("reasoning_content") else one for one in given.messages
     ]
     return given._replace(messages=messages)
 
@@ -181,10 +191,12 @@ _REPAIRS = (
     _Repair(_short_ids),
     _Repair(_empty_reasoning),
     _Repair(_nearest_effort, "the reasoning effort became the nearest that the template has"),
-    _Repair(_known_fields, "unknown roles became the user's, and unknown fields were left out"),
+    _Repair(_known_roles, "unknown roles became the user's"),
+    _Repair(_known_fields, "unknown fields of messages were left out"),
     _Repair(_merged, "messages in a row from one role were joined"),
     _Repair(_missing_turns, "a turn that the template needs was added"),
     _Repair(_filled, "an empty message was given a full stop"),
     _Repair(_plain_schemas, "the template was shown simpler schemas than the tools have"),
     _Repair(_calls_as_text, "tools, calls and results were written as text"),
+    _Repair(_no_reasoning, "earlier reasoning was left out"),
 )

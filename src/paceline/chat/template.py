@@ -15,6 +15,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
 from paceline.chat.conversation import Message, Tool
+from paceline.chat.translation import translates, with_languages
 from paceline.core.errors import ModelError, RequestError
 
 # This template serves a model that brings none.
@@ -44,6 +45,8 @@ class Template:
         listed = [tool.as_json() for tool in tools]
         if "functions" in reads and "tools" not in reads:
             given["functions"] = _to_json(listed, indent=2) if tools else ""
+        if translates(self.source):
+            messages = [with_languages(message, variables) for message in messages]
         try:
             text = compiled.render(
                 given | dict(variables) | {"messages": messages} | ({"tools": listed} if tools else {})

@@ -9,13 +9,14 @@ from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Content
 from paceline.chat.formats import CallFormat
 from paceline.chat.harmony import ANALYSIS, BODY_BEGINS, HARMONY, HarmonyParser
-from paceline.chat.history import with_calls_read
+from paceline.chat.history import with_calls_read, with_notes_placed
 from paceline.chat.lark import Lark, either
 from paceline.chat.markup import tokens_in
 from paceline.chat.parameters import parameters_of
 from paceline.chat.parser import Expected, Parser
 from paceline.chat.prompt import Prompter
 from paceline.chat.template import Template
+from paceline.chat.translation import language_warnings, translates
 from paceline.core.errors import RequestError
 from paceline.core.requests import Grammar, Reasoning
 from paceline.core.settings import REASONING_FORMATS, ChatSettings
@@ -46,11 +47,14 @@ class Turn:
 def plan_turn(template: Template, settings: ChatSettings, conversation: Conversation) -> Turn:
     capabilities = capabilities_of(template)
     calls, tools, warnings = capabilities.calling.format, _callable(conversation), list[str]()
-    conversation = replace(
-        conversation, messages=list(with_calls_read(conversation.messages, warnings.append))
-    )
+    messages = with_notes_placed(with_calls_read(conversation.messages, warnings.append), capabilities)
+    conversation = replace(conversation, messages=messages)
     prompter = Prompter(template, capabilities, settings, conversation, warnings.append)
     prompt, generation_prompt, expected = prompter.begin()
+    if translates(template.source):
+        warnings += language_warnings(
+            conversation.messages, {**settings.template_kwargs, **conversation.variables}
+        )
     for tool in tools:
         parameters_of(tool.parameters, lambda what: warnings.append(f"a tool's schema is not held to {what}"))
     if (layout := conversation.reasoning_format or settings.reasoning_format) not in REASONING_FORMATS:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from paceline.api.bodies import Body, aliased
 from paceline.api.errors import Json
@@ -15,8 +15,9 @@ from paceline.api.generation.blocks import Block, BlockAnswer
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import Stops
 from paceline.api.generation.grammar_fields import ResponseFormat
-from paceline.api.generation.parts import Part, call, content_of, flat
+from paceline.api.generation.parts import Part, Unread, as_result, call, content_of, flat
 from paceline.api.generation.shapes import new_id
+from paceline.api.generation.thoughts import answer_of
 from paceline.api.generation.turns import ToolChoice, TurnBody
 from paceline.api.serving import supervisor_of
 from paceline.chat.conversation import Conversation, Tool
@@ -33,46 +34,47 @@ _DELTAS = {
 
 
 class InputBlock(Part):
-    thinking: str = ""
     id: str = ""
-    input: Json = Field(default_factory=dict)
+    input: Any = None
     tool_use_id: str = ""
-    content: str | Sequence["InputBlock"] | Part = ""
+    content: Annotated[str | Sequence["InputBlock"], BeforeValidator(as_result)] = ""
     source: str | Json = ""
 
-    def as_text(self, unread: list[Part]) -> str:
+    @property
+    def is_hosted(self) -> bool:
+        """Whether it is a call of a tool that Anthropic ran, or the result of one."""
+        return self.type.endswith(("_tool_use", "_tool_result"))
+
+    def as_text(self, unread: list[Unread]) -> str:
         match self.type, self.source:
             case "document", {"type": "text", "data": str(text)}:
                 return text
             case (("tool_result" | "search_result"), _):
-                return flat([self.content] if isinstance(self.content, Part) else self.content, unread)
+                return flat(self.content, unread)
         return super().as_text(unread)
 
 
 class Message(Body):
     role: str
-    content: str | list[InputBlock]
+    content: str | list[InputBlock] | None = None
 
-    def for_template(self) -> Iterator[Json]:
+    def for_template(self, left_out: list[str]) -> Iterator[Json]:
         """Yields the template's messages. Each tool result is a message of its own, and comes first."""
-        if isinstance(self.content, str):
-            yield {"role": self.role, "content": self.content}
-            return
-        texts, message = list[Part](), Json()
-        for block in self.content:
-            match block.type:
-                case "tool_result":
-                    yield {"role": "tool", "tool_call_id": block.tool_use_id, **content_of([block])}
-                case "tool_use":
-                    message.setdefault("tool_calls", []).append(call(block.id, block.name or "", block.input))
-                case "thinking" | "redacted_thinking":
-                    message["reasoning_content"] = message.get("reasoning_content", "") + block.thinking
-                case kind if kind == "server_tool_use" or kind.endswith("_tool_result"):
-                    pass  # these are left out, like the tool that Anthropic ran
-                case _:
-                    texts.append(block)
-        if texts or message:
-            yield {"role": self.role, **content_of(texts), **message}
+        said, calls = list[Part](), list[Json]()
+        for block in self.content if isinstance(self.content, list) else ():
+            if block.type == "tool_result":
+                yield {"role": "tool", "tool_call_id": block.tool_use_id, **content_of([block])}
+            elif block.type == "tool_use":
+                calls.append(call(block.id, block.name or "", block.input))
+            elif block.is_hosted:
+                left_out.append(f"content of type {block.type}")
+            else:
+                said.append(block)
+        content = said if isinstance(self.content, list) else self.content
+        if content != [] or calls:
+            is_answer = self.role == "assistant"
+            fields = answer_of(content or "", self.model_extra) if is_answer else content_of(content)
+            yield {"role": self.role, **fields} | ({"tool_calls": calls} if calls else {})
 
 
 class AnthropicTool(Body):
@@ -115,8 +117,8 @@ class MessagesBody(TurnBody):
 
     def conversation(self) -> Conversation:
         messages = [{"role": "system", **content_of(self.system)}] if self.system else []
-        messages += [part for message in self.messages for part in message.for_template()]
         left_out = [f"the tool {tool.type}" for tool in self.tools if tool.type != "custom"]
+        messages += [part for message in self.messages for part in message.for_template(left_out)]
         tools = [Tool(t.name, t.description, t.input_schema) for t in self.tools if t.type == "custom"]
         conversation = self.conversation_of(messages, tools, self.tool_choice.as_choice(), left_out)
         if self.tool_choice.disable_parallel_tool_use:

@@ -17,6 +17,7 @@ from paceline.core.requests import MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
 Kind = Literal["thought", "text", "call"]
+Status = Literal["in_progress", "completed", "incomplete"]
 _KINDS: dict[type[Delta], Kind] = {Thought: "thought", Content: "text", CallStart: "call", Arguments: "call"}
 
 
@@ -25,6 +26,7 @@ class Block:
     index: int
     kind: Kind
     name: str = ""  # the tool's name, for a call
+    status: Status = "in_progress"
     pieces: list[str] = field(default_factory=list)
     id: str = field(default_factory=lambda: secrets.token_hex(16))
 
@@ -73,7 +75,7 @@ class BlockAnswer(TurnAnswer):
         (choice,) = self.choices
         for token in choice.ticket.tokens:
             self.token_chunks(choice, token)
-        self._add(self.deltas(choice, [], last=True))
+        self._finish(choice)
         return self.reply(choice)
 
     def progress_chunks(self, choice: Choice) -> list[Json]:
@@ -90,7 +92,13 @@ class BlockAnswer(TurnAnswer):
         return self._add(deltas)
 
     def closing_chunks(self, choice: Choice) -> list[Json]:
-        return [*self._add(self.deltas(choice, [], last=True)), *self._close(), *self.ended(choice)]
+        return [*self._finish(choice), *self.ended(choice)]
+
+    def _finish(self, choice: Choice) -> list[Json]:
+        events = self._add(self.deltas(choice, [], last=True))
+        return events + self._close(
+            "completed" if self.ending(choice) in ("stop", "tool_calls") else "incomplete"
+        )
 
     def _add(self, deltas: Iterable[Delta]) -> list[Json]:
         events = []
@@ -106,9 +114,12 @@ class BlockAnswer(TurnAnswer):
         return events
 
     def _open(self, kind: Kind, name: str = "") -> list[Json]:
-        events = self._close()
+        events = self._close("completed")
         self.blocks.append(Block(len(self.blocks), kind, name))
         return events + self.opened(self.blocks[-1])
 
-    def _close(self) -> list[Json]:
-        return self.closed(self.blocks[-1]) if self.blocks else []
+    def _close(self, status: Status) -> list[Json]:
+        if not self.blocks:
+            return []
+        self.blocks[-1].status = status
+        return self.closed(self.blocks[-1])

@@ -1,17 +1,18 @@
 """OpenAI's chat completions, and the prompt that they would use."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
+from paceline.api.generation import thoughts
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import TopLogprobCount
 from paceline.api.generation.openai import OpenAIAnswer
-from paceline.api.generation.parts import Part, call, content_of
+from paceline.api.generation.parts import Part, as_result, call, content_of
 from paceline.api.generation.shapes import new_id
 from paceline.api.generation.turns import TurnAnswer, TurnBody
 from paceline.api.serving import supervisor_of
@@ -27,15 +28,24 @@ router = APIRouter()
 class Message(Body):
     role: str
     content: str | list[Part] | None = None
+    refusal: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_any_result(cls, data: Any) -> Any:
+        is_result = isinstance(data, dict) and data.get("role") == "tool" and data.get("content") is not None
+        return data | {"content": as_result(data["content"])} if is_result else data
 
     def for_template(self) -> Json:
         """Returns the message with its content as one text.
 
         Its other fields stay: some templates read them.
         """
-        if self.content is None and self.role not in ("assistant", "tool"):
-            raise RequestError(f"a message from '{self.role}' needs 'content'")
-        return {**(self.model_extra or {}), "role": self.role, **content_of(self.content or "")}
+        fields = {**(self.model_extra or {}), "role": self.role}
+        if self.role == "assistant":
+            others = {name: value for name, value in fields.items() if name not in thoughts.FIELDS}
+            return others | thoughts.answer_of(self.content or self.refusal, fields)
+        return fields | content_of(self.content or "" if self.role == "tool" else self.content)
 
 
 class Function(Body):

@@ -4,16 +4,27 @@ import re
 import secrets
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
-from paceline.core.errors import NotSupportedError, RequestError
+from paceline.chat.arguments import to_json
+from paceline.chat.translation import LANGUAGE_FIELDS
+from paceline.core.errors import NotSupportedError, PacelineError, RequestError
 
 MARKER = f"<__media_{secrets.token_hex(8)}_{{}}__>"  # It takes the medium's number.
 MARKERS = re.compile(MARKER.format("([0-9]+)"))
 
 _MEDIA = re.compile("image|audio|video|file|document")
-_UNREAD = "paceline.unread"  # While a message is converted, this key lists its unreadable parts.
+# While a message is converted, this key lists its unreadable parts. No client can have sent it.
+_UNREAD = f"unread_{secrets.token_hex(8)}"
+
+
+class Unread(NamedTuple):
+    """A part that the model cannot be shown."""
+
+    what: str  # completes "... was left out"
+    refusal: PacelineError  # for a request that makes no sense without it
 
 
 class Part(Body):
@@ -23,7 +34,7 @@ class Part(Body):
     tool_name: str | None = None
     name: str | None = None
 
-    def as_text(self, unread: "list[Part]") -> str:
+    def as_text(self, unread: list[Unread]) -> str:
         """A part that cannot be read joins `unread`, and the model is told that it was there."""
         match self.type:
             case "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text":
@@ -33,60 +44,91 @@ class Part(Body):
             case "tool_reference":  # this part names a tool that a tool search found
                 text = self.tool_name or self.name
             case "unreadable_media":
-                unread.append(self)
+                unread.append(
+                    Unread(f"a part that cannot be read ({self.text})", RequestError(str(self.text)))
+                )
                 return "[attachment left out: it could not be read]"
             case other:
-                unread.append(self)
+                unread.append(Unread(f"content of type {other}", _refusal_of_type(other)))
                 media = _MEDIA.search(other)
                 return f"[{media[0]} left out: this model cannot read it]" if media else ""
         if text is None:
-            raise RequestError(f"content of type '{self.type}' needs its text")
-        return text
+            refusal = RequestError(f"content of type '{self.type}' needs its text")
+            unread.append(Unread("a part with no text", refusal))
+        return text or ""
 
 
-def flat(content: str | Iterable[Part], unread: list[Part] | None = None) -> str:
+def as_result(content: Any) -> Any:
+    """Clients pass on whatever a tool returned. What is neither text nor a part is shown as JSON."""
+
+    def is_part(item: Any) -> bool:
+        is_typed = isinstance(item, dict) and isinstance(item.get("type"), str)
+        return is_typed and all(isinstance(item.get(name), str | None) for name in Part.model_fields)
+
+    if is_part(content) and re.search("text|image|audio", content["type"]):
+        return [content]
+    if isinstance(content, list) and (any(map(is_part, content)) or not content):
+        return [item if is_part(item) else {"type": "text", "text": _as_text(item)} for item in content]
+    return _as_text(content)
+
+
+def flat(content: str | Iterable[Part], unread: list[Unread]) -> str:
     """As in llama-server, parts have a line break between them, but not beside a marker."""
     if isinstance(content, str):
         return content
-    texts = [part.as_text([] if unread is None else unread) for part in content]
+    texts = [part.as_text(unread) for part in content]
     breaks = ["" if any(map(MARKERS.fullmatch, pair)) else "\n" for pair in pairwise(texts)]
     return "".join(text + after for text, after in zip(texts, [*breaks, ""], strict=False))
 
 
-def content_of(content: str | Iterable[Part]) -> Json:
+def content_of(content: str | Sequence[Part] | None) -> Json:
     """Returns a message's fields for this content. The message must then go through `without_unread`."""
-    unread: list[Part] = []
-    return {"content": flat(content, unread)} | ({_UNREAD: unread} if unread else {})
+    if content is None:
+        refusal = RequestError("a message needs 'content'")
+        return {"content": "", _UNREAD: [Unread("a message's missing content", refusal)]}
+    unread: list[Unread] = []
+    extras = [] if isinstance(content, str) else [part.model_extra or {} for part in content]
+    languages = {field: extra[field] for extra in extras for field in LANGUAGE_FIELDS if field in extra}
+    return {"content": flat(content, unread), **languages} | ({_UNREAD: unread} if unread else {})
+
+
+def extend(message: Json, more: Json) -> None:
+    """Adds more content, and any reasoning, to a message."""
+    for key, value in more.items():
+        if key == _UNREAD:
+            message[key] = message.get(key, []) + value
+        else:
+            message[key] = "\n".join(filter(None, (message.get(key), str(value))))
 
 
 def without_unread(messages: Sequence[Json], left_out: list[str]) -> Sequence[Json]:
-    """Refuses a part that the question itself depends on. One in the history or in a result is left out."""
-    last_answer = max((at for at, one in enumerate(messages) if one["role"] == "assistant"), default=-1)
-    last_question = max((at for at, one in enumerate(messages) if one["role"] == "user"), default=-1)
+    """Refuses a part that the question or the system prompt depends on. One in the history is left out."""
+    roles = [message["role"] for message in messages]
+    last_answer = max((at for at, role in enumerate(roles) if role == "assistant"), default=-1)
+    last_question = max((at for at, role in enumerate(roles) if role == "user"), default=-1)
+    n_opening = next((at for at, role in enumerate(roles) if role not in ("system", "developer")), len(roles))
     for at, message in enumerate(messages):
-        is_question = last_answer < at == last_question and not (at and messages[at - 1]["role"] == "tool")
-        for part in message.pop(_UNREAD, ()):
-            if is_question or message["role"] in ("system", "developer"):
-                raise _refusal(part)
-            left_out.append(
-                f"a part that cannot be read ({part.text})"
-                if part.type == "unreadable_media"
-                else f"content of type {part.type}"
-            )
+        is_question = last_answer < at == last_question and not (at and roles[at - 1] == "tool")
+        for what, refusal in message.pop(_UNREAD, ()):
+            if is_question or at < n_opening:
+                raise refusal
+            left_out.append(what)
     return messages
 
 
-def call(call_id: str, name: str, arguments: str | Json) -> Json:
+def call(call_id: str, name: str, arguments: object) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _refusal(part: Part) -> RequestError | NotSupportedError:
-    if part.type == "unreadable_media":
-        return RequestError(str(part.text))
-    if not (media := _MEDIA.search(part.type)):
-        return RequestError(f"content of type '{part.type}' is not supported")
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def _refusal_of_type(name: str) -> PacelineError:
+    if not (media := _MEDIA.search(name)):
+        return RequestError(f"content of type '{name}' is not supported")
     # Clients look for llama-server's words, and then go on without it.
     advice = " without its data and a projector (--mmproj)" if media[0] in ("image", "audio") else ""
     return NotSupportedError(
-        f"{media[0]} input is not supported: content of type '{part.type}' cannot be read{advice}"
+        f"{media[0]} input is not supported: content of type '{name}' cannot be read{advice}"
     )

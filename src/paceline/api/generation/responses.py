@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from paceline.api.errors import Json
 from paceline.api.generation.blocks import Block, BlockAnswer
 from paceline.api.generation.choice import Choice
-from paceline.api.generation.responses_input import ResponsesBody, free_text_of
+from paceline.api.generation.responses_input import OWN_REASONING, ResponsesBody, free_text_of
 from paceline.api.generation.shapes import new_id, timings
 from paceline.api.serving import supervisor_of
 from paceline.core.errors import ContextExceededError, PacelineError
@@ -16,7 +16,6 @@ from paceline.core.errors import ContextExceededError, PacelineError
 router = APIRouter()
 
 _ID_PREFIXES = {"thought": "rs_", "text": "msg_", "call": "fc_"}
-_PIECES_BETWEEN_SIGNS = 32
 _EVENTS = {"thought": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
 
 
@@ -50,7 +49,7 @@ class ResponseAnswer(BlockAnswer):
             **self._unfinished,
             **(cut if self.ending(choice) == "length" else {"status": "completed"}),
             "completed_at": int(time.time()),
-            "output": [self._item(block, done=True) for block in self.blocks],
+            "output": [self._item(block) for block in self.blocks],
             "usage": {
                 "input_tokens": usage.n_prompt,
                 "output_tokens": usage.n_generated,
@@ -64,7 +63,8 @@ class ResponseAnswer(BlockAnswer):
         return [self._event("created", response=self._unfinished), self.keep_alive()]
 
     def keep_alive(self) -> Json:
-        return self._event("in_progress", response=self._unfinished)
+        """Clients take this event's response in place of the one that they have built up."""
+        return self._event("in_progress", response=self._so_far())
 
     def ping_chunks(self, choice: Choice) -> list[Json]:
         """Codex's timer ignores comments."""
@@ -76,23 +76,23 @@ class ResponseAnswer(BlockAnswer):
 
     def failure_chunks(self, error: PacelineError) -> list[Json]:
         code = "context_length_exceeded" if isinstance(error, ContextExceededError) else "server_error"
-        failed = self._unfinished | {"status": "failed", "error": {"code": code, "message": str(error)}}
+        failed = self._so_far() | {"status": "failed", "error": {"code": code, "message": str(error)}}
         opening = self.opening_chunks(self.choices[0])
         return [*opening, self._event("failed", response=failed), *super().failure_chunks(error)]
 
     def opened(self, block: Block) -> list[Json]:
-        events = [
-            self._event("output_item.added", output_index=block.index, item=self._item(block, done=False))
-        ]
-        if block.kind == "text":
+        item = self._item(block) if block.kind == "call" else self._item(block) | {"content": []}
+        events = [self._event("output_item.added", output_index=block.index, item=item)]
+        if block.kind != "call":
             events.append(self._event("content_part.added", **_place(block), part=_part(block)))
         return events
 
     def grown(self, block: Block, text: str) -> list[Json]:
         if not self._is_custom(block):
-            return [self._event(f"{_EVENTS[block.kind]}.delta", **_place(block), delta=text)]
-        # Its text is sent when it is whole, and meanwhile the client must see some life.
-        return [self.keep_alive()] if len(block.pieces) % _PIECES_BETWEEN_SIGNS == 0 else []
+            return [
+                self._event(f"{_EVENTS[block.kind]}.delta", **_place(block), delta=text, **_scores(block))
+            ]
+        return []  # Its text is sent when it is whole, and pings fill the silence.
 
     def closed(self, block: Block) -> list[Json]:
         if self._is_custom(block):
@@ -105,15 +105,12 @@ class ResponseAnswer(BlockAnswer):
             whole = (
                 {"name": self._name(block)["name"], "arguments": block.text}
                 if block.kind == "call"
-                else {"text": block.text}
+                else {"text": block.text, **_scores(block)}
             )
             events = [self._event(f"{_EVENTS[block.kind]}.done", **_place(block), **whole)]
-        if block.kind == "text":
+        if block.kind != "call":
             events.append(self._event("content_part.done", **_place(block), part=_part(block)))
-        return [
-            *events,
-            self._event("output_item.done", output_index=block.index, item=self._item(block, done=True)),
-        ]
+        return [*events, self._event("output_item.done", output_index=block.index, item=self._item(block))]
 
     def ended(self, choice: Choice) -> list[Json]:
         """Returns `response.completed`, even for an `incomplete` answer, because clients wait for it."""
@@ -134,17 +131,23 @@ class ResponseAnswer(BlockAnswer):
             "output": [],
         }
 
-    def _item(self, block: Block, *, done: bool) -> Json:
-        common = {"id": _ID_PREFIXES[block.kind] + block.id, "status": "completed" if done else "in_progress"}
+    def _so_far(self) -> Json:
+        return self._unfinished | {"output": [self._item(block) for block in self.blocks]}
+
+    def _item(self, block: Block) -> Json:
+        """Returns the item as far as the client has been told of it."""
+        common = {"id": _ID_PREFIXES[block.kind] + block.id, "status": block.status}
         if block.kind == "call":
             common |= {"call_id": f"call_{block.id}", **self._name(block)}
             if self._is_custom(block):
-                return {"type": "custom_tool_call", **common, "input": free_text_of(block.text)}
+                text = "" if block.status == "in_progress" else free_text_of(block.text)
+                return {"type": "custom_tool_call", **common, "input": text}
             return {"type": "function_call", **common, "arguments": block.text}
-        content = [_part(block)] if done else []
-        if block.kind == "thought":
-            return {"type": "reasoning", **common, "summary": [], "content": content, "encrypted_content": ""}
-        return {"type": "message", **common, "role": "assistant", "content": content}
+        if block.kind == "text":
+            return {"type": "message", **common, "role": "assistant", "content": [_part(block)]}
+        is_wanted = "reasoning.encrypted_content" in self.asked.include and block.status != "in_progress"
+        own = {"summary": [], "encrypted_content": OWN_REASONING + block.text if is_wanted else ""}
+        return {"type": "reasoning", **common, "content": [_part(block)], **own}
 
     def _name(self, call: Block) -> Json:
         offered = self.asked.offered.get(call.name)
@@ -160,6 +163,11 @@ def _part(block: Block) -> Json:
     if block.kind == "thought":
         return {"type": "reasoning_text", "text": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
+
+
+def _scores(block: Block) -> Json:
+    """Typed clients require this field of the events of a text."""
+    return {"logprobs": []} if block.kind == "text" else {}
 
 
 def _place(block: Block) -> Json:

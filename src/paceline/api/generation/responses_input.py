@@ -4,18 +4,22 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import from_json
 
 from paceline.api.bodies import Body, aliased
 from paceline.api.errors import Json
 from paceline.api.generation.grammar_fields import ResponseFormat
-from paceline.api.generation.parts import Part, call, content_of, flat
+from paceline.api.generation.parts import Part, as_result, call, content_of, extend, flat
+from paceline.api.generation.thoughts import answer_of
 from paceline.api.generation.turns import TurnBody
 from paceline.chat.conversation import Conversation, Tool
 from paceline.core.errors import RequestError
+
+# Some clients send back only a reasoning item's `encrypted_content`. Ours is this, and then the plain text.
+OWN_REASONING = "plain:"
 
 _CALLABLE = ("function", "custom")
 _KNOWN_KINDS = ("message", "reasoning", "function_call_output", "custom_tool_call_output", None)
@@ -26,13 +30,14 @@ class Item(Body):
     type: str = "message"
     role: str = ""
     content: str | Sequence[Part] = ""
-    summary: Sequence[Part] = ()
+    summary: str | Sequence[Part] = ""
+    encrypted_content: str = ""
     call_id: str = ""
     name: str = ""
     namespace: str = ""
-    arguments: str | Json = ""
+    arguments: Any = ""
     input: Any = ""
-    output: str | Sequence[Part] | Json = ""
+    output: Annotated[str | Sequence[Part], BeforeValidator(as_result)] = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,8 +65,13 @@ class Item(Body):
         )
 
     def as_result(self) -> Json:
-        output = json.dumps(self.output, ensure_ascii=False) if isinstance(self.output, dict) else self.output
-        return {"role": "tool", "tool_call_id": self.call_id, **content_of(output)}
+        return {"role": "tool", "tool_call_id": self.call_id, **content_of(self.output)}
+
+    def reasoning(self) -> str:
+        """Returns the fullest text that an item of reasoning has come back with."""
+        is_ours = self.encrypted_content.startswith(OWN_REASONING)
+        own = self.encrypted_content.removeprefix(OWN_REASONING) if is_ours else ""
+        return flat(self.content, []) or own or flat(self.summary, [])
 
 
 class ResponsesTool(Body):
@@ -107,6 +117,7 @@ class ResponsesBody(TurnBody):
     instructions: str = ""
     input: str | list[Item]
     previous_response_id: str = ""
+    include: Sequence[str] = ()
     tools: Sequence[ResponsesTool] = ()
     tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
     max_tokens: int = aliased(-1, "n_predict", "max_output_tokens", "max_completion_tokens", "max_tokens")
@@ -175,10 +186,12 @@ def _messages(items: Iterable[Item], left_out: list[str]) -> list[Json]:
             if not item.role:
                 raise RequestError("an item of 'input' needs a 'role' or a 'type'")
             messages.append({"role": item.role, **content_of(item.content)})
-        elif item.type in ("message", "reasoning"):
-            key = "content" if item.type == "message" else "reasoning_content"
-            texts = (assistants().get(key), flat(item.content or item.summary))
-            assistants()[key] = "\n".join(filter(None, texts))
+        elif item.type == "message":
+            extend(assistants(), answer_of(item.content, item.model_extra))
+        elif item.type == "reasoning":
+            if item.encrypted_content and not item.reasoning():
+                left_out.append("reasoning that another server encrypted")
+            extend(assistants(), {"reasoning_content": item.reasoning()})
         elif item.type == "function_call" or (item.type.endswith("_call") and item.call_id):
             assistants().setdefault("tool_calls", []).append(item.as_call())
         elif item.type.endswith("_output"):

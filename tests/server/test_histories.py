@@ -1,0 +1,146 @@
+"""A client sends its whole history again with each request, so nothing in one may be lost or refused."""
+
+import pytest
+from support.servers import serving
+from support.templates import QWEN_XML, template_file
+
+ASK = {"role": "user", "content": "Go"}
+THOUGHT = "The shed comes first."
+CALL = {"id": "a", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+CALLING, RESULT = (
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "a", "content": "empty"},
+)
+USE = {"type": "tool_use", "id": "a", "name": "look", "input": {}}
+ITEMS = (
+    {"type": "function_call", "call_id": "a", "name": "look", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "a", "output": "empty"},
+)
+
+
+@pytest.fixture(scope="module")
+def server(models):
+    flags = ("--chat-template-file", template_file(QWEN_XML), "--temp", 0, "-n", 9)
+    with serving("-m", models["hybrid"], "-c", 4096, "--rope-scale", 2, *flags) as served:
+        yield served
+
+
+def prompt_of(server, *messages):
+    return server.post("/apply-template", messages=messages)["prompt"]
+
+
+def chat_count(server, *messages):
+    return server.post("/v1/chat/completions/input_tokens", messages=messages)["input_tokens"]
+
+
+def messages_count(server, *messages):
+    return server.post("/v1/messages/count_tokens", messages=messages)["input_tokens"]
+
+
+def responses_count(server, *items):
+    return server.post("/v1/responses/input_tokens", input=items)["input_tokens"]
+
+
+def result_block(content="empty", *others):
+    return {
+        "role": "user",
+        "content": [{"type": "tool_result", "tool_use_id": "a", "content": content}, *others],
+    }
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning": THOUGHT},
+        {"reasoning": THOUGHT, "reasoning_content": ""},
+        {"reasoning": THOUGHT, "reasoning_details": [{"type": "reasoning.text", "text": THOUGHT}]},
+        {"reasoning": {"content": THOUGHT}},
+        {"reasoning_text": THOUGHT},
+        {"thinking": THOUGHT},
+        {"reasoning_details": [{"text": THOUGHT[:5]}, {"text": THOUGHT[5:]}, {"data": "encrypted"}]},
+        {"thinking_blocks": [{"type": "thinking", "thinking": THOUGHT, "signature": "x"}]},
+        {"content": [{"type": "reasoning", "text": THOUGHT}]},
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": THOUGHT}]}]},
+    ],
+    ids=lambda fields: str(fields)[:40],
+)
+def test_reasoning_comes_back_under_any_name_on_every_route(server, fields):
+    usual = ASK, CALLING | {"reasoning_content": THOUGHT}, RESULT
+    assert THOUGHT in prompt_of(server, ASK, CALLING | fields, RESULT) == prompt_of(server, *usual)
+    answer = {"role": "assistant", "content": [], **fields}
+    using = answer | {"content": [*answer["content"], USE]}
+    n_tokens = chat_count(server, *usual)
+    assert messages_count(server, ASK, using, result_block()) == n_tokens
+    assert responses_count(server, ASK, answer, *ITEMS) == n_tokens
+
+
+@pytest.mark.parametrize("field", ["content", "encrypted_content", "summary"])
+def test_any_one_field_of_a_reasoning_item_brings_it_back(server, field):
+    asked = {"include": ["reasoning.encrypted_content"], "logit_bias": [[ord("n"), 60]]}
+    (item,) = server.post("/v1/responses", input="Go", **asked)["output"]
+    item["summary"] = [{"type": "summary_text", "text": "n" * 9}]
+    n_tokens = responses_count(server, ASK, {"type": "reasoning", field: item[field]}, *ITEMS)
+    assert n_tokens == responses_count(server, ASK, *ITEMS) + 9
+
+
+def test_a_note_after_a_result_keeps_the_reasoning_on_every_route(server):
+    text = "<system-reminder>9000 tokens remain</system-reminder>"
+    note = {"role": "system", "content": text}
+    usual = ASK, CALLING | {"reasoning_content": THOUGHT}, RESULT, note
+    assert all(words in prompt_of(server, *usual) for words in (THOUGHT, text))
+    using = {"role": "assistant", "content": [{"type": "thinking", "thinking": THOUGHT}, USE]}
+    reasoning = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": THOUGHT}]}
+    assert {
+        messages_count(server, ASK, using, result_block(), note),
+        messages_count(server, ASK, using, result_block("empty", {"type": "text", "text": text})),
+        responses_count(server, ASK, reasoning, *ITEMS, note | {"role": "developer"}),
+    } == {chat_count(server, *usual)}
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [
+        ({"rows": 2}, '{"rows": 2}'),
+        ({"type": "folder", "name": 5}, '{"type": "folder", "name": 5}'),
+        ({"type": "text", "text": "a"}, "a"),
+        ([{"type": "text", "text": "a"}, "b", 3], "a\nb\n3"),
+        ([1, 2], "[1, 2]"),
+        (False, "false"),
+        ([], ""),
+    ],
+    ids=str,
+)
+def test_a_result_may_be_any_json(server, result, shown):
+    assert f"<tool_response>\n{shown}\n</" in prompt_of(server, ASK, CALLING, RESULT | {"content": result})
+    assert {
+        messages_count(server, ASK, {"role": "assistant", "content": [USE]}, result_block(result)),
+        responses_count(server, ASK, ITEMS[0], ITEMS[1] | {"output": result}),
+    } == {chat_count(server, ASK, CALLING, RESULT | {"content": shown})}
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        {"role": "user"},
+        {"role": "user", "content": [{"type": "text"}]},
+        {"role": "system", "content": [{"type": "image_url", "image_url": "AAAA"}]},
+        {"role": "assistant", "tool_calls": [{"id": "a", "function": {"arguments": "{"}}]},
+        {"role": "assistant", "content": [USE | {"input": '{"pa'}]},
+    ],
+    ids=lambda message: str(message)[:50],
+)
+def test_a_broken_earlier_message_is_no_dead_end(server, broken):
+    messages = [ASK, broken, {"role": "assistant", "content": "Well"}, ASK]
+    for count in (chat_count, messages_count, responses_count):
+        assert count(server, *messages) > count(server, ASK)
+
+
+def test_a_translators_languages_come_from_variables_or_from_a_part(models):
+    languages = {"source_lang_code": "de", "target_lang_code": "fr"}
+    template = template_file("google-translategemma-4b-it")
+    with serving("-m", models["headless"], "--chat-template-file", template) as server:
+        in_part = prompt_of(
+            server, {"role": "user", "content": [{"type": "text", "text": "Go", **languages}]}
+        )
+        reply = server.post("/apply-template", messages=[ASK], chat_template_kwargs=languages)
+    assert "German (de) to French (fr)" in in_part and reply == {"prompt": in_part}
