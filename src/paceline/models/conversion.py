@@ -10,7 +10,8 @@ import numpy as np
 from safetensors import safe_open
 
 from paceline.core.paths import replacing
-from paceline.models.hub import download
+from paceline.core.settings import Source
+from paceline.models.repositories import Repositories
 
 Tensors = dict[str, np.ndarray]
 
@@ -22,7 +23,7 @@ _UNQUANTISED = ("ssm_conv1d", "ffn_gate_inp")
 class Checkpoint:
     def __init__(self, repo: str, *, offline: bool = False, pretokenizer: str = "smollm") -> None:
         self._name, self._pretokenizer = repo.partition("/")[2], pretokenizer
-        self._folder = download(repo, _FILES, offline=offline)[0].parent
+        self._folder = Repositories(Source(offline=offline)).together(repo, _FILES)
         self.config = json.loads((self._folder / "config.json").read_bytes())
         self.n_layers: int = self.config["num_hidden_layers"]
 

@@ -1,6 +1,7 @@
 """Where the hub is, and where its files are kept. llama-server's variables come before the hub's own."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import constants
@@ -20,8 +21,28 @@ def repo_folder(cache: Path, repo: str) -> Path:
     return cache / f"models--{repo.replace('/', '--')}"
 
 
+def snapshots(repo: str) -> list[Path]:
+    """Returns the folder of each commit that has been seen, the newest first.
+
+    A folder has only the files that were asked for while its commit was the present one.
+    """
+    found = [one for cache in caches() for one in repo_folder(cache, repo).glob("snapshots/*")]
+    return sorted(found, key=_recency, reverse=True)
+
+
+def files_in(snapshot: Path) -> list[str]:
+    return sorted(path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*.gguf"))
+
+
 def cached_files(repo: str) -> list[str]:
-    snapshots = [repo_folder(cache, repo) / "snapshots" for cache in caches()]
-    return [
-        "/".join(path.relative_to(one).parts[1:]) for one in snapshots for path in one.glob("*/**/*.gguf")
-    ]
+    return [name for snapshot in snapshots(repo) for name in files_in(snapshot)]
+
+
+def _recency(snapshot: Path) -> tuple[bool, float]:
+    is_present, changed = False, 0.0
+    with suppress(OSError):
+        changed = snapshot.stat().st_mtime
+        is_present = (snapshot.parents[1] / "refs" / "main").read_bytes().strip() == os.fsencode(
+            snapshot.name
+        )
+    return is_present, changed

@@ -57,24 +57,26 @@ def reopen(files: Files, drafting: Drafting) -> Located:
     return found
 
 
-def locate(source: Source, drafting: Drafting) -> Located:
-    """A head or a draft model that a flag names is used alone. So is any named drafter for fixed drafts."""
+def locate(source: Source, drafting: Drafting, *, sees: bool = False) -> Located:
+    """A head or a draft model that a flag names is used alone. So is any named drafter for fixed drafts.
+
+    With `sees`, a projector is looked for too.
+    """
     sources, named = drafting.sources if drafting.is_enabled else (), drafting.path
-    if drafting.repo and drafting.is_enabled:
-        from paceline.models.hub import download_drafter
+    named_repo = drafting.repo if drafting.is_enabled else None
+    path = hub_head = hub_drafter = projector = None
+    if source.hf_repo or named_repo:
+        from paceline.models.hub import download
 
-        named = download_drafter(drafting.repo, source, sources)
-    hub_head = hub_drafter = None
-    if source.hf_repo:
-        from paceline.models.hub import download_model
-
-        path, hub_head, hub_drafter = download_model(source.hf_repo, source, () if named else sources)
-    else:
-        path = source.model or _demo(source.offline)
-    target = _open_target(path)
+        wanted = () if named and not named_repo else sources
+        path, hub_head, hub_drafter, projector, from_repo = download(source, named_repo, wanted, sees=sees)
+        named = from_repo or named
+    target = _open_target(path or source.model or _demo(source.offline))
     found = Located(source.alias or source.hf_repo or target.path.name, target)
     if target.is_encoder:
         return found
+    if sees:
+        found = replace(found, projector=projector if source.hf_repo else projector_beside(target.path))
     if named and set(sources) - {"copies", "phrases"}:
         found = with_drafter(found, named, sources)
         if not found.layer_drafter or drafting.fixed:
@@ -90,14 +92,11 @@ def find_files(settings: Settings, found: Files | None = None) -> Located:
     """Finds the projector too. `found` are the files that an earlier worker found."""
     if found:
         return reopen(found, settings.drafting)
-    files, source, media = locate(settings.source, settings.drafting), settings.source, settings.media
-    if files.target.is_encoder or not media.has_projector:
-        return files
-    if media.projector or not source.hf_repo:
-        return replace(files, projector=media.projector or projector_beside(files.target.path))
-    from paceline.models.hub import download_projector
-
-    return replace(files, projector=download_projector(source.hf_repo, source))
+    media = settings.media
+    files = locate(settings.source, settings.drafting, sees=media.has_projector and not media.projector)
+    if media.has_projector and media.projector and not files.target.is_encoder:
+        return replace(files, projector=media.projector)
+    return files
 
 
 def with_drafter(found: Located, path: Path, sources: Sequence[str]) -> Located:

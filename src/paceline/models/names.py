@@ -1,9 +1,13 @@
 """What a GGUF file's name says about it."""
 
 import re
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
+from paceline.core.errors import ModelError
+
+_USUAL_QUANTS = ("Q4_K_M", "Q8_0")
 _PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _COMPANION = re.compile(
     r"^(\.|(mtp|dflash2?|dspark|eagle3)[-_.]|imatrix)|mmproj|imatrix\.gguf$", re.IGNORECASE
@@ -37,3 +41,28 @@ def source_in(name: str) -> str | None:
 
 def name_similarity(name: str, other: str) -> float:
     return SequenceMatcher(None, name.lower(), other.lower()).ratio()
+
+
+def usual_quant(names: Sequence[str]) -> str:
+    """Returns the quantisation that a repository's bare name means, or "" if it has no usual one."""
+    models = _models(names)
+    return next((quant for quant in _USUAL_QUANTS if any(has_quant(one, quant) for one in models)), "")
+
+
+def choose_file(repo: str, names: Sequence[str], quant: str) -> str:
+    """Returns the first part of the model with this quantisation, or with a usual one if none is given."""
+    if not (models := _models(names, quant or usual_quant(names))):
+        if others := _models(names):
+            raise ModelError(f"{repo} has no {quant} file. It has: {', '.join(sorted(others))}")
+        raise ModelError(f"{repo} has no GGUF model")
+    return models[0]
+
+
+def _models(names: Sequence[str], quant: str = "") -> list[str]:
+    """One with a drafter's kind anywhere in its name counts only if all have."""
+    found = {
+        part_names(name)[0] for name in names if is_model(name) and (not quant or has_quant(name, quant))
+    }
+    return sorted(
+        [name for name in found if not source_in(name)] or found, key=lambda name: (len(name), name)
+    )
