@@ -4,9 +4,10 @@ import shutil
 from itertools import islice
 
 import pytest
-from support import tiny
+from support import projectors, tiny
+from support.projectors import image, in_base64
 from support.routers import endless_model, workers
-from support.servers import eventually, refusal, serving
+from support.servers import eventually, metric, refusal, serving
 
 ASK = {"prompt": "Hello", "n_predict": 40, "ignore_eos": True, "temperature": 0}
 
@@ -32,6 +33,33 @@ def test_an_answer_never_goes_on_with_other_weights(tmp_path):
             server.worker.kill()
             assert "file was replaced" in list(events)[-1]["error"]["message"]
         assert server.post("/completion", **ASK)["tokens_predicted"] == 40
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "has_image", "goes_on"),
+    [
+        ("tiny.gguf", "token_embd.weight", False, False),
+        ("lora.gguf", "blk.1.ffn_down.weight.lora_b", False, False),
+        ("mmproj.gguf", "mm.2.weight", True, False),
+        ("mmproj.gguf", "mm.2.weight", False, True),
+    ],
+)
+def test_an_answer_goes_on_only_with_the_files_that_began_it(
+    tmp_path, monkeypatch, name, tensor, has_image, goes_on
+):
+    monkeypatch.setattr(tiny, "CONTEXT", 2**18)
+    flags = ("-m", tiny.dense(tmp_path / "tiny.gguf"), "--lora", tiny.adapter(tmp_path / "lora.gguf"))
+    flags += ("--mmproj", projectors.qwen(tmp_path / "mmproj.gguf"), "-np", 1, "--metrics")
+    seen = {"prompt_string": "See <__media__>", "multimodal_data": [in_base64(image(1).data)]}
+    asked = ASK | {"n_predict": -1} | ({"prompt": seen} if has_image else {})
+    with serving(*flags) as server, server.stream("/completion", **asked) as events:
+        next(events)
+        tiny.retrain(tmp_path / name, tensor)
+        server.worker.kill()
+        if goes_on:
+            eventually(lambda: metric(server, "paceline:resumed_requests_total") == 1)
+        else:
+            assert "file was replaced" in list(events)[-1]["error"]["message"]
 
 
 def test_a_saved_slot_names_the_weights_that_made_it(models, tmp_path):

@@ -3,6 +3,7 @@
 import gguf
 import pytest
 from support import projectors, tiny
+from support.projectors import data_url, image, in_base64
 from support.routers import error_of
 from support.servers import serving
 
@@ -58,3 +59,56 @@ def test_a_salt_must_be_text(server):
     reply = server.client.post("/completion", headers=ALICE, json={"prompt": "a", "cache_salt": 7})
     status, _, message = error_of(reply)
     assert (status, "'cache_salt'" in message) == (400, True)
+
+
+def act(server, headers, action, name="", slot=0):
+    return server.client.post(f"/slots/{slot}?action={action}", headers=headers, json={"filename": name})
+
+
+def test_a_key_can_neither_save_restore_nor_replace_what_is_anothers(server, folder):
+    asked = {"cache_salt": "saved"}
+    n_cached(server, ALICE, **asked)
+    assert error_of(act(server, BOB, "save", "taken"))[:2] == (403, "permission_error")
+    n_saved = act(server, ALICE, "save", "hers").json()["n_saved"]
+    content = (folder / "hers").read_bytes()
+    assert error_of(act(server, BOB, "restore", "hers"))[0] == 403
+    assert n_cached(server, BOB, **asked) == 0
+    assert error_of(act(server, BOB, "save", "hers"))[0] == 403
+    assert (folder / "hers").read_bytes() == content and not (folder / "taken").exists()
+    assert b"alice" not in content and b"saved" not in content
+    assert act(server, ALICE, "restore", "hers", slot=2).json()["n_restored"] == n_saved
+    assert n_cached(server, ALICE, cache_salt="not saved") == 0
+
+
+def test_a_key_erases_only_its_own_text(server):
+    asked = {"cache_salt": "erased"}
+    n_cached(server, ALICE, **asked)
+    assert act(server, BOB, "erase").json()["n_erased"] == 0
+    assert n_cached(server, ALICE, **asked) > 100
+    assert act(server, ALICE, "erase").json()["n_erased"] > 100
+
+
+SEEING = {
+    "/completion": {
+        "prompt": {"prompt_string": "<__media__>?", "multimodal_data": [in_base64(image(1).data)]}
+    },
+    "/v1/chat/completions": {
+        "messages": [
+            {"role": "user", "content": [{"type": "image_url", "image_url": data_url(image(1).data)}]}
+        ]
+    },
+}
+
+
+@pytest.mark.parametrize("path", SEEING)
+def test_a_slot_passes_to_a_new_key_through_a_server_with_none(server, models, folder, path):
+    asked = SEEING[path] | {"cache_salt": "moving"}
+    n_cached(server, ALICE, path, **asked)
+    act(server, ALICE, "save", name := f"moving {len(path)}").raise_for_status()
+    flags = ("-np", 1, "--slot-save-path", folder, "--mmproj", folder / "mmproj.gguf", "-n", 1)
+    with serving("-m", models["single"], *flags) as keyless:
+        act(keyless, {}, "restore", name).raise_for_status()
+        assert n_cached(keyless, {}, path, **asked) > 48
+        act(keyless, {}, "save", name).raise_for_status()
+    act(server, BOB, "restore", name).raise_for_status()
+    assert n_cached(server, BOB, path, **asked) > 48

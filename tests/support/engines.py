@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 
 from paceline.core.events import Failed
+from paceline.core.owners import NO_KEY
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Settings, with_values
 from paceline.loading.load import load
@@ -90,8 +91,8 @@ class Running:
         self.engine.submit(self.loaded.new_job(ticket.id, request, may_shift=self.settings.context.shift))
         return ticket
 
-    def step(self):
-        report = self.engine.step()
+    def step(self, actions=None):
+        report = actions.conclude(self.engine.step()) if actions else self.engine.step()
         for request_id, plan in report.plans.items():
             self.tickets[request_id].plan = plan
         for request_id, event in report.events:
@@ -170,23 +171,23 @@ def assert_mixed_drafting(*tickets):
         assert 0 < ticket.outcome.usage.n_accepted < ticket.outcome.usage.n_drafted
 
 
-def actions_of(engine, replies):
+def actions_of(engine, reply):
     return SlotActions(
         engine.loaded,
         engine.settings.prompt_cache.slot_folder,
         engine.settings.loading.adapters,
         lambda task: task(),
         lambda task: task(),
-        lambda _, e: replies.append(e),
+        reply,
     )
 
 
-def manage(engine, action, name="kept.bin", slot=0):
-    actions = actions_of(engine, replies := [])
-    actions.take(-1, ManageSlot(slot, action, name))
+def manage(engine, action, name="kept.bin", slot=0, key=NO_KEY):
+    replies = []
+    actions = actions_of(engine, lambda _, event: replies.append(event))
+    actions.take(-1, ManageSlot(slot, action, name, key))
     while not replies:
-        for request_id, event in actions.conclude(engine.engine.step()).events:
-            engine.tickets[request_id].record(event)
+        engine.step(actions)
     (reply,) = replies
     if isinstance(reply, Failed):
         raise reply.error

@@ -4,6 +4,8 @@ The blocks are weak, so the next token follows mostly from the last one and part
 A head passes its token through in the same way, so some of its drafts are accepted and some are not.
 """
 
+import os
+
 import gguf
 import numpy as np
 from gguf.vocab import bytes_to_unicode
@@ -106,6 +108,17 @@ def write(out):
     out.write_tensors_to_file()
     out.close()
     return out.format_shard_names(out.path)[0]
+
+
+def retrain(path, tensor):
+    """Changes a tensor's first rows in place, and leaves the file's size and time as they were."""
+    before = path.stat()
+    found = next(one for one in gguf.GGUFReader(path).tensors if one.name == tensor)
+    values = np.array(found.data).reshape(-1, found.data.shape[-1])
+    with path.open("r+b") as file:
+        file.seek(found.data_offset)
+        file.write((-2 * values[: min(40, len(values) // 3)]).tobytes())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def noise(name, n_out, n_in):

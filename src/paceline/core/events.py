@@ -29,7 +29,6 @@ class ModelInfo:
     name: str
     path: str
     files: Files
-    fingerprint: str  # of the weights
     file_type: str
     size_bytes: int
     n_parameters: int
@@ -58,6 +57,9 @@ class ModelInfo:
     max_draft_length: int = 0
     embedder: EmbedderInfo | None = None
     media_kinds: tuple[Kind, ...] = ()  # that its projector takes
+    # An answer that one worker began can go on in another only if these are the same.
+    weights_identity: str = ""  # with the adapters'
+    projector_identity: str = ""
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,6 @@ def describe(
         name=files.name,
         path=str(files.target.path),
         files=files.paths,
-        fingerprint=files.target.fingerprint,
         file_type=model.file_type,
         size_bytes=model.size_bytes,
         n_parameters=model.n_parameters,

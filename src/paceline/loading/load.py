@@ -28,6 +28,7 @@ from paceline.loading.description import describe, with_drafting
 from paceline.loading.embedders import EmbedderLoader
 from paceline.loading.exactness import why_inexact
 from paceline.loading.footprint import footprint
+from paceline.loading.identity import Identity
 from paceline.loading.layout import PLACEMENT, settle, use_devices
 from paceline.loading.lineup import load_drafters
 from paceline.loading.projectors import load_projector
@@ -68,6 +69,7 @@ class Loaded:
     info: ModelInfo
     embedder: Embedder | None
     media: MediaStore | None
+    identity: Identity
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -123,6 +125,7 @@ def _load(
 ) -> Loaded:
     settings, kernels = use_devices(settings)
     log.info("Loading %s", found.target.path)
+    identity = Identity.before_loading(found, settings)
     settings = without_packing_if_short(found.required_by(settings.drafting), settings)
     layout, files, settings, shape, policy, state_bytes, projector = settle(found, settings, earlier)
     flat_kernels().pack_on(shape.batch_threads)
@@ -141,8 +144,12 @@ def _load(
     cost_file = CostFile(derived, circumstances, shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts, state_bytes)
+    identity = identity.as_loaded(cost_file.key, files.target, target, projector)
     info = with_drafting(
         describe(found, settings, target, kernels, inexact_because, memory, layout), speculator
+    )
+    info = replace(
+        info, weights_identity=identity.weights.digest(), projector_identity=identity.projector.digest()
     )
     if media and projector:
         info = replace(info, memory=projector.added_to(memory), media_kinds=media.projector.kinds)
@@ -156,7 +163,7 @@ def _load(
     for context in (target, *(parts.context for parts in drafter_parts)):
         context.waits = heartbeat
     engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock, media)
-    return Loaded(engine, target, speculator, cost_file, info, embedder, media)
+    return Loaded(engine, target, speculator, cost_file, info, embedder, media, identity)
 
 
 def _make_speculator(

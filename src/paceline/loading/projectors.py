@@ -92,4 +92,4 @@ def load_projector(plan: ProjectorPlan | None, model: Model, resources: ExitStac
     except ModelError as error:
         log.warning(_LEFT_OUT, error)
         return None
-    return MediaStore(projector, model.vocabulary, f"{open_model(plan.path).fingerprint} {plan.options}")
+    return MediaStore(projector, model.vocabulary)

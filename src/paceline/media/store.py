@@ -28,8 +28,8 @@ class Prepared(NamedTuple):
 class MediaStore:
     """Any thread may `prepare`. Only the engine's may ask for rows."""
 
-    def __init__(self, projector: Projector, vocabulary: Vocabulary, identity: str) -> None:
-        self.projector, self.identity = projector, identity  # That changes whenever the rows might.
+    def __init__(self, projector: Projector, vocabulary: Vocabulary) -> None:
+        self.projector = projector
         self._stand_in = min(vocabulary.whole_tokens(_USUAL_STAND_INS) or vocabulary.specials, default=0)
         self._prepared = _Recent[Prepared](_MOST_FILE_BYTES)
         self._signals = _Recent[Sequence[Signal]](_MOST_SIGNAL_BYTES)

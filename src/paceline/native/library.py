@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import llama_cpp
@@ -29,6 +30,13 @@ _errors: deque[str] = deque(maxlen=16)
 @cache
 def function(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *arguments)((name, LIBLLAMA))
+
+
+def library_files() -> list[Path]:
+    """Returns those of libllama, ggml and its back ends, the projectors' library, and the flat kernels."""
+    folder = Path(LIBLLAMA._name).parent
+    patterns = (f"lib{name}*.{kind}" for name in ("llama", "ggml", "mtmd") for kind in ("so", "dylib"))
+    return [*sorted(path for pattern in patterns for path in folder.glob(pattern)), Path(str(KERNELS_PATH))]
 
 
 def _record(level: int, message: bytes, _: object) -> None:

@@ -75,6 +75,13 @@ class Prefix:
                 kept.append(old)
         self.checkpoints = (kept + checkpoints[-_N_RECENT:])[-most:]
 
+    def give_to(self, key: str) -> None:
+        """Makes the text and its media this API key's. They keep their salt."""
+        self.owner = self.owner._replace(key=key)
+        self.attachments = Attachments(
+            one._replace(medium=replace(one.medium, owner=self.owner)) for one in self.attachments
+        )
+
     def cut(self, length: int) -> None:
         del self.tokens[length:]
         self.attachments = self.attachments.before(length)

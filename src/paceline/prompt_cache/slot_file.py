@@ -1,7 +1,7 @@
 """A saved slot: a safetensors file, whose metadata has the format, the model and a checksum of the rest.
 
-Its tokens and media suit the same model under any settings and in any later release. The other
-arrays are libllama's own, and suit only the circumstances that they were made in.
+Its tokens and media suit any model of the same family, under any settings and in any later release. The other
+arrays are libllama's own, and suit only the identity that they were made under.
 """
 
 import hashlib
@@ -17,23 +17,29 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from paceline.core.errors import RequestError
-from paceline.core.media import Attachment, Attachments, Medium, Span
-from paceline.core.paths import replacing
+from paceline.core.media import Attachment, Attachments, Kind, Medium, Span
+from paceline.core.owners import Owner
 from paceline.drafting.drafter import DrafterState
 from paceline.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
 
-FORMAT = 2  # It added images and sounds. A slot that has none is still written in format 1.
+FORMAT = 2  # It added images and sounds.
 _KEY = "paceline.slot"
+_LONGEST_HEADER = 2**24  # bytes
 
 
 class SavedSlot(NamedTuple):
     snapshot: Snapshot
-    model: str  # the model's `fingerprint`
-    circumstances: str
+    fingerprint: str
+    family: str | None  # A file may name its model by the fingerprint alone.
+    identity: str
+
+
+class Label(NamedTuple):
+    key: str  # its owner's
+    n_tokens: int
 
 
 def write(path: Path, saved: SavedSlot) -> None:
-    """Writes the file atomically: whatever happens, `path` is either as it was or complete."""
     prefix, drafter = saved.snapshot.prefix, saved.snapshot.drafter
     blobs = {"target": saved.snapshot.target, "drafter": drafter.cache}
     blobs |= {f"checkpoint.{one.length}": one.state for one in prefix.checkpoints}
@@ -44,9 +50,11 @@ def write(path: Path, saved: SavedSlot) -> None:
     if second := drafter.second:
         arrays |= {"second.drafter": np.frombuffer(second.cache, np.uint8), "second.rows": second.rows}
     facts = {
-        "format": FORMAT if prefix.attachments else 1,
-        "model": saved.model,
-        "circumstances": saved.circumstances,
+        "format": FORMAT,
+        "model": saved.fingerprint,
+        "family": saved.family,
+        "circumstances": saved.identity,
+        "owner": prefix.owner,
         "forgets": prefix.forgets,
         "checkpoints": [(one.length, one.is_fork) for one in prefix.checkpoints],
         "adapter_scales": prefix.adapter_scales,
@@ -57,10 +65,20 @@ def write(path: Path, saved: SavedSlot) -> None:
         "attachments": [(one.start, one.stop, one.medium.kind, one.spans) for one in prefix.attachments],
     }
     text = json.dumps(facts)
-    with replacing(path) as unfinished:
-        safetensors.numpy.save_file(arrays, unfinished, {_KEY: text, "sha256": _checksum(text, arrays)})
-        with unfinished.open("rb") as file:
-            os.fsync(file.fileno())
+    safetensors.numpy.save_file(arrays, path, {_KEY: text, "sha256": _checksum(text, arrays)})
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def read_label(path: Path) -> Label | None:
+    """Returns None if the file is no saved slot. Unlike safetensors, it knows one that was cut short."""
+    with path.open("rb") as file:
+        text = file.read(min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER))
+    try:
+        header = json.loads(text)
+        return Label(_owner(json.loads(header["__metadata__"][_KEY])).key, header["tokens"]["shape"][0])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
 
 
 def read(path: Path) -> SavedSlot:
@@ -81,9 +99,13 @@ def read(path: Path) -> SavedSlot:
     ]
     scales = tuple(facts["adapter_scales"])
     prefix = Prefix(facts["forgets"], arrays["tokens"].tolist(), checkpoints, scales, facts["n_prompt"])
-    prefix.n_asked = facts.get("n_asked", 0)
+    prefix.n_asked, prefix.owner = facts.get("n_asked", 0), _owner(facts)
+
+    def medium(index: int, kind: Kind) -> Medium:
+        return Medium(kind, arrays[f"medium.{index}"].tobytes(), prefix.owner)
+
     prefix.attachments = Attachments(
-        Attachment(start, stop, Medium(kind, arrays[f"medium.{index}"].tobytes()), [*starmap(Span, spans)])
+        Attachment(start, stop, medium(index, kind), [*starmap(Span, spans)])
         for index, (start, stop, kind, spans) in enumerate(facts.get("attachments", ()))
     )
 
@@ -93,7 +115,11 @@ def read(path: Path) -> SavedSlot:
 
     drafter = drafter_state("")._replace(second=drafter_state("second.") if "second.rows" in arrays else None)
     snapshot = Snapshot(prefix, bytearray(arrays["target"].data), drafter)
-    return SavedSlot(snapshot, facts["model"], facts["circumstances"])
+    return SavedSlot(snapshot, facts["model"], facts.get("family"), facts["circumstances"])
+
+
+def _owner(facts: Mapping[str, Any]) -> Owner:
+    return Owner(*facts.get("owner", ()))
 
 
 def _checksum(text: str, arrays: Mapping[str, NDArray[Any]]) -> str:

@@ -24,6 +24,7 @@ from paceline.core.events import (
     Report,
     StopReason,
 )
+from paceline.core.media import Medium
 from paceline.core.orders import Order
 from paceline.core.process import WorkerProcess
 from paceline.core.pulse import Stage
@@ -204,9 +205,9 @@ class Supervisor:
             return False
 
     def _begin(self, worker: WorkerProcess, model: ModelInfo) -> None:
-        if self._model and self._model.fingerprint != model.fingerprint:
-            why = "the model's file was replaced, and an answer cannot go on with other weights"
-            for ticket in [ticket for ticket in self.tickets.values() if ticket.tokens]:
+        for ticket in [ticket for ticket in self.tickets.values() if ticket.tokens]:
+            if whose := _replaced(ticket.request, self.model, model):
+                why = f"{whose} file was replaced, and an answer cannot go on with other weights"
                 self._deliver(ticket, Failed(UnavailableError(why)))
         self._model, self._worker, self._refusal, self._is_recovering = model, worker, None, False
         announce_model(model)
@@ -340,3 +341,11 @@ async def _dry_run(settings: Settings) -> Fault:
 
     (watchdog := Watchdog(settings.watchdog)).is_needed.set()
     return await run_worker(ask, watchdog, Totals())
+
+
+def _replaced(request: Request, before: ModelInfo, now: ModelInfo) -> str | None:
+    """Says whose file is no longer the one with which an answer began, if any is."""
+    if before.weights_identity != now.weights_identity:
+        return "the model's or an adapter's"
+    has_media = isinstance(request, Generate) and any(isinstance(part, Medium) for part in request.prompt)
+    return "the projector's" if has_media and before.projector_identity != now.projector_identity else None

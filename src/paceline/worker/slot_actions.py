@@ -2,16 +2,17 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from paceline.core.errors import (
     ComputeError,
+    ForbiddenError,
     NotSupportedError,
     PacelineError,
     RequestError,
@@ -19,26 +20,27 @@ from paceline.core.errors import (
 )
 from paceline.core.events import Event, Failed, Finished, Report, SlotManaged
 from paceline.core.media import Medium
+from paceline.core.owners import Owner
 from paceline.core.paths import remove_abandoned
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Adapter
 from paceline.engine.job import Job
 from paceline.engine.slot import Phase, Slot
 from paceline.loading.load import Loaded
-from paceline.prompt_cache import slot_file
+from paceline.prompt_cache import slot_folder
 from paceline.prompt_cache.prefix import MARGIN, Prefix, Snapshot
 from paceline.prompt_cache.slot_file import SavedSlot
 
 log = logging.getLogger(__name__)
 
 Task = Callable[[], None]
-_LONGEST_NAME = 255  # bytes
 
 
 @dataclass
 class _Action:
     id: int
     slot: Slot
+    key: str
     started: float = field(default_factory=time.perf_counter)
     n_bytes: int = 0
 
@@ -63,13 +65,12 @@ class SlotActions:
         self._adapters = adapters
         self._waiting: list[tuple[_Action, Task]] = []  # these wait for their slots to be idle
         self._replays: dict[int, _Action] = {}
-        self._erased: set[int] = set()  # slots that were emptied on purpose
         if folder:
             remove_abandoned(folder)
 
     def take(self, request_id: int, request: ManageSlot) -> None:
         """Starts an action. Any thread may call this."""
-        action = _Action(request_id, self._loaded.engine.pool.slots[request.slot])
+        action = _Action(request_id, self._loaded.engine.pool.slots[request.slot], request.key)
         if request.action == "erase":
             self._when_idle(action, partial(self._erase, action))
         elif request.action == "save":
@@ -88,18 +89,21 @@ class SlotActions:
 
         Call it after each round, and send the report that it returns.
         """
+        if self._replays:
+            report = replace(report, events=self._without_replays(report.events))
         self._run_ready()
-        if not self._replays:
-            return report
+        return report
+
+    def _without_replays(self, reported: Sequence[tuple[int, Event]]) -> list[tuple[int, Event]]:
         events = []
-        for request_id, event in report.events:
+        for request_id, event in reported:
             if request_id not in self._replays:
                 events.append((request_id, event))
             elif isinstance(event, Finished):
                 self._done(self._replays.pop(request_id), event.usage.n_prompt)
             elif isinstance(event, Failed):
                 self._reply(self._replays.pop(request_id).id, event)
-        return replace(report, events=events)
+        return events
 
     def _when_idle(self, action: _Action, task: Task) -> None:
         def enlist() -> None:
@@ -109,78 +113,85 @@ class SlotActions:
         self._in_engine(enlist)
 
     def _run_ready(self) -> None:
-        for action, task in [one for one in self._waiting if one[0].slot.phase is Phase.IDLE]:
-            self._waiting.remove((action, task))
+        while ready := next((one for one in self._waiting if self._is_free(one[0].slot)), None):
+            self._waiting.remove(ready)
+            action, task = ready
             with self._failing(action):
                 task()
 
+    def _is_free(self, slot: Slot) -> bool:
+        """A replay has its slot from when it is submitted, so that no later action overtakes it."""
+        return slot.phase is Phase.IDLE and all(one.slot is not slot for one in self._replays.values())
+
     def _erase(self, action: _Action) -> None:
-        n_tokens = len(action.slot.prefix.tokens)
-        action.slot.cut(0)
-        self._erased.add(action.slot.id)
-        self._done(action, n_tokens)
+        self._done(action, self._loaded.engine.pool.erase(action.slot, action.key))
 
     def _save(self, action: _Action, path: Path) -> None:
-        self._in_background(partial(self._write, action, path, action.slot.snapshot()))
+        """An erasure lets only the next save replace a file's tokens with none."""
+        slot = action.slot
+        if slot.prefix.tokens and slot.prefix.owner.key != action.key:
+            raise ForbiddenError(f"slot {slot.id} now holds the text of another API key")
+        snapshot, is_meant = slot.snapshot(), bool(slot.prefix.tokens) or slot.erased_by == action.key
+        if not snapshot.prefix.tokens:
+            snapshot = replace(snapshot, prefix=Prefix(snapshot.prefix.forgets, owner=Owner(action.key)))
+        slot.erased_by = None
+        self._in_background(partial(self._write, action, path, snapshot, is_meant))
 
-    def _write(self, action: _Action, path: Path, snapshot: Snapshot) -> None:
+    def _write(self, action: _Action, path: Path, snapshot: Snapshot, is_meant: bool) -> None:
         with self._failing(action):
-            if not (snapshot.prefix.tokens or action.slot.id in self._erased) and _holds_tokens(path):
-                raise RequestError(
-                    f"the slot is empty, perhaps after a sleep or a restart, so {path.name} was kept: "
-                    "restore it, or erase the slot first to save it empty"
-                )
-            slot_file.write(
-                path, SavedSlot(snapshot, self._loaded.info.fingerprint, self._circumstances(snapshot))
-            )
+            identity = self._loaded.identity
+            saved = SavedSlot(snapshot, identity.fingerprint, identity.family, self._identity_of(snapshot))
+            slot_folder.save(path, saved, may_lose_tokens=is_meant)
             action.n_bytes = path.stat().st_size
             self._done(action, len(snapshot.prefix.tokens))
 
     def _read(self, action: _Action, path: Path) -> None:
         with self._failing(action):
-            if not path.is_file():
-                raise RequestError(f"there is no saved slot named {path.name}")
-            saved, action.n_bytes = slot_file.read(path), path.stat().st_size
-            if saved.model != self._loaded.info.fingerprint:
+            saved, identity = slot_folder.load(path, action.key), self._loaded.identity
+            snapshot, action.n_bytes = saved.snapshot, path.stat().st_size
+            if saved.family != identity.family and saved.fingerprint != identity.fingerprint:
                 raise RequestError(f"{path.name} was saved from another model")
-            if (n_tokens := len(saved.snapshot.prefix.tokens)) >= (room := self._loaded.info.slot_context):
+            if (n_tokens := len(snapshot.prefix.tokens)) >= (room := self._loaded.info.slot_context):
                 raise RequestError(f"{path.name} has {n_tokens} tokens, and a slot's context holds {room}")
-            if saved.circumstances == self._circumstances(saved.snapshot) or not n_tokens:
-                self._when_idle(action, partial(self._restore, action, saved.snapshot))
+            if saved.identity == self._identity_of(snapshot) or not n_tokens:
+                self._when_idle(action, partial(self._restore, action, snapshot))
             else:
-                self._when_idle(
-                    action, partial(self._replay, action, self._job_for(action, saved.snapshot.prefix))
-                )
+                log.info("The slot was saved with other files or settings, so its tokens are run again.")
+                self._replay(action, snapshot.prefix)
 
-    def _circumstances(self, snapshot: Snapshot) -> str:
-        """What the arrays of a slot depend on."""
-        loaded = self._loaded
-        projector = f" {loaded.media and loaded.media.identity}" if snapshot.prefix.attachments else ""
-        return f"{loaded.cost_file.key} {self._adapters!a}{projector}"
+    def _identity_of(self, snapshot: Snapshot) -> str:
+        return self._loaded.identity.of_state(has_media=bool(snapshot.prefix.attachments))
 
     def _restore(self, action: _Action, snapshot: Snapshot) -> None:
         pool = self._loaded.engine.pool
         if not pool.has_room_for(action.slot, snapshot.prefix):
             raise UnavailableError("running requests leave the shared cache no room for the saved slot")
-        pool.restore(action.slot, snapshot)
-        self._done(action, len(snapshot.prefix.tokens))
+        try:
+            pool.restore(action.slot, snapshot)
+        except ComputeError as error:
+            log.warning("The slot could not be restored, so its tokens are run again: %s", error)
+            self._in_background(partial(self._replay, action, snapshot.prefix))
+        else:
+            self._done(action, len(snapshot.prefix.tokens))
+
+    def _replay(self, action: _Action, prefix: Prefix) -> None:
+        """Its images may have to be decoded, so keep this off the engine's thread."""
+        with self._failing(action):
+            self._when_idle(action, partial(self._submit, action, self._job_for(action, prefix)))
 
     def _job_for(self, action: _Action, prefix: Prefix) -> Job:
         """Returns one that runs the prefix again, from its tokens and its media."""
         prompt: list[int | Medium] = list(prefix.tokens)
         for start, stop, medium, _ in reversed(prefix.attachments):
             prompt[start:stop] = [medium]
-        request = Generate(tuple(prompt), Sampling(), max_tokens=0, slot=action.slot.id)
+        request = Generate(tuple(prompt), Sampling(), max_tokens=0, slot=action.slot.id, owner=prefix.owner)
         if len(prefix.adapter_scales) == len(self._adapters):
             request = replace(request, adapter_scales=prefix.adapter_scales)
         job = self._loaded.new_job(action.id, request)
         job.forks = [prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
         return job
 
-    def _replay(self, action: _Action, job: Job) -> None:
-        log.info(
-            "The slot was saved under other settings or by another version, so its tokens are run again."
-        )
+    def _submit(self, action: _Action, job: Job) -> None:
         self._loaded.engine.submit(job)
         self._replays[action.id] = action
 
@@ -192,10 +203,7 @@ class SlotActions:
     def _path(self, name: str) -> Path:
         if not self._folder:
             raise NotSupportedError("slots are saved and restored only with --slot-save-path")
-        is_plain = name.isprintable() and not set(name) & set("/\\:") and name.strip(". ")
-        if not is_plain or len(name.encode()) > _LONGEST_NAME:
-            raise RequestError(f"the file name {name!r} is not a plain name of up to {_LONGEST_NAME} bytes")
-        return self._folder / name
+        return slot_folder.path_in(self._folder, name)
 
     @contextmanager
     def _failing(self, action: _Action) -> Iterator[None]:
@@ -205,9 +213,3 @@ class SlotActions:
             self._reply(action.id, Failed(error))
         except (OSError, SafetensorError, MemoryError) as error:
             self._reply(action.id, Failed(ComputeError(f"the slot's file could not be used: {error!r}")))
-
-
-def _holds_tokens(path: Path) -> bool:
-    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
-        return bool(file.get_slice("tokens").get_shape()[0])
-    return False
