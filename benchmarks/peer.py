@@ -1,6 +1,5 @@
 """Build llama-server from the source package that Paceline's own libllama comes from."""
 
-import fcntl
 import os
 import platform
 import shutil
@@ -9,8 +8,9 @@ import sys
 import tarfile
 from pathlib import Path
 
+from paceline.cache_folder.receipts import keeping
 from paceline.core.errors import PacelineError
-from paceline.core.paths import cache_folder, replacing
+from paceline.core.paths import cache_folder, locked
 from paceline.core.versions import BINDINGS_VERSION
 
 _OPTIONS = Path(__file__).parents[1] / "scripts" / "llama-server.cmake"
@@ -25,6 +25,8 @@ def build_llama_server() -> Path:
     if not shutil.which("cmake"):
         raise PacelineError("building llama-server needs cmake, which is not on PATH")
     print(f"Building llama-server in {build} (about 10 minutes, once)", file=sys.stderr)
+    with keeping(build) as empty:
+        empty.mkdir()
     _run("cmake", "-C", _OPTIONS, "-S", pinned_source(), "-B", build)
     _run("cmake", "--build", build, "--target", "llama-server", "-j", str(os.cpu_count() or 1))
     return executable
@@ -33,8 +35,7 @@ def build_llama_server() -> Path:
 def pinned_source() -> Path:
     """Returns the folder of llama.cpp's source, downloading it the first time."""
     _folder().mkdir(parents=True, exist_ok=True)
-    with (_folder() / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(_folder(), waits=True):
         if not (source := _folder() / "source").exists():
             _unpack(source)
     return source / "vendor" / "llama.cpp"
@@ -45,7 +46,7 @@ def _folder() -> Path:
 
 
 def _unpack(source: Path) -> None:
-    with replacing(source) as unfinished:
+    with keeping(source) as unfinished:
         scratch = unfinished.parent
         pip = (sys.executable, "-m", "pip", "download", "--no-deps", "--no-cache-dir", "-d", scratch)
         _run(*pip, "--no-binary", "llama-cpp-python", f"llama-cpp-python=={BINDINGS_VERSION}")

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from paceline.core.paths import first_free
 from paceline.core.settings import Drafting, Settings, Source
 from paceline.models.conversion import add_tensor, finish
 from paceline.models.demo import assemble_demo
@@ -68,8 +69,8 @@ def main() -> None:
     recipe = Recipe(Features(HiddenRows.EVERY_TOKEN), lambda lexicon, _: Head(target, lexicon))
     course = Course(Settings(), target, recipe, [], given.out)
     with course.folder.held():
-        course.run(Budget(60 * given.minutes, _DISK_BYTES), head := given.out / "head.gguf")
-    assemble_demo(model := given.out / "model.gguf", offline=False, head=head)
+        course.run(Budget(60 * given.minutes, _DISK_BYTES), head := first_free(given.out / "head.gguf"))
+    assemble_demo(model := first_free(given.out / "model.gguf"), offline=False, head=head)
     print(f"To serve it: paceline serve -m {model}")
 
 

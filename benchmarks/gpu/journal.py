@@ -22,6 +22,8 @@ class Journal:
         self._kept: dict[str, Any] = {"conditions": conditions}
         if self._path.exists():
             self._kept = json.loads(self._path.read_bytes())
+        elif (folder / "report.md").exists():
+            raise UsageError(f"{folder} has a report.md and no journal of it: choose another --out")
         if self._kept["conditions"] != conditions:
             raise UsageError(
                 f"{folder} has a run of {self._kept['conditions']}. Give those options, or another --out"

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.models import reference, twins
+from paceline.cache_folder.receipts import keeping
 from paceline.core.errors import ModelError
-from paceline.core.paths import cache_folder, replacing
+from paceline.core.paths import cache_folder
 from paceline.core.settings import Drafting, Source
 from paceline.models.files import open_model
 from paceline.models.locate import locate
@@ -56,7 +57,7 @@ def written(name: str, folder: Path) -> Path:
     if not (path := folder / file_name).exists():
         print(f"Writing {path}, once", file=sys.stderr)
         try:
-            with replacing(path) as unfinished:
+            with keeping(path) as unfinished:
                 write(unfinished)
         except OSError as error:
             raise ModelError(f"cannot write {path}: {error.strerror or error}") from None

@@ -153,6 +153,15 @@ def test_a_saved_command_does_not_name_the_home_folder(monkeypatch, tmp_path):
     assert command == 'make bench ARGS="--llama-server ~/llama-server"'
 
 
+def test_saving_replaces_only_figures(tmp_path):
+    for results in ([1], [2]):
+        save(tmp_path / "saved.json", "bench", results)
+    (tmp_path / "model.gguf").write_text("GGUF")
+    with pytest.raises(UsageError, match="was kept"):
+        save(tmp_path / "model.gguf", "bench", [])
+    assert json.loads((tmp_path / "saved.json").read_text())["results"] == [2]
+
+
 def test_a_path_that_cannot_be_saved_is_refused_before_any_server_starts(tmp_path):
     with pytest.raises(UsageError, match="cannot write"):
         main(["--alone", "--save", str(tmp_path)])

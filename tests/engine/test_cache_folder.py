@@ -1,6 +1,7 @@
 """What is kept in the cache folder, what goes by itself, and `paceline cache`."""
 
 import os
+import re
 import shutil
 import time
 
@@ -9,11 +10,14 @@ from support import tiny
 from support.engines import running
 from support.servers import eventually
 
-from benchmarks.models.catalog import RECIPES
-from paceline.cache_folder.contents import UNUSED_DAYS, entries
+from benchmarks.models.catalog import RECIPES, Recipe, demo_file, model_files
+from paceline.cache_folder.contents import KINDS, UNUSED_DAYS, entries
+from paceline.cache_folder.receipts import keeping
 from paceline.commands import run
 from paceline.core.paths import locked
+from paceline.core.versions import BINDINGS_VERSION
 from paceline.models.locate import DEMO_NAME
+from paceline.training.folder import WorkFolder
 
 KEY = "0123456789abcdef"
 
@@ -75,25 +79,68 @@ def test_what_has_long_been_unused_is_an_orphan_until_it_is_loaded(cache, models
     assert [entry.kind for entry in entries(cache)] == ["derived"]
 
 
-def test_the_command_lists_sizes_and_prunes_only_what_paceline_made(cache, capsys):
-    theirs = {"notes.txt", "models/Qwen-Q8_0.gguf", "heads/mine.gguf", "training/mine/data"}
-    ours = {DEMO_NAME, f"training/{KEY}/corpus", *(f"models/{one.file_name}" for one in RECIPES.values())}
-    ours.add("models/.paceline-unfinished-x1/twin-27b.gguf")
-    fill(cache, *theirs, *ours, f"heads/\x1b[31m-{KEY}.gguf", f"costs/{KEY}.json")
+LOOK_ALIKES = {
+    "notes.txt",
+    DEMO_NAME.replace("-1-", "-7-"),
+    "peer/2024-review/report.docx",
+    f"peer/{BINDINGS_VERSION}-x86_64/source/main.c",
+    f"heads/mine-{KEY}.gguf",
+    f"costs/{KEY}.json",
+    f"phrases/{KEY}.npz",
+    f"derived/{KEY}/thesis.tex",
+    f"derived/{KEY[::-1]}",
+    f"training/{KEY}/checkpoint.bak",
+    "training/mine/checkpoint.20240101",
+    "models/twin-peaks.gguf",
+    "models/small-Q8_0.gguf",
+}
+
+
+@pytest.fixture
+def used(cache, models, monkeypatch):
+    """A user's folder, in which Paceline has then written one of each kind."""
+    fill(cache, *LOOK_ALIKES)
+    monkeypatch.setattr("paceline.models.demo.assemble_demo", lambda path, offline: tiny.dense(path))
+    monkeypatch.setitem(RECIPES, "dense", Recipe("\x1b[31m-Q8_0.gguf", tiny.dense))
+    load(demo_file())
+    model_files(["dense"])
+    fill(cache, ".paceline-unfinished-x2/demo.gguf")
+    WorkFolder(cache / "training" / KEY).add("checkpoint", lambda path: path.write_bytes(bytes(2000)))
+    with keeping(cache / "peer" / "1-arm" / "source") as folder:
+        fill(folder, "src/llama.cpp")
+    return cache
+
+
+def test_the_command_lists_each_kind_with_its_size(used, capsys):
     assert run(["cache"]) == 0
     listing = capsys.readouterr().out
-    assert f"2.0 kB  demo        {DEMO_NAME}" in listing
-    assert (f"{2 * (len(ours) + 2)}.0 kB  in all" in listing, "\x1b" in listing) == (True, False)
-    assert run(["cache", "prune"]) == 0
-    assert "4.0 kB  removed" in capsys.readouterr().out
-    assert files_in(cache) == theirs | ours
+    assert re.findall(r"  (\w+) +\S+: ", listing) == [*KINDS[:3], "benchmarks", "benchmarks", "unfinished"]
+    assert (f"2.0 kB  training    training/{KEY}" in listing, "\x1b" in listing) == (True, False)
 
-    with locked(cache / "training" / KEY):
+
+def test_only_what_paceline_wrote_is_removed(used, capsys):
+    (derived,) = (entry.path for entry in entries(used) if entry.kind == "derived")
+    fill(used, beside := f"derived/{derived.name}/costs-of-the-trip.json")
+    before = files_in(used)
+    assert (run(["cache", "prune"]), files_in(used)) == (0, before)
+    with locked(used / "training" / KEY):
         assert run(["cache", "prune", "all"]) == 1
     assert "it is in use" in capsys.readouterr().err
-    assert files_in(cache) == theirs | {f"training/{KEY}/corpus"}
+    assert [entry.kind for entry in entries(used)] == ["training"]
     assert run(["cache", "prune", "training"]) == 0
-    assert files_in(cache) == theirs
+    assert files_in(used) == LOOK_ALIKES | {beside}
+
+
+def test_a_file_that_has_replaced_one_of_pacelines_is_kept(used):
+    fill(used, DEMO_NAME)
+    assert (run(["cache", "prune", "all"]), (used / DEMO_NAME).exists()) == (0, True)
+
+
+def test_a_file_that_appears_while_one_is_made_is_kept(cache):
+    with keeping(cache / DEMO_NAME) as unfinished:
+        unfinished.write_text("Ours")
+        (cache / DEMO_NAME).write_text("Theirs")
+    assert ((cache / DEMO_NAME).read_text(), list(entries(cache))) == ("Theirs", [])
 
 
 def test_a_missing_folder_is_empty_and_an_unknown_kind_is_named(cache, capsys):

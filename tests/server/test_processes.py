@@ -105,3 +105,12 @@ def test_a_prompt_that_gets_no_answer_is_counted_and_shown(flags):
         n_run = server.post("/completion", prompt="Warm the cache", n_predict=0)["timings"]["prompt_n"]
         assert f"prompt_tokens_total {n_run}" in server.client.get("/metrics").text
         assert server.get("/slots")[0]["n_prompt_tokens_processed"] == n_run > 0
+
+
+def test_a_file_that_has_taken_the_sockets_place_outlives_the_server(tmp_path):
+    path = tmp_path / "s.sock"
+    with serving("--models-dir", tmp_path, "--host", f"127.0.0.1,{path}") as server:
+        path.unlink()
+        path.write_text("Theirs")
+        server.process.terminate()
+        assert (server.process.wait(30), path.read_text()) == (0, "Theirs")

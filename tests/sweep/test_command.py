@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from paceline.core.errors import PacelineError
 from paceline.sweep import records
 from paceline.sweep.client import Client
 from paceline.sweep.command import Command
+from paceline.sweep.results import RESULTS
 from paceline.sweep.runner import Method, Runner
 from paceline.sweep.server import start_server
 from paceline.sweep.summary import summarise
@@ -197,6 +199,38 @@ def test_records_of_format_1_open_whole():
     rows = summarise(header, trials, str)["rows"]
     assert (header["format"], len(trials), [row["n_max"] for row in rows]) == (1, 3, [0, 2])
     assert (rows[1]["acceptance"], bool(rows[1]["speedup"])) == (0.6, True)
+
+
+@pytest.mark.parametrize("result", RESULTS, ids=lambda result: result.name)
+def test_a_result_replaces_only_an_earlier_one(tmp_path, result):
+    path = Path(__file__).parents[1] / "samples" / "sweep-1.jsonl"
+    summary, usual = (
+        summarise(*records.read(path.read_bytes().splitlines(), path), str),
+        tmp_path / result.name,
+    )
+    assert result.write(summary, tmp_path) == result.write(summary, tmp_path) == usual
+    usual.write_text("Theirs")
+    assert (
+        result.write(summary, tmp_path)
+        == result.write(summary, tmp_path)
+        == tmp_path / result.name.replace(".", "-2.")
+    )
+    assert usual.read_text() == "Theirs"
+
+
+@pytest.mark.parametrize("text", ["", '{"id": 1}', '{"format": "csv"}', '{"id": 1}\n{"id": 2}'])
+def test_records_of_another_program_are_kept(tmp_path, text):
+    (tmp_path / records.NAME).write_text(text)
+    with suppress(PacelineError), records.recording(tmp_path, {"sweep": {}}):
+        assert not text
+    assert (tmp_path / records.NAME).read_text() == text
+
+
+def test_a_sweep_with_no_trial_removes_only_a_folder_that_it_made(tmp_path):
+    for folder in (tmp_path / "new", tmp_path):
+        with records.recording(folder, {"sweep": {}}):
+            pass
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_first_setting_that_is_refused_is_a_result(tmp_path):

@@ -30,6 +30,24 @@ def test_it_goes_on_after_ctrl_c_and_its_file_is_found_beside_the_model(tmp_path
         assert server.post("/completion", prompt="Hi", n_predict=20, ignore_eos=True)["timings"]["draft_n"]
 
 
+def test_files_that_appear_meanwhile_are_kept(tmp_path, monkeypatch, capsys):
+    def run_course(course, budget, made):
+        made.write_text("Drafter")
+        for path in (tmp_path / "made.gguf", course.folder.path / "checkpoint.bak"):
+            path.write_text("Theirs")
+        assert not course.folder.intact("checkpoint")
+
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("paceline.training.course.Course.run", run_course)
+    monkeypatch.setattr("paceline.training.main.start_logging", lambda settings: None)
+    monkeypatch.setattr("paceline.training.main.judge", lambda *_: Verdict([Turn(9, 0, 2)], [Turn(9, 5, 1)]))
+    assert run(["train", "-m", str(tiny.dense(tmp_path / "a")), "--out", "made.gguf", "--work", "work"]) == 0
+    kept = {path.name: path.read_text() for path in (*tmp_path.glob("*.gguf"), *tmp_path.glob("work/*/*"))}
+    assert kept == {"made.gguf": "Theirs", "made-2.gguf": "Drafter", "checkpoint.bak": "Theirs"}
+    assert "-md made-2.gguf" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -5,7 +5,7 @@ import logging
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from paceline.core.errors import UsageError
@@ -23,7 +23,7 @@ def listening(settings: Http) -> Iterator[list[socket.socket]]:
         for name in map(str.strip, settings.host.split(",")):
             if name.endswith(".sock"):
                 listeners.append(stack.enter_context(_listen_at_path(name)))
-                stack.callback(Path(name).unlink, missing_ok=True)
+                stack.callback(_remove_socket, Path(name), _identity(Path(name)))
                 log.info("Listening on unix://%s", name)
             else:
                 listeners.append(stack.enter_context(_listen(name.strip("[]"), settings.port)))
@@ -70,3 +70,16 @@ def _listen_at_path(path: str) -> socket.socket:
         if error.errno == errno.EADDRINUSE:
             raise UsageError(f"{path} exists: remove it if no server is using it") from None
         raise UsageError(f"cannot listen on {path}: {error.strerror}") from None
+
+
+def _remove_socket(path: Path, ours: tuple[int, int]) -> None:
+    """Another server's socket, or a file, may have taken its place."""
+    with suppress(OSError):
+        if _identity(path) == ours:
+            path.unlink()
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """An inode's number may be used again."""
+    status = path.lstat()
+    return status.st_ino, status.st_mtime_ns

@@ -13,7 +13,9 @@ from paceline.core.paths import cache_folder, replacing
 from paceline.core.versions import BINDINGS_VERSION, VERSION
 
 DERIVED = "derived"
+KEY = "[0-9a-f]{16}"
 _NOTE = "seen-at-"
+DERIVED_NAME = rf"{_NOTE}{KEY}|costs-{KEY}\.json|phrases-{KEY}\.npz"  # matches each file in such a folder
 
 
 def key_of(content: bytes) -> str:

@@ -15,8 +15,9 @@ _ABOUT = f"""\
 List what the cache folder holds, or prune it. PACELINE_CACHE names another folder.
 All of it is made again when it is needed, though training takes as long as it first did.
 
-Orphans are files that nothing will read: those of a model that is gone or has not been loaded
-for {UNUSED_DAYS} days, and those of an earlier release. A server also removes them when it loads a model.
+Orphans are costs and phrases that nothing will read: their model or release is gone, or has not been
+loaded for {UNUSED_DAYS} days. A server also removes them when it loads a model.
+Only files that Paceline wrote are listed or removed.
 Models from -hf are in Hugging Face's cache, which `hf cache` manages."""
 
 

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import platformdirs
@@ -21,17 +22,45 @@ def cache_folder() -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, which replaces `path` only if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    remove_abandoned(path.parent)
-    with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=path.parent) as scratch, ExitStack() as held:
-        with suppress(OSError):  # Some network file systems have no locks, and there nothing is removed.
-            held.enter_context(locked(Path(scratch)))
-        yield (unfinished := Path(scratch) / path.name)
+    with scratch_in(path.parent) as scratch:
+        yield (unfinished := scratch / path.name)
         unfinished.replace(path)
 
 
+@contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Like `replacing`, but raises `FileExistsError` at the end if anything is at `path` by then."""
+    with replacing(path) as unfinished:
+        yield unfinished
+        if unfinished.is_dir():
+            path.mkdir()
+        else:
+            path.touch(exist_ok=False)
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """Yields the path, and then others for when it is taken: `a.txt`, `a-2.txt` and so on."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+
+
+def first_free(path: Path) -> Path:
+    return next(one for one in numbered(path) if not os.path.lexists(one))
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """Yields a temporary folder, from which a file can be renamed into `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(folder)
+    with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=folder) as scratch, ExitStack() as held:
+        with suppress(OSError):  # Some network file systems have no locks, and there nothing is removed.
+            held.enter_context(locked(Path(scratch)))
+        yield Path(scratch)
+
+
 def remove_abandoned(folder: Path) -> None:
-    """Removes what `replacing` left in a process that was killed. A living one holds a lock."""
+    """Removes the scratch folders of a process that was killed. A living one holds a lock."""
     for scratch in folder.glob(f"{UNFINISHED}*"):
         with suppress(OSError):
             if any(scratch.iterdir()):
@@ -40,11 +69,11 @@ def remove_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Raises `BlockingIOError` if another process has the folder locked."""
+def locked(folder: Path, *, waits: bool = False) -> Iterator[None]:
+    """Unless it `waits`, raises `BlockingIOError` if another process has the folder locked."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from paceline.cache_folder.receipts import keeping
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
 from paceline.core.settings import DRAFTERS, Drafting, Files, Settings, Source
@@ -124,7 +125,8 @@ def _demo(offline: bool) -> Path:
 
         log.info("Downloading 720 MB and assembling %s, once", path)
         try:
-            assemble_demo(path, offline=offline)
+            with keeping(path) as unfinished:
+                assemble_demo(unfinished, offline=offline)
         except OSError as error:
             raise ModelError(f"cannot write the demo to {path}: {error.strerror}") from None
     return path

@@ -25,8 +25,8 @@ from paceline.sweep.command import WINDOW, Command
 from paceline.sweep.kinds import between, settings_of
 from paceline.sweep.machine import hardware
 from paceline.sweep.prompts import read_prompts, spread_out
-from paceline.sweep.records import RESULTS, Records, recording
-from paceline.sweep.report import as_html
+from paceline.sweep.records import Records, recording
+from paceline.sweep.results import RESULTS
 from paceline.sweep.rows import rows_of
 from paceline.sweep.runner import Method, Runner
 from paceline.sweep.trial import Setting
@@ -97,10 +97,7 @@ def _conclude(records: Records, command: Command | None, folder: Path) -> None:
     results = summary.summarise(records.header, records.trials, flags_of)
     if results["sweep"]["kind"] == "window" and not (command and command.knows(WINDOW)):
         results["findings"].insert(0, f"No {WINDOW} could be given to this server, so it ran only as it is.")
-    for name, write in zip(
-        RESULTS, (summary.as_json, summary.as_csv, summary.as_markdown, as_html), strict=True
-    ):
-        (folder / name).write_text(write(results), encoding="utf-8", errors="replace", newline="")
+    written = [result.write(results, folder) for result in RESULTS]
 
     heading, *lines = summary.table(results)
     table, console = Table(*heading, box=None, pad_edge=False), Console(highlight=False)
@@ -110,7 +107,7 @@ def _conclude(records: Records, command: Command | None, folder: Path) -> None:
     for line in (
         "",
         *results["findings"],
-        f"The report is {folder / RESULTS[-1]}",
+        f"The report is {written[-1]}",
         "",
         *results["recommended"],
     ):

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from paceline.core.errors import UsageError
+from paceline.sweep.results import RESULTS
 from paceline.sweep.trial import Setting, Trial
 
 FORMAT = 1
 NAME = "records.jsonl"
-RESULTS = ("summary.json", "summary.csv", "summary.md", "report.html")
+_START = f'{{"format": {FORMAT}, "sweep": '.encode()
 
 
 class Records:
@@ -32,6 +33,8 @@ class Records:
                 names = ", ".join(name for name in mine if mine[name] != theirs.get(name))
                 raise UsageError(f"{path.parent} holds a sweep with another {names}: choose another --out")
             self.header = stored
+        elif not _START.startswith(unfinished[: len(_START)]):
+            raise UsageError(f"{path} is not a sweep's: choose another --out")
         self._has_header = bool(lines)
         file.truncate(file.tell() - len(unfinished))  # A killed sweep can leave half a line.
 
@@ -58,7 +61,8 @@ def read(lines: list[bytes], path: Path) -> tuple[dict[str, Any], list[Trial]]:
 @contextmanager
 def recording(folder: Path, header: Mapping[str, Any]) -> Iterator[Records]:
     path = folder / NAME
-    if not path.exists() and (taken := [name for name in RESULTS if (folder / name).exists()]):
+    had_folder, had_file = os.path.lexists(folder), os.path.lexists(path)
+    if not had_file and (taken := [one.name for one in RESULTS if (folder / one.name).exists()]):
         raise UsageError(f"{folder} has a {taken[0]} and no records of it: choose another --out")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,7 +77,8 @@ def recording(folder: Path, header: Mapping[str, Any]) -> Iterator[Records]:
         try:
             yield Records(file, path, header)
         finally:
-            if not path.stat().st_size:
-                path.unlink()
-                with suppress(OSError):
+            with suppress(OSError):
+                if not (had_file or path.stat().st_size):
+                    path.unlink()
+                if not had_folder:
                     folder.rmdir()

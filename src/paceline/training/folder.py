@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from paceline.cache_folder.contents import remove_parts, work_in
 from paceline.core.errors import UsageError
-from paceline.core.paths import locked, replacing
+from paceline.core.paths import locked, scratch_in
 
 log = logging.getLogger(__name__)
 
@@ -33,22 +34,32 @@ class WorkFolder:
             yield
 
     def add(self, name: str, write: Callable[[Path], None]) -> Path:
-        """`write` fills the path that it is given. The file replaces any other of this name."""
-        with replacing(written := self.path / name) as unfinished:
-            write(unfinished)
-        older = list(self.path.glob(f"{name}.*"))
-        sealed = written.rename(self.path / f"{name}.{_checksum(written)}")
+        """`write` fills the path that it is given. The file replaces any other of this name.
+
+        The name must be one that `WORK_NAME` has.
+        """
+        older = self._named(name)
+        with scratch_in(self.path) as scratch:
+            write(written := scratch / name)
+            sealed = written.rename(self.path / f"{name}.{_checksum(written)}")
         for path in set(older) - {sealed}:
             path.unlink()
         return sealed
 
     def intact(self, pattern: str) -> list[Path]:
         """Returns the files whose names match, in order."""
-        for path in self.path.glob(f"{pattern}.*"):
+        for path in self._named(pattern):
             if path.suffix != f".{_checksum(path)}":
                 log.warning("%s is damaged, so it is made again.", path)
                 path.unlink()
-        return sorted(self.path.glob(f"{pattern}.*"))
+        return self._named(pattern)
+
+    def remove(self) -> None:
+        """Whatever else has been put in the folder stays."""
+        remove_parts(self.path, work_in(self.path))
+
+    def _named(self, pattern: str) -> list[Path]:
+        return [path for path in work_in(self.path) if path.match(f"{pattern}.*")]
 
 
 def _checksum(path: Path) -> str:

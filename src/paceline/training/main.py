@@ -2,23 +2,26 @@
 
 import argparse
 import math
+import os
 import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from paceline.cache_folder.contents import TRAINING
 from paceline.cli.parser import parse
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.logs import start_logging
-from paceline.core.paths import cache_folder, replacing
+from paceline.core.paths import cache_folder, creating, first_free
 from paceline.core.settings import Drafting
 from paceline.models.locate import locate
 from paceline.sweep.options import PROMPTS
 from paceline.sweep.prompts import evenly_spaced, read_prompts
 from paceline.training.recipe import eagle_for
-from paceline.training.verdict import N_QUESTIONS, judge
+from paceline.training.verdict import N_QUESTIONS, Verdict, judge
 
 _ABOUT = """Train an EAGLE-3 drafter for a model, and measure whether it pays. The model is named as for
 `paceline serve`, whose other flags say how to run it. After Ctrl-C, the same command goes on where it was."""
@@ -36,8 +39,10 @@ def train(arguments: Sequence[str]) -> None:
     prompts, questions = _prompts_and_questions(given.prompts)
     target = locate(settings.source, replace(Drafting(), sources=())).target
     recipe, out = eagle_for(target), given.out or Path(f"eagle3-{target.path.name}")
-    if out.exists() or not out.parent.is_dir():
-        raise UsageError(f"{out} {'exists' if out.exists() else 'is in no folder'}: name another with --out")
+    if os.path.lexists(out):
+        raise UsageError(f"{out} exists: name another with --out")
+    if not out.parent.is_dir():
+        raise UsageError(f"{out} is in no folder: name another with --out")
     if not find_spec("torch"):
         raise PacelineError("training needs torch: install Paceline with its extra, as 'paceline[train]'")
 
@@ -46,25 +51,31 @@ def train(arguments: Sequence[str]) -> None:
     course = Course(settings, target, recipe, prompts, given.work)
     try:
         with course.folder.held():
-            course.run(Budget(60 * given.minutes, 1e9 * given.disk), made := course.folder.path / "drafter")
+            made = course.folder.add(
+                "drafter", partial(course.run, Budget(60 * given.minutes, 1e9 * given.disk))
+            )
             print("Measuring the speed with the drafter, and without it.", flush=True)
-            command = shlex.join(["paceline", "serve", *flags, "-md", str(out)])
+            verdict: Verdict | PacelineError
             try:
-                verdict = judge(flags, made, questions, next(iter(settings.http.api_keys), None)).told(
-                    command
-                )
+                verdict = judge(flags, made, questions, next(iter(settings.http.api_keys), None))
             except PacelineError as error:
-                verdict = f"Its speed could not be measured: {error}\nTo try it: {command}"
-            with replacing(out) as unfinished:
+                verdict = error
+            written = first_free(out)
+            with creating(written) as unfinished:
                 shutil.copyfile(made, unfinished)
             if not given.keep:
-                shutil.rmtree(course.folder.path)
+                course.folder.remove()
     except KeyboardInterrupt:
         print(f"\nStopped. The same command goes on from the work in {course.folder.path}")
         raise
     except OSError as error:
         raise PacelineError(f"cannot write {error.filename or given.work}: {error.strerror}") from None
-    print(f"Wrote {out}.\n{verdict}")
+    print(f"Wrote {written}." if written == out else f"Wrote {written}, since {out} has appeared meanwhile.")
+    command = shlex.join(["paceline", "serve", *flags, "-md", str(written)])
+    if isinstance(verdict, Verdict):
+        print(verdict.told(command))
+    else:
+        print(f"Its speed could not be measured: {verdict}\nTo try it: {command}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -82,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--work",
         type=Path,
-        default=cache_folder() / "training",
+        default=cache_folder() / TRAINING,
         metavar="DIR",
         help="(default: in the cache)",
     )
