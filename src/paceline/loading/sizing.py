@@ -45,8 +45,11 @@ def most_snapshots(model: Model, drafting: Drafting, bytes_each: int) -> int | N
 
 
 def longest_context(model: Model, settings: Settings) -> int:
+    """RoPE can be stretched past the trained context. A table of learned positions ends there."""
     is_stretched = settings.rope.freq_base or settings.rope.freq_scale or settings.rope.scaling == "yarn"
-    return max(model.trained_context, settings.context.size or 0) if is_stretched else model.trained_context
+    if is_stretched and not model.has_learned_positions:
+        return max(model.trained_context, settings.context.size or 0)
+    return model.trained_context
 
 
 def asked_shape(model: Model, settings: Settings, max_draft_length: int) -> ContextShape:

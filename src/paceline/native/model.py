@@ -17,6 +17,7 @@ from paceline.native.vocabulary import Vocabulary
 _VALUE_KINDS = {int: (0, "val_i64"), float: (1, "val_f64"), bool: (2, "val_bool"), str: (3, "val_str")}
 
 _SEPARATE_CACHES = ("deepseek4", "deepseek41")  # These keep one for each slot, even if asked to share.
+_LEARNED_POSITIONS = ("bert", "gpt2", "starcoder", "mpt")  # unless, as in most MPTs, they use ALiBi
 
 
 class _Override(ctypes.Structure):
@@ -90,6 +91,8 @@ class Model:
         self.architecture = self._value("general.architecture")
         self.reads_layers = self.architecture in LAYER_READERS
         self.never_shares_cache = self.only_recurrent or self.architecture in _SEPARATE_CACHES
+        has_alibi = bool(float(self.parameter("attention.max_alibi_bias") or 0))
+        self.has_learned_positions = self.architecture in _LEARNED_POSITIONS and not has_alibi
         self.splits_rows = placement.split_mode == "row" and bool(self.gpus)
         self.is_decoder: bool = not (
             llama_cpp.llama_model_has_encoder(handle) or llama_cpp.llama_model_is_diffusion(handle)
