@@ -123,6 +123,8 @@ def test_a_model_chats_and_drafts_while_it_embeds(folder):
         ("/v1/embeddings", {"input": ["a"] * 2049}, 400, "limit of 2048"),
         ("/v1/embeddings", {"input": "a", "dimensions": 65}, 400, "has only 64"),
         ("/v1/embeddings", {"input": "a", "encoding_format": "hex"}, 400, "encoding_format"),
+        ("/embeddings", {"content": {"prompt_string": "a", "multimodal_data": ["AA"]}}, 501, "a projector"),
+        ("/embeddings", {"content": {"content": [{"type": "image_url"}]}}, 501, "image input"),
         ("/v1/rerank", {"query": "a", "documents": ["b"]}, 501, "classifier"),
         ("/completion", {"prompt": "a"}, 501, "is an encoder"),
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": "a"}]}, 501, "is an encoder"),
@@ -171,6 +173,75 @@ def test_reranking_in_jinas_and_teis_shapes(reranker):
         ("/embedding", {"content": "a"}, 501),
     ):
         assert error_of(reranker.client.post(path, json=body))[0] == status
+
+
+def scores(server, **fields):
+    reply = server.post("/v1/rerank", **{"query": "sky"} | fields)
+    return [one["relevance_score"] for one in sorted(reply["results"], key=lambda one: one["index"])]
+
+
+def test_texts_beside_documents_only_asks_for_teis_reply(reranker):
+    tei = reranker.post("/rerank", query="sky", texts=["red", "blue"])
+    assert reranker.post("/rerank", query="sky", documents=["red", "blue"], texts=True) == tei
+    assert error_of(reranker.client.post("/rerank", json={"query": "sky", "texts": True}))[0] == 400
+
+
+def test_a_document_is_cut_when_that_is_asked_for(reranker):
+    long, room = "abcdefg" * 500, tiny.CONTEXT - len("sky") - 3  # Each letter is a token, beside three marks.
+    assert error_of(reranker.client.post("/rerank", json={"query": "sky", "documents": [long]}))[0] == 400
+    for fields, kept in (
+        ({"max_tokens_per_doc": 9}, long[:9]),
+        ({"max_tokens_per_doc": 4096}, long[:room]),
+        ({"truncate": True}, long[:room]),
+        ({"truncate": True, "truncation_direction": "Left"}, long[-room:]),
+    ):
+        assert scores(reranker, documents=[long, "red"], **fields) == scores(
+            reranker, documents=[kept, "red"]
+        )
+    cut = scores(reranker, query=long, documents=["red"], truncate=True)
+    assert cut == scores(reranker, query=long[:room], documents=["red"])
+
+
+def test_an_input_is_cut_within_its_marks(encoder):
+    long, room = "abcdefg" * 500, tiny.CONTEXT - 2
+    ids = encoder.post("/tokenize", content=long, add_special=True)["tokens"]
+    for truncate, kept in ((True, long[:room]), ("END", long[:room]), ("START", long[-room:])):
+        found = vectors(encoder, [long, ids, "short"], truncate=truncate)
+        np.testing.assert_array_equal(found, vectors(encoder, [kept, kept, "short"]))
+    assert encoder.client.post("/v1/embeddings", json={"input": long, "truncate": "NONE"}).status_code == 400
+
+
+def test_an_input_may_be_an_object(encoder):
+    parts = {"content": [{"type": "text", "text": "a van"}, {"type": "text", "text": " in the drive"}]}
+    text, expected = {"prompt_string": "a van in the drive"}, vectors(encoder, "a van in the drive")
+    for given in (text, [text], parts, [parts]):
+        np.testing.assert_array_equal(vectors(encoder, given), expected)
+    assert encoder.post("/embeddings", content=[text])[0]["embedding"] == expected.tolist()
+
+
+def test_a_reranker_without_its_pooler_gives_no_scores(tmp_path):
+    with serving("-m", tiny.encoder(tmp_path / "m.gguf", classifies=True, has_pooler=False)) as server:
+        status, _, message = error_of(server.client.post("/rerank", json={"query": "a", "texts": ["b"]}))
+    assert (status, "lacks the pooler" in message) == (501, True)
+
+
+def test_no_flag_stretches_learned_positions(folder):
+    flags = "--rope-scaling", "yarn", "--rope-scale", 4, "-c", 4 * tiny.CONTEXT, "--metrics"
+    with serving("-m", folder / "encoder.gguf", *flags) as server:
+        assert len(vectors(server, [5] * tiny.CONTEXT)) == 1
+        response = server.client.post("/v1/embeddings", json={"input": [5] * (tiny.CONTEXT + 1)})
+        assert error_of(response)[:2] == (400, "exceed_context_size_error")
+        assert metric(server, "paceline:restarts_total") == 0
+
+
+def test_embeddings_follow_the_adapters_scales(folder, tmp_path):
+    flags = "-m", folder / "dense.gguf", "--embeddings", "--pooling", "last"
+    with serving(*flags) as server:
+        plain = vectors(server, "text")
+    with serving(*flags, "--lora", tiny.adapter(tmp_path / "lora.gguf")) as server:
+        assert not np.allclose(vectors(server, "text"), plain, atol=1e-3)
+        server.client.post("/lora-adapters", json=[]).raise_for_status()
+        np.testing.assert_allclose(vectors(server, "text"), plain, atol=1e-6)
 
 
 def test_a_router_holds_them_beside_a_chat_model_and_lets_them_sleep(folder):

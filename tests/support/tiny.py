@@ -267,8 +267,8 @@ def _gemma_blocks(model, *, keys):
     return model
 
 
-def encoder(path, *, pooling=gguf.PoolingType.MEAN, classifies=False, **options):
-    """A BERT."""
+def encoder(path, *, pooling=gguf.PoolingType.MEAN, classifies=False, has_pooler=True, **options):
+    """A BERT. One that `classifies` is a reranker."""
     model = Builder(path, "bert", 2, **options)
     model.out.add_causal_attention(False)
     model.out.add_layer_norm_eps(1e-6)
@@ -276,6 +276,8 @@ def encoder(path, *, pooling=gguf.PoolingType.MEAN, classifies=False, **options)
     model.out.add_add_eos_token(True)
     if classifies:
         model.random("cls.output", 1, WIDTH)
+        if has_pooler:
+            model.random("cls", WIDTH, WIDTH)
     else:
         model.out.add_pooling_type(pooling)
     model.random("token_embd", N_VOCAB, WIDTH, np.sqrt(WIDTH))

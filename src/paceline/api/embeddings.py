@@ -2,42 +2,69 @@
 
 import base64
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from paceline.api.bodies import Body, Text, aliased, as_prompt
+from paceline.api.bodies import Body, Text, aliased
 from paceline.api.errors import Json
+from paceline.api.generation.media import MediaReader
+from paceline.api.generation.parts import Part, Unread
+from paceline.api.generation.prompts import PromptObject, each_prompt, read_prompt
+from paceline.api.owners import OwnedBody
 from paceline.api.pieces import JsonReply, LazyList
 from paceline.api.serving import supervisor_of, while_connected
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import Embedded, EmbedderInfo
-from paceline.core.requests import Embed, Prompt
+from paceline.core.requests import Embed, MixedPrompt
+from paceline.supervisor.supervisor import Supervisor
 
 router = APIRouter()
 
 _VECTORS_AT_ONCE = 16  # that are written before other requests get a turn
 
 
-class EmbeddingsBody(Body):
+def _lower(given: object) -> object:
+    return given.lower() if isinstance(given, str) else given
+
+
+class InputsBody(OwnedBody):
+    """`truncate` is TEI's and Ollama's switch, or Cohere's name for the side to cut."""
+
     model: str | None = None
-    input: Text | list[Text] | None = None
-    content: Text | list[Text] | None = None  # llama-server's own name for it, which gets its own reply
+    truncate: bool | Annotated[Literal["none", "start", "end"], BeforeValidator(_lower)] = False
+    truncation_direction: Annotated[Literal["left", "right"], BeforeValidator(_lower)] = "right"
+
+    def order(self, inputs: Iterable[MixedPrompt]) -> Embed:
+        cuts_start = self.truncate == "start" or self.truncation_direction == "left"
+        return Embed(tuple(inputs), truncates=self.truncate not in (False, "none"), cuts_start=cuts_start)
+
+
+class PartsInput(Body):
+    content: list[Part]  # as in a chat's message
+
+
+Input = Text | PromptObject | PartsInput
+
+
+class EmbeddingsBody(InputsBody):
+    input: Input | list[Input] | None = None
+    content: Input | list[Input] | None = None  # llama-server's own name for it, which gets its own reply
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[int, Field(ge=1)] | None = None
     embd_normalize: Annotated[int, Field(ge=-1, le=2**31)] | None = None
 
-    def prompts(self) -> tuple[Prompt, ...]:
-        """A list is one input if it has a token id in it, and otherwise a list of inputs."""
+    async def prompts(self, supervisor: Supervisor) -> list[MixedPrompt]:
         given = self.content if self.input is None else self.input
         if given is None or given == []:
             raise RequestError("'input' or 'content' must have something to embed")
-        if isinstance(given, str) or any(isinstance(part, int) for part in given):
-            return (as_prompt(given),)  # type: ignore[arg-type]
-        return tuple(map(as_prompt, given))  # type: ignore[arg-type]
+        _check_count(inputs := each_prompt(given))
+        media = MediaReader(supervisor, self.owner)
+        return [await _read_input(one, media) for one in inputs]
 
 
 class Document(Body):
@@ -49,11 +76,11 @@ class Document(Body):
         return "".join(self.text)
 
 
-class RerankBody(Body):
-    model: str | None = None
+class RerankBody(InputsBody):
     query: str | Document
     documents: list[str | Document] | None = None  # Jina's name for them
-    texts: list[str | Document] | None = None  # TEI's, which gets TEI's reply
+    texts: list[str | Document] | bool | None = None  # TEI's. It asks for TEI's reply, even beside those.
+    max_tokens_per_doc: Annotated[int, Field(ge=0)] = 0  # Cohere's; 0 is no limit
     top_n: Annotated[int, Field(ge=0)] | None = None
     returns_text: bool = aliased(False, "return_documents", "return_text")
 
@@ -90,14 +117,19 @@ async def embed(request: Request) -> Response:
 async def rerank(request: Request) -> Response:
     _embedder(request, reranks=True)
     body = await RerankBody.read(request)
-    if not (texts := list(map(str, body.documents or body.texts or ()))):
+    given, is_for_tei = body.documents or body.texts, body.texts not in (None, False)
+    if not (given and isinstance(given, list)):
         raise RequestError("'documents' or 'texts' must have something to rank")
-    found = await _run(request, Embed(tuple((text,) for text in texts), query=str(body.query)))
+    _check_count(texts := list(map(str, given)))
+    order = replace(body.order((text,) for text in texts), query=str(body.query))
+    if body.max_tokens_per_doc:  # Clients send Cohere's usual 4096 to models with shorter contexts too.
+        order = replace(order, most_document_tokens=body.max_tokens_per_doc, truncates=True)
+    found = await _run(request, order)
     scores = [_floats(result[0])[0] for result in found.results]
     best = sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n]
 
     def entry_of(index: int) -> Json:
-        if body.texts is not None:
+        if is_for_tei:
             return {"index": index, "score": scores[index]} | (
                 {"text": texts[index]} if body.returns_text else {}
             )
@@ -105,13 +137,13 @@ async def rerank(request: Request) -> Response:
         return {"index": index, "relevance_score": scores[index], **document}
 
     results = LazyList(best, entry_of, _VECTORS_AT_ONCE)
-    return JsonReply(
-        results if body.texts is not None else _envelope(request, body.model, found) | {"results": results}
-    )
+    return JsonReply(results if is_for_tei else _envelope(request, body.model, found) | {"results": results})
 
 
 def _embedder(request: Request, *, reranks: bool) -> EmbedderInfo:
     info = supervisor_of(request).model.embedder
+    if reranks and info and info.why_no_scores:
+        raise NotSupportedError(f"this model cannot rerank: its file {info.why_no_scores}")
     if reranks and not (info and info.pooling == "rank"):
         raise NotSupportedError("reranking needs a model with a classifier, and perhaps --reranking")
     if not info:
@@ -122,22 +154,35 @@ def _embedder(request: Request, *, reranks: bool) -> EmbedderInfo:
 
 
 async def _embed(request: Request, body: EmbeddingsBody) -> Embedded:
-    width, usual = (
-        _embedder(request, reranks=False).width,
-        supervisor_of(request).settings.embedding.normalisation,
-    )
+    supervisor, width = supervisor_of(request), _embedder(request, reranks=False).width
     if (body.dimensions or 0) > width:
         raise RequestError(f"'dimensions': this model has only {width}")
+    usual = supervisor.settings.embedding.normalisation
     normalisation = usual if body.embd_normalize is None else body.embd_normalize
-    return await _run(
-        request, Embed(body.prompts(), normalisation=normalisation, n_dimensions=body.dimensions)
-    )
+    order = body.order(await while_connected(request, body.prompts(supervisor)))
+    return await _run(request, replace(order, normalisation=normalisation, n_dimensions=body.dimensions))
+
+
+async def _read_input(given: Input, media: MediaReader) -> MixedPrompt:
+    """As in llama-server, nothing comes between an input's parts."""
+    if not isinstance(given, PartsInput):
+        return await read_prompt(given, media)
+    await media.mark(given)
+    unread: list[Unread] = []
+    text = "".join(part.as_text(unread) for part in given.content)
+    if unread:
+        raise unread[0].refusal
+    return media.prompt_of(text)
+
+
+def _check_count(inputs: Sized) -> None:
+    if len(inputs) > limits.INPUTS:
+        raise RequestError(f"the inputs pass the limit of {limits.INPUTS}")
 
 
 async def _run(request: Request, order: Embed) -> Embedded:
-    if len(order.inputs) > limits.INPUTS:
-        raise RequestError(f"the inputs pass the limit of {limits.INPUTS}")
-    with supervisor_of(request).submit(order) as ticket:
+    supervisor = supervisor_of(request)
+    with supervisor.submit(replace(order, adapter_scales=supervisor.adapter_scales)) as ticket:
         found = await while_connected(request, ticket.result())
     assert isinstance(found, Embedded)
     return found

@@ -20,6 +20,7 @@ class EmbedderInfo(NamedTuple):
     context: int  # the most tokens in an input
     width: int
     pair_template: str | None  # how a reranker wants a query and a document
+    why_no_scores: str | None  # It completes "the file ...", unless the file can rerank.
 
 
 @dataclass(frozen=True)

@@ -125,10 +125,14 @@ class Generate:
 class Embed:
     """Asks for each input's embedding or, with a query, for its score as an answer to that."""
 
-    inputs: tuple[Prompt, ...]
+    inputs: tuple[MixedPrompt, ...]
     query: str | None = None
     normalisation: int = 2  # as `--embd-normalize`
     n_dimensions: int | None = None
+    truncates: bool = False  # an input that is longer than the context is cut, and not refused
+    cuts_start: bool = False  # a cut takes a text's start, and not its end
+    most_document_tokens: int | None = None
+    adapter_scales: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

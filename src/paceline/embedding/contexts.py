@@ -1,9 +1,9 @@
 """The embedder's context, which is made when it is needed and grows for a long input."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from paceline.core.errors import ComputeError, ModelError
+from paceline.native.adapters import Adapters
 from paceline.native.context import Context
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
@@ -13,17 +13,15 @@ _MOST_SEPARATE_CACHES = 4
 
 
 class Contexts:
-    """`shape` has the pooling and the flags' sizes. `prepare` is called with each new context."""
+    """`shape` has the pooling and the flags' sizes."""
 
-    def __init__(
-        self, model: Model, shape: ContextShape, prepare: Callable[[Context], None], *, is_causal: bool
-    ) -> None:
-        self._model, self._shape, self._prepare, self.is_causal = model, shape, prepare, is_causal
+    def __init__(self, model: Model, shape: ContextShape, adapters: Adapters, *, is_causal: bool) -> None:
+        self._model, self._shape, self._adapters, self.is_causal = model, shape, adapters, is_causal
         self.batch_size = shape.batch_size
         self._context: Context | None = None
         self._longest = 0  # of the inputs that it has room for
 
-    def with_room_for(self, n_tokens: int) -> Context:
+    def with_room_for(self, n_tokens: int, adapter_scales: tuple[float, ...]) -> Context:
         if not self._context or n_tokens > self._longest:
             self.close()
             longest = max(self.batch_size, SMALLEST_CONTEXT)
@@ -33,7 +31,7 @@ class Contexts:
                 self._context, self._longest = Context(self._model, self._shape_for(longest)), longest
             except ModelError as error:
                 raise ComputeError(f"no memory is left to embed {n_tokens} tokens: {error}") from None
-            self._prepare(self._context)
+        self._adapters.apply(self._context, adapter_scales)
         return self._context
 
     def shrink(self) -> None:

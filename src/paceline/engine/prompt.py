@@ -1,11 +1,12 @@
 """A request's prompt as tokens, with its images and sounds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
 from paceline.core.media import Attachment, Attachments, Medium, Span
 from paceline.core.requests import MixedPrompt
 from paceline.media.store import MediaStore, Prepared
+from paceline.native.passes import NO_TOKEN, Entry, Floats, MediaCells
 from paceline.native.projector import Chunk
 from paceline.native.vocabulary import Run, Vocabulary
 
@@ -16,13 +17,19 @@ class ReadPrompt:
     """Of a prompt that is far too long, only the start is read, and its length is an estimate."""
 
     def __init__(
-        self, prompt: MixedPrompt, vocabulary: Vocabulary, store: MediaStore | None, context_size: int
+        self,
+        prompt: MixedPrompt,
+        vocabulary: Vocabulary,
+        store: MediaStore | None,
+        context_size: int,
+        *,
+        add_special: bool = True,
     ) -> None:
         self.tokens: list[int] = []
         self.chunks: dict[int, Chunk] = {}  # by the start of their spans
         self._attachments: list[Attachment] = []
         n_read = 0
-        for part in _runs(prompt, vocabulary):
+        for part in _runs(prompt, vocabulary, add_special):
             if isinstance(part, Medium):
                 if len(self.tokens) >= context_size:
                     raise _too_long(len(self.tokens), context_size)
@@ -63,16 +70,35 @@ def count_tokens(prompt: MixedPrompt, vocabulary: Vocabulary, store: MediaStore 
     return count
 
 
+def check_passes(chunks: Iterable[Chunk], batch_size: int) -> None:
+    """Refuses a chunk whose rows see one another both ways, and are too many to share a pass."""
+    n_cells = max((one.n_cells for one in chunks if not one.is_causal), default=0)
+    if n_cells > batch_size:
+        raise RequestError(
+            f"an image of {n_cells} tokens must be read in one pass, and --ubatch-size is {batch_size}"
+        )
+
+
+def media_entry(slot: int, position: int, chunk: Chunk, rows: Floats, n_done: int, budget: int) -> Entry:
+    """Returns the next rows of the chunk that begins at `position`, with no outputs.
+
+    Rows that see one another both ways must share a pass, whatever the budget.
+    """
+    part = slice(n_done, n_done + budget if chunk.is_causal else None)
+    taken, cells = [*rows[part]], MediaCells(chunk.axes(position)[part], chunk.is_causal)
+    return Entry(slot, position, [NO_TOKEN] * len(taken), 0, taken, cells)
+
+
 def _prepared(medium: Medium, store: MediaStore | None) -> Prepared:
     if not store:
         raise NotSupportedError(f"{medium.kind} input is not supported: no projector is loaded")
     return store.prepare(medium)
 
 
-def _runs(prompt: MixedPrompt, vocabulary: Vocabulary) -> Iterator[Run | Medium]:
+def _runs(prompt: MixedPrompt, vocabulary: Vocabulary, add_special: bool = True) -> Iterator[Run | Medium]:
     """A prompt that opens with a medium gets the special tokens that text would."""
     for index, part in enumerate(("", *prompt) if prompt and isinstance(prompt[0], Medium) else prompt):
-        yield from [part] if isinstance(part, Medium) else vocabulary.runs((part,), add_special=not index)
+        yield from [part] if isinstance(part, Medium) else vocabulary.runs((part,), add_special and not index)
 
 
 def _too_long(n_tokens: int, context_size: int) -> ContextExceededError:

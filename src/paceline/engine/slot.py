@@ -10,8 +10,9 @@ from paceline.core.media import Span
 from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.job import Job
+from paceline.engine.prompt import media_entry
 from paceline.native.context import Context
-from paceline.native.passes import NO_ROWS, NO_TOKEN, Entry, Floats, MediaCells, Output
+from paceline.native.passes import NO_ROWS, Entry, Floats, Output
 from paceline.native.projector import Chunk
 from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, Snapshot
 
@@ -166,12 +167,9 @@ class Slot:
         return self.prefix.attachments.position_after(length)
 
     def _media_entry(self, span: Span, chunk: Chunk, budget: int) -> Entry:
-        """Rows that see one another both ways must share a pass, whatever the budget."""
-        done, position = self.depth - span.start, self._position(span.start)
-        part = slice(done, done + budget if chunk.is_causal else None)
-        rows, cells = [*self.chunk_rows[part]], MediaCells(chunk.axes(position)[part], chunk.is_causal)
-        n_outputs = int(self.depth + len(rows) == len(self.job.tokens))
-        return Entry(self.id, position, [NO_TOKEN] * len(rows), n_outputs, rows, cells)
+        n_done, position = self.depth - span.start, self._position(span.start)
+        entry = media_entry(self.id, position, chunk, self.chunk_rows, n_done, budget)
+        return entry._replace(n_outputs=int(self.ends_prompt(entry)))
 
     def _plan_checkpoints(self, forks: Collection[int]) -> dict[int, bool]:
         """Checkpoints lie just before each fork and the prompt's end, and at even steps through it."""

@@ -18,6 +18,7 @@ from paceline.loading.footprint import footprint
 from paceline.loading.layout import use_devices
 from paceline.loading.sizing import asked_shape, longest_context
 from paceline.loading.weights import Weights
+from paceline.media.store import MediaStore
 from paceline.models.files import ModelFile
 from paceline.models.locate import Located
 from paceline.native.adapters import Adapters
@@ -27,8 +28,6 @@ from paceline.native.shape import ContextShape
 from paceline.native.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
-
-_CLASSIFIERS = {"cls.weight", "cls.output.weight"}
 
 
 class LoadedEncoder(NamedTuple):
@@ -50,19 +49,15 @@ class EmbedderLoader:
         resources: ExitStack,
     ) -> None:
         self._pooling, self._file, self._width = _pooling(file, settings), file, model.width
-        scales = tuple(adapter.scale for adapter in settings.loading.adapters)
         shape = replace(shape, max_draft_length=0, device_top_k=0, prefill_size=0, expert_cache_mib=0)
         shape = replace(shape, embeds="scores" if self._pooling == "rank" else "rows")
-        contexts = Contexts(
-            model, shape, lambda one: adapters.apply(one, scales), is_causal=not file.is_encoder
-        )
+        contexts = Contexts(model, shape, adapters, is_causal=not file.is_encoder)
         self.contexts = resources.enter_context(closing(contexts))
 
-    def load(self, longest_input: int, heartbeat: Heartbeat) -> Embedder:
+    def load(self, longest_input: int, heartbeat: Heartbeat, media: MediaStore | None = None) -> Embedder:
         template = self._file.values.get("tokenizer.chat_template.rerank")
-        return Embedder(
-            self.contexts, EmbedderInfo(self._pooling, longest_input, self._width, template), heartbeat
-        )
+        info = EmbedderInfo(self._pooling, longest_input, self._width, template, _why_no_scores(self._file))
+        return Embedder(self.contexts, info, heartbeat, media)
 
 
 def load_encoder(files: Located, settings: Settings, resources: ExitStack, pulse: Pulse) -> LoadedEncoder:
@@ -74,7 +69,7 @@ def load_encoder(files: Located, settings: Settings, resources: ExitStack, pulse
     shape = asked_shape(model, with_values(settings, {"context.size": None}), max_draft_length=0)
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
     loader = EmbedderLoader(files.target, model, shape, settings, adapters, resources)
-    context: Context = loader.contexts.with_room_for(1)
+    context: Context = loader.contexts.with_room_for(1, tuple(one.scale for one in settings.loading.adapters))
     embedder = loader.load(longest, Heartbeat(pulse, one_row_s=warm_up(context)))
     layout = Layout(settings.placement, 1, longest, unified=False, max_draft_length=0)
     inexact_because, memory = why_inexact(files.target, context, kernels), footprint(context, [], 0)
@@ -85,9 +80,23 @@ def load_encoder(files: Located, settings: Settings, resources: ExitStack, pulse
 
 def _pooling(file: ModelFile, settings: Settings) -> str:
     """The flags decide, and then the file."""
-    can_rank, own = not _CLASSIFIERS.isdisjoint(file.tensors), file.parameter("pooling_type")
+    problem, own = _why_no_scores(file), file.parameter("pooling_type")
     asked = "rank" if settings.embedding.reranks else settings.embedding.pooling
-    if asked == "rank" and not can_rank:
-        log.warning("Not reranking: %s has no classifier.", file.path.name)
+    if asked == "rank" and problem:
+        log.warning("Not reranking: %s %s.", file.path.name, problem)
     choices = asked, POOLINGS[own] if own in range(len(POOLINGS)) else None, "rank", "none"
-    return next(one for one in choices if one and (can_rank or one != "rank"))
+    return next(one for one in choices if one and not (problem and one == "rank"))
+
+
+def _why_no_scores(file: ModelFile) -> str | None:
+    """Completes "the file ...", if it cannot rerank. libllama would just skip what is missing."""
+    pooler, classifier = file.tensors.get("cls.weight"), file.tensors.get("cls.output.weight")
+    if pooler and not classifier and pooler.shape[1] == 1:  # Jina's files have their classifier there.
+        pooler, classifier = None, pooler
+    if not classifier:
+        return "has no classifier"
+    if "bert" in file.architecture and not pooler:
+        return "lacks the pooler that its classifier reads, which its conversion to GGUF has dropped"
+    if file.is_encoder and classifier.shape[1] > 1:
+        return f"has a classifier for {classifier.shape[1]} labels, and no score of relevance"
+    return None

@@ -9,7 +9,7 @@ from threading import Thread
 from paceline.cache_folder.contents import remove_orphans
 from paceline.cache_folder.derived import derived_folder
 from paceline.core.clock import Clock
-from paceline.core.errors import ModelError, RequestError
+from paceline.core.errors import ModelError
 from paceline.core.events import ModelInfo
 from paceline.core.paths import cache_folder
 from paceline.core.pulse import Pulse
@@ -22,6 +22,7 @@ from paceline.embedding.embedder import Embedder
 from paceline.engine.engine import Engine
 from paceline.engine.heartbeat import Heartbeat
 from paceline.engine.job import Job
+from paceline.engine.prompt import check_passes
 from paceline.loading.calibration import calibrate, guessed_costs, warm_up
 from paceline.loading.cost_file import CostFile
 from paceline.loading.description import describe, with_drafting
@@ -78,12 +79,7 @@ class Loaded:
     def new_job(self, request_id: int, request: Generate, *, may_shift: bool = False) -> Job:
         """Any thread may call it."""
         job = Job(request_id, request, self.vocabulary, self.info.slot_context, may_shift, self.media)
-        most = self.target.rules.max_tokens
-        n_cells = max((one.n_cells for one in job.chunks.values() if not one.is_causal), default=0)
-        if n_cells > most:
-            raise RequestError(
-                f"an image of {n_cells} tokens must be read in one pass, and --ubatch-size is {most}"
-            )
+        check_passes(job.chunks.values(), self.target.rules.max_tokens)
         return job
 
     def keep_costs(self) -> None:
@@ -156,7 +152,7 @@ def _load(
     embedder = None
     if settings.embedding.is_enabled or settings.embedding.reranks:
         loader = EmbedderLoader(files.target, model, shape, settings, adapters, resources)
-        embedder = loader.load(info.slot_context, heartbeat)
+        embedder = loader.load(info.slot_context, heartbeat, media)
         info = replace(info, embedder=embedder.info)
     if n_bytes := flat_kernels().n_bytes_copied:
         log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)

@@ -25,7 +25,6 @@ from paceline.core.logs import start_logging
 from paceline.core.pulse import Pulse, Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Embed, Generate, ManageSlot, Request
 from paceline.core.settings import Settings
-from paceline.embedding.embedder import EmbedJob
 from paceline.loading.checks import check
 from paceline.loading.embedders import LoadedEncoder, load_encoder
 from paceline.loading.load import Loaded, load
@@ -117,7 +116,7 @@ class Worker:
             case Embed():
                 if not embedder:
                     raise NotSupportedError("this model is not set to give embeddings")
-                job = EmbedJob(request_id, request, loaded.vocabulary, embedder.info)
+                job = embedder.new_job(request_id, request, loaded.vocabulary)
                 self._inbox.put(partial(embedder.submit, job))
             case Generate() | ManageSlot():
                 self._take_for_a_slot(request_id, request)

@@ -36,11 +36,8 @@ class PromptBody(GenerationBody):
         return super().n_top_logprobs() if self.logprobs is False or self.n_probs else int(self.logprobs)
 
     async def prompts(self, supervisor: Supervisor) -> list[MixedPrompt]:
-        """A list is one prompt if it has a token id in it, and otherwise a list of prompts."""
-        given: Any = self.prompt
-        several = isinstance(given, list) and given and not any(isinstance(part, int) for part in given)
         media = MediaReader(supervisor, self.owner)
-        return [await _prompt(one, media) for one in (given if several else [given])]
+        return [await read_prompt(one, media) for one in each_prompt(self.prompt)]
 
     def to_requests(self, prompts: Sequence[MixedPrompt], supervisor: Supervisor) -> list[Generate]:
         scores_prompt = self.echo and self.n_top_logprobs() is not None
@@ -79,7 +76,13 @@ class PromptBody(GenerationBody):
         return Reasoning(start, end, is_open, self.reasoning_budget, self.reasoning_budget_message or "")
 
 
-async def _prompt(given: Text | PromptObject, media: MediaReader) -> MixedPrompt:
+def each_prompt(given: Any) -> list[Any]:
+    """A list is one prompt if it has a token id in it, and otherwise a list of prompts."""
+    are_several = isinstance(given, list) and given and not any(isinstance(part, int) for part in given)
+    return given if are_several else [given]
+
+
+async def read_prompt(given: Text | PromptObject, media: MediaReader) -> MixedPrompt:
     if not isinstance(given, PromptObject):
         return as_prompt(given)
     if not given.multimodal_data:
