@@ -36,7 +36,8 @@ def test_a_score_needs_the_whole_classifier(architecture, n_outputs, problem):
 
 @pytest.mark.parametrize(
     ("query", "document", "expected"),
-    [("qq", "d" * 99, "Q:qq D:dddddddd?"), ("q" * 99, "d" * 99, "Q:qqqqq D:ddddd?"), ("", "d", "Q: D:d?")],
+    [("qq", "x" * 99, "Q:qq D:xxxxxxxx?"), ("q" * 99, "x" * 99, "Q:qqqqq D:xxxxx?"), ("", "x", "Q: D:x?")],
+    ids=["a long document", "both long", "no query"],
 )
 def test_a_cut_leaves_the_template_whole(models, query, document, expected):
     info = EmbedderInfo("rank", 16, 1, "Q:{query} D:{document}?", None)
