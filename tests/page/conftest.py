@@ -13,8 +13,9 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
     expect.set_options(timeout=30_000)
+    flags = ["--disable-background-networking", "--host-resolver-rules=MAP stranger.example 127.0.0.1"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 @pytest.fixture
