@@ -108,6 +108,7 @@ def test_a_star_lets_any_site_call(tmp_path):
     [
         {"Origin": STRANGER},
         {"Origin": "null"},
+        {"Origin": f"blob:{STRANGER}"},
         {"Origin": "http://localhost.stranger.example"},
         {"Origin": "http://127.0.0.1.stranger.example:9931"},
         {"Origin": "http://192.168.1.7"},

@@ -59,7 +59,7 @@ class Sites:
             return True
         if _THIS_MACHINE not in self._origins or "://" not in origin:  # Any page can make its origin "null".
             return False
-        name, is_app = _name_of(origin), origin.partition(":")[0] not in _WEB_SCHEMES
+        name, is_app = _name_of(origin), _WEB_SCHEMES.isdisjoint(origin.partition("://")[0].split(":"))
         is_on_another_port = name == _name_of(host) and self._is_private(host)
         return is_app or is_on_another_port or _is_loopback(name) or name == "0.0.0.0"
 
