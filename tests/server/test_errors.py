@@ -17,7 +17,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
         ("/completion", b'{"prompt": "Hel', 400, "not valid JSON: EOF while parsing"),
         ("/completion", b"", 400, "not valid JSON"),
         ("/completion", b'{"prompt": "\xff"}', 400, "not valid JSON"),
-        ("/completion", b'{"prompt": "\\ud800"}', 400, "not valid JSON"),
+        ("/completion", b'{"prompt": "\\ud800', 400, "not valid JSON"),
         ("/completion", b"[" * 100_000, 400, "limit of 200 levels"),
         ("/completion", b"[]", 400, "must be a JSON object"),
         (

@@ -1,8 +1,12 @@
 """A client sends its whole history again with each request, so nothing in one may be lost or refused."""
 
+import json
+
 import pytest
 from support.servers import serving
 from support.templates import QWEN_XML, template_file
+
+from paceline.core import limits
 
 ASK = {"role": "user", "content": "Go"}
 THOUGHT = "The shed comes first."
@@ -133,6 +137,40 @@ def test_a_broken_earlier_message_is_no_dead_end(server, broken):
     messages = [ASK, broken, {"role": "assistant", "content": "Well"}, ASK]
     for count in (chat_count, messages_count, responses_count):
         assert count(server, *messages) > count(server, ASK)
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (rb"To do: \ud83d", "To do: \ufffd"),
+        (rb"\uDE00\ud83d\ude00\ud83d\ud83d\ude00", "\ufffd\U0001f600\ufffd\U0001f600"),
+        (rb"\\ud83d\ude00 \\\ud83d", "\\ud83d\ufffd \\\ufffd"),
+        (b"cut \xf0\x9f", "cut \ufffd"),
+    ],
+)
+def test_a_broken_character_anywhere_is_replaced(server, written, read):
+    def post(path, **body):
+        response = server.client.post(path, content=json.dumps(body).encode().replace(b"HERE", written))
+        return response.raise_for_status().json()
+
+    result, tool = RESULT | {"content": "HERE", "HERE": 1}, {"name": "look", "description": "HERE"}
+    prompt = post("/apply-template", messages=[ASK, CALLING, result], tools=[{"function": tool}])["prompt"]
+    assert f"<tool_response>\n{read}\n</" in prompt
+    assert post("/v1/chat/completions", messages=[ASK, CALLING, result])["choices"]
+    assert post("/v1/messages", messages=[ASK, result_block("HERE")], system="HERE")["content"]
+    assert post("/v1/responses", input=[ASK, ITEMS[0], ITEMS[1] | {"output": "HERE"}])["output"]
+
+
+def test_half_a_pair_is_replaced_on_the_other_routes(server):
+    halved = server.client.post("/tokenize", content=rb'{"content": "a\ud83d"}')
+    assert halved.json() == server.post("/tokenize", content="a\ufffd")
+
+
+def test_files_that_the_model_cannot_read_do_not_count_against_the_limit_on_text(server):
+    document = {"type": "document", "source": {"type": "base64", "data": "A" * limits.BODY_BYTES}}
+    assert (
+        messages_count(server, ASK, {"role": "assistant", "content": [USE]}, result_block([document])) < 500
+    )
 
 
 def test_a_translators_languages_come_from_variables_or_from_a_part(models):

@@ -4,6 +4,7 @@ import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
+from urllib.parse import quote
 
 import anthropic
 import openai
@@ -12,6 +13,8 @@ from support import projectors, tiny
 from support.projectors import data_url, image, in_base64, tone
 from support.routers import error_of
 from support.servers import metric, serving
+
+from paceline.core import limits
 
 PNG, OTHER = image(1).data, image(2).data
 LETTERS = [word for letter in b"nopqrstuvwxyz" for word in ("-l", f"{letter}+8")]
@@ -159,10 +162,47 @@ def test_a_file_and_a_label_of_another_format_change_nothing(server):
     )
 
 
-def test_too_many_images_are_refused(server):
-    body = asking(data_url(PNG))
-    body["messages"][0]["content"] *= 257
-    assert "limit of 256" in error_of(server.client.post("/v1/chat/completions", json=body))[2]
+def test_base64_may_be_spelled_for_a_url(server):
+    plain = in_base64(PNG)
+    assert {"+", "/"} <= set(plain)
+    spellings = plain.replace("+", "-").replace("/", "_").rstrip("="), quote(plain, safe="")
+    assert {seen(server, f"data:image/png;base64,{one}") for one in spellings} == {seen(server, plain)}
+
+
+def session(urls):
+    """An agent's history, with a screenshot in each result."""
+    messages = [{"role": "user", "content": "Go"}]
+    for url in urls:
+        call = {"id": "a", "function": {"name": "shoot", "arguments": "{}"}}
+        result = {"role": "tool", "content": [{"type": "image_url", "image_url": {"url": url}}]}
+        messages += [{"role": "assistant", "tool_calls": [call]}, result]
+    return messages
+
+
+def test_many_images_are_seen_and_past_the_limit_only_the_oldest_are_left_out(server):
+    dot = data_url(image(1, (8, 8)).data)
+    many = server.post("/apply-template", messages=session([dot] * 257))
+    assert (many["prompt"].count("<__media__>"), "left out" in many["prompt"]) == (257, False)
+    prompt = server.post("/apply-template", messages=session([dot] * (limits.MEDIA + 2)))["prompt"]
+    assert (prompt.count("<__media__>"), prompt.partition("<__media__>")[0].count("left out")) == (
+        limits.MEDIA,
+        2,
+    )
+    body = asking(dot)
+    body["messages"][0]["content"] *= limits.MEDIA + 1
+    assert f"limit of {limits.MEDIA}" in error_of(server.client.post("/v1/chat/completions", json=body))[2]
+
+
+def test_screenshots_do_not_count_against_the_limit_on_text(server):
+    files = [image(seed, (56, 56)).data + bytes(3 * 2**20) for seed in range(12)]
+    messages, native = session(map(data_url, files)), {"multimodal_data": list(map(in_base64, files))}
+    native["prompt_string"] = server.post("/apply-template", messages=messages)["prompt"]
+    usage = server.post("/v1/chat/completions", messages=messages, max_tokens=1)["usage"]
+    assert (
+        server.post("/completion", prompt=native, n_predict=1)["tokens_evaluated"] == usage["prompt_tokens"]
+    )
+    wordy = {"messages": [{"role": "user", "content": "a " * (limits.BODY_BYTES // 2)}]}
+    assert error_of(server.client.post("/v1/chat/completions", json=wordy))[0] == 413
 
 
 @pytest.mark.parametrize(
@@ -200,7 +240,11 @@ def test_fetching_is_bounded_and_keeps_off_private_addresses(folder):
             assert "private address" in refusal(server, f"{at}/cat.png")[2] and not site.paths
         with serving(*flags(folder, "--media-fetch", "--media-allow-private-urls")) as server:
             assert seen(server, f"{at}/moved") == seen(server, data_url(PNG))
-            for path, cause in (("gone", "status 404"), ("loop", "redirects"), ("endless", "pass the limit")):
+            for path, cause in (
+                ("gone", "status 404"),
+                ("loop", "redirects"),
+                ("endless", "passes the limit"),
+            ):
                 assert cause in refusal(server, f"{at}/{path}")[2]
         site.shutdown()
 
@@ -217,6 +261,9 @@ def test_audio_takes_the_same_path(folder, tmp_path):
             low["choices"][0]["logprobs"] != high["choices"][0]["logprobs"] == again["choices"][0]["logprobs"]
         )
         assert again["timings"]["prompt_n"] < 20 < high["timings"]["prompt_n"] and high["timings"]["draft_n"]
+        linked = {"type": "audio_url", "audio_url": {"url": data_url(tone(200), "audio/wav")}}
+        body = {"messages": [{"role": "user", "content": [linked]}], "max_tokens": 20, "logprobs": True}
+        assert server.post("/v1/chat/completions", **body)["choices"] == low["choices"]
         native = {"prompt_string": "<__media__>", "multimodal_data": [in_base64(tone(200))]}
         assert server.post("/completion", prompt=native, n_predict=1)["tokens_evaluated"] > 20
         assert "none of WAV" in error_of(heard(PNG))[2] and all(

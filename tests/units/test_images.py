@@ -24,6 +24,20 @@ def test_each_format(kind):
     assert difference(saved(UPRIGHT, kind)) < 6
 
 
+@pytest.mark.parametrize("is_progressive", [False, True])
+def test_a_jpeg_may_lack_its_last_bytes_but_not_much_of_its_picture(is_progressive):
+    data = saved(UPRIGHT, "JPEG", progressive=is_progressive)
+    assert [difference(data[:-n_lost], read_image(data)) for n_lost in (1, 2)] == [0, 0]
+    assert difference(data[:-3]) < 6
+    with pytest.raises(RequestError, match="damaged"):
+        read_image(data[: len(data) // 2])
+
+
+@pytest.mark.parametrize(("kind", "n_lost"), [("PNG", 2), ("PNG", 12), ("GIF", 1)])
+def test_other_formats_may_lack_their_end_marks(kind, n_lost):
+    assert difference(saved(UPRIGHT, kind)[:-n_lost]) < 6
+
+
 def test_a_phones_rotated_photo_is_upright():
     (exif := Image.Exif())[0x0112] = 6
     assert difference(saved(UPRIGHT.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif)) < 6

@@ -40,7 +40,7 @@ class AccessGuard:
             await send(message)
 
         app = self._intercept(scope, headers, has_key=bool(key)) or self._app
-        await app(scope, plain_body(receive, headers), send_with_origin)
+        await app(scope, plain_body(receive, headers, scope["path"]), send_with_origin)
 
     def _intercept(self, scope: Scope, headers: Headers, *, has_key: bool) -> Response | None:
         is_for_page = scope["path"] in self._page_paths

@@ -2,7 +2,8 @@
 
 import asyncio
 import codecs
-from typing import Any, Self
+import re
+from typing import Any, ClassVar, Self
 
 from fastapi import Request
 from pydantic import (
@@ -26,6 +27,11 @@ Text = str | list[str | StrictInt]  # text, or a mix of text and token ids
 
 _QUICK_BYTES = 2**16  # A larger body is parsed on another thread.
 _COUNTED_BYTES = 2**20  # at a time, between which other threads get their turn
+_HALF_PAIR = re.compile(
+    rb"""\\u[dD] (?: [89abAB] [0-9a-fA-F]{2} (?! \\u[dD][c-fC-F] )           # a first half, and no second
+                   | (?<! \\u[dD][89abAB].. \\u[dD] ) [c-fC-F] [0-9a-fA-F]{2} )  # a second, and no first""",
+    re.VERBOSE,
+)
 
 
 def _stop_at_first_error(schema: object) -> None:
@@ -42,6 +48,8 @@ class Body(BaseModel):
     """As in llama-server, an unknown field is ignored and null is the same as absent."""
 
     model_config = ConfigDict(allow_inf_nan=False, extra="allow")
+    # If so, even bytes that are not UTF-8 are taken, since a client would send them again for ever.
+    may_hold_a_history: ClassVar[bool] = False
 
     @classmethod
     async def read(cls, request: Request) -> Self:
@@ -49,13 +57,27 @@ class Body(BaseModel):
         body = (await request.body()).removeprefix(codecs.BOM_UTF8)
         return cls._parse(body) if len(body) < _QUICK_BYTES else await asyncio.to_thread(cls._parse, body)
 
+    def note_broken_characters(self) -> None:
+        """Is called if the body had some, which have become U+FFFD."""
+
     @classmethod
     def _parse(cls, body: bytes) -> Self:
         _check_counts(body)
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:
-            raise RequestError(_explain(error)) from None
+            is_json = error.errors(include_input=False)[0]["type"] != "json_invalid"
+            whole = body if is_json else cls._with_whole_characters(body)
+            if whole == body:
+                raise RequestError(_explain(error)) from None
+        parsed = cls._parse(whole)
+        parsed.note_broken_characters()
+        return parsed
+
+    @classmethod
+    def _with_whole_characters(cls, body: bytes) -> bytes:
+        body = _without_half_pairs(body)
+        return body.decode(errors="replace").encode() if cls.may_hold_a_history else body
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -76,6 +98,13 @@ def aliased(default: Any, *names: str | tuple[str, *tuple[str | int, ...]], **bo
 
 def as_prompt(text: Text) -> Prompt:
     return (text,) if isinstance(text, str) else tuple(text)
+
+
+def _without_half_pairs(body: bytes) -> bytes:
+    """JavaScript cuts a long text between the halves of an emoji, and writes what is left as an escape."""
+    # Once escaped backslashes have another spelling, each backslash begins an escape.
+    whole, n_halves = _HALF_PAIR.subn(rb"\\ufffd", body.replace(b"\\\\", b"\\u005c"))
+    return whole if n_halves else body
 
 
 def _check_counts(body: bytes) -> None:

@@ -24,10 +24,14 @@ _STREAMING_ROUTES = ("/completion", "/completions", "/infill", "/messages", "/re
 
 
 class ModelBody(Body):
+    may_hold_a_history = True
+
     model: str = ""
 
 
 class _StreamBody(Body):
+    may_hold_a_history = True
+
     stream: bool = False
     sse_ping_interval: float | None = None
 

@@ -13,6 +13,12 @@ from paceline.api.errors import refusal
 from paceline.core import limits
 from paceline.core.errors import RequestError, TooLargeError
 
+# The routes whose bodies may hold all the screenshots of a session.
+_MEDIA_ROUTES = (
+    *("/completion", "/completions", "/messages", "/responses"),
+    *("/input_tokens", "/count_tokens", "/apply-template"),
+)
+
 
 def _gunzip(body: bytes, n_bytes: int) -> bytes:
     with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
@@ -40,16 +46,17 @@ def unknown_encoding(headers: Headers) -> Response | None:
     return response
 
 
-def plain_body(receive: Receive, headers: Headers) -> Receive:
+def plain_body(receive: Receive, headers: Headers, path: str) -> Receive:
     """Wraps `receive`, so that it gives the body decompressed, and raises an error past the limit."""
     encoding, n_bytes, compressed = _encoding(headers), 0, bytearray()
+    most_bytes = limits.BODY_BYTES_WITH_MEDIA if path.endswith(_MEDIA_ROUTES) else limits.BODY_BYTES
 
     async def receive_within_limit() -> Message:
         nonlocal n_bytes
-        _check_size(int(headers.get("content-length", 0)))
+        _check_size(int(headers.get("content-length", 0)), most_bytes)
         message = await receive()
         n_bytes += len(message.get("body", b""))
-        _check_size(n_bytes)
+        _check_size(n_bytes, most_bytes)
         return message
 
     async def receive_decompressed() -> Message:
@@ -61,7 +68,9 @@ def plain_body(receive: Receive, headers: Headers) -> Receive:
             return {**message, "body": b""}
         body = bytes(compressed)
         compressed.clear()
-        return {**message, "body": await asyncio.to_thread(_decompress, body, encoding)}
+        # Only media may take a body past the usual limit, and they hardly shrink.
+        most_plain_bytes = min(most_bytes, limits.BODY_BYTES + 2 * len(body))
+        return {**message, "body": await asyncio.to_thread(_decompress, body, encoding, most_plain_bytes)}
 
     return receive_decompressed if encoding else receive_within_limit
 
@@ -72,15 +81,15 @@ def _encoding(headers: Headers) -> str:
     return ", ".join(name for name in names if name not in ("", "identity", "utf-8", "utf8"))
 
 
-def _decompress(body: bytes, encoding: str) -> bytes:
+def _decompress(body: bytes, encoding: str, most_bytes: int) -> bytes:
     try:
-        plain = _DECOMPRESSORS[encoding](body, limits.BODY_BYTES + 1)
+        plain = _DECOMPRESSORS[encoding](body, most_bytes + 1)
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise RequestError(f"the body is not valid {encoding}: {error}") from None
-    _check_size(len(plain))
+    _check_size(len(plain), most_bytes)
     return plain
 
 
-def _check_size(n_bytes: int) -> None:
-    if n_bytes > limits.BODY_BYTES:
-        raise TooLargeError(f"the body passes the limit of {limits.BODY_BYTES} bytes (request_too_large)")
+def _check_size(n_bytes: int, most_bytes: int) -> None:
+    if n_bytes > most_bytes:
+        raise TooLargeError(f"the body passes the limit of {most_bytes} bytes (request_too_large)")

@@ -14,7 +14,7 @@ from paceline.native.vocabulary import Vocabulary
 
 Kept = TypeVar("Kept")
 
-_MOST_FILE_BYTES, _MOST_SIGNAL_BYTES, _MOST_ROW_BYTES = 2**28, 2**28, 2**29
+_MOST_FILE_BYTES, _MOST_SIGNAL_BYTES, _MOST_ROW_BYTES = limits.MEDIA_BYTES + 2**27, 2**28, 2**29
 _BYTES_PER_CELL, _SIGNAL_BYTES_PER_CELL = 64, 2**16  # about the most of a chunk's layout, and of its pixels
 _USUAL_STAND_INS = ("<|image_pad|>", "<image>", "<|image|>", "<image_soft_token>")
 

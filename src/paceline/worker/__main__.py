@@ -18,7 +18,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import NoReturn
 
-from paceline.core.errors import NotSupportedError, PacelineError
+from paceline.core.errors import NotSupportedError, PacelineError, UnavailableError
 from paceline.core.events import Accepted, Event, Failed, Pieces, Report
 from paceline.core.frames import Front
 from paceline.core.logs import start_logging
@@ -31,7 +31,7 @@ from paceline.loading.load import Loaded, load
 from paceline.models.locate import find_files
 from paceline.native import library
 from paceline.native.chat_templates import apply_template
-from paceline.worker.requests import is_quick, pieces_for
+from paceline.worker.requests import decodes_media, is_quick, pieces_for
 from paceline.worker.slot_actions import SlotActions, Task
 
 # While a request is being read, the engine waits this long for the GIL after each native call.
@@ -50,17 +50,24 @@ class Worker:
         self._unsent: list[Report] = []  # they wait for the next pass to start, so that a GPU does not wait
 
     def listen(self) -> NoReturn:
-        """Reads requests. One that may be slow to prepare gets another thread, so that none waits for it."""
-        preparers, preparing = ThreadPoolExecutor(_PREPARING_THREADS), dict[int, Future[None]]()
+        """Reads requests. One that may be slow to prepare gets another thread, so that none waits for it.
+
+        Media are decoded one at a time, so they have a thread of their own, where only media wait for them.
+        """
+        preparers, decoder = ThreadPoolExecutor(_PREPARING_THREADS), ThreadPoolExecutor(1)
+        preparing: dict[int, Future[None]] = {}
         while True:
             request_id, request = self._front.receive()
             preparing = {key: future for key, future in preparing.items() if not future.done()}
             if not is_quick(request):
-                preparing[request_id] = preparers.submit(self._prepare, request_id, request)
-            elif request_id in preparing:  # It cancels that request, and must not overtake it.
-                preparing[request_id].add_done_callback(partial(self._prepare, request_id, request))
-            else:
+                threads = decoder if decodes_media(request) else preparers
+                preparing[request_id] = threads.submit(self._prepare, request_id, request)
+            elif request_id not in preparing:
                 self._prepare(request_id, request)
+            elif preparing[request_id].cancel():  # Only a `Cancel` has the id of an earlier request.
+                self._reply(request_id, Failed(UnavailableError("the request was cancelled")))
+            else:  # It must not overtake that request.
+                preparing[request_id].add_done_callback(partial(self._prepare, request_id, request))
 
     def _prepare(self, request_id: int, request: Request, _earlier: object = None) -> None:
         try:

@@ -29,6 +29,11 @@ def is_quick(request: Request) -> bool:
     return True
 
 
+def decodes_media(request: Request) -> bool:
+    """The front has each medium counted before any other request brings it, and the result is kept."""
+    return isinstance(request, CountTokens) and any(isinstance(part, Medium) for part in request.prompt)
+
+
 def pieces_for(
     request: Tokenize | Detokenize | CountTokens, vocabulary: Vocabulary, media: MediaStore | None
 ) -> Pieces:

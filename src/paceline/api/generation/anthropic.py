@@ -133,12 +133,12 @@ class MessagesBody(TurnBody):
 @router.post("/v1/messages")
 async def create_message(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await MessagesBody.read(request)
-    return MessageAnswer(supervisor, body, *await body.prompted_turn(supervisor))
+    return MessageAnswer(supervisor, body, *await body.prompted_turn(request))
 
 
 @router.post("/v1/messages/count_tokens")
 async def count_message_tokens(request: Request) -> Json:
-    return {"input_tokens": await (await MessagesBody.read(request)).n_input_tokens(supervisor_of(request))}
+    return {"input_tokens": await (await MessagesBody.read(request)).n_input_tokens(request)}
 
 
 class MessageAnswer(BlockAnswer):

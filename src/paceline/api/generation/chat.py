@@ -91,19 +91,19 @@ class ChatBody(TurnBody):
 @router.post("/chat/completions")
 async def complete_chat(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ChatBody.read(request)
-    return ChatAnswer(supervisor, body, *await body.prompted_turn(supervisor))
+    return ChatAnswer(supervisor, body, *await body.prompted_turn(request))
 
 
 @router.post("/v1/chat/completions/input_tokens")
 @router.post("/chat/completions/input_tokens")
 async def count_chat_tokens(request: Request) -> Json:
-    n_tokens = await (await ChatBody.read(request)).n_input_tokens(supervisor_of(request))
+    n_tokens = await (await ChatBody.read(request)).n_input_tokens(request)
     return {"object": "response.input_tokens", "input_tokens": n_tokens}
 
 
 @router.post("/apply-template")
 async def apply_template(request: Request) -> Json:
-    _, prompt = await (await ChatBody.read(request)).prompted_turn(supervisor_of(request))
+    _, prompt = await (await ChatBody.read(request)).prompted_turn(request)
     return {"prompt": "".join(part if isinstance(part, str) else NATIVE_MARKER for part in prompt)}
 
 

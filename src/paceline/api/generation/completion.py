@@ -13,7 +13,7 @@ from paceline.api.generation.choice import Choice
 from paceline.api.generation.prompts import PromptBody
 from paceline.api.generation.shapes import probabilities, text_of
 from paceline.api.generation.summary import summary
-from paceline.api.serving import supervisor_of
+from paceline.api.serving import supervisor_of, while_connected
 from paceline.core.events import Token
 
 router = APIRouter()
@@ -28,7 +28,8 @@ class CompletionBody(PromptBody):
 @router.post("/completions")
 async def complete(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await CompletionBody.read(request)
-    return CompletionAnswer(supervisor, body, body.to_requests(await body.prompts(supervisor), supervisor))
+    prompts = await while_connected(request, body.prompts(supervisor))
+    return CompletionAnswer(supervisor, body, body.to_requests(prompts, supervisor))
 
 
 class CompletionAnswer(Answer):

@@ -1,9 +1,11 @@
 """The fields that all generating routes share, and the requests that they make for a worker."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
+from fastapi import Request
 from pydantic import Field
 
 from paceline.api.bodies import Body, aliased
@@ -11,7 +13,7 @@ from paceline.api.generation.grammar_fields import GrammarFields
 from paceline.api.generation.sampling_fields import Count, SamplingFields
 from paceline.api.owners import OwnedBody
 from paceline.core import limits
-from paceline.core.errors import NotSupportedError, RequestError
+from paceline.core.errors import NotSupportedError, RequestError, TooLargeError
 from paceline.core.events import ModelInfo
 from paceline.core.requests import Generate, MixedPrompt, Speculation
 from paceline.core.settings import Http, Settings
@@ -68,6 +70,30 @@ class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
     draft_max: int | None = _speculative("n_max")
     draft_min: int | None = _speculative("n_min")
     draft_min_confidence: float | None = _speculative("p_min", le=1)
+
+    _warnings: tuple[str, ...] = ()
+
+    @classmethod
+    async def read(cls, request: Request) -> Self:
+        body, n_bytes = await super().read(request), len(await request.body())
+        if n_bytes > limits.BODY_BYTES:
+            n_bytes -= await asyncio.to_thread(body.n_media_characters)
+        if n_bytes > limits.BODY_BYTES:
+            raise TooLargeError(
+                f"the body's text passes the limit of {limits.BODY_BYTES} bytes (request_too_large)"
+            )
+        return body
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What had to be changed to read the body."""
+        return self._warnings
+
+    def note_broken_characters(self) -> None:
+        self._warnings = ("a broken character, such as half of a surrogate pair, became U+FFFD",)
+
+    def n_media_characters(self) -> int:
+        return 0
 
     def n_top_logprobs(self) -> int | None:
         return self.n_probs or None

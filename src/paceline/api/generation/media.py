@@ -6,6 +6,7 @@ While a chat's template is rendered, each has a marker in its message's text.
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,13 +14,22 @@ from pydantic import BaseModel
 from paceline.api.generation.parts import MARKER, MARKERS, Part
 from paceline.api.generation.sources import read_source
 from paceline.core import limits
-from paceline.core.errors import NotSupportedError, RequestError
+from paceline.core.errors import ComputeError, NotSupportedError, RequestError
 from paceline.core.media import NATIVE_MARKER, Kind, Medium
 from paceline.core.owners import Owner
 from paceline.core.requests import CountTokens, MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
-_BASE64_OF_SOUNDS = ("ZkxhQ", "SUQz", "//", "/+")  # FLAC, and MP3 with and without tags
+_SOUND = re.compile(rb"fLaC|ID3|\xff[\xe0-\xff]|RIFF.{4}WAVE", re.DOTALL)  # MP3 may lack its tags
+_KINDS: dict[str, Kind] = {  # by a part's type
+    **dict.fromkeys(("image_url", "input_image", "image"), "image"),
+    **dict.fromkeys(("audio_url", "input_audio", "audio"), "audio"),
+}
+_SOURCE_FIELDS = (*_KINDS, "source", "url", "data")
+
+
+class _PastLimitsError(RequestError):
+    """A request's media are too many or too large together."""
 
 
 class MediaReader:
@@ -27,23 +37,25 @@ class MediaReader:
 
     def __init__(self, supervisor: Supervisor, owner: Owner) -> None:
         self._supervisor, self._owner, self._kinds = supervisor, owner, supervisor.model.media_kinds
-        self._n_bytes = self._n_tokens = 0
+        self._n_read = self._n_bytes = self._n_tokens = 0
         self._media: list[Medium] = []
 
     async def mark(self, body: BaseModel) -> None:
-        """Turns each of the body's parts that the model can take into a marker, or notes why it cannot."""
+        """Turns each of the body's parts that the model can take into a marker, or notes why it cannot.
+
+        The latest are read first, so that a history which has passed the limits loses only its oldest.
+        """
         found = await asyncio.to_thread(list, _media_parts(body)) if self._kinds else []
-        if len(found) > limits.MEDIA:
-            raise _too_many()
-        for number, (part, kind, source) in enumerate(found):
+        read: list[tuple[int, Part, Medium]] = []
+        for number, (part, kind, source) in reversed(list(enumerate(found))):
             if kind in self._kinds:
-                try:
-                    medium = await self._checked(await self._read(kind, source))
-                except RequestError as error:
-                    part.type, part.text = "unreadable_media", f"attachment {number}: {error}"
-                else:
-                    part.type, part.text = "text", MARKER.format(len(self._media))
-                    self._media.append(medium)
+                with _noting_failure(part, number):
+                    read.append((number, part, await self._read(kind, source)))
+        for number, part, medium in reversed(read):
+            with _noting_failure(part, number):
+                await self._check(medium)
+                part.type, part.text = "text", MARKER.format(len(self._media))
+                self._media.append(medium)
 
     def prompt_of(self, text: str) -> MixedPrompt:
         """Puts the media where their markers have come to be."""
@@ -55,57 +67,84 @@ class MediaReader:
         by_number = {str(number): medium for number, medium in enumerate(self._media)}
         return tuple(by_number.get(piece, "") if at % 2 else piece for at, piece in enumerate(pieces))
 
+    def n_missing_from(self, text: str) -> int:
+        return len(self._media) - len(set(MARKERS.findall(text))) if self._media else 0
+
     async def native_prompt(self, text: str, sources: Sequence[str]) -> MixedPrompt:
         """Each source is base64, and has a `NATIVE_MARKER` in the text."""
         if not self._kinds:
             raise NotSupportedError("image input is not supported: 'multimodal_data' needs a projector")
-        if len(sources) > limits.MEDIA:
-            raise _too_many()
         first, *others = text.split(NATIVE_MARKER)
         if len(others) != len(sources):
             raise RequestError(f"the prompt needs one {NATIVE_MARKER} for each of 'multimodal_data'")
         prompt: list[str | Medium] = [first]
         for source, after in zip(sources, others, strict=True):
-            is_sound = source.startswith(_BASE64_OF_SOUNDS) or re.match("UklGR.{6}XQVZF|data:audio", source)
-            prompt += await self._read("audio" if is_sound else "image", source), after
+            medium = await self._read(None, source)
+            await self._check(medium)
+            prompt += medium, after
         return tuple(prompt)
 
-    async def _read(self, kind: Kind, source: str) -> Medium:
-        too_much = RequestError(
-            f"the images and sounds together pass the limit of {limits.MEDIA_BYTES} bytes"
-        )
-        if self._n_bytes > limits.MEDIA_BYTES:
-            raise too_much
-        data = await read_source(
-            source, kind, self._supervisor.settings.media, limits.MEDIA_BYTES - self._n_bytes
-        )
+    async def _read(self, kind: Kind | None, source: str) -> Medium:
+        self._n_read += 1
+        if self._n_read > limits.MEDIA or self._n_bytes > limits.MEDIA_BYTES:
+            raise _too_many()
+        data = await read_source(source, kind, self._supervisor.settings.media, limits.MEDIUM_BYTES)
         self._n_bytes += len(data)
+        if len(data) > limits.MEDIUM_BYTES:
+            raise RequestError(f"an image or a sound passes the limit of {limits.MEDIUM_BYTES} bytes")
         if self._n_bytes > limits.MEDIA_BYTES:
-            raise too_much
-        return Medium(kind, data, self._owner)
+            raise _too_many()
+        return Medium(kind or ("audio" if _SOUND.match(data) else "image"), data, self._owner)
 
-    async def _checked(self, medium: Medium) -> Medium:
-        """The worker decodes it, and keeps the result. Past the context, the request is lost anyway."""
-        if self._n_tokens < self._supervisor.model.slot_context:
+    async def _check(self, medium: Medium) -> None:
+        """The worker decodes it, and keeps the result. It gets one at a time, so that clients take turns."""
+        if self._n_tokens < self._supervisor.model.slot_context:  # Past it, the request is lost anyway.
             self._n_tokens += len((await self._supervisor.ask(CountTokens((medium,)))).tokens)
-        return medium
 
 
-def _media_parts(value: Any) -> Iterator[tuple[Part, Kind, str]]:
-    """Yields each part that is an image or a sound in one of the APIs' shapes, with its URL or its base64."""
+@contextmanager
+def _noting_failure(part: Part, number: int) -> Iterator[None]:
+    try:
+        yield
+    except (RequestError, ComputeError) as error:
+        is_its_own = not isinstance(error, _PastLimitsError)
+        part.type, part.text = (
+            "unreadable_media",
+            f"attachment {number}: {error}" if is_its_own else str(error),
+        )
+
+
+def n_media_characters(body: BaseModel) -> int:
+    """Returns about how much of the body is in media and files, whether or not a model could read them."""
+    return sum(_n_characters(dict(part)) for part in _parts(body) if part.is_media)
+
+
+def _n_characters(value: object) -> int:
+    if isinstance(value, dict):
+        return sum(map(_n_characters, value.values()))
+    return len(value) if isinstance(value, str) else 0
+
+
+def _parts(value: Any) -> Iterator[Part]:
     if isinstance(value, Part):
-        match value.type, dict(value):
-            case "image_url" | "input_image", {"image_url": str(source) | {"url": str(source)}}:
-                yield value, "image", source
-            case "image", {"source": {"data": str(source)} | {"url": str(source)}}:
-                yield value, "image", source
-            case "input_audio", {"input_audio": {"data": str(source)} | {"url": str(source)}}:
-                yield value, "audio", source
+        yield value
     if isinstance(value, BaseModel):
         value = list(vars(value).values())
     for item in value if isinstance(value, list | tuple) else ():
-        yield from _media_parts(item)
+        yield from _parts(item)
+
+
+def _media_parts(body: BaseModel) -> Iterator[tuple[Part, Kind, str]]:
+    """Yields each part that is an image or a sound in one of the APIs' shapes, with its URL or its base64."""
+    for part in filter(lambda part: part.type in _KINDS, _parts(body)):
+        for value in map(dict(part).get, _SOURCE_FIELDS):
+            match value:
+                case str(source) | {"data": str(source)} | {"url": str(source)} if source:
+                    yield part, _KINDS[part.type], source
+                    break
 
 
 def _too_many() -> RequestError:
-    return RequestError(f"the images and sounds pass the limit of {limits.MEDIA}")
+    return _PastLimitsError(
+        f"the images and sounds pass the limit of {limits.MEDIA}, or of {limits.MEDIA_BYTES} bytes together"
+    )

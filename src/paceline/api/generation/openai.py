@@ -13,7 +13,7 @@ from paceline.api.generation.choice import Choice
 from paceline.api.generation.prompts import PromptBody
 from paceline.api.generation.shapes import BUILD, classic_logprobs, new_id, probabilities, text_of, timings
 from paceline.api.generation.summary import summary
-from paceline.api.serving import supervisor_of
+from paceline.api.serving import supervisor_of, while_connected
 from paceline.core.events import StopReason, Token
 
 router = APIRouter()
@@ -24,7 +24,8 @@ _VERBOSE_LEVEL = 10  # from this log verbosity on, llama-server adds `__verbose`
 @router.post("/v1/completions")
 async def complete_text(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await PromptBody.read(request)
-    return TextAnswer(supervisor, body, body.to_requests(await body.prompts(supervisor), supervisor))
+    prompts = await while_connected(request, body.prompts(supervisor))
+    return TextAnswer(supervisor, body, body.to_requests(prompts, supervisor))
 
 
 class OpenAIAnswer(Answer):

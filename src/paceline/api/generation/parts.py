@@ -34,6 +34,10 @@ class Part(Body):
     tool_name: str | None = None
     name: str | None = None
 
+    @property
+    def is_media(self) -> bool:
+        return bool(_MEDIA.search(self.type))
+
     def as_text(self, unread: list[Unread]) -> str:
         """A part that cannot be read joins `unread`, and the model is told that it was there."""
         match self.type:

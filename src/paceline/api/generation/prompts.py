@@ -35,6 +35,10 @@ class PromptBody(GenerationBody):
     def n_top_logprobs(self) -> int | None:
         return super().n_top_logprobs() if self.logprobs is False or self.n_probs else int(self.logprobs)
 
+    def n_media_characters(self) -> int:
+        objects = (one for one in each_prompt(self.prompt) if isinstance(one, PromptObject))
+        return sum(len(source) for one in objects for source in one.multimodal_data)
+
     async def prompts(self, supervisor: Supervisor) -> list[MixedPrompt]:
         media = MediaReader(supervisor, self.owner)
         return [await read_prompt(one, media) for one in each_prompt(self.prompt)]

@@ -23,7 +23,7 @@ _EVENTS = {"thought": "reasoning_text", "text": "output_text", "call": "function
 @router.post("/responses")
 async def create_response(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ResponsesBody.read(request)
-    answer = ResponseAnswer(supervisor, body, *await body.prompted_turn(supervisor))
+    answer = ResponseAnswer(supervisor, body, *await body.prompted_turn(request))
     answer.is_for_codex = any(
         "codex" in request.headers.get(name, "").lower() for name in ("originator", "user-agent")
     )
@@ -33,7 +33,7 @@ async def create_response(request: Request) -> Response:
 @router.post("/v1/responses/input_tokens")
 @router.post("/responses/input_tokens")
 async def count_response_tokens(request: Request) -> Json:
-    n_tokens = await (await ResponsesBody.read(request)).n_input_tokens(supervisor_of(request))
+    n_tokens = await (await ResponsesBody.read(request)).n_input_tokens(request)
     return {"object": "response.input_tokens", "input_tokens": n_tokens}
 
 

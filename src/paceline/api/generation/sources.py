@@ -17,7 +17,7 @@ _MOST_REDIRECTS = 3
 _UNLABELLED = ("", "application/octet-stream")
 
 
-async def read_source(source: str, kind: Kind, settings: Media, most_bytes: int) -> bytes:
+async def read_source(source: str, kind: Kind | None, settings: Media, most_bytes: int) -> bytes:
     """`source` is a URL, or bare base64. Of a file or a fetch, little more than `most_bytes` is read."""
     scheme = source[:8].lower()
     if scheme.startswith(("http://", "https://")):
@@ -29,19 +29,21 @@ async def read_source(source: str, kind: Kind, settings: Media, most_bytes: int)
     return data
 
 
-def _decode(source: str, kind: Kind) -> bytes:
+def _decode(source: str, kind: Kind | None) -> bytes:
     """Only the kind in a data URL's label counts, since clients often call every image a JPEG."""
     if source[:5].lower() == "data:":
         header, _, source = source[5:].partition(",")
         label, *options = header.lower().split(";")
+        kind = kind or ("audio" if label.startswith("audio/") else "image")
         if not (label.startswith(f"{kind}/") or label in _UNLABELLED) or "base64" not in options:
             raise RequestError(
                 f"the {kind}'s data URL must begin data:{kind}/TYPE;base64, not data:{header:.60}"
             )
     try:
-        return base64.b64decode("".join(source.split()).rstrip("=") + "==")
+        digits = "".join(unquote(source).split()).rstrip("=").replace("-", "+").replace("_", "/")
+        return base64.b64decode(digits + "==")
     except (binascii.Error, ValueError):
-        raise RequestError(f"the {kind} is neither a URL nor valid base64") from None
+        raise RequestError(f"the {kind or 'attachment'} is neither a URL nor valid base64") from None
 
 
 def _read_file(name: str, folder: Path | None, most_bytes: int) -> bytes:

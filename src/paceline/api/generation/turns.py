@@ -9,15 +9,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from fastapi import Request
 from pydantic import Field, model_validator
 
 from paceline.api.errors import Json
 from paceline.api.generation.answer import Answer
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
-from paceline.api.generation.media import MediaReader
+from paceline.api.generation.media import MediaReader, n_media_characters
 from paceline.api.generation.parts import without_unread
 from paceline.api.generation.shapes import text_of
+from paceline.api.serving import supervisor_of, while_connected
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import CallStart, Delta
 from paceline.chat.parser import Parser
@@ -36,6 +38,8 @@ _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:(?:[ \t]*[\w-]+=[^;\n]
 
 
 class TurnBody(GenerationBody):
+    may_hold_a_history = True
+
     chat_template_kwargs: Json = Field(default_factory=dict)
     add_generation_prompt: bool | None = None
     continue_final_message: bool | str = False
@@ -53,6 +57,9 @@ class TurnBody(GenerationBody):
     @abstractmethod
     def conversation(self) -> Conversation:
         """Returns the messages, the tools, and whatever else this API spells in its own way."""
+
+    def n_media_characters(self) -> int:
+        return n_media_characters(self)
 
     def conversation_of(
         self,
@@ -95,15 +102,17 @@ class TurnBody(GenerationBody):
             log.warning("A chat was changed so that it can be answered: %.1000s.", "; ".join(changes))
         return turn
 
-    async def prompted_turn(self, supervisor: Supervisor) -> tuple[Turn, MixedPrompt]:
+    async def prompted_turn(self, request: Request) -> tuple[Turn, MixedPrompt]:
         """Returns the turn, and its prompt with the media in their places."""
-        await (media := MediaReader(supervisor, self.owner)).mark(self)
+        supervisor = supervisor_of(request)
+        media = MediaReader(supervisor, self.owner)
+        await while_connected(request, media.mark(self))
         turn = await self._turn(supervisor)
         return turn, media.prompt_of(turn.prompt)
 
-    async def n_input_tokens(self, supervisor: Supervisor) -> int:
-        _, prompt = await self.prompted_turn(supervisor)
-        return len((await supervisor.ask(CountTokens(prompt))).tokens)
+    async def n_input_tokens(self, request: Request) -> int:
+        _, prompt = await self.prompted_turn(request)
+        return len((await supervisor_of(request).ask(CountTokens(prompt))).tokens)
 
 
 class TurnAnswer(Answer):
