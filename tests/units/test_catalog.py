@@ -1,14 +1,19 @@
 """Presets, and the models that a router finds."""
 
+import json
 import os
+import random
+import re
 from pathlib import Path
 
 import pytest
+from support import counting, projectors, tiny
 
 from paceline.cli.catalog import list_models
 from paceline.cli.parser import read_arguments, read_environment
 from paceline.core.errors import UsageError
-from paceline.core.settings import Settings
+from paceline.core.settings import Settings, value_at
+from paceline.models.outline import holds_model
 from paceline.supervisor.router import Router
 
 CLEAN = """\
@@ -54,6 +59,9 @@ def touch(*names):
         CLEAN.replace(" = ", "="),
         CLEAN.replace("\n", "; why\n# [other]\n"),
         CLEAN.replace("\n", "  # x = y\n"),
+        re.sub(r"= (.*)", r"= '\1'", CLEAN),
+        re.sub(r"= (.*)", r'= "\1" ; "why"', CLEAN),
+        re.sub(r"= (.*)", lambda value: f"= {json.dumps(value[1])}", CLEAN),
     ],
 )
 def test_a_preset_reads_the_same_however_it_was_saved(text):
@@ -100,6 +108,7 @@ def test_the_options_that_are_shown_give_the_same_model():
             "presets.ini, line 3: there is no key 'ctx-sise'; the nearest is 'ctx-size'",
         ),
         ("[a]\nload-on-start = 1", "the nearest is 'load-on-startup'"),
+        ("[a]\nCTX-SIZE = 1", "the nearest is 'ctx-size'"),
         ("[a]\njinja", "line 2: expected"),
         ("[a\n", "line 1: expected"),
         ("[a]".encode("utf-16"), "not UTF-8"),
@@ -174,3 +183,116 @@ def test_a_name_is_listed_as_it_is_written_and_its_other_spelling_works():
     router = Router(Settings(), lambda: list(listed.values()))
     found = [router.find(name).listing.name for name in ("llama3.2:5B", "a/b:ud-q4_k_xl", names[1])]
     assert found == ["llama3.2:1.5b", "a/b:Q4_K_XL", names[1]]
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value"),
+    [
+        ('model = "C# models; new/a.gguf" # why', "source.model", Path("C# models; new/a.gguf")),
+        ("model = Ann's/a.gguf ; Ann's", "source.model", Path("Ann's/a.gguf")),
+        ('ts = "1,3"', "placement.tensor_split", (1, 3)),
+        ('tags = "a,b", "c"', "source.tags", ("a,b", "c")),
+        (r'ot = "blk\.\d=CPU"', "placement.tensor_overrides", ((r"blk\.\d", "CPU"),)),
+        ('reverse-prompt = " # "', "generation.stop", (" # ",)),
+        ('reasoning-budget-message = ""', "chat.reasoning_budget_message", ""),
+        ('chat-template-kwargs = {"a": "#;"} # why', "chat.template_kwargs", {"a": "#;"}),
+        ('samplers = "top_k;top_p"', "generation.sampling", {"samplers": ("top_k", "top_p")}),
+    ],
+)
+def test_quotes_around_a_whole_value_are_dropped_and_hide_comment_marks(line, name, value):
+    listing = catalog(f"[*]\nhf = a/b\n[a]\n{line}")["a"]
+    assert (listing.problem, value_at(listing.settings, name)) == (None, value)
+    assert catalog(listing.preset)["a"].settings == listing.settings
+
+
+def write(writer, name, **options):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return writer(Path(name), **options)
+
+
+def routed(*arguments):
+    listings = list(catalog(*arguments).values())
+    return Router(Settings(), lambda: listings)
+
+
+@pytest.mark.parametrize(
+    "companion",
+    [
+        counting.dflash,
+        counting.eagle3,
+        counting.dspark,
+        projectors.qwen,
+        tiny.adapter,
+        tiny.assistant,
+        lambda path: tiny.dense(path, trunk=False),
+        lambda path: tiny.dense(path, trunk=False, tensors_per_part=2),
+    ],
+)
+def test_a_file_is_judged_by_its_header(companion):
+    for folder in ("d", "d/otter", "hub/models--me--Otter/snapshots/abc"):
+        write(tiny.dense, f"{folder}/Otter-Q4_K.gguf")
+        write(companion, f"{folder}/Otter-A-BF16.gguf")
+    write(tiny.dense, "d/mtp-tuned.gguf")
+    listings = catalog("", "--models-dir", "d")
+    assert listings.keys() == {"Otter-Q4_K", "otter", "mtp-tuned", "me/Otter:Q4_K"}
+    assert listings["otter"].settings.source.model.name == "Otter-Q4_K.gguf"
+
+
+def test_a_damaged_header_is_never_an_error():
+    whole, chance = write(projectors.qwen, "whole.gguf").read_bytes()[:2000], random.Random(0)
+    for number in range(300):
+        at = chance.randrange(1000)
+        (path := Path(f"{number}.gguf")).write_bytes(
+            whole[:at] + chance.randbytes(8) + whole[at + 8 : 2 * at]
+        )
+        assert holds_model(path) in (True, False)
+    Path("short.gguf").write_bytes(whole[:100])
+    assert (holds_model(Path("short.gguf")), holds_model(Path("whole.gguf"))) == (True, False)
+
+
+def test_what_an_unloaded_model_takes_is_read_from_its_projector():
+    for name in ("d/sees/Otter-Q4_K.gguf", "d/plain.gguf", "hub/models--me--Otter/snapshots/new/m-F16.gguf"):
+        write(tiny.dense, name)
+    write(counting.dflash, "d/sees/Otter-DFlash-BF16.gguf")
+    for name in (
+        "d/sees/mmproj-F16.gguf",
+        "d/mmproj-other.gguf",
+        "hub/models--me--Otter/snapshots/old/mmproj.gguf",
+    ):
+        write(projectors.qwen, name)
+    write(projectors.whisper, "ear.gguf")
+    presets = (
+        "[hears]\nm = d/plain.gguf\nmmproj = ear.gguf\n[blind]\nm = d/sees/Otter-Q4_K.gguf\nno-mmproj = 1"
+    )
+    assert {name: one.media_kinds for name, one in catalog(presets, "--models-dir", "d").items()} == {
+        "sees": ("image",),
+        "me/Otter:F16": ("image",),
+        "hears": ("audio",),
+        "plain": (),
+        "blind": (),
+    }
+
+
+@pytest.mark.parametrize(
+    ("presets", "name", "listed"),
+    [
+        ("", "me/Demo-GGUF", "me/Demo-GGUF:Q4_K_M"),
+        ("", "me/demo-gguf", "me/Demo-GGUF:Q4_K_M"),
+        ("", "me/Demo-GGUF:q8_0", "me/Demo-GGUF:Q8_0"),
+        ("", "me/Demo-GGUF:UD-Q2_K_XL", "me/Demo-GGUF:Q2_K_XL"),
+        ("", "me/Untagged", "me/Untagged"),
+        ("[me/Demo-GGUF:Q4_K_M]\nc = 7", "me/Demo-GGUF", "me/Demo-GGUF:Q4_K_M"),
+        ("[me/Demo-GGUF]\nc = 7", "me/Demo-GGUF", "me/Demo-GGUF"),
+        ("[mine]\nhf = me/Other:Q8_0", "me/Other:q8_0", "mine"),
+        ("[mine]\nhf = me/Other:Q8_0", "me/Other", "mine"),
+        ("", "me/Demo-GGUF:F16", None),
+        ("", "me/Other", None),
+    ],
+)
+def test_a_model_of_the_hub_is_found_under_any_name_that_hf_takes(presets, name, listed):
+    touch(
+        *(f"hub/models--me--Demo-GGUF/snapshots/a/d-{tag}.gguf" for tag in ("Q8_0", "Q4_K_M", "UD-Q2_K_XL"))
+    )
+    touch("hub/models--me--Untagged/snapshots/a/model.gguf")
+    found = routed(presets).find(name)
+    assert (found and (found.listing.name, found.listing.problem)) == (listed and (listed, None))

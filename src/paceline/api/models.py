@@ -27,8 +27,10 @@ async def list_models(request: Request) -> Json:
             return {"object": "list", "data": [_entry(only)], "models": [_ollama_entry(only)]}
     if request.query_params.get("reload"):
         await models.reload()
-    listed = [instance for instance in models.instances.values() if not instance.listing.is_hidden]
-    return {"object": "list", "data": [_entry(instance) | _router_fields(instance) for instance in listed]}
+    return {
+        "object": "list",
+        "data": [_entry(instance) | _router_fields(instance) for instance in models.listed()],
+    }
 
 
 @router.get("/models/sse")
@@ -41,7 +43,7 @@ async def follow_models(request: Request) -> Response:
 async def load_model(request: Request) -> Json | Response:
     models, name = router_of(request), (await ModelBody.read(request)).model
     if not (instance := models.find(name)):
-        return refusal(404, f"model '{name}' not found")
+        return refusal(404, models.why_not_found(name))
     if instance.status is not Status.UNLOADED:
         raise RequestError("model is already running")
     await while_connected(request, models.load(instance))
@@ -52,7 +54,7 @@ async def load_model(request: Request) -> Json | Response:
 async def unload_model(request: Request) -> Json:
     models, name = router_of(request), (await ModelBody.read(request)).model
     if not (instance := models.find(name)):
-        raise RequestError(f"model '{name}' not found")
+        raise RequestError(models.why_not_found(name))
     if instance.status is Status.UNLOADED:
         raise RequestError("model is not running")
     await models.unload(instance)
@@ -105,13 +107,12 @@ def _entry(instance: Instance) -> Json:
         "aliases": sorted({name, *supervisor.settings.source.other_aliases}),
         "tags": sorted(supervisor.settings.source.tags),
         "object": "model",
-        "architecture": {"input_modalities": ["text"], "output_modalities": ["text"]},
+        "architecture": {"input_modalities": ["text", *instance.media_kinds], "output_modalities": ["text"]},
         "created": int(supervisor.totals.started),
         "owned_by": "paceline",
     }
     if instance.has_model_info:
         model = supervisor.model
-        entry["architecture"]["input_modalities"] += model.media_kinds
         entry["meta"] = {
             "vocab_type": model.vocab_type,
             "n_vocab": model.n_vocab,

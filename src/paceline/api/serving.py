@@ -109,7 +109,7 @@ async def _named(request: Request) -> Instance:
     if not name:
         raise RequestError("model name is missing from the request")
     if not (instance := router_of(request).find(name)):
-        raise RequestError(f"model '{name}' not found")
+        raise RequestError(router_of(request).why_not_found(name))
     return instance
 
 

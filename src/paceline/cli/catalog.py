@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from paceline.cli.discovery import cached_models, models_in, quant_of
+from paceline.cli.discovery import cached_models, media_kinds, models_in, quant_of
 from paceline.cli.layers import Given, in_force, settings_from, warnings_for
 from paceline.cli.option import Option
 from paceline.cli.parser import read_key
-from paceline.cli.presets import FOR_ALL, HIDE_CACHED, LOAD_AT_START, Section, canonical_name, read_presets
+from paceline.cli.presets import FOR_ALL, HIDE_CACHED, LOAD_AT_START, Section, read_presets, spelled
 from paceline.core.errors import UsageError
 from paceline.core.settings import Settings
+from paceline.models.names import canonical_name
 from paceline.supervisor.listing import Listing, Source
 
 log = logging.getLogger(__name__)
@@ -31,10 +32,16 @@ def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[
     for name, section in sections.items():
         _drop_ignored(name, section)
     common = sections.pop(FOR_ALL, Section())
-    found = _find(server.router.folder)
+    cached = cached_models()
+    found = _find(cached, server.router.folder)
     for name in [name for name in sections if name not in found and canonical_name(name) in found]:
         if canonical_name(name) not in sections:  # It sets up a cached file, whose tag is no quantisation.
             sections[canonical_name(name)] = sections.pop(name)
+    for repo in {repo for repos in cached.values() for repo in repos}.intersection(sections):
+        if not any(
+            one.field in ("source.model", "source.hf_repo") for one in sections[repo].options.values()
+        ):
+            found[repo] = "preset", [read_key("hf-repo", repo)]
     environment, command = (
         [one for one in each if one.field != "aliases"] for each in (environment, command)
     )
@@ -50,7 +57,10 @@ def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[
         spellings = (section.written, canonical_name(section.written)) if section.written else ()
         listings.append(
             replace(
-                listing, source=source, loads_at_start=switches.get(LOAD_AT_START, False), spellings=spellings
+                listing,
+                source=source,
+                loads_at_start=switches.get(LOAD_AT_START, False),
+                spellings=(*spellings, *cached.get(name, ())),
             )
         )
         if name in sections and switches.get(HIDE_CACHED):
@@ -60,10 +70,10 @@ def list_models(environment: Sequence[Given], command: Sequence[Given]) -> list[
     return [replace(each, is_hidden=each.source == "cache" and each.name in hidden) for each in listings]
 
 
-def _find(folder: Path | None) -> dict[str, tuple[Source, list[Given]]]:
+def _find(cached: Iterable[str], folder: Path | None) -> dict[str, tuple[Source, list[Given]]]:
     """Returns, by each model's name, where it was found and the option that loads it."""
     found: dict[str, tuple[Source, list[Given]]] = {}
-    for name in cached_models():
+    for name in cached:
         found[name] = "cache", [read_key("hf-repo", name)]
     for name, path in (models_in(folder) if folder else {}).items():
         found[_printable(name)] = "models_dir", [read_key("model", str(path))]
@@ -93,8 +103,8 @@ def _listing(
     aliases = tuple(
         alias for alias in (settings.source.alias, *settings.source.other_aliases) if alias and alias != name
     )
-    shown = list(_spelled(in_force(layers)))
-    lines = (f"{flag.lstrip('-')} = {'true' if text is None else text}\n" for flag, text in shown)
+    shown = list(_flags(in_force(layers)))
+    lines = (spelled(flag.lstrip("-"), "true" if text is None else text) + "\n" for flag, text in shown)
     return Listing(
         name,
         replace(
@@ -103,12 +113,13 @@ def _listing(
             log=replace(settings.log, label=name),
         ),
         problem=problem or None,
+        media_kinds=media_kinds(settings),
         arguments=("paceline-server", *(word for pair in shown for word in pair if word is not None)),
         preset=f"[{name}]\n{''.join(lines)}\n",
     )
 
 
-def _spelled(options: Iterable[Given]) -> Iterator[tuple[str, str | None]]:
+def _flags(options: Iterable[Given]) -> Iterator[tuple[str, str | None]]:
     """Yields the flag and any value of each option that anyone with an API key may see."""
     for option, _, text, value in options:
         if isinstance(option, Option) and option.field not in {*_SERVERS_OWN, "source.hf_token"}:
@@ -130,7 +141,7 @@ def _cached_names(presets: Iterable[Settings], cached: Sequence[str]) -> set[str
     names = set()
     for settings in presets:
         repo, _, quant = canonical_name(settings.source.hf_repo or "").partition(":")
-        wanted = quant_of(Path(settings.source.hf_file)) if settings.source.hf_file else quant
+        wanted = quant_of(Path(settings.source.hf_file).name) if settings.source.hf_file else quant
         same = [name for name in cached if name.startswith(f"{repo}:")]
         names.update([f"{repo}:{wanted}"] if wanted else same if len(same) == 1 else [])
     return names

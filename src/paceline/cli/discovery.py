@@ -1,13 +1,15 @@
-"""Finding models by their files' names, under the names that llama-server gives them."""
+"""Finding models in folders, under the names that llama-server gives them."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from paceline.core.errors import UsageError
-from paceline.models.names import is_model
-
-_PART = re.compile(r"-(\d{5})-of-\d{5}$")
+from paceline.core.media import Kind
+from paceline.core.settings import Settings
+from paceline.models.names import choose_file, is_model, part_names
+from paceline.models.outline import holds_model
+from paceline.models.projectors import best_projector, kinds_of, projector_beside
 
 
 def models_in(folder: Path) -> dict[str, Path]:
@@ -17,36 +19,50 @@ def models_in(folder: Path) -> dict[str, Path]:
         found = {path.stem: path for path in _models(entries)}
         for entry in entries:
             if inside := _models(entry.glob("*.gguf")):
-                found[entry.name] = inside[0]
+                found[entry.name] = min(inside, key=lambda path: not is_model(path.name))
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
     return found
 
 
-def cached_models() -> list[str]:
-    """Returns the models that `-hf` has downloaded, each as `repo:QUANT`."""
-    from paceline.models.hub_cache import caches  # a server with one model has no need of it
+def cached_models() -> dict[str, tuple[str, ...]]:
+    """Returns each model that `-hf` has downloaded as `repo:QUANT`, with `repo` if that means it too."""
+    from paceline.models.hub_cache import cached_repos, snapshots  # a server with one model has no need of it
 
-    return sorted(
-        {
-            f"{repo.name.removeprefix('models--').replace('--', '/', 1)}:{quant}"
-            for cache in caches()
-            for repo in cache.glob("models--*")
-            for path in _models(repo.glob("snapshots/*/**/*.gguf"))
-            if (quant := quant_of(path))
-        }
-    )
+    found: dict[str, tuple[str, ...]] = {}
+    for repo in cached_repos():
+        paths = [path for snapshot in snapshots(repo) for path in _models(snapshot.rglob("*.gguf"))]
+        if names := [path.name for path in paths if is_model(path.name)]:
+            found |= {f"{repo}:{quant}": () for quant in map(quant_of, names) if quant}
+            usual = quant_of(choose_file(repo, names, ""))
+            found[f"{repo}:{usual}" if usual else repo] = (repo,)
+    return found
 
 
-def quant_of(path: Path) -> str | None:
-    match = re.search(r"[-.](\w+)$", _PART.sub("", path.stem))
+def quant_of(name: str) -> str | None:
+    match = re.search(r"[-.](\w+)$", re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name))
     return match[1].upper() if match else None
 
 
+def media_kinds(settings: Settings) -> tuple[Kind, ...]:
+    """Returns what the model will take besides text, as far as the files on disk tell."""
+    source, media = settings.source, settings.media
+    if not media.has_projector:
+        return ()
+    if media.projector:
+        return kinds_of(media.projector)
+    if source.hf_repo:
+        from paceline.models.hub_cache import files_in, snapshots
+
+        for snapshot in snapshots(source.hf_repo.partition(":")[0]):
+            if name := best_projector(files_in(snapshot)):
+                return kinds_of(snapshot / name)
+    elif source.model and (beside := projector_beside(source.model, is_quiet=True)):
+        return kinds_of(beside)
+    return ()
+
+
 def _models(paths: Iterable[Path]) -> list[Path]:
-    """Returns the models among the paths: no heads or projectors, and only a split model's first part."""
-    return sorted(path for path in paths if is_model(path.name) and _is_first(path) and path.is_file())
-
-
-def _is_first(path: Path) -> bool:
-    return not (part := _PART.search(path.stem)) or int(part[1]) == 1
+    """Returns the models among the paths, and of a split one only the first part."""
+    first_parts = (path for path in paths if path.suffix == ".gguf" and part_names(path.name)[0] == path.name)
+    return sorted(path for path in first_parts if path.is_file() and holds_model(path))

@@ -45,7 +45,9 @@ def read_environment(environment: Mapping[str, str]) -> list[Given]:
 def read_key(key: str, text: str, *, other_keys: Sequence[str] = ()) -> Given:
     """Reads a preset's `key = text`. `other_keys` are the caller's own, to suggest for an unknown key."""
     if key.startswith("-") or not (named := option_named(key)):
-        (nearest,) = get_close_matches(key, [*_BY_KEY, *other_keys], n=1, cutoff=0)
+        (nearest,) = get_close_matches(
+            key if "LLAMA_" in key else key.lower(), [*_BY_KEY, *other_keys], n=1, cutoff=0
+        )
         raise UnknownKeyError(f"there is no key '{key}'; the nearest is '{nearest}'")
     option, is_negative = named
     if option.n_values:

@@ -16,6 +16,7 @@ from paceline.cli.parser import UnknownKeyError, read_key
 from paceline.cli.values import ON_OFF
 from paceline.core.errors import UsageError
 from paceline.core.sampler_names import is_sampler
+from paceline.models.names import canonical_name
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ LOAD_AT_START, HIDE_CACHED = "load-on-startup", "dedup-cache-models"
 _SWITCHES = (LOAD_AT_START, HIDE_CACHED)
 _UNUSED = ("version", "stop-timeout")  # a worker has nothing to finish, so it is stopped at once
 OWN_KEYS = (*_SWITCHES, *_UNUSED)
+_IN_QUOTES = r'"(?:\\.|[^"\\])*"'
 _QUANT = re.compile(r"(UD-)?([IT]?Q[1-8]|B?F(16|32)|(MX|NV)FP4)\w*", re.IGNORECASE)
 
 
@@ -61,16 +63,10 @@ def entries(path: Path) -> Iterator[Entry]:
     for place, line in _lines(path):
         if header := re.fullmatch(r"\[\s*([^]]*[^]\s])\s*]\s*(?:[;#].*)?", line):
             yield Entry(place, name := listed_name(header[1]), written=header[1])
-        elif pair := re.match(r"([\w.-]+)\s*=([^#]*)", line):
-            yield Entry(place, name, pair[1], _without_comment(pair[1], pair[2]))
+        elif pair := re.fullmatch(r"([\w.-]+)\s*=\s*(.*)", line):
+            yield Entry(place, name, pair[1], _value(pair[1], pair[2]))
         else:  # the line is not quoted, since it may hold an API key
             raise UsageError(f"{place}: expected [name], or key = value")
-
-
-def canonical_name(name: str) -> str:
-    """Returns the name under which a cached file is listed: `repo:ud-q4_k_xl` becomes `repo:Q4_K_XL`."""
-    repo, colon, tag = name.rpartition(":")
-    return f"{repo}:{re.split('[-.]', tag)[-1].upper()}" if colon else name
 
 
 def listed_name(name: str) -> str:
@@ -78,9 +74,28 @@ def listed_name(name: str) -> str:
     return canonical_name(name) if _QUANT.fullmatch(name.rpartition(":")[2]) else name
 
 
+def spelled(key: str, text: str) -> str:
+    """Returns the line that gives the key this value."""
+    is_plain = _value(key, text) == text
+    return f"{key} = {text}" if is_plain else '{} = "{}"'.format(key, re.sub(r'(["\\])', r"\\\1", text))
+
+
+def _value(key: str, text: str) -> str:
+    """Quotes around a whole value are dropped, as a shell would drop them. Others are part of it."""
+    if quoted := re.fullmatch(rf"({_IN_QUOTES}|'[^']*')\s*(?:[;#].*)?", text):
+        inside = quoted[1][1:-1]
+        return re.sub(r'\\(["\\])', r"\1", inside) if text.startswith('"') else inside
+    if json := re.fullmatch(r'"(\{.*})"\s*(?:[;#].*)?', text):  # Its own quotes were not escaped.
+        return json[1]
+    return _without_comment(key, text)
+
+
 def _without_comment(key: str, text: str) -> str:
-    """A semicolon begins a comment, except that it also joins the names of samplers."""
-    value, *others = text.split(";")
+    """None begins within double quotes, or at a semicolon that joins the names of samplers."""
+    end = next(
+        (mark.start() for mark in re.finditer(rf"{_IN_QUOTES}|[;#]", text) if mark[0] in ";#"), len(text)
+    )
+    value, others = text[:end], text[end:].partition("#")[0].split(";")[1:]
     for other in others if key == "samplers" else ():
         if value[-1:].isspace() or not is_sampler(other):
             break

@@ -11,6 +11,8 @@ SPEC_TYPES = {
     "phrases": "ngram-cache",
 }
 LAYER_SOURCES = ("eagle3", "dflash", "dspark")  # their drafters read the target's layers
+LAYER_READERS = ("eagle3", "dflash")  # the architectures of drafters that read a target's layers
+SHARED_CACHE_HEADS = {"gemma4-assistant": "gemma4"}  # a head's architecture, and its target's
 
 # By a drafter's mode.
 TITLES = {

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from paceline.core.drafter_names import SHARED_CACHE_HEADS
 from paceline.core.errors import ModelError
 from paceline.core.settings import Settings
 from paceline.drafting.dflash import DFlash, DFlash2
@@ -18,7 +19,7 @@ from paceline.drafting.trimmed import TrimmedHead, common_tokens
 from paceline.loading.drafter_shapes import DrafterShapes
 from paceline.loading.footprint import DrafterParts
 from paceline.loading.weights import Weights
-from paceline.models.files import SHARED_CACHE_HEADS, ModelFile
+from paceline.models.files import ModelFile
 from paceline.models.layer_drafters import BlockLayout, layers_of
 from paceline.models.locate import Located
 from paceline.native.context import Context

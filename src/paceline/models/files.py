@@ -8,25 +8,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from paceline.core.drafter_names import LAYER_READERS
 from paceline.core.errors import FileError
 from paceline.models.names import part_names
-from paceline.native.header import LAYER_READERS, Header, TensorInfo, read_header
+from paceline.models.outline import Outline
+from paceline.native.header import Header, TensorInfo, read_header
 
 _SAMPLE_BYTES = 256
 _DIFFUSERS = ("dream", "llada", "llada-moe", "rnd1")
-SHARED_CACHE_HEADS = {"gemma4-assistant": "gemma4"}  # a head's architecture, and its target's
 
 
 @dataclass(frozen=True)
-class ModelFile:
+class ModelFile(Outline):
     path: Path  # the first part, if it is split
     values: Mapping[str, Any]
     tensors: Mapping[str, TensorInfo]
     size_bytes: int
-
-    @property
-    def architecture(self) -> str:
-        return str(self.values.get("general.architecture"))
 
     @property
     def n_vocab(self) -> int:
@@ -55,16 +52,6 @@ class ModelFile:
             is_bidirectional or "bert" in self.architecture or self.architecture.startswith("gemma-embedding")
         )
 
-    @property
-    def has_head(self) -> bool:
-        """Whether a head's weights are present. Many files declare a head and were converted without them."""
-        return bool(self.parameter("nextn_predict_layers")) and any("nextn." in name for name in self.tensors)
-
-    @property
-    def is_only_head(self) -> bool:
-        has_trunk = any(name.startswith("blk.0.") for name in self.tensors)
-        return self.architecture in SHARED_CACHE_HEADS or (self.has_head and not has_trunk)
-
     @cached_property
     def fingerprint(self) -> str:
         """Hashes a sample of each tensor, so that the result survives a move and tells fine-tunes apart."""
@@ -75,9 +62,6 @@ class ModelFile:
                 sample = file.read(min(_SAMPLE_BYTES, tensor.size_bytes // 2))
             digest.update(json.dumps([name, tensor.ggml_type, tensor.shape]).encode() + sample)
         return digest.hexdigest()
-
-    def parameter(self, name: str) -> Any:
-        return self.values.get(f"{self.architecture}.{name}")
 
 
 def open_model(path: Path) -> ModelFile:

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Collection
 
+from paceline.core.drafter_names import SHARED_CACHE_HEADS
 from paceline.core.errors import ModelError
-from paceline.models.files import SHARED_CACHE_HEADS, ModelFile, open_model
+from paceline.models.files import ModelFile, open_model
 from paceline.models.names import name_similarity
 
 log = logging.getLogger(__name__)

@@ -21,6 +21,11 @@ def repo_folder(cache: Path, repo: str) -> Path:
     return cache / f"models--{repo.replace('/', '--')}"
 
 
+def cached_repos() -> list[str]:
+    folders = (folder.name for cache in caches() for folder in cache.glob("models--*"))
+    return sorted({name.removeprefix("models--").replace("--", "/", 1) for name in folders})
+
+
 def snapshots(repo: str) -> list[Path]:
     """Returns the folder of each commit that has been seen, the newest first.
 

@@ -66,3 +66,9 @@ def _models(names: Sequence[str], quant: str = "") -> list[str]:
     return sorted(
         [name for name in found if not source_in(name)] or found, key=lambda name: (len(name), name)
     )
+
+
+def canonical_name(name: str) -> str:
+    """Returns the name under which a cached file is listed: `repo:ud-q4_k_xl` becomes `repo:Q4_K_XL`."""
+    repo, colon, tag = name.rpartition(":")
+    return f"{repo}:{re.split('[-.]', tag)[-1].upper()}" if colon else name

@@ -10,8 +10,6 @@ from typing import Any
 
 from paceline.native.library import function, start, take_error
 
-LAYER_READERS = ("eagle3", "dflash")  # the architectures of drafters that read a target's layers
-
 _STRING, _ARRAY = 8, 9
 _SCALARS: dict[int, Any] = {
     0: ctypes.c_uint8, 1: ctypes.c_int8, 2: ctypes.c_uint16, 3: ctypes.c_int16, 4: ctypes.c_uint32,

@@ -7,10 +7,10 @@ from typing import Any
 
 import llama_cpp
 
+from paceline.core.drafter_names import LAYER_READERS
 from paceline.core.errors import ModelError, UsageError
 from paceline.core.settings import LAZY_MODES, LOAD_MODES, SPLIT_MODES, Loading, Placement
 from paceline.native.devices import buffer_type, gpus, gpus_of
-from paceline.native.header import LAYER_READERS
 from paceline.native.library import start, take_error
 from paceline.native.vocabulary import Vocabulary
 

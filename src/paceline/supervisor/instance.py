@@ -4,11 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum, auto
 
 from paceline.core import logs
 from paceline.core.errors import ModelError, PacelineError, UnavailableError
+from paceline.core.media import Kind
 from paceline.supervisor.listing import Listing
 from paceline.supervisor.supervisor import Supervisor
 
@@ -51,6 +52,14 @@ class Instance:
     def has_model_info(self) -> bool:
         """Whether `supervisor.model` tells what a request would get."""
         return self.status not in (Status.UNLOADED, Status.LOADING)
+
+    @property
+    def media_kinds(self) -> tuple[Kind, ...]:
+        """An earlier load may have downloaded a projector since the model was listed."""
+        if self.has_model_info or not self.listing.media_kinds:
+            with suppress(UnavailableError):
+                return self.supervisor.model.media_kinds
+        return self.listing.media_kinds
 
     @property
     def is_idle(self) -> bool:

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Literal, NamedTuple, NoReturn
 
 from paceline.core.errors import ModelError, RequestError, UnavailableError
 from paceline.core.settings import Settings, Source
+from paceline.models.names import canonical_name
 from paceline.supervisor.instance import Instance, Status
 from paceline.supervisor.listing import Catalog, Listing
 
@@ -48,9 +50,25 @@ class Router:
         return None if self._catalog else next(iter(self.instances.values()))
 
     def find(self, name: str) -> Instance | None:
-        named = (each for each in self.instances.values() if name in each.listing.names)
-        spelled = (each for each in reversed(self.instances.values()) if name in each.listing.spellings)
-        return next(named, None) or next(spelled, None)
+        """After the names as they are listed, it tries the forms of them that `-hf` takes."""
+        instances, loose = self.instances.values(), _loose(name)
+        named = (each for each in instances if name in each.listing.names)
+        spelled = (each for each in reversed(instances) if name in each.listing.spellings)
+        hub = [(each, repo) for each in instances if (repo := each.listing.settings.source.hf_repo)]
+        cached = (
+            each for each, _ in hub if loose in map(_loose, (each.listing.name, *each.listing.spellings))
+        )
+        preset = (each for each, repo in hub if loose in (_loose(repo), _loose(repo).partition(":")[0]))
+        return next(chain(named, spelled, cached, preset), None)
+
+    def listed(self) -> list[Instance]:
+        return [each for each in self.instances.values() if not each.listing.is_hidden]
+
+    def why_not_found(self, name: str) -> str:
+        names = ", ".join(each.listing.name for each in self.listed())
+        return f"model '{name}' not found. " + (
+            f"The models are: {names}" if names else "There are no models"
+        )
 
     async def run(self) -> NoReturn:
         """Runs until it is cancelled, or until the only model cannot be loaded."""
@@ -202,6 +220,7 @@ class Router:
             self.instances[listing.name] = (
                 old.pop(listing.name) if is_same else Instance(listing, self._announce, self._notify)
             )
+            self.instances[listing.name].listing = listing  # What is not compared may have changed.
         for instance in old.values():
             instance.unload("the model was unloaded, because its options have changed")
         self._leaving = [instance for instance in (*self._leaving, *old.values()) if instance.has_worker]
@@ -225,6 +244,10 @@ class Router:
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             await self._changed.wait()
+
+
+def _loose(name: str) -> str:
+    return canonical_name(name).casefold()
 
 
 def _name_of(source: Source) -> str:
