@@ -102,9 +102,9 @@ def test_each_pooling_is_made_of_the_tokens_rows(folder):
 
 
 def test_a_model_chats_and_drafts_while_it_embeds(folder):
-    flags = "--rerank", "--pooling", "nonsense", "--spec-draft-fixed", "--temp", 0
+    flags = "--rerank", "--spec-draft-fixed", "--temp", 0
     with serving("-m", folder / "hybrid.gguf", *flags) as server:
-        assert "Ignoring --pooling" in server.log and "has no classifier" in server.log
+        assert "has no classifier" in server.log
         expected = server.post("/completion", prompt="Go", n_predict=300, ignore_eos=True)
         with server.stream("/completion", prompt="Go", n_predict=300, ignore_eos=True) as events:
             texts = [next(events)["content"]]

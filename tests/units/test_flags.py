@@ -48,6 +48,10 @@ def test_a_llama_server_command_line():
     )
 
 
+def test_an_empty_projector_names_none():
+    assert parse(["--mmproj", ""]) == Settings()
+
+
 def test_the_last_value_wins_across_spellings():
     assert parse(shlex.split("-c 512 --ctx-size 0 -kvu --no-kv-unified -nocb -cb")) == with_values(
         Settings(), {"context.unified": False}
@@ -69,6 +73,8 @@ def test_the_last_value_wins_across_spellings():
         ("-ctk q9", "one of f32, f16"),
         ("-ctk turbo3", "use q8_0"),
         ("-l 7", "a token id and a signed bias"),
+        ("--pooling nonsense", "one of none, mean"),
+        ("--image-max-tokens many", "needs a whole number"),
         ("--metrics=1", "takes no value"),
         ("-m a -hf b/c", "keep one"),
     ],

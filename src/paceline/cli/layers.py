@@ -6,7 +6,6 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 from paceline.cli.option import Option, Unsupported
-from paceline.cli.values import Ignored
 from paceline.core.errors import UsageError
 from paceline.core.requests import Sampling
 from paceline.core.settings import Settings, with_values
@@ -41,7 +40,7 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
     """
     values: dict[str, Any] = {}
     for option, _, _, value in in_force(layers):
-        if isinstance(option, Option) and not isinstance(value, Ignored):
+        if isinstance(option, Option):
             join = option.join if option.field in values else None
             values[option.field] = join(values[option.field], value) if join else value
     _resolve(values)
@@ -52,11 +51,7 @@ def settings_from(*layers: Sequence[Given]) -> Settings:
 def warnings_for(*layers: Sequence[Given]) -> list[str]:
     """Returns a warning for each option that is ignored."""
     ignored = {option: name for option, name, *_ in in_force(layers) if isinstance(option, Unsupported)}
-    return [f"Ignoring {name}: {option.reason}." for option, name in ignored.items()] + [
-        f"Ignoring {name}: it needs {value.expected}, not '{text}'."
-        for _, name, text, value in in_force(layers)
-        if isinstance(value, Ignored)
-    ]
+    return [f"Ignoring {name}: {option.reason}." for option, name in ignored.items()]
 
 
 def in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 INT32_MAX = 2**31 - 1
 _SYNONYMS = {
@@ -28,24 +28,6 @@ class Value:
 
     def then(self, convert: Callable[[Any], Any]) -> "Value":
         return replace(self, read=lambda text: convert(self.read(text)))
-
-
-class Ignored(NamedTuple):
-    """What `or_ignored` reads from a wrong value."""
-
-    expected: str
-
-
-def or_ignored(value: Value) -> Value:
-    """For a flag that a release has ignored, and so must never refuse: a wrong value only gets a warning."""
-
-    def read(text: str) -> Any:
-        try:
-            return value.read(text)
-        except ValueError as expected:
-            return Ignored(str(expected))
-
-    return replace(value, read=read)
 
 
 def integer(low: int = -INT32_MAX, high: int = INT32_MAX, *, automatic: Collection[str] = ()) -> Value:
