@@ -45,6 +45,9 @@ def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         help="tokens of the prompt that is timed (default: %(default)s)",
     )
     add("--depth", type=count, default=32768, help="tokens, in the depth stage (default: %(default)s)")
+    add("--agent-depth", type=count, default=100_000, help="tokens, in that stage (default: %(default)s)")
+    about = "keep both servers loaded, which is quicker. The GPU must hold both with their whole contexts"
+    add("--both-loaded", action="store_true", help=about)
     about = "of llama-server's drafts, with 0 for none (default: those that are likely best in each stage)"
     add("--lengths", type=lengths, default=[], metavar="LIST", help=about)
     add("--turns", type=count, default=3, help="against llama-server's best setting (default: %(default)s)")
@@ -61,8 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     check_writable(given.save)
     contest = Contest(
         given.model, given.experts, given.llama_server.absolute(), shlex.split(given.flags),
-        given.tokens, given.prefill, given.depth, given.lengths, given.turns,
-        wants_gpu=given.back_end != "cpu",
+        given.tokens, given.prefill, given.depth, given.agent_depth, given.lengths, given.turns,
+        n_loaded=2 if given.both_loaded else 1, wants_gpu=given.back_end != "cpu",
     )  # fmt: skip
     deadline = given.minutes and time.monotonic() + 60 * given.minutes
     journal, problems = Journal(given.out, f"{contest} on {given.back_end}", deadline), list[str]()

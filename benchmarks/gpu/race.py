@@ -1,4 +1,4 @@
-"""Paceline's defaults against llama-server's best setting, with one server at a time on the GPU.
+"""Paceline's defaults against llama-server's best setting, with one server at work at a time.
 
 Every setting has one turn, which finds llama-server's best for each measure and lets Paceline store its
 costs. The ratios are from further turns, so they owe nothing to a lucky pick.
@@ -7,21 +7,21 @@ costs. The ratios are from further turns, so they owe nothing to a lucky pick.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from benchmarks.bench.figures import acceptance, rate, ratio
 from benchmarks.bench.samples import Sample, take_sample
-from benchmarks.bench.settings import PEER, Kind, Setting, kind_of
+from benchmarks.bench.settings import Kind, Setting, kind_of
 from benchmarks.bench.steal import undisturbed
 from benchmarks.bench.table import shown
 from benchmarks.bench.workload import Script, Workload
 from benchmarks.gpu.journal import Journal
+from benchmarks.gpu.servers import LoadedServers
 from benchmarks.markdown import markdown
-from paceline.core.paths import cache_folder
 from paceline.sweep.server import Server
 from paceline.sweep.streaming import Request
 
 Measure = Callable[[Server, Script, int], Sample]  # The number is the turn's.
+Samples = Mapping[str, Sample]  # of one turn, by measure
 
 _HEADING = (
     "Measure",
@@ -33,6 +33,7 @@ _HEADING = (
     "Theirs",
 )
 ONE_STREAM, _OWN_PLAIN = "1 stream", "1 stream, over Paceline without drafts"
+_ON_THE_GPU = "--backend-sampling"
 _WARM_UP_TOKENS = 48  # They are enough for a GPU to record its graphs, and for the planner to time a load.
 
 
@@ -62,58 +63,59 @@ def prefill(n_tokens: int, server: Server, script: Script, turn: int, *, on_a_gp
 @dataclass(frozen=True)
 class Race:
     name: str
-    model: Path
-    flags: Sequence[str]  # for both servers
+    servers: LoadedServers
     workload: Workload
     measures: Mapping[str, Measure]
+    journal: Journal
 
-    def table(
-        self, ours: Setting, theirs: Sequence[Setting], n_turns: int, journal: Journal
-    ) -> Iterator[str]:
-        def samples(setting: Setting, turn: int) -> dict[str, Sample]:
-            name = f"{self.name}, turn {turn}: {setting.name}"
-            found = journal.once(name, partial(self._take_turn, setting, turn))
-            return {measure: Sample(*values) for measure, values in found.items()}
-
-        screened = [(samples(setting, 0), setting) for setting in (ours, *theirs)][1:]
-        best = {name: _fastest(screened, name) for name in self.measures}
-        playing = [ours, *(setting for setting in theirs if setting in best.values())]
-        for turn in range(1, n_turns + 1):
-            for setting in playing[:: -1 if turn % 2 else 1]:
-                samples(setting, turn)
-
-        def turns(setting: Setting, measure: str) -> list[Sample]:
-            return [samples(setting, turn)[measure] for turn in range(1, n_turns + 1)]
-
-        lines = []
-        for name, rival in best.items():
-            flags = rival.name.removeprefix(PEER).strip()
-            lines.append(
-                _line(name, turns(ours, name), turns(rival, name), f"`{flags}`" if flags else "plain")
-            )
-        if ONE_STREAM in self.measures:
-            lines.append(_line(_OWN_PLAIN, turns(ours, ONE_STREAM), turns(ours, _OWN_PLAIN), ""))
+    def table(self, ours: Setting, theirs: Sequence[Setting], n_turns: int) -> Iterator[str]:
+        best, lines = self._best_of(theirs), []
+        self._samples(ours, 0, list(self.measures))
+        for rival in {setting.name: setting for setting in best.values()}.values():
+            names = [name for name in self.measures if best[name] == rival]
+            our_turns, their_turns = list[Samples](), list[Samples]()
+            for turn in range(1, n_turns + 1):
+                for setting, turns in [(ours, our_turns), (rival, their_turns)][:: 1 if turn % 2 else -1]:
+                    turns.append(self._samples(setting, turn, names))
+            flags = f"`{' '.join(rival.flags)}`" if rival.flags else "plain"
+            lines += [_line(name, _of(name, our_turns), _of(name, their_turns), flags) for name in names]
+            if ONE_STREAM in names:
+                lines.append(_line(_OWN_PLAIN, _of(ONE_STREAM, our_turns), _of(_OWN_PLAIN, our_turns), ""))
         return markdown(_HEADING, lines)
 
-    def _take_turn(self, setting: Setting, turn: int) -> dict[str, tuple[float, ...]]:
-        measures = dict(self.measures)
+    def _best_of(self, settings: Sequence[Setting]) -> dict[str, Setting]:
+        """Returns each measure's fastest. That of the first is also tried with its picks on the GPU."""
+        names = list(self.measures)
+
+        def fastest(among: Sequence[Setting], name: str) -> Setting:
+            return max(among, key=lambda setting: rate([self._samples(setting, 0, names)[name]]))
+
+        leader = fastest(settings, names[0])
+        variant = replace(leader, name=f"{leader.name} {_ON_THE_GPU}", flags=[*leader.flags, _ON_THE_GPU])
+        return {name: fastest([*settings, variant], name) for name in names}
+
+    def _samples(self, setting: Setting, turn: int, names: Sequence[str]) -> Samples:
+        entry = f"{self.name}, turn {turn}: {setting.name} ({', '.join(names)})"
+        found = self.journal.once(entry, partial(self._take_turn, setting, turn, names))
+        return {name: Sample(*values) for name, values in found.items()}
+
+    def _take_turn(self, setting: Setting, turn: int, names: Sequence[str]) -> dict[str, tuple[float, ...]]:
+        measures = {name: self.measures[name] for name in names}
         if ONE_STREAM in measures and kind_of(setting.name) is Kind.OWN:
             measures = {ONE_STREAM: measures[ONE_STREAM], _OWN_PLAIN: without_drafts} | measures
-        with setting.start(["-m", str(self.model), *self.flags], cache_folder()) as server:
-            script = Script.of(self.workload, self.model, server, full_length=True)
-            samples = {
-                name: astuple(undisturbed(partial(measure, server, script, turn)))
-                for name, measure in measures.items()
-            }
-            server.shut_down()
-        return samples
+        server = self.servers.get(setting)
+        script = Script.of(self.workload, self.servers.model, server, full_length=True)
+        return {
+            name: astuple(undisturbed(partial(measure, server, script, turn)))
+            for name, measure in measures.items()
+        }
+
+
+def _of(measure: str, turns: Sequence[Samples]) -> list[Sample]:
+    return [samples[measure] for samples in turns]
 
 
 def _line(measure: str, ours: Sequence[Sample], theirs: Sequence[Sample], their_setting: str) -> list[str]:
     speeds = [f"{rate(side):.1f}" for side in (ours, theirs)]
     shares = ["" if (share := acceptance(side)) is None else f"{share:.0%}" for side in (ours, theirs)]
     return [measure, *speeds, their_setting, shown(ratio(ours, theirs)), *shares]
-
-
-def _fastest(screened: Sequence[tuple[Mapping[str, Sample], Setting]], measure: str) -> Setting:
-    return max(screened, key=lambda one: rate([one[0][measure]]))[1]

@@ -1,6 +1,7 @@
 """The stages of `make bench-gpu`, with the most valuable first."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from benchmarks.bench.workload import Workload
 from benchmarks.gpu import agreement, profile
 from benchmarks.gpu.journal import Journal
 from benchmarks.gpu.race import ONE_STREAM, Measure, Race, prefill, streams
+from benchmarks.gpu.servers import LoadedServers
 from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model_files
 from paceline.cli.parser import parse
@@ -33,8 +35,10 @@ class Contest:
     n_tokens: int
     n_prefill: int
     depth: int
+    agent_depth: int
     lengths: Sequence[int]  # of the drafts that llama-server tries, in place of each stage's own
     n_turns: int = field(repr=False)  # A later run may add turns.
+    n_loaded: int = field(repr=False)  # servers at once
     wants_gpu: bool = field(repr=False)
 
     def workload(self, n_prompts: int, depth: int = 0) -> Workload:
@@ -78,6 +82,12 @@ def depth(contest: Contest, journal: Journal) -> Section:
     return _race("Depth", contest, journal, measures, lengths=(0, 2, 3), flags=flags, depth=contest.depth)
 
 
+def agent_depth(contest: Contest, journal: Journal) -> Section:
+    depth, flags = contest.agent_depth, ["-ctk", "q8_0", "-ctv", "q8_0"]
+    measures = {f"1 stream after {depth} tokens in q8_0": partial(streams, 1)}
+    return _race("An agent's depth", contest, journal, measures, lengths=(2, 3, 5), flags=flags, depth=depth)
+
+
 def rounds(contest: Contest, journal: Journal) -> Section:
     [model] = model_files([contest.model])
     settings = parse(["-m", str(model), *contest.flags])
@@ -96,6 +106,7 @@ def experts(contest: Contest, journal: Journal) -> Section:
 STAGES: dict[str, Callable[[Contest, Journal], Section]] = {
     "correctness": correctness,
     "one": one_stream,
+    "agent-depth": agent_depth,
     "four": four_streams,
     "eight": eight_streams,
     "depth": depth,
@@ -121,13 +132,10 @@ def _race(
     drafts = (f"--spec-type draft-mtp --spec-draft-n-max {length}" if length else "" for length in lengths)
     theirs = [Setting(f"{PEER} {one}".strip(), [str(contest.llama_server)], one.split()) for one in drafts]
     workload, flags = contest.workload(_N_RACED_PROMPTS, depth), [*contest.flags, *flags]
-    race = Race(title, model, flags, workload, measures)
+    with closing(LoadedServers(model, flags, contest.n_loaded)) as servers:
+        table = Race(title, servers, workload, measures, journal).table(ours, theirs, contest.n_turns)
     given = f"`{' '.join(flags)}`" if flags else "no flags"
-    return Section(
-        _titled(
-            f"{title}, on `{model.stem}` with {given}", race.table(ours, theirs, contest.n_turns, journal)
-        )
-    )
+    return Section(_titled(f"{title}, on `{model.stem}` with {given}", table))
 
 
 def _slots(n_slots: int, n_tokens: int) -> list[str]:

@@ -19,15 +19,26 @@ def test_stages_are_resumed_and_make_one_report(models, tmp_path, capsys):
         "--turns",
         1,
     ]
-    options = list(map(str, [*options, "--depth", 200, "--llama-server", COMMAND, "--out", tmp_path]))
+    options = list(
+        map(
+            str,
+            [*options, "--depth", 200, "--agent-depth", 300, "--llama-server", COMMAND, "--out", tmp_path],
+        )
+    )
     main([*options, "--stages", "correctness", "--minutes", "0.01"])
     assert "The time is up" in (first := capsys.readouterr().out)
     main([*options, "--stages", "correctness,depth,profile"])
     assert (first + capsys.readouterr().out).count("Tokens: ") == len(SETTINGS)
-    main([*options, "--stages", "one"])
+    main([*options, "--stages", "one,agent-depth", "--both-loaded"])
     report = (tmp_path / "report.md").read_text()
     assert report.count("| 4 of 4 |") == len(SETTINGS)
-    rows = ["| 1 stream |", "| Prefill |", "| 1 stream after 200 tokens |", "| KB copied back |"]
+    rows = [
+        "| 1 stream |",
+        "| 1 stream after 300 tokens in q8_0 |",
+        "| 1 stream after 200 tokens |",
+        "| KB copied back |",
+    ]
+    assert "| Prefill |" in report
     assert sorted(rows, key=report.index) == rows
     with pytest.raises(UsageError, match=r"has a run of .*n_tokens=20.*or another --out"):
         main([*options, "--tokens", "21"])
