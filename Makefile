@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
-CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h")
+CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h" -o -name "*.cu" -o -name "*.cuh")
 
 .PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-inputs bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
 

@@ -2,5 +2,4 @@
 # and it takes as long to compile as all the rest.
 set(LLAMA_BUILD_COMMON OFF)
 
-include(${CMAKE_CURRENT_LIST_DIR}/amx.cmake)
-include(${CMAKE_CURRENT_LIST_DIR}/vulkan.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/ggml.cmake)

@@ -2,32 +2,8 @@
 
 import numpy as np
 import pytest
-from support.kernels import SCALE, Encoded, Type, encode
-
-N_CELLS = 768
-
-
-def causal_mask(n_sequences, n_rows, depth, window=N_CELLS):
-    age = (depth + np.arange(n_rows))[:, None] - np.arange(N_CELLS)
-    mask = np.where((age >= 0) & (age < window), 0, -np.inf).astype(np.float16)
-    return np.tile(mask, (n_sequences, 1, 1, 1))
-
-
-def operands(n_sequences, n_heads, n_key_heads, n_rows, sizes, kinds=(Type.F16, Type.F16)):
-    chance = np.random.default_rng(0)
-    shapes = [(n_sequences, n_key_heads, N_CELLS, size) for size in sizes]
-    caches = [encode(chance.normal(size=shape), kind) for shape, kind in zip(shapes, kinds, strict=True)]
-    return chance.normal(size=(n_sequences, n_heads, n_rows, sizes[0])).astype(np.float32), *caches
-
-
-def assert_attention(actual, queries, keys, values, mask, sinks=None, soft_cap=0):
-    keys, values = (
-        cache.values.repeat(queries.shape[1] // cache.shape[1], axis=1) for cache in (keys, values)
-    )
-    scores = SCALE * queries @ keys.mT
-    weights = np.exp((soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores) + mask)
-    mass = weights.sum(3, keepdims=True) + (1e-300 if sinks is None else np.exp(sinks)[:, None, None])
-    np.testing.assert_allclose(actual, (weights / mass @ values).swapaxes(1, 2), atol=3e-5)
+from support.attention import N_CELLS, assert_attention, causal_mask, operands
+from support.kernels import Encoded, Type
 
 
 @pytest.mark.parametrize(

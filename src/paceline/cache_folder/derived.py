@@ -15,7 +15,8 @@ from paceline.core.versions import BINDINGS_VERSION, VERSION
 DERIVED = "derived"
 KEY = "[0-9a-f]{16}"
 _NOTE = "seen-at-"
-DERIVED_NAME = rf"{_NOTE}{KEY}|costs-{KEY}\.json|phrases-{KEY}\.npz"  # matches each file in such a folder
+# It matches each file in such a folder.
+DERIVED_NAME = rf"{_NOTE}{KEY}|costs-{KEY}\.json|phrases-{KEY}\.npz|trial-{KEY}"
 
 
 def key_of(content: bytes) -> str:

@@ -58,6 +58,7 @@ class ModelInfo:
     max_draft_length: int = 0
     embedder: EmbedderInfo | None = None
     media_kinds: tuple[Kind, ...] = ()  # that its projector takes
+    own_attention_on: tuple[str, ...] = ()  # the GPUs that run our attention in place of ggml's
     # An answer that one worker began can go on in another only if these are the same.
     weights_identity: str = ""  # with the adapters'
     projector_identity: str = ""

@@ -54,7 +54,7 @@ class SingleHead(OwnCacheHead):
 
     def __init__(self, context: Context, max_length: int, window: int) -> None:
         super().__init__(context, max_length, window)
-        self._steady = SteadySteps() if context.model.ends_on_gpu else None
+        self._steady = SteadySteps() if context.outputs.are_made_on_gpu else None
         if self._steady:
             self.max_backlog = context.shape.max_draft_length + 1
 

@@ -39,7 +39,7 @@ class DrafterShapes:
         return self._head(self._target.slot_cells * self._n_slots, unified=False)
 
     def single_head(self) -> ContextShape:
-        if not self._target.model.gpus:
+        if not self._target.outputs.are_made_on_gpu:
             return self._head(self._target.n_cells + self._n_slots, unified=True)
         width = min(self._max_length + 1, MAX_BACKLOG)  # to which its steps may be padded
         return self._head(self._target.n_cells + self._n_slots * width, unified=True, n_outputs=width)

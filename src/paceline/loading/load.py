@@ -29,6 +29,7 @@ from paceline.loading.description import describe, with_drafting
 from paceline.loading.embedders import EmbedderLoader
 from paceline.loading.exactness import why_inexact
 from paceline.loading.footprint import footprint
+from paceline.loading.gpu_kernels import use_cuda_attention
 from paceline.loading.identity import Identity
 from paceline.loading.layout import PLACEMENT, settle, use_devices
 from paceline.loading.lineup import load_drafters
@@ -127,16 +128,17 @@ def _load(
     flat_kernels().pack_on(shape.batch_threads)
     weights = Weights(resources)
     model = weights.load_target(files, settings)
+    derived = derived_folder(files.target.fingerprint, files.target.path)
+    own_attention_on = use_cuda_attention(model.gpus, settings, derived)
     target = resources.enter_context(closing(Context(model, shape)))
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
     adapters.apply(target, (1.0,) * len(settings.loading.adapters))  # so that costs are measured with them
     heartbeat = Heartbeat(pulse, one_row_s=warm_up(target))
     inexact_because = why_inexact(files.target, target, kernels)
-    derived = derived_folder(files.target.fingerprint, files.target.path)
     # Looking for a model on a network drive that is gone can take any time.
     Thread(target=remove_orphans, args=[cache_folder()], daemon=True).start()
     drafter, drafter_parts = load_drafters(files, settings, target, weights, resources, derived)
-    circumstances = _circumstances(files, settings, target, drafter, kernels)
+    circumstances = _circumstances(files, settings, target, drafter, kernels), own_attention_on
     cost_file = CostFile(derived, circumstances, shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts, state_bytes)
@@ -145,7 +147,10 @@ def _load(
         describe(found, settings, target, kernels, inexact_because, memory, layout), speculator
     )
     info = replace(
-        info, weights_identity=identity.weights.digest(), projector_identity=identity.projector.digest()
+        info,
+        own_attention_on=own_attention_on,
+        weights_identity=identity.weights.digest(),
+        projector_identity=identity.projector.digest(),
     )
     if media and projector:
         info = replace(info, memory=projector.added_to(memory), media_kinds=media.projector.kinds)

@@ -80,8 +80,13 @@ def buffer_type(name: str) -> int:
 def device_of(buffers: int) -> str:
     """Returns the name of a buffer type's device. Main memory that a GPU has pinned counts as the CPU's."""
     device = function("ggml_backend_buft_get_device", c_void_p, c_void_p)(buffers)
+    return CPU if is_in_main_memory(buffers) or device not in gpus() else name_of(device)
+
+
+def is_in_main_memory(buffers: int) -> bool:
+    device = function("ggml_backend_buft_get_device", c_void_p, c_void_p)(buffers)
     is_host = function("ggml_backend_buft_is_host", c_bool, c_void_p)(buffers)
-    return CPU if is_host or device not in gpus() else name_of(device)
+    return bool(is_host or not device or device in _devices([_CPU, _ACCELERATOR]).values())
 
 
 def accelerators() -> list[str]:

@@ -11,6 +11,8 @@ import numpy as np
 
 from paceline.core.errors import ComputeError
 from paceline.native.device_logits import DeviceLogits, DeviceTopK
+from paceline.native.devices import is_in_main_memory
+from paceline.native.editors import kernel_function
 from paceline.native.hidden import DeviceLayerRows, DeviceRow, DeviceRows
 from paceline.native.library import function
 from paceline.native.model import Model
@@ -25,7 +27,8 @@ class Outputs:
         self.device_rows: DeviceRows | None = None  # set while hidden rows stay on the device
         self.device_layers: DeviceRows | None = None  # likewise
         self._top_k: DeviceTopK | None = None
-        if shape.device_top_k and model.ends_on_gpu:
+        self.are_made_on_gpu = model.ends_on_gpu and not self._is_matrix_in_main_memory()
+        if shape.device_top_k and self.are_made_on_gpu:
             self._top_k = DeviceTopK(context_handle, shape.n_slots, model.vocabulary.size, shape.device_top_k)
         self.top_k = self._top_k if self._top_k and self._top_k.is_attached else None
         self.has_device_top_k = self.top_k is not None
@@ -94,6 +97,11 @@ class Outputs:
         """The context must be closed first."""
         if self._top_k:
             self._top_k.close()
+
+    def _is_matrix_in_main_memory(self) -> bool:
+        logits = None if self._shape.embeds else find_in_graph(self._handle, self._shape, "result_output")
+        buffers = kernel_function("output_buffers", ctypes.c_void_p, ctypes.c_void_p)(logits)
+        return bool(buffers) and is_in_main_memory(buffers)
 
     def _logits(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceLogits]]:
         if not (self.top_k and any(counts)):

@@ -69,7 +69,7 @@ class _OnDevice:
 
 class _OnHost(Editor):
     def __init__(self, head: Context, bands: Sequence[int], tensors: Mapping[str, TensorInfo] | None) -> None:
-        if head.model.ends_on_gpu or not flat_kernels().are_selected:
+        if head.outputs.are_made_on_gpu or not flat_kernels().are_selected:
             raise ModelError("that needs the flat kernels, or a GPU that finds the head's top-k")
         new = kernel_function("shortlist_new", c_void_p, c_void_p, c_char_p, c_size_t)
         super().__init__(new(cpu_backend(head.handle), array("i", bands).tobytes(), len(bands)))

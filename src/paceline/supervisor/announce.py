@@ -23,6 +23,8 @@ _PROGRESS_EVERY_MS = 3000
 def announce_model(model: ModelInfo) -> None:
     for device, sizes in model.memory.items():
         log.info("Memory on %s: %s", device, describe_bytes(sizes))
+    for gpu in model.own_attention_on:
+        log.info("%s reads the quantised cache with our attention, which has passed its trial there.", gpu)
     abilities = [_how_it_generates(model)] * model.generates + [f"{kind} input" for kind in model.media_kinds]
     if embedder := model.embedder:
         what = "reranking" if embedder.pooling == "rank" else f"embeddings (pooling: {embedder.pooling})"

@@ -1,0 +1,91 @@
+"""Our attention for a quantised cache on CUDA, in `kernels/cuda`, and the trial that a card must pass."""
+
+import math
+import re
+from collections.abc import Iterator
+from ctypes import c_bool, c_int, c_int64
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.core.settings import CACHE_TYPES
+from paceline.native.graph import Graph
+from paceline.native.library import LIBLLAMA, function
+from paceline.native.passes import Floats
+
+CACHE_TYPE_PAIRS = (("q8_0", "q8_0"), ("q8_0", "q4_0"), ("q4_0", "q4_0"))  # of keys and of values
+
+_SWITCH = "paceline_cuda_use_attention"
+_CODE_BYTES = {"q8_0": 32, "q4_0": 16}  # in a block of 32 values
+_N_KEY_HEADS = 4
+_MOST_ERROR = 0.02  # relative. Both kernels round to 16 bits, and ggml's also sums in 16.
+_N_TIMES = 5
+
+
+class Case(NamedTuple):
+    head_size: int
+    n_sharing: int  # heads of the queries, for each head of the cache
+    n_rows: int
+    n_cells: int
+
+
+_TIMED = Case(head_size=256, n_sharing=6, n_rows=4, n_cells=16384)  # Qwen's 27B, with a draft of three
+# Between them, these run each kernel that one pair of cache types has.
+_CHECKED = [Case(size, 4, n_rows, 1024) for size in (128, 256) for n_rows in (1, 3, 6, 16)]
+
+
+def is_cuda(gpu: str) -> bool:
+    return bool(re.fullmatch(r"CUDA\d+", gpu))
+
+
+def is_built() -> bool:
+    return hasattr(LIBLLAMA, _SWITCH)
+
+
+def switch(gpu: str, *, is_on: bool) -> bool:
+    """Returns whether it is now on, which an old card refuses. Call it before a context's first pass."""
+    return bool(function(_SWITCH, c_bool, c_int, c_bool)(int(gpu.removeprefix("CUDA")), is_on))
+
+
+def n_taken() -> int:
+    """A count that grows whenever our kernel is launched, other than by a graph that CUDA replays."""
+    return int(function("paceline_cuda_attentions_taken", c_int64)())
+
+
+def why_unfit(gpu: str, cache_types: tuple[str, str]) -> str | None:
+    """Returns None if ours agrees with ggml's attention on this card, and is faster. It leaves ours off."""
+    for case in (*_CHECKED, _TIMED):
+        n_before = n_taken()
+        (ours, our_s), (theirs, their_s) = attend_both_ways(gpu, cache_types, case)
+        if n_taken() == n_before:
+            return "it does not run on this card"
+        if not np.linalg.norm(ours - theirs) <= _MOST_ERROR * np.linalg.norm(theirs):
+            return "its results differ from ggml's"
+    return None if our_s < their_s else "it is no faster than ggml's"
+
+
+def attend_both_ways(gpu: str, cache_types: tuple[str, str], case: Case) -> Iterator[tuple[Floats, float]]:
+    """Yields our result on random operands with its seconds, and then ggml's."""
+    chance = np.random.default_rng(0)
+    queries = chance.normal(size=(_N_KEY_HEADS * case.n_sharing, case.n_rows, case.head_size))
+    age = case.n_cells - 100 + np.arange(case.n_rows)[:, None] - np.arange(case.n_cells)
+    with Graph(gpu) as graph:
+        operands = (
+            graph.tensor(queries.astype(np.float32)),
+            *(_random_cache(graph, cache_type, case, chance) for cache_type in cache_types),
+            graph.tensor(np.where(age >= 0, 0, -np.inf).astype(np.float16)),
+        )
+        for is_on in (True, False):
+            switch(gpu, is_on=is_on)
+            result = graph.operation("flash_attn_ext", *operands, floats=(2 * case.head_size**-0.5, 0, 0))
+            yield graph.compute(result), graph.least_seconds(result, _N_TIMES)
+
+
+def _random_cache(graph: Graph, cache_type: str, case: Case, chance: np.random.Generator) -> int:
+    """Its values lie between about -2 and 2."""
+    n_bytes = _CODE_BYTES[cache_type]
+    block = np.dtype([("scale", np.float16), ("codes", np.uint8, n_bytes)])
+    shape = _N_KEY_HEADS, case.n_cells, case.head_size
+    blocks = np.frombuffer(bytearray(chance.bytes(math.prod(shape) // 32 * block.itemsize)), block)
+    blocks["scale"] = chance.uniform(2, 4, len(blocks)) / 2 ** (n_bytes // 4)
+    return graph.encoded(blocks, CACHE_TYPES[cache_type], shape)
