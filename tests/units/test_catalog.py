@@ -296,3 +296,11 @@ def test_a_model_of_the_hub_is_found_under_any_name_that_hf_takes(presets, name,
     touch("hub/models--me--Untagged/snapshots/a/model.gguf")
     found = routed(presets).find(name)
     assert (found and (found.listing.name, found.listing.problem)) == (listed and (listed, None))
+
+
+@pytest.mark.parametrize(
+    "line", ["m = .", "m = a\nmmproj = /", f"m = {'a' * 5000}/b", "hf = a\0b", "mm = a\0"]
+)
+def test_an_impossible_path_does_not_stop_the_list(line):
+    touch("mmproj.gguf", "other.gguf")
+    assert catalog(f"[a]\n{line}")["a"].media_kinds == ()

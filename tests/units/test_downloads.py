@@ -145,11 +145,30 @@ def test_every_quantisation_outlives_new_commits(hub, old, new):
 
 
 def test_a_bare_name_gets_the_usual_quantisation_or_else_what_is_on_disk(hub, old, new):
+    hub.files = {"m-Q2_K.gguf": old}
     start()
     hub.files["m-Q4_K_M.gguf"], hub.allowance = new, 0
     assert start() == old
     hub.allowance = len(new)
     assert start() == new
+    hub.files["m-Q8_0.gguf"], hub.allowance = old + b"longer", 2**40
+    start("Q8_0")
+    assert start(offline=True) == new
+
+
+def test_a_bare_name_does_not_wait_for_a_more_usual_quantisation(hub, impatient, old, new):
+    start()
+    hub.files["m-Q4_K_M.gguf"] = new
+    hub.fault = lambda request: request.kind == "GET" and not hub.released.wait()
+    assert start() == old
+    hub.released.set()
+    eventually(lambda: start(offline=True) == new)
+
+
+def test_a_drafter_that_does_not_come_costs_only_itself(hub, caplog):
+    hub.files["dflash-m.gguf"] = PAGE
+    assert not locate(Source(hf_repo=REPO), Drafting(sources=("dflash",))).drafters
+    assert "sign-in page" in caplog.text
 
 
 def test_a_renamed_file_is_a_newer_version(hub, new):

@@ -46,20 +46,22 @@ def quant_of(name: str) -> str | None:
 
 def media_kinds(settings: Settings) -> tuple[Kind, ...]:
     """Returns what the model will take besides text, as far as the files on disk tell."""
-    source, media = settings.source, settings.media
-    if not media.has_projector:
+    try:
+        projector = _projector_of(settings) if settings.media.has_projector else None
+    except (OSError, ValueError):  # A bad path costs only its own model, when that is loaded.
         return ()
-    if media.projector:
-        return kinds_of(media.projector)
-    if source.hf_repo:
+    return kinds_of(projector) if projector else ()
+
+
+def _projector_of(settings: Settings) -> Path | None:
+    if settings.media.projector:
+        return settings.media.projector
+    if repo := settings.source.hf_repo:
         from paceline.models.hub_cache import files_in, snapshots
 
-        for snapshot in snapshots(source.hf_repo.partition(":")[0]):
-            if name := best_projector(files_in(snapshot)):
-                return kinds_of(snapshot / name)
-    elif source.model and (beside := projector_beside(source.model, is_quiet=True)):
-        return kinds_of(beside)
-    return ()
+        found = ((one, best_projector(files_in(one))) for one in snapshots(repo.partition(":")[0]))
+        return next((snapshot / name for snapshot, name in found if name), None)
+    return settings.source.model and projector_beside(settings.source.model, is_quiet=True)
 
 
 def _models(paths: Iterable[Path]) -> list[Path]:

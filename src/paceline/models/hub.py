@@ -67,7 +67,11 @@ def _model_with_companions(
         """They are large, so one is fetched only if a flag has asked for it, now or before."""
         offer = nearest(_layer_drafters(hub.known_names(repo), sources))
         if offer and sources != DRAFTERS:
-            return hub.needed(repo, lambda names: nearest(_layer_drafters(names, sources)))
+            try:
+                return hub.needed(repo, lambda names: nearest(_layer_drafters(names, sources)))
+            except ModelError as error:
+                log.warning("Not using a drafter: %s", error)
+                return None
         if asked_before := set(_layer_drafters(cached_files(repo), sources)):
             return hub.optional(repo, lambda names: nearest(sorted(asked_before.intersection(names))))
         if offer:
@@ -97,11 +101,16 @@ def choose_drafter(repo: str, names: Sequence[str], quant: str, sources: Sequenc
 
 
 def _model(hub: Repositories, repo: str, quant: str, file: str | None) -> Path:
+    """With no `quant`, an unusual one on disk stands in for the hub's usual one only if that fails."""
     if file:
         return hub.needed(repo, partial(_named, repo, file))
-    wanted = quant or usual_quant(hub.ask_for_names(repo))
+    known = cached_files(repo)
+    if not (quant or usual_quant(known)):
+        known = hub.ask_for_names(repo)
     try:
-        return hub.needed(repo, partial(choose_file, repo, quant=wanted))
+        return hub.needed(
+            repo, lambda names: choose_file(repo, names, quant or usual_quant([*names, *known]))
+        )
     except ModelError as error:
         if not (other := on_disk(repo, partial(choose_file, repo, quant=quant))):
             raise

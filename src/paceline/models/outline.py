@@ -59,7 +59,7 @@ def holds_model(path: Path) -> bool:
 
 def read_outline(path: Path) -> Outline | None:
     """Returns None if any part of the file is missing or damaged."""
-    parts = [path.with_name(name) for name in part_names(path.name)]
+    parts = [path.parent / name for name in part_names(path.name)]
     try:
         headers = [_header(part, part.stat().st_ctime_ns) for part in parts if part.is_file()]
     except (OSError, ValueError, LookupError, OverflowError, struct.error):
