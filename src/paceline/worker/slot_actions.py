@@ -18,7 +18,7 @@ from paceline.core.errors import (
     RequestError,
     UnavailableError,
 )
-from paceline.core.events import Event, Failed, Finished, Report, SlotManaged
+from paceline.core.events import Event, Failed, Finished, Report, SlotManaged, StopReason
 from paceline.core.media import Medium
 from paceline.core.owners import Owner
 from paceline.core.paths import remove_abandoned
@@ -82,7 +82,7 @@ class SlotActions:
         """Drops an action that is still waiting for its slot. Call it on the engine's thread."""
         for one in [one for one in self._waiting if one[0].id == request_id]:
             self._waiting.remove(one)
-            self._reply(request_id, Failed(UnavailableError("the action was cancelled")))
+            self._cancelled(one[0])
 
     def conclude(self, report: Report) -> Report:
         """Runs the actions whose slots are now idle, and takes the events of replays out of the report.
@@ -99,6 +99,8 @@ class SlotActions:
         for request_id, event in reported:
             if request_id not in self._replays:
                 events.append((request_id, event))
+            elif isinstance(event, Finished) and event.reason is StopReason.CANCELLED:
+                self._cancelled(self._replays.pop(request_id))
             elif isinstance(event, Finished):
                 self._done(self._replays.pop(request_id), event.usage.n_prompt)
             elif isinstance(event, Failed):
@@ -199,6 +201,9 @@ class SlotActions:
         self._reply(
             action.id, SlotManaged(n_tokens, action.n_bytes, 1000 * (time.perf_counter() - action.started))
         )
+
+    def _cancelled(self, action: _Action) -> None:
+        self._reply(action.id, Failed(UnavailableError("the action was cancelled")))
 
     def _path(self, name: str) -> Path:
         if not self._folder:
