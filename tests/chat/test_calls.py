@@ -204,10 +204,7 @@ def test_every_template_for_chat_can_take_an_agents_conversation():
         ({"tools": TOOLS, "tool_choice": Tool("other")}, "'other', which is not among"),
         ({"tool_choice": "required"}, "there are no 'tools'"),
         ({"tools": TOOLS, "grammar": Grammar("gbnf", 'root ::= "a"')}, "together with tools"),
-        (
-            {"messages": [{"role": "assistant", "content": "", "tool_calls": [{}]}, QUESTION]},
-            "needs a 'function'",
-        ),
+        ({"messages": [{"role": "assistant", "content": "", "tool_calls": 5}, QUESTION]}, "must be a list"),
         ({"messages": history(CALLS)[:2]}, "cannot be continued if it has tool calls"),
     ],
 )

@@ -123,6 +123,25 @@ def test_what_is_not_enforced_is_named_in_one_warning(case, named, permits, capl
     assert named in record.getMessage()
 
 
+@pytest.mark.parametrize("name", [QWEN_XML, GEMMA, "MiniMax-M3", "LFM2-8B-A1B"])
+def test_what_a_format_of_calls_cannot_enforce_is_named(name):
+    def unenforced(schema):
+        return set(turn_of(name, tools=[Tool("edit", "", schema)]).unenforced)
+
+    assert unenforced(having(TEXT | {"maxLength": 3, "title": "A"}, maxProperties=1)) == {
+        "maxLength",
+        "maxProperties",
+    }
+    assert unenforced({"anyOf": [picking("get", id=TEXT), picking("list", id=WHOLE)]}) == {"anyOf"}
+    for member in (
+        {"anyOf": [TEXT, {"type": "null"}]},
+        WHOLE | {"minimum": 1},
+        {"enum": ["a"]},
+        having(TEXT),
+    ):
+        assert unenforced(having(member)) == set()
+
+
 def test_the_rest_of_a_loosened_schema_still_holds(permits):
     turn = as_answer(having({"type": "string", "pattern": "(?=a)", "maxLength": 2}))
     assert [permits(turn, json.dumps({"a": text})) for text in ("ab", "abc")] == [True, False]

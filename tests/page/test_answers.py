@@ -34,6 +34,19 @@ def test_markdown_is_shown_and_html_stays_text(page, server):
     assert page.evaluate("navigator.clipboard.readText()") == CODE
 
 
+def test_what_the_server_changed_is_shown_as_text_and_kept(page, server):
+    page.goto(server.url)
+    earlier = {"role": "user", "content": [{"type": "image_url"}, {"type": MARKUP}]}
+    later = [{"role": "assistant", "content": "No"}, {"role": "user", "content": "Again"}]
+    pages.adding_to_requests(page, messages=[earlier, *later])
+    ask(page, "Again")
+    for _ in range(2):
+        expect(page.locator(".answer .mark")).to_contain_text(
+            ["image_url was left out", f"{MARKUP} was left out"]
+        )
+        page.reload()
+
+
 def test_code_is_copied_where_plain_http_hides_the_clipboard(page, server):
     page.goto(server.url)
     page.evaluate("window.real = navigator.clipboard; delete Navigator.prototype.clipboard")

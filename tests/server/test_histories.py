@@ -156,9 +156,12 @@ def test_a_broken_character_anywhere_is_replaced(server, written, read):
     result, tool = RESULT | {"content": "HERE", "HERE": 1}, {"name": "look", "description": "HERE"}
     prompt = post("/apply-template", messages=[ASK, CALLING, result], tools=[{"function": tool}])["prompt"]
     assert f"<tool_response>\n{read}\n</" in prompt
-    assert post("/v1/chat/completions", messages=[ASK, CALLING, result])["choices"]
-    assert post("/v1/messages", messages=[ASK, result_block("HERE")], system="HERE")["content"]
-    assert post("/v1/responses", input=[ASK, ITEMS[0], ITEMS[1] | {"output": "HERE"}])["output"]
+    for reply in (
+        post("/v1/chat/completions", messages=[ASK, CALLING, result]),
+        post("/v1/messages", messages=[ASK, result_block("HERE")], system="HERE"),
+        post("/v1/responses", input=[ASK, ITEMS[0], ITEMS[1] | {"output": "HERE"}]),
+    ):
+        assert "became U+FFFD" in reply["warnings"][0]
 
 
 def test_half_a_pair_is_replaced_on_the_other_routes(server):

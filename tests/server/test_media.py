@@ -182,7 +182,7 @@ def session(urls):
 def test_many_images_are_seen_and_past_the_limit_only_the_oldest_are_left_out(server):
     dot = data_url(image(1, (8, 8)).data)
     many = server.post("/apply-template", messages=session([dot] * 257))
-    assert (many["prompt"].count("<__media__>"), "left out" in many["prompt"]) == (257, False)
+    assert (many["prompt"].count("<__media__>"), "warnings" in many) == (257, False)
     prompt = server.post("/apply-template", messages=session([dot] * (limits.MEDIA + 2)))["prompt"]
     assert (prompt.count("<__media__>"), prompt.partition("<__media__>")[0].count("left out")) == (
         limits.MEDIA,
@@ -210,8 +210,16 @@ def test_screenshots_do_not_count_against_the_limit_on_text(server):
 )
 def test_an_earlier_image_that_cannot_be_read_is_left_out(server, url):
     later = [{"role": "assistant", "content": "Yes"}, {"role": "user", "content": "More"}]
-    prompt = server.post("/apply-template", messages=asking(url)["messages"] + later)["prompt"]
-    assert "[attachment left out: it could not be read]" in prompt
+    reply = server.post("/apply-template", messages=asking(url)["messages"] + later)
+    assert "[attachment left out: it could not be read]" in reply["prompt"]
+    assert "attachment 0" in reply["warnings"][0]
+
+
+def test_an_image_that_the_template_drops_is_named(folder):
+    with serving(*flags(folder, "--chat-template", "{{ messages[-1].content }}")) as server:
+        messages = asking(data_url(PNG))["messages"] * 2
+        warnings = server.post("/apply-template", messages=messages)["warnings"]
+    assert warnings == ["the template leaves out 1 of the images and sounds"]
 
 
 class Site(BaseHTTPRequestHandler):

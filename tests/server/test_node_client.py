@@ -57,6 +57,13 @@ def test_a_call_follows_its_reasoning(streamed):
     assert response["output"][1]["parsed_arguments"] == {"city": "Oslo"}
 
 
+def test_a_call_that_breaks_its_strict_schema_is_a_refusal(streamed):
+    tool = {"type": "function", "name": "rain", "parameters": RAIN | {"not": RAIN}, "strict": True}
+    kinds, response = streamed(tools=[tool], **ONE_CALL)
+    assert (response["status"], response["output"][-1]["content"][0]["type"]) == ("incomplete", "refusal")
+    assert "function_call_arguments.delta" not in kinds
+
+
 def test_a_ping_in_mid_answer_keeps_what_the_client_has_built(streamed):
     tool = {"type": "custom", "name": "patch"}
     kinds, response = streamed(tools=[tool], max_output_tokens=300, sse_ping_interval=1e-6, **ONE_CALL)

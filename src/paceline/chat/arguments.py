@@ -27,6 +27,7 @@ def members_rule(
     lark: Lark, whole: Parameter, spell: Callable[[str, Parameter], str], other: str, comma: str = ""
 ) -> str:
     """Adds the rule for an object's members. `other` is one that is not listed, should it take those."""
+    lark.unenforced += whole.beyond_structure
     spelled: dict[bool, list[str]] = {True: [], False: []}
     for key, member in whole.members.items():
         spelled[member.is_required].append(lark.rule(spell(key, member)))
@@ -141,6 +142,7 @@ class Tagged:
     def _value(self, lark: Lark, member: Parameter, key_until: Callable[[str], str]) -> str:
         options = []
         if "string" in member.types:
+            lark.unenforced += member.beyond_type
             options.append(f"{key_until(self.middle)} {lark.text_ending(self.closing)}")
         if not options or (self.json_middle and len(member.types) > 1):
             key = key_until(self.json_middle or self.middle)

@@ -14,6 +14,7 @@ class Tool:
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
+    is_strict: bool = False  # no call that breaks the schema may reach the client as a success
 
     def as_json(self) -> dict[str, Any]:
         parameters = self.parameters or {"type": "object", "properties": {}}
@@ -35,6 +36,7 @@ class Conversation:
     tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
     parallel_tool_calls: bool | None = None
     grammar: Grammar | None = None  # this binds the answer's content
+    is_grammar_strict: bool = False  # it is a JSON schema, which is strict as a tool's may be
     variables: Mapping[str, Any] = field(default_factory=dict)  # these are passed to the template
     reasoning_format: str | None = None
     reasoning_effort: str | None = None
@@ -45,3 +47,7 @@ class Conversation:
     echo: bool = False  # the answer starts with the message that it continues
     is_streamed: bool = False
     left_out: Sequence[str] = ()  # what the request had, and this lacks
+
+    @property
+    def is_strict(self) -> bool:
+        return self.is_grammar_strict or any(tool.is_strict for tool in self.tools)

@@ -63,7 +63,9 @@ def _value(lark: Lark, value: Parameter, depth: int) -> str:
     if value.types <= _SCALARS.keys():
         return lark.json(value.standalone())
     if not (depth and value.schema):
+        lark.unenforced += [*value.beyond_type, *["type"] * ("type" in value.schema)]
         return _anything(lark)
+    lark.unenforced += value.beyond_structure
     options = [_SCALARS[name] for name in sorted(value.types & _SCALARS.keys())]
     if "string" in value.types:
         options.append(_string(lark))

@@ -24,6 +24,7 @@ class Lark:
     """Builds a grammar. Each method that adds a rule returns the text by which other rules refer to it."""
 
     def __init__(self) -> None:
+        self.unenforced: list[str] = []  # Whoever writes rules for a schema adds what those leave out.
         self._rules: list[str] = []
         self._names: dict[tuple[str, str], str] = {}
 
@@ -67,6 +68,8 @@ class Lark:
         Members after the 63rd are not tracked, so they may be left out or repeated.
         """
         name, members = f"r{len(self._rules)}", [*required, *optional, *filter(None, [other])]
+        if len(required) > _MOST_TRACKED:
+            self.unenforced.append("required")
         n_required = min(len(required), _MOST_TRACKED)
         options = [f'"" %if is_ones([0:{n_required}])' if required else '""']
         for bit, member in enumerate(members):

@@ -81,6 +81,8 @@ class Nested:
         def element(key: str, member: Parameter) -> str:
             return self._value(lark, member, key, depth - 1)
 
+        if whole.is_open and whole.member(None).schema:
+            lark.unenforced.append("additionalProperties")
         other = lark.other_key(self.opening, whole.members, self.middle)
         return members_rule(lark, whole, element, f"{other} {self._anything(lark)}")
 
@@ -91,7 +93,9 @@ class Nested:
         if value.types.isdisjoint({*_CONTAINERS, "string"}):
             return f"{start} {lark.json(value.standalone())} {end}"
         if not (depth and value.types <= {*_CONTAINERS, "null"}):
+            lark.unenforced += value.beyond_type
             return f"{start} {lark.text_ending(self._end(key))}"
+        lark.unenforced += value.beyond_structure
         options = [self._members(lark, value, depth)] if "object" in value.types else []
         if "array" in value.types:
             options.append(f"({self._value(lark, value.items, self.item, depth - 1)})*")

@@ -13,6 +13,13 @@ Alternative = tuple[Schema, ...]  # schemas that all hold of one value
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _ANY = frozenset({*_TYPES.values(), "null"})
+_BEYOND_STRUCTURE = {
+    "minLength", "maxLength", "pattern", "format", "enum", "const", "not", "if", "oneOf",
+    "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
+    "minItems", "maxItems", "uniqueItems", "contains", "prefixItems", "unevaluatedItems",
+    "minProperties", "maxProperties", "propertyNames", "patternProperties",
+    "dependencies", "dependentRequired", "dependentSchemas",
+}  # fmt: skip
 _MOST_ALTERNATIVES = 1024  # A choice that would make more is ignored, which only allows more.
 
 
@@ -56,6 +63,21 @@ class Parameter:
             [[node.get("items") for node in one if "prefixItems" not in node] for one in arrays]
         )
 
+    @property
+    def beyond_structure(self) -> list[str]:
+        """The keywords that rules for its types, members and items would leave unenforced."""
+        arrays = [one for one in self.alternatives if "array" in _types(one)]
+        is_tuple = any(isinstance(node.get("items"), list) for one in arrays for node in one)
+        is_a_choice = len(self._objects) > 1 or len(arrays) > 1
+        return self._having({*_BEYOND_STRUCTURE, *["anyOf"] * is_a_choice, *["items"] * is_tuple})
+
+    @property
+    def beyond_type(self) -> list[str]:
+        """The keywords that a rule for any value of its types would leave unenforced."""
+        return self.beyond_structure + self._having(
+            {"properties", "required", "additionalProperties", "items"}
+        )
+
     def member(self, name: str | None) -> "Parameter":
         """A property of any name. None stands for those that are not listed."""
         listing = [one for one, names in zip(self._objects, self._names, strict=True) if name in names]
@@ -78,6 +100,9 @@ class Parameter:
     def standalone(self) -> Schema:
         """Returns the parameter's schema, together with the definitions that it refers to."""
         return bundled({**self.schema, "$defs": self._definitions.schemas}, warn=len)
+
+    def _having(self, keywords: set[str]) -> list[str]:
+        return sorted(keywords & {keyword for one in self.alternatives for node in one for keyword in node})
 
     @cached_property
     def _objects(self) -> list[Alternative]:

@@ -45,7 +45,9 @@ def _value(lark: Lark, value: Parameter) -> str:
     if choices := value.choices:
         return either(dict.fromkeys(literal(write(one)) for one in choices for write in (to_json, repr)))
     options = [words for name, words in _WORDS.items() if name in value.types]
-    options += [_TEXT] if "string" in value.types else []
+    if "string" in value.types:
+        lark.unenforced += value.beyond_structure
+        options.append(_TEXT)
     return either(options + ([] if value.types == {"string"} else [lark.json(value.standalone())]))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from paceline.chat.capabilities import Capabilities, capabilities_of
 from paceline.chat.conversation import Conversation, Tool
-from paceline.chat.deltas import Content
+from paceline.chat.deltas import Content, Reply, join
 from paceline.chat.formats import CallFormat
 from paceline.chat.harmony import ANALYSIS, BODY_BEGINS, HARMONY, HarmonyParser
 from paceline.chat.history import with_calls_read, with_notes_placed
@@ -38,10 +38,18 @@ class Turn:
     format_name: str = "Content-only"
     generation_prompt: str = ""  # the end of `prompt` that belongs to this turn
     ends_with_user: bool = False
-    warnings: tuple[str, ...] = ()  # what had to be changed, or cannot be enforced
+    is_parsed: bool = True  # If not, the client gets the whole answer as content.
+    warnings: tuple[str, ...] = ()  # what had to be changed
+    unenforced: tuple[str, ...] = ()  # the parts of the tools' schemas that `grammar` lacks
 
     def new_parser(self) -> Parser:
-        return self.parser(self.expected)
+        return self.parser(self.expected) if self.is_parsed else Parser(Expected(echo=self.expected.echo))
+
+    def reply_of(self, text: str) -> Reply:
+        """Returns the parts of a whole answer, however the client is shown them."""
+        written = self.grammar.written if self.grammar and not self.expected.begun else ""
+        parser = self.parser(replace(self.expected, shows_thinking=False, echo=[Content(written)]))
+        return join(parser.feed(text) + parser.finish())
 
 
 def plan_turn(template: Template, settings: ChatSettings, conversation: Conversation) -> Turn:
@@ -55,8 +63,9 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         warnings += language_warnings(
             conversation.messages, {**settings.template_kwargs, **conversation.variables}
         )
+    lark = Lark()
     for tool in tools:
-        parameters_of(tool.parameters, lambda what: warnings.append(f"a tool's schema is not held to {what}"))
+        parameters_of(tool.parameters, lark.unenforced.append)
     if (layout := conversation.reasoning_format or settings.reasoning_format) not in REASONING_FORMATS:
         raise RequestError(f"'reasoning_format' must be one of {', '.join(REASONING_FORMATS)}")
     shows_thinking = layout == "none" or (layout == "deepseek-legacy" and conversation.is_streamed)
@@ -67,15 +76,15 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         calls=calls if tools else None,
         tools=tools,
     )
-    grammar = _grammar(conversation, calls, tools, capabilities)
+    grammar = _grammar(lark, conversation, calls, tools, capabilities)
     if grammar and expected.is_continued and not expected.is_thinking:
         grammar, expected = _continuation(conversation, grammar, expected)
-    parses, has_calls = settings.parses_replies, bool(conversation.tools) or calls is HARMONY
+    has_calls = bool(conversation.tools) or calls is HARMONY
     markers = (*(capabilities.thinking or ()), *capabilities.wrappers, *(calls.markers if has_calls else ()))
     return Turn(
         prompt=prompt,
-        expected=expected if parses else Expected(echo=expected.echo),
-        parser=HarmonyParser if parses and calls is HARMONY else Parser,
+        expected=expected,
+        parser=HarmonyParser if calls is HARMONY else Parser,
         grammar=grammar,
         reasoning=_reasoning(settings, conversation, expected),
         preserved_tokens=tokens_in(*markers),
@@ -83,7 +92,9 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
         ends_with_user=conversation.messages[-1]["role"] == "user",
+        is_parsed=settings.parses_replies,
         warnings=tuple(dict.fromkeys(warnings)),
+        unenforced=tuple(dict.fromkeys(lark.unenforced)),
     )
 
 
@@ -99,7 +110,11 @@ def _callable(conversation: Conversation) -> Sequence[Tool]:
 
 
 def _grammar(
-    conversation: Conversation, calls: CallFormat, tools: Sequence[Tool], capabilities: Capabilities
+    lark: Lark,
+    conversation: Conversation,
+    calls: CallFormat,
+    tools: Sequence[Tool],
+    capabilities: Capabilities,
 ) -> Grammar | None:
     """Returns the turn's grammar. With both tools and a schema, the answer is either calls or that JSON."""
     own, body = conversation.grammar, (BODY_BEGINS,) if calls is HARMONY else ()
@@ -107,7 +122,7 @@ def _grammar(
         return own and replace(own, triggers=body)
     if own and own.kind != "json_schema":
         raise RequestError("a grammar cannot be used together with tools")
-    parallel, lark = conversation.parallel_tool_calls, Lark()
+    parallel = conversation.parallel_tool_calls
     start = calls.grammar(lark, tools, parallel=capabilities.parallel_calls if parallel is None else parallel)
     if conversation.tool_choice != "auto":
         return Grammar("lark", lark.source(f"{'' if body else _GAP} {start}"))

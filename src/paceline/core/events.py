@@ -68,6 +68,8 @@ class ModelInfo:
 class Accepted:
     """The request is sound, and waits for a slot."""
 
+    unenforced: tuple[str, ...] = ()  # the parts of its schemas that had to be dropped from its grammar
+
 
 @dataclass(frozen=True)
 class Admitted:

@@ -128,6 +128,11 @@ class Constraint:
             raise RequestError("the message that is to be continued does not follow the grammar")
 
     @property
+    def unenforced(self) -> tuple[str, ...]:
+        """The parts of the request's schemas that its grammar lacks."""
+        return self._matcher.unenforced if self._matcher else ()
+
+    @property
     def binds(self) -> bool:
         """Whether a `mask` applies now. If not, the constraint refuses only an occasional token."""
         return self._phase not in (Phase.FREE, Phase.STARTING, Phase.REASONING)

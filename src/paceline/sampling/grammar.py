@@ -43,7 +43,7 @@ class Matcher:
             self._inner.compute_bitmask()
         if self._inner.is_error():
             raise RequestError(f"the grammar cannot be used: {self._error()}")
-        self.warnings = self._inner.get_grammar_warnings()
+        self.unenforced = tuple(self._inner.get_grammar_warnings())
         markers = {*markers, *map(int, _NAMED_TOKEN.findall(lark))} & {*markers, *vocabulary.hidden}
         self._banned = vocabulary.hidden - markers - vocabulary.ends
         self._banned_ids = np.fromiter(self._banned, np.int64)
@@ -159,8 +159,9 @@ def _least_loosened(lark: str, grammar: Grammar, vocabulary: Vocabulary, markers
                 require_valid(json.loads(grammar.source))
             failures[source] = error
             continue
-        if unenforced := dict.fromkeys([*dropped, *matcher.warnings]):
-            log.warning("Parts of a schema are not enforced: %.500s", "; ".join(unenforced))
+        matcher.unenforced = tuple(dict.fromkeys([*dropped, *matcher.unenforced]))
+        if matcher.unenforced:
+            log.warning("Parts of a schema are not enforced: %.500s", "; ".join(matcher.unenforced))
         return matcher
     raise next(iter(failures.values()))
 

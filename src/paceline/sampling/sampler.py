@@ -85,6 +85,10 @@ class Sampler:
         return self._is_narrow and not (self._constraint and self._constraint.binds)
 
     @property
+    def unenforced(self) -> tuple[str, ...]:
+        return self._constraint.unenforced if self._constraint else ()
+
+    @property
     def steering(self) -> float | None:
         return self._feedback.steering if self._feedback else None
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from paceline.chat.capabilities import Description, describe
 from paceline.chat.conversation import Conversation
@@ -39,6 +40,13 @@ class ChatRenderer:
             return await self._plain_turn(conversation)
         turn = await self._sandbox.run(partial(plan_turn, _template(model), self._settings, conversation))
         return replace(turn, prompt=turn.prompt.removeprefix(model.bos_text)) if model.adds_bos else turn
+
+    async def breach_of(self, text: str, schema: Mapping[str, Any]) -> str:
+        """Says how JSON breaks a schema, if it does. What cannot be checked does not pass."""
+        try:
+            return await self._sandbox.run(partial(_breach_of, text, schema))
+        except RequestError:
+            return "it takes too long to check"
 
     async def describe(self, model: ModelInfo) -> Description:
         """Describes the template, and logs that the first time. No process stays behind."""
@@ -91,6 +99,12 @@ class ChatRenderer:
             Expected(echo=[Content(written)] * bool(written and conversation.echo)),
             grammar=grammar,
         )
+
+
+def _breach_of(text: str, schema: Mapping[str, Any]) -> str:
+    from paceline.schemas.checking import breach_of  # It is slow to import, and only the sandbox needs it.
+
+    return breach_of(text, schema)
 
 
 def _template(model: ModelInfo) -> Template:

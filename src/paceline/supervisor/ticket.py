@@ -61,6 +61,7 @@ class Ticket:
         self.progress: Progress | None = None
         self.plan: Plan | None = None
         self.is_accepted = False
+        self.unenforced: tuple[str, ...] = ()  # as in `Accepted`
         self.followers: list[Ticket] = []  # they are not sent until this one has got far enough
         self.is_following = False
         self.n_siblings = 0  # other tickets of its reply, with which it shares the limit on unread tokens
@@ -148,7 +149,7 @@ class Ticket:
             case Scored():
                 self.scored_prompt.record(event)
             case Accepted():
-                self.is_accepted = True
+                self.is_accepted, self.unenforced = True, event.unenforced
             case Progress():
                 self.progress = event
             case Admitted():

@@ -142,7 +142,7 @@ class Worker:
         if isinstance(request, ManageSlot):
             return self._slot_actions.take(request_id, request)
         job = loaded.new_job(request_id, request, may_shift=self._settings.context.shift)
-        self._reply(request_id, Accepted())
+        self._reply(request_id, Accepted(job.sampler.unenforced))
         return self._inbox.put(partial(loaded.engine.submit, job))
 
 

@@ -1,6 +1,7 @@
 """Sending an answer, whole or as server-sent events, for as long as the client is there."""
 
 import asyncio
+import json
 import logging
 import time
 from abc import ABC, abstractmethod
@@ -14,12 +15,12 @@ from paceline.api.errors import Json, error_body
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
 from paceline.api.generation.reply_size import within_limit
-from paceline.api.generation.shapes import timings
+from paceline.api.generation.shapes import text_of, timings, warnings_field
 from paceline.api.pieces import JsonReply, joined, json_parts
 from paceline.api.waiting import PING, STREAM_START
 from paceline.core import limits
-from paceline.core.errors import PacelineError, RequestError
-from paceline.core.events import Failed, Token
+from paceline.core.errors import ComputeError, PacelineError, RequestError
+from paceline.core.events import Failed, Finished, StopReason, Token
 from paceline.core.requests import Generate
 from paceline.supervisor.supervisor import Supervisor
 
@@ -47,7 +48,11 @@ class Answer(Response, ABC):
         self._supervisor, self._requests = supervisor, requests
         self.model, self.settings, self.asked = supervisor.model, supervisor.settings, body
         self.choices: list[Choice] = []
-        self._changed = asyncio.Event()
+        self.is_strict = body.has_strict_schema() and not (grammar and grammar.triggers)
+        self.changes = list(body.warnings)  # what the client is to be warned of, besides `unenforced`
+        self.unenforced: list[str] = []  # the parts of schemas that the grammar was not given
+        self._changed, self._submitted = asyncio.Event(), ExitStack()
+        self._breach: PacelineError | None = None
 
     @abstractmethod
     def whole(self) -> Json | list[Json]: ...
@@ -80,20 +85,43 @@ class Answer(Response, ABC):
         """Whether this error is sent as an event even if it could still be a status."""
         return False
 
+    def warnings(self) -> Json:
+        """Returns the reply's field for all that is known so far to differ from what was asked."""
+        parts = dict.fromkeys([*self.unenforced, *self.choices[0].ticket.unenforced])
+        loosened = (
+            [f"the grammar does not enforce these parts of a schema: {', '.join(parts)}"] if parts else []
+        )
+        return warnings_field([*loosened, *self.changes])
+
+    async def review(self, choice: Choice) -> None:
+        """Checks a choice whose tokens have all come against the request's strict schemas."""
+        request, text = choice.request, text_of(choice.ticket.tokens)
+        if (reasoning := request.reasoning) and (reasoning.is_open or text.startswith(reasoning.start)):
+            text = text.partition(reasoning.end)[2]
+        if request.grammar and choice.finished.reason is not StopReason.LIMIT:
+            how = await self._supervisor.chats.breach_of(text, json.loads(request.grammar.source))
+            if how:
+                self._breach = ComputeError(f"the answer breaks its strict schema: {how}")
+
+    def restart(self, choice: Choice, request: Generate) -> None:
+        """Has a choice that is being reviewed go on with another request's tokens."""
+        ticket = self._submitted.enter_context(self._supervisor.submit(request, self._changed))
+        ticket.n_siblings, choice.ticket = choice.ticket.n_siblings, ticket
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(message: Message) -> None:
             with scope["state"]["instance"].yielding(after_seconds=_STALL_SECONDS):
                 await send(message)
 
         requests = await within_limit(self._requests, self._supervisor, is_streamed=self.asked.stream)
-        with ExitStack() as submitted:
+        with self._submitted as submitted:
             for index, request in enumerate(requests):
                 # The worker gets them one by one, so that others can come between and a refusal ends all.
                 place = index - 1 if request.choice else index - self.asked.n_choices
                 leader = self.choices[place].ticket if index else None
                 ticket = submitted.enter_context(self._supervisor.submit(request, self._changed, leader))
                 ticket.n_siblings = len(requests) - 1
-                self.choices.append(Choice(index, ticket))
+                self.choices.append(Choice(index, ticket, needs_review=self.is_strict))
             sending = asyncio.create_task(
                 self._send_stream(write) if self.asked.stream else self._send_whole(scope, receive, write)
             )
@@ -108,8 +136,9 @@ class Answer(Response, ABC):
                 leaving.cancel()
 
     async def _send_whole(self, scope: Scope, receive: Receive, send: Send) -> None:
-        while not (error := self._failure()) and not all(choice.ticket.outcome for choice in self.choices):
+        while not (error := self._failure()) and not all(choice.has_finished for choice in self.choices):
             await self._wait()
+            await self._review_due_choices()
         if error:
             raise error
         await JsonReply(await asyncio.to_thread(self.whole) if self._is_long else self.whole())(
@@ -155,6 +184,7 @@ class Answer(Response, ABC):
                 await write(b"".join(self._framed(self.ping_chunks(self.choices[0]))) or PING)
             elif all(choice.ticket.admission for choice in self.choices):
                 await write(b"")
+            await self._review_due_choices()
         else:
             await write(self.end_of_stream)
         await send({"type": "http.response.body"})
@@ -175,9 +205,18 @@ class Answer(Response, ABC):
             choice.is_closed = True
             yield from self.closing_chunks(choice)
 
+    async def _review_due_choices(self) -> None:
+        for choice in self.choices:
+            ticket = choice.ticket
+            is_due = choice.needs_review and isinstance(ticket.outcome, Finished)
+            if is_due and not (self.asked.stream and ticket.unread_tokens):
+                await self.review(choice)
+                choice.needs_review = choice.ticket is not ticket or bool(self._breach)
+                self._changed.set()
+
     def _failure(self) -> PacelineError | None:
         outcomes = (choice.ticket.outcome for choice in self.choices)
-        return next((outcome.error for outcome in outcomes if isinstance(outcome, Failed)), None)
+        return next((outcome.error for outcome in outcomes if isinstance(outcome, Failed)), self._breach)
 
     async def _wait(self, seconds: float | None = None) -> None:
         """Waits until any ticket changes, or until `seconds` have passed."""

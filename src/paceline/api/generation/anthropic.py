@@ -25,10 +25,11 @@ from paceline.chat.conversation import Conversation, Tool
 router = APIRouter()
 
 _DEFAULT_TOKENS = 4096  # as in llama-server
-_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "stop": "end_turn"}
+_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "stop": "end_turn", "refusal": "refusal"}
 _DELTAS = {
     "thought": ("thinking_delta", "thinking"),
     "text": ("text_delta", "text"),
+    "refusal": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
 }
 
@@ -82,6 +83,7 @@ class AnthropicTool(Body):
     type: str = "custom"  # other types are defined at Anthropic, so no schema comes with them
     description: str = ""
     input_schema: Json = Field(default_factory=dict)
+    strict: bool = False
 
 
 class AnthropicToolChoice(Body):
@@ -115,11 +117,17 @@ class MessagesBody(TurnBody):
         ResponseFormat(), "response_format", ("output_config", "format"), "output_format"
     )
 
+    def has_strict_schema(self) -> bool:
+        """This API has no other kind of schema for an answer."""
+        return self.response_format.type == "json_schema" and self.response_format.is_strict is not False
+
     def conversation(self) -> Conversation:
         messages = [{"role": "system", **content_of(self.system)}] if self.system else []
         left_out = [f"the tool {tool.type}" for tool in self.tools if tool.type != "custom"]
         messages += [part for message in self.messages for part in message.for_template(left_out)]
-        tools = [Tool(t.name, t.description, t.input_schema) for t in self.tools if t.type == "custom"]
+        tools = [
+            Tool(t.name, t.description, t.input_schema, t.strict) for t in self.tools if t.type == "custom"
+        ]
         conversation = self.conversation_of(messages, tools, self.tool_choice.as_choice(), left_out)
         if self.tool_choice.disable_parallel_tool_use:
             conversation = replace(conversation, parallel_tool_calls=False)
@@ -133,12 +141,12 @@ class MessagesBody(TurnBody):
 @router.post("/v1/messages")
 async def create_message(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await MessagesBody.read(request)
-    return MessageAnswer(supervisor, body, *await body.prompted_turn(request))
+    return MessageAnswer(supervisor, body, await body.planned(request))
 
 
 @router.post("/v1/messages/count_tokens")
 async def count_message_tokens(request: Request) -> Json:
-    return {"input_tokens": await (await MessagesBody.read(request)).n_input_tokens(request)}
+    return await (await MessagesBody.read(request)).count(request)
 
 
 class MessageAnswer(BlockAnswer):
@@ -170,7 +178,7 @@ class MessageAnswer(BlockAnswer):
     def ended(self, choice: Choice) -> list[Json]:
         usage = {"output_tokens": choice.finished.usage.n_generated}
         return [
-            {"type": "message_delta", "delta": self._stop(choice), "usage": usage},
+            {"type": "message_delta", "delta": self._stop(choice), "usage": usage, **self.warnings()},
             {"type": "message_stop"},
         ]
 
@@ -188,6 +196,7 @@ class MessageAnswer(BlockAnswer):
                 "input_tokens": n_prompt - n_cached,
                 "output_tokens": n_generated,
             },
+            **self.warnings(),
         }
 
     def _stop(self, choice: Choice) -> Json:
@@ -200,7 +209,7 @@ def _content(block: Block) -> Json:
     match block.kind:
         case "thought":
             return {"type": "thinking", "thinking": block.text, "signature": ""}
-        case "text":
+        case "text" | "refusal":
             return {"type": "text", "text": block.text}
         case "call":
             return {"type": "tool_use", "id": f"toolu_{block.id}", "name": block.name, "input": _input(block)}

@@ -8,15 +8,15 @@ from typing import Literal
 
 from paceline.api.errors import Json
 from paceline.api.generation.choice import Choice
-from paceline.api.generation.turns import TurnAnswer, TurnBody
+from paceline.api.generation.plans import PlannedTurn
+from paceline.api.generation.turn_answer import TurnAnswer
+from paceline.api.generation.turns import TurnBody
 from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought
-from paceline.chat.turn import Turn
 from paceline.core.errors import RequestError
 from paceline.core.events import Token
-from paceline.core.requests import MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
-Kind = Literal["thought", "text", "call"]
+Kind = Literal["thought", "text", "call", "refusal"]
 Status = Literal["in_progress", "completed", "incomplete"]
 _KINDS: dict[type[Delta], Kind] = {Thought: "thought", Content: "text", CallStart: "call", Arguments: "call"}
 
@@ -41,10 +41,10 @@ class BlockAnswer(TurnAnswer):
 
     names_events = True
 
-    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn, prompt: MixedPrompt) -> None:
+    def __init__(self, supervisor: Supervisor, body: TurnBody, planned: PlannedTurn) -> None:
         if body.n_choices > 1:
             raise RequestError("this route's reply holds one answer, so 'n' must be 1")
-        super().__init__(supervisor, body, turn, prompt)
+        super().__init__(supervisor, body, planned)
         self.blocks: list[Block] = []
         self.n_reasoned = self._n_tokens = 0  # The first counts tokens up to the last of the reasoning.
         self._has_begun = False
@@ -96,6 +96,8 @@ class BlockAnswer(TurnAnswer):
 
     def _finish(self, choice: Choice) -> list[Json]:
         events = self._add(self.deltas(choice, [], last=True))
+        if refusal := self.refusal(choice):
+            events += self._open("refusal") + self._grow(refusal)
         return events + self._close(
             "completed" if self.ending(choice) in ("stop", "tool_calls") else "incomplete"
         )
@@ -109,9 +111,12 @@ class BlockAnswer(TurnAnswer):
                 continue
             if not self.blocks or self.blocks[-1].kind != kind:
                 events += self._open(kind)
-            self.blocks[-1].pieces.append(delta.text)
-            events += self.grown(self.blocks[-1], delta.text)
+            events += self._grow(delta.text)
         return events
+
+    def _grow(self, text: str) -> list[Json]:
+        self.blocks[-1].pieces.append(text)
+        return self.grown(self.blocks[-1], text)
 
     def _open(self, kind: Kind, name: str = "") -> list[Json]:
         events = self._close("completed")

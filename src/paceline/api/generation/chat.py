@@ -6,15 +6,16 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, model_validator
 
-from paceline.api.bodies import Body
+from paceline.api.bodies import Body, aliased
 from paceline.api.errors import Json
 from paceline.api.generation import thoughts
 from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import TopLogprobCount
 from paceline.api.generation.openai import OpenAIAnswer
 from paceline.api.generation.parts import Part, as_result, call, content_of
-from paceline.api.generation.shapes import new_id
-from paceline.api.generation.turns import TurnAnswer, TurnBody
+from paceline.api.generation.shapes import new_id, warnings_field
+from paceline.api.generation.turn_answer import TurnAnswer
+from paceline.api.generation.turns import TurnBody
 from paceline.api.serving import supervisor_of
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought, join
@@ -57,9 +58,11 @@ class Function(Body):
 class ChatTool(Body):
     type: Literal["function"] = "function"
     function: Function
+    is_strict: bool | None = aliased(None, ("function", "strict"), "strict")
 
     def as_tool(self) -> Tool:
-        return Tool(self.function.name, self.function.description, self.function.parameters)
+        function = self.function
+        return Tool(function.name, function.description, function.parameters, bool(self.is_strict))
 
 
 class ChatBody(TurnBody):
@@ -91,20 +94,21 @@ class ChatBody(TurnBody):
 @router.post("/chat/completions")
 async def complete_chat(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ChatBody.read(request)
-    return ChatAnswer(supervisor, body, *await body.prompted_turn(request))
+    return ChatAnswer(supervisor, body, await body.planned(request))
 
 
 @router.post("/v1/chat/completions/input_tokens")
 @router.post("/chat/completions/input_tokens")
 async def count_chat_tokens(request: Request) -> Json:
-    n_tokens = await (await ChatBody.read(request)).n_input_tokens(request)
-    return {"object": "response.input_tokens", "input_tokens": n_tokens}
+    return {"object": "response.input_tokens", **await (await ChatBody.read(request)).count(request)}
 
 
 @router.post("/apply-template")
 async def apply_template(request: Request) -> Json:
-    _, prompt = await (await ChatBody.read(request)).prompted_turn(request)
-    return {"prompt": "".join(part if isinstance(part, str) else NATIVE_MARKER for part in prompt)}
+    body = await ChatBody.read(request)
+    planned = await body.planned(request)
+    prompt = "".join(part if isinstance(part, str) else NATIVE_MARKER for part in planned.prompt)
+    return {"prompt": prompt, **warnings_field([*body.warnings, *planned.repairs])}
 
 
 class ChatAnswer(TurnAnswer, OpenAIAnswer):
@@ -113,7 +117,9 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
     asked: ChatBody
 
     def finish_reason(self, choice: Choice) -> str:
-        return self.ending(choice)
+        """Of the reasons that clients know, `content_filter` is the one for content that was withheld."""
+        ending = self.ending(choice)
+        return "content_filter" if ending == "refusal" else ending
 
     def whole_content(self, choice: Choice) -> Json:
         reply = join(self.deltas(choice, choice.ticket.tokens, last=True))
@@ -122,10 +128,12 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
             message["reasoning_content"] = reply.reasoning
         if reply.calls:
             message["tool_calls"] = [call(new_id("call_"), *made) for made in reply.calls]
+        if refusal := self.refusal(choice):
+            message["refusal"] = refusal
         return {"message": message}
 
     def opening_chunks(self, choice: Choice) -> list[Json]:
-        return [self.chunk(choice, {"delta": {"role": "assistant", "content": None}})]
+        return [self.chunk(choice, {"delta": {"role": "assistant", "content": None}}) | self.warnings()]
 
     progress_chunks = opening_chunks
 
@@ -140,6 +148,8 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
     def closing_chunks(self, choice: Choice) -> list[Json]:
         held = self.deltas(choice, [], last=True)
         chunks = [self.chunk(choice, {"delta": _merged(held)})] if held else []
+        if refusal := self.refusal(choice):
+            chunks.append(self.chunk(choice, {"delta": {"refusal": refusal}}))
         chunks.append(self.last_chunk(choice, {"delta": {}}))
         if self.asked.stream_options.include_usage and all(other.is_closed for other in self.choices):
             chunks.append(self.envelope | {"choices": [], "usage": self.usage()})

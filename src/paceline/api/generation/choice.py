@@ -11,8 +11,9 @@ from paceline.supervisor.ticket import Ticket
 class Choice:
     """A ticket, and how much of it a stream has sent."""
 
-    def __init__(self, index: int, ticket: Ticket) -> None:
+    def __init__(self, index: int, ticket: Ticket, *, needs_review: bool) -> None:
         self.index, self.ticket = index, ticket
+        self.needs_review = needs_review  # If so, it has not finished, whatever its ticket says.
         self.is_open = self.is_closed = False
         self._progress: Progress | None = None
         self._n_characters = 0
@@ -29,7 +30,7 @@ class Choice:
 
     @property
     def has_finished(self) -> bool:
-        return isinstance(self.ticket.outcome, Finished)
+        return isinstance(self.ticket.outcome, Finished) and not self.needs_review
 
     @property
     def finished(self) -> Finished:

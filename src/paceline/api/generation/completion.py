@@ -56,7 +56,8 @@ class CompletionAnswer(Answer):
         reply = summary(self, choice, with_tokens=self.asked.return_tokens)
         if self.asked.echo and not self.asked.stream:
             reply["content"] = reply["prompt"] + reply["content"]
-        return _only(self.asked.response_fields, reply) if self.asked.response_fields else reply
+        wanted = self.asked.response_fields
+        return (_only(wanted, reply) if wanted else reply) | self.warnings()
 
 
 def _chunk(choice: Choice, tokens: Sequence[Token]) -> Json:

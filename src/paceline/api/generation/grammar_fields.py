@@ -14,6 +14,7 @@ from paceline.core.requests import Grammar
 class ResponseFormat(Body):
     type: Literal["text", "json_object", "json_schema"] = "text"
     shape: Json = aliased({}, ("json_schema", "schema"), "schema")
+    is_strict: bool | None = aliased(None, ("json_schema", "strict"), "strict")
 
 
 class TriggerKind(IntEnum):
@@ -37,6 +38,9 @@ class GrammarFields(Body):
     grammar: str = ""
     json_schema: Json | None = None
     response_format: ResponseFormat = ResponseFormat()
+
+    def has_strict_schema(self) -> bool:
+        return self.response_format.type != "text" and bool(self.response_format.is_strict)
 
     def own_grammar(self) -> Grammar | None:
         schema = self.json_schema

@@ -78,7 +78,7 @@ class OpenAIAnswer(Answer):
         """Returns the fields that llama-server adds to OpenAI's reply."""
         verbose = self.asked.verbose or self.settings.log.verbosity >= _VERBOSE_LEVEL
         details = {"__verbose": summary(self, choice)} if verbose else {}
-        return {"timings": timings(choice.finished.usage), **details}
+        return {"timings": timings(choice.finished.usage), **self.warnings(), **details}
 
     def _entry(self, choice: Choice, content: Json, tokens: Sequence[Token]) -> Json:
         entry = {"index": choice.index, **content, "finish_reason": None}

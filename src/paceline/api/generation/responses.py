@@ -15,15 +15,21 @@ from paceline.core.errors import ContextExceededError, PacelineError
 
 router = APIRouter()
 
-_ID_PREFIXES = {"thought": "rs_", "text": "msg_", "call": "fc_"}
-_EVENTS = {"thought": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
+_ID_PREFIXES = {"thought": "rs_", "text": "msg_", "call": "fc_", "refusal": "msg_"}
+_EVENTS = {
+    "thought": "reasoning_text",
+    "text": "output_text",
+    "call": "function_call_arguments",
+    "refusal": "refusal",
+}
+_SHORTFALLS = {"length": "max_output_tokens", "refusal": "content_filter"}
 
 
 @router.post("/v1/responses")
 @router.post("/responses")
 async def create_response(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await ResponsesBody.read(request)
-    answer = ResponseAnswer(supervisor, body, *await body.prompted_turn(request))
+    answer = ResponseAnswer(supervisor, body, await body.planned(request))
     answer.is_for_codex = any(
         "codex" in request.headers.get(name, "").lower() for name in ("originator", "user-agent")
     )
@@ -33,8 +39,7 @@ async def create_response(request: Request) -> Response:
 @router.post("/v1/responses/input_tokens")
 @router.post("/responses/input_tokens")
 async def count_response_tokens(request: Request) -> Json:
-    n_tokens = await (await ResponsesBody.read(request)).n_input_tokens(request)
-    return {"object": "response.input_tokens", "input_tokens": n_tokens}
+    return {"object": "response.input_tokens", **await (await ResponsesBody.read(request)).count(request)}
 
 
 class ResponseAnswer(BlockAnswer):
@@ -43,13 +48,12 @@ class ResponseAnswer(BlockAnswer):
     _n_events = 0
 
     def reply(self, choice: Choice) -> Json:
-        usage = choice.finished.usage
-        cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        usage, shortfall = choice.finished.usage, _SHORTFALLS.get(self.ending(choice))
+        incomplete = {"status": "incomplete", "incomplete_details": {"reason": shortfall}}
         return {
-            **self._unfinished,
-            **(cut if self.ending(choice) == "length" else {"status": "completed"}),
+            **self._so_far(),
+            **(incomplete if shortfall else {"status": "completed"}),
             "completed_at": int(time.time()),
-            "output": [self._item(block) for block in self.blocks],
             "usage": {
                 "input_tokens": usage.n_prompt,
                 "output_tokens": usage.n_generated,
@@ -60,7 +64,7 @@ class ResponseAnswer(BlockAnswer):
         }
 
     def begun(self, choice: Choice) -> list[Json]:
-        return [self._event("created", response=self._unfinished), self.keep_alive()]
+        return [self._event("created", response=self._so_far()), self.keep_alive()]
 
     def keep_alive(self) -> Json:
         """Clients take this event's response in place of the one that they have built up."""
@@ -105,7 +109,7 @@ class ResponseAnswer(BlockAnswer):
             whole = (
                 {"name": self._name(block)["name"], "arguments": block.text}
                 if block.kind == "call"
-                else {"text": block.text, **_scores(block)}
+                else {"refusal" if block.kind == "refusal" else "text": block.text, **_scores(block)}
             )
             events = [self._event(f"{_EVENTS[block.kind]}.done", **_place(block), **whole)]
         if block.kind != "call":
@@ -121,18 +125,17 @@ class ResponseAnswer(BlockAnswer):
         return {"type": f"response.{name}", "sequence_number": self._n_events - 1, **fields}
 
     @cached_property
-    def _unfinished(self) -> Json:
+    def _envelope(self) -> Json:
         return {
             "id": new_id("resp_"),
             "object": "response",
             "created_at": int(time.time()),
             "model": self.model.name,
             "status": "in_progress",
-            "output": [],
         }
 
     def _so_far(self) -> Json:
-        return self._unfinished | {"output": [self._item(block) for block in self.blocks]}
+        return self._envelope | {"output": [self._item(block) for block in self.blocks], **self.warnings()}
 
     def _item(self, block: Block) -> Json:
         """Returns the item as far as the client has been told of it."""
@@ -143,7 +146,7 @@ class ResponseAnswer(BlockAnswer):
                 text = "" if block.status == "in_progress" else free_text_of(block.text)
                 return {"type": "custom_tool_call", **common, "input": text}
             return {"type": "function_call", **common, "arguments": block.text}
-        if block.kind == "text":
+        if block.kind != "thought":
             return {"type": "message", **common, "role": "assistant", "content": [_part(block)]}
         is_wanted = "reasoning.encrypted_content" in self.asked.include and block.status != "in_progress"
         own = {"summary": [], "encrypted_content": OWN_REASONING + block.text if is_wanted else ""}
@@ -162,6 +165,8 @@ class ResponseAnswer(BlockAnswer):
 def _part(block: Block) -> Json:
     if block.kind == "thought":
         return {"type": "reasoning_text", "text": block.text}
+    if block.kind == "refusal":
+        return {"type": "refusal", "refusal": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
 
 

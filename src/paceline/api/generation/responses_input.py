@@ -79,6 +79,7 @@ class ResponsesTool(Body):
     name: str = ""
     description: str = ""
     parameters: Json = Field(default_factory=dict)
+    strict: bool = False
     format: Json = Field(default_factory=dict)  # of a custom tool's text
     tools: Sequence["ResponsesTool"] = ()  # in a namespace
 
@@ -96,7 +97,7 @@ class Offered(NamedTuple):
     def for_model(self, name: str) -> Tool:
         about = "\n".join(one.description for one in (self.namespace, self.tool) if one and one.description)
         if not self.is_custom:
-            return Tool(name, about, self.tool.parameters)
+            return Tool(name, about, self.tool.parameters, self.tool.strict)
         text = {"type": "string", "description": "The tool's whole input, as plain text."}
         if grammar := self.tool.format.get("definition"):
             text["description"] += f" It must follow this grammar:\n{grammar}"

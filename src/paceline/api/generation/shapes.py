@@ -17,6 +17,7 @@ from paceline.core.versions import VERSION
 BUILD = f"paceline-{VERSION}"
 
 _LOWEST_FLOAT = -3.4028234663852886e38  # JSON has no infinity
+_MOST_WARNINGS, _WARNING_CHARACTERS = 32, 1000
 
 
 def new_id(prefix: str) -> str:
@@ -25,6 +26,14 @@ def new_id(prefix: str) -> str:
 
 def text_of(tokens: Iterable[Token]) -> str:
     return "".join(token.text for token in tokens)
+
+
+def warnings_field(warnings: Iterable[str]) -> Json:
+    """A warning may quote its request, so their number and length are bounded."""
+    listed = [warning[:_WARNING_CHARACTERS] for warning in dict.fromkeys(warnings)]
+    if len(listed) > _MOST_WARNINGS:
+        listed[_MOST_WARNINGS:] = [f"there are {len(listed) - _MOST_WARNINGS} more"]
+    return {"warnings": listed} if listed else {}
 
 
 def timings(usage: Usage) -> Json:

@@ -1,11 +1,10 @@
-"""What the three chat APIs share: turning a body into a turn, and the turn's tokens into deltas."""
+"""What the bodies of the three chat APIs share: becoming a conversation, and then a turn."""
 
 import asyncio
 import logging
 import re
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,21 +12,15 @@ from fastapi import Request
 from pydantic import Field, model_validator
 
 from paceline.api.errors import Json
-from paceline.api.generation.answer import Answer
-from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import GenerationBody
 from paceline.api.generation.media import MediaReader, n_media_characters
 from paceline.api.generation.parts import without_unread
-from paceline.api.generation.shapes import text_of
+from paceline.api.generation.plans import PlannedTurn
+from paceline.api.generation.shapes import warnings_field
 from paceline.api.serving import supervisor_of, while_connected
 from paceline.chat.conversation import Conversation, Tool
-from paceline.chat.deltas import CallStart, Delta
-from paceline.chat.parser import Parser
-from paceline.chat.turn import Turn
 from paceline.core.errors import RequestError
-from paceline.core.events import StopReason, Token
-from paceline.core.requests import CountTokens, MixedPrompt
-from paceline.supervisor.supervisor import Supervisor
+from paceline.core.requests import CountTokens
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +73,7 @@ class TurnBody(GenerationBody):
             tool_choice,
             parallel_tool_calls=self.parallel_tool_calls,
             grammar=self.own_grammar(),
+            is_grammar_strict=self.has_strict_schema(),
             variables={name: value for name, value in self.chat_template_kwargs.items() if value is not None},
             reasoning_format=self.reasoning_format,
             reasoning_effort=self.reasoning_effort or None,
@@ -92,56 +86,21 @@ class TurnBody(GenerationBody):
             left_out=tuple(dict.fromkeys(left_out)),
         )
 
-    async def _turn(self, supervisor: Supervisor) -> Turn:
-        conversation, settings = await asyncio.to_thread(self.conversation), supervisor.settings
-        may_call = conversation.tools and conversation.tool_choice != "none"
-        if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
-            conversation = replace(conversation, grammar=settings.generation.grammar)
-        turn = await supervisor.chats.turn(supervisor.model, conversation)
-        if changes := [*(f"{what} was left out" for what in conversation.left_out), *turn.warnings]:
-            log.warning("A chat was changed so that it can be answered: %.1000s.", "; ".join(changes))
-        return turn
-
-    async def prompted_turn(self, request: Request) -> tuple[Turn, MixedPrompt]:
-        """Returns the turn, and its prompt with the media in their places."""
+    async def planned(self, request: Request) -> PlannedTurn:
         supervisor = supervisor_of(request)
         media = MediaReader(supervisor, self.owner)
         await while_connected(request, media.mark(self))
-        turn = await self._turn(supervisor)
-        return turn, media.prompt_of(turn.prompt)
+        conversation = await asyncio.to_thread(self.conversation)
+        may_call = conversation.tools and conversation.tool_choice != "none"
+        if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
+            conversation = replace(conversation, grammar=supervisor.settings.generation.grammar)
+        planned = await PlannedTurn.of(conversation, media, supervisor)
+        if repairs := planned.repairs:
+            log.warning("A chat was changed so that it can be answered: %.1000s.", "; ".join(repairs))
+        return planned
 
-    async def n_input_tokens(self, request: Request) -> int:
-        _, prompt = await self.prompted_turn(request)
-        return len((await supervisor_of(request).ask(CountTokens(prompt))).tokens)
-
-
-class TurnAnswer(Answer):
-    def __init__(self, supervisor: Supervisor, body: TurnBody, turn: Turn, prompt: MixedPrompt) -> None:
-        request = body.to_request(prompt, supervisor.model, supervisor.settings)
-        request = replace(
-            request,
-            grammar=turn.grammar,
-            reasoning=turn.reasoning,
-            preserved_tokens=turn.preserved_tokens,
-            markers=turn.markers,
-            ends_with_user=turn.ends_with_user,
-        )
-        super().__init__(supervisor, body, body.choices_of(request))
-        self.turn = turn
-        self._parsers: dict[Choice, Parser] = defaultdict(turn.new_parser)
-        self._calling: set[Choice] = set()
-
-    def deltas(self, choice: Choice, tokens: Iterable[Token], *, last: bool = False) -> list[Delta]:
-        """Parses a choice's tokens into deltas. The caller must give each token once, in order."""
-        parser = self._parsers[choice]
-        deltas = parser.feed(text_of(tokens))
-        deltas += parser.finish() if last else []
-        if any(isinstance(delta, CallStart) for delta in deltas):
-            self._calling.add(choice)
-        return deltas
-
-    def ending(self, choice: Choice) -> Literal["length", "tool_calls", "stop"]:
-        """Returns why the choice ended. Call it only after its last deltas have been taken."""
-        if choice.finished.reason is StopReason.LIMIT:
-            return "length"
-        return "tool_calls" if choice in self._calling else "stop"
+    async def count(self, request: Request) -> Json:
+        """Returns the fields of a reply that counts the prompt's tokens."""
+        planned = await self.planned(request)
+        counted = await supervisor_of(request).ask(CountTokens(planned.prompt))
+        return {"input_tokens": len(counted.tokens), **warnings_field([*self.warnings, *planned.repairs])}

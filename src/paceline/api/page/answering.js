@@ -21,8 +21,9 @@ export async function fillAnswer(answer, request, signal, onChange) {
   }
 }
 
-function take(answer, { choices: [choice], paceline = {}, timings }) {
+function take(answer, { choices: [choice], paceline = {}, timings, warnings }) {
   const { figures } = answer;
+  if (warnings) answer.warnings = warnings;
   append(answer.reasoning, choice?.delta.reasoning_content, paceline.origin);
   append(answer.content, choice?.delta.content, paceline.origin);
   if (paceline.origin) figures.origins[paceline.origin] = (figures.origins[paceline.origin] ?? 0) + 1;

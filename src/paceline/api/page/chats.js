@@ -20,6 +20,7 @@ export function newAnswer() {
     // It stays "interrupted" if the page goes first. Else: "done", "stopped", "limit", "full", "too long" or "failed".
     ending: "interrupted",
     error: "",
+    warnings: [], // what the server changed in order to answer; a stored answer may lack this
     figures: { origins: {} }, // and later: speed, speedup, nDrafts, acceptedByPosition and costs
   };
 }

@@ -76,6 +76,9 @@ function answerNode({ question, answer }, at, isLive, actions) {
   const node = element("article", { className: "answer", ariaBusy: isLive }, reasoning, element("div", { className: "markdown" }));
   showPassages(node, answer);
   if (isLive) return node;
+  for (const warning of answer.warnings ?? []) {
+    node.append(element("p", { className: "mark" }, `The server changed this request: ${warning}.`));
+  }
   if (MARKS[answer.ending]) {
     node.append(element("p", { className: `mark ${answer.error ? "error" : ""}` }, MARKS[answer.ending](answer.error, at)));
   }

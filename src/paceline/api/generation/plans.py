@@ -1,0 +1,42 @@
+"""A conversation's next turn, ready for a worker."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from paceline.api.generation.media import MediaReader
+from paceline.chat.conversation import Conversation
+from paceline.chat.turn import Turn
+from paceline.core.requests import Generate, MixedPrompt
+from paceline.supervisor.supervisor import Supervisor
+
+
+@dataclass(frozen=True)
+class PlannedTurn:
+    conversation: Conversation
+    media: MediaReader  # It holds those whose markers are in the conversation.
+    turn: Turn
+    prompt: MixedPrompt
+
+    @classmethod
+    async def of(cls, conversation: Conversation, media: MediaReader, supervisor: Supervisor) -> Self:
+        turn = await supervisor.chats.turn(supervisor.model, conversation)
+        return cls(conversation, media, turn, media.prompt_of(turn.prompt))
+
+    @property
+    def repairs(self) -> list[str]:
+        """How the prompt differs from what the client sent."""
+        repairs = [*(f"{what} was left out" for what in self.conversation.left_out), *self.turn.warnings]
+        if n_missing := self.media.n_missing_from(self.turn.prompt):
+            repairs.append(f"the template leaves out {n_missing} of the images and sounds")
+        return repairs
+
+    def applied_to(self, request: Generate) -> Generate:
+        return replace(
+            request,
+            prompt=self.prompt,
+            grammar=self.turn.grammar,
+            reasoning=self.turn.reasoning,
+            preserved_tokens=self.turn.preserved_tokens,
+            markers=self.turn.markers,
+            ends_with_user=self.turn.ends_with_user,
+        )
