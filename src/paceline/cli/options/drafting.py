@@ -82,7 +82,7 @@ OPTIONS = {
                "three eighths"),
         Option("--spec-learn-phrases", "drafting.learns_phrases", True,
                "For a model with no drafter, learn phrases from the answers served, until it is unloaded. "
-               "Timing and draft counts can then reveal one client's text to another."),
+               "Each API key and cache_salt learns its own."),
     ],
     "The drafter's memory and placement": [
         Option("-ctkd --spec-draft-type-k --cache-type-k-draft $SPEC_DRAFT_CACHE_TYPE_K", "drafting.key_type",
