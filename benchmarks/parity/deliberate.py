@@ -30,6 +30,8 @@ DELIBERATE = (
     Deliberate("props|slots|metrics", r"\+ .*(\.paceline|\.plan|paceline:).*",
                "`/props`, `/slots` and `/metrics` have Paceline's own entries"),
     Deliberate("", r"\+ .*timings\.draft_speedup.*", "`timings` has `draft_speedup`"),
+    Deliberate("", r"\+ .*\.warnings\b.*",
+               "A reply has `warnings` if a schema was loosened or the request repaired"),
     Deliberate("metrics", r"[-+] TYPE llamacpp:n_tokens_max .*", "`n_tokens_max` is declared a gauge"),
     Deliberate("streamed",
                r"- (token \$\.timings.*"
