@@ -33,6 +33,12 @@ HISTORIES = {
     "a call with no result": [QUESTION, CALLING, said("user", "Three")],
     "no question": [said("system", "Rules"), CALLING, *RESULTS],
     "an empty answer": [QUESTION, said("assistant", ""), said("user", "Three")],
+    "an unparsed answer": [
+        QUESTION,
+        said("assistant", "<|channel|>final<|message|>One"),
+        said("user", "Two"),
+    ],
+    "a result as the only question": [said("user", "<tool_response>One</tool_response>")],
     "an unknown role": [QUESTION, said("assistant", "One"), said("critic", "Two"), said("user", "Three")],
 }
 

@@ -4,6 +4,7 @@ An agent sends its whole history again with each request, so one that is refused
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from paceline.schemas.walk import Schema, with_children
 
 _EFFORT_NAMES = ("reasoning_effort", "reasoning_strength")
 _ID_LENGTH = 9
+_CONTROL_TOKEN = re.compile(r"<\|\w+\|>")
 _SHOWN_KEYWORDS = ("type", "description", "properties", "required", "items", "enum")
 
 
@@ -131,7 +133,10 @@ def _missing_turns(given: Input) -> Input:
     is_opened = False
     for message in given.messages:
         if not is_opened and message["role"] not in ("system", "developer"):
-            messages += [{"role": "user", "content": ""}] * (message["role"] != "user")
+            is_question = message["role"] == "user" and not message["content"].lstrip().startswith(
+                "<tool_response>"
+            )
+            messages += [{"role": "user", "content": ""}] * (not is_question)
             is_opened = True
         elif message["role"] == "user" and messages[-1]["role"] == "tool":
             messages.append({"role": "assistant", "content": "OK."})
@@ -172,6 +177,18 @@ def _known_fields(given: Input) -> Input:
     return given._replace(messages=[{key: one[key] for key in keys if key in one} for one in given.messages])
 
 
+def _no_control_tokens(given: Input) -> Input:
+    """A client that was given an answer unparsed sends its control tokens back, and gpt-oss refuses them."""
+
+    def changed(message: Message) -> Message:
+        keys = [key for key in ("content", "reasoning_content") if message.get(key)]
+        return {**message, **{key: _CONTROL_TOKEN.sub(" ", message[key]) for key in keys}}
+
+    return given._replace(
+        messages=[changed(one) if one["role"] == "assistant" else one for one in given.messages]
+    )
+
+
 def _no_reasoning(given: Input) -> Input:
     messages = [
         {**one, "reasoning_content": ""} if one.get("reasoning_content") else one for one in given.messages
@@ -196,6 +213,7 @@ _REPAIRS = (
     _Repair(_merged, "messages in a row from one role were joined"),
     _Repair(_missing_turns, "a turn that the template needs was added"),
     _Repair(_filled, "an empty message was given a full stop"),
+    _Repair(_no_control_tokens, "control tokens in an earlier answer were left out"),
     _Repair(_plain_schemas, "the template was shown simpler schemas than the tools have"),
     _Repair(_calls_as_text, "tools, calls and results were written as text"),
     _Repair(_no_reasoning, "earlier reasoning was left out"),
