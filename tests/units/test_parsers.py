@@ -86,7 +86,8 @@ def test_slot_files(tmp_path):
     prefix = Prefix(True, [1, 2, 3], [Checkpoint(2, True, bytearray(b"state"))], (0.5,), 3)
     drafter = DrafterState(2, bytearray(b"head"), np.ones((2, 4), np.float32))
     slot_file.write(
-        path := tmp_path / "slot", slot_file.SavedSlot(Snapshot(prefix, bytearray(b"all"), drafter), "m", "c")
+        path := tmp_path / "slot",
+        slot_file.SavedSlot(Snapshot(prefix, bytearray(b"all"), drafter), "m", "f", "i"),
     )
     chance, whole = random.Random(0), path.read_bytes()
     for _ in range(1500):
