@@ -99,4 +99,4 @@ def test_slot_files(tmp_path):
         )
         with suppress(RequestError):
             saved = slot_file.read(path)
-            assert (saved.snapshot.prefix, saved.snapshot.target, saved.model) == (prefix, b"all", "m")
+            assert (saved.snapshot.prefix, saved.snapshot.target, saved.fingerprint) == (prefix, b"all", "m")
