@@ -7,11 +7,11 @@ from pathlib import Path
 
 from benchmarks.bench.loads import Load
 from benchmarks.bench.samples import Sample, take_sample
-from benchmarks.bench.settings import Kind, Setting, check_kernels, kernels_of, kind_of, private_cache
+from benchmarks.bench.settings import Kind, Setting, check_kernels, kernels_of, kind_of
 from benchmarks.bench.steal import undisturbed
 from benchmarks.bench.turns import Precision, Result, take_turns
 from benchmarks.bench.workload import Script, Workload
-from paceline.sweep.server import Server
+from paceline.sweep.server import Server, private_cache
 
 
 def compare(

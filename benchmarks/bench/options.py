@@ -96,15 +96,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--within", type=positive, metavar="POINTS", help=about)
     add("--minutes", type=positive, help=f"the most that --within spends on a load (default: {_MINUTES})")
 
-    add = parser.add_argument_group("servers").add_argument
+    servers = parser.add_argument_group("servers")
+    add = servers.add_argument
     add("--ctx-size", type=count, default=4096, help="for each stream, beside the depth (default: 4096)")
     add("--cache-type", choices=CACHE_TYPES, default="f16", help="of keys and values (default: f16)")
+    add_settings(servers, beside="plain, and a fixed 3", against="ten likely settings")
+    return parser
+
+
+def add_settings(group: "argparse._ArgumentGroup", beside: str, against: str) -> None:
+    """`beside` and `against` describe the defaults of those options."""
+    add = group.add_argument
     add("--threads", type=count, help="for every server (default: its own choice)")
     again: dict[str, Any] = {"type": flags, "action": "append", "metavar": "=FLAGS"}
-    add("--beside", **again, help="another Paceline; repeat it for more (default: plain, and a fixed 3)")
-    add("--against", **again, help="a llama-server; repeat it for more (default: ten likely settings)")
+    add("--beside", **again, help=f"another Paceline; repeat it for more (default: {beside})")
+    add("--against", **again, help=f"a llama-server; repeat it for more (default: {against})")
     about = "another build of Paceline, such as 'old=old/bin/paceline serve'; repeat it for more"
     add("--other", type=other, action="append", default=[], metavar="NAME=COMMAND", help=about)
     add("--alone", action="store_true", help="run no llama-server")
     add("--llama-server", type=file, help="an executable to use in place of building one")
-    return parser

@@ -1,9 +1,8 @@
 """The settings under comparison. Each is a server's command, and has a cache folder of its own."""
 
 import shlex
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -19,9 +18,6 @@ _MTP = "--spec-type draft-mtp --spec-draft-n-max"
 _THEIR_DRAFTS = ("", f"{_MTP} 1", f"{_MTP} 3", "--spec-type ngram-simple", "--spec-type ngram-mod")
 BESIDE = (NO_DRAFTS, f"{_MTP} 3 --spec-draft-fixed")
 AGAINST = (*_THEIR_DRAFTS, *(f"{flags} -fa off".strip() for flags in _THEIR_DRAFTS))
-
-# Its prompt cache would only cost llama-server time and memory here, and a mapped file would cost it memory.
-_PEER_FLAGS = ("-lm", "none", "--cache-ram", "0")
 
 
 class Kind(Enum):
@@ -56,10 +52,15 @@ def our_settings(beside: Sequence[str]) -> list[Setting]:
     return [Setting(f"{OURS} {flags}".strip(), PACELINE, shlex.split(flags)) for flags in distinct]
 
 
+def peer_setting(executable: Path, flags: str, *unnamed: str) -> Setting:
+    """It maps no file, which would cost it memory. Its name has only `flags`."""
+    return Setting(f"{PEER} {flags}".strip(), [str(executable), "-lm", "none", *unnamed], shlex.split(flags))
+
+
 def peer_settings(executable: Path, against: Sequence[str], cache_type: str) -> list[Setting]:
     """A quantised cache needs flash attention, so the settings that turn it off are then left out."""
     return [
-        Setting(f"{PEER} {flags}".strip(), [str(executable), *_PEER_FLAGS], shlex.split(flags))
+        peer_setting(executable, flags, "--cache-ram", "0")  # Its prompt cache would only cost it here.
         for flags in dict.fromkeys(against)
         if "q" not in cache_type or "-fa off" not in flags
     ]
@@ -77,10 +78,3 @@ def check_kernels(server: Server, expected: str) -> None:
             f"{server.name} runs on the {kernels} kernels, and the first server ran on {expected}. "
             "If memory is short, compare fewer settings at once"
         )
-
-
-@contextmanager
-def private_cache() -> Iterator[Path]:
-    """Yields a cache folder with no stored costs."""
-    with tempfile.TemporaryDirectory(prefix="paceline-bench-") as folder:
-        yield Path(folder)

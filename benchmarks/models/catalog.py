@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.models import reference, twins
+from benchmarks.models import reference, twins, vocabularies
 from paceline.cache_folder.receipts import keeping
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
@@ -28,6 +28,12 @@ RECIPES = {
             f"twin-{size}{suffix}.gguf", partial(twins.write_twin, shape, with_head=not suffix)
         )
         for suffix in ("", "-headless")
+        for size, shape in twins.SHAPES.items()
+    },
+    **{
+        f"twin-{size}-chat": Recipe(
+            f"twin-{size}-chat.gguf", partial(twins.write_twin, shape, vocabulary_of=vocabularies.qwen)
+        )
         for size, shape in twins.SHAPES.items()
     },
 }

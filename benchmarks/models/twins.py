@@ -1,6 +1,6 @@
 """Twins of the models that users run: Qwen3.5's shapes, Q4_K_M's formats, random weights and an MTP head.
 
-A twin costs what the real model costs, and needs no download. Its text is nonsense, so it is sent token ids.
+A twin costs what the real model costs, and needs no download. Its text is nonsense.
 The next token follows mostly from the last one. The blocks disturb that in a way that the head cannot know,
 so the head is right about two times in three, as real heads are. Experts are routed at random, which is the
 worst case.
@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
-from gguf.vocab import bytes_to_unicode
 from numpy.typing import ArrayLike, NDArray
+
+from benchmarks.models.vocabularies import COMMON_TOKENS, EOS, N_VOCAB, Vocabulary, made_up
 
 Type = gguf.GGMLQuantizationType
 
-N_VOCAB, EOS = 248_320, 257
-COMMON_TOKENS = range(300, 80_000)  # A twin's answers stay below the end of this range.
 HEAD_SIZE, STATE_SIZE = 256, 128
 DISTURBANCE = 0.21  # The size of all the blocks' outputs together, beside an embedding of size 1.
 SHARPNESS = 12  # The scale of the logits, which sets the head's confidence.
@@ -57,12 +56,15 @@ def twin_tokens(count: int, seed: int | str) -> list[int]:
     return random.Random(seed).choices(COMMON_TOKENS, k=count)
 
 
-def write_twin(shape: Shape, path: Path, *, with_head: bool = True) -> None:
+def write_twin(
+    shape: Shape, path: Path, *, with_head: bool = True, vocabulary_of: Callable[[], Vocabulary] = made_up
+) -> None:
+    vocabulary = vocabulary_of()
     out = gguf.GGUFWriter(path, "qwen35moe" if shape.experts else "qwen35")
-    _describe_vocabulary(out)
+    _describe_vocabulary(out, vocabulary)
     _describe_layout(out, shape, n_heads=int(with_head))
     tensors = _Tensors(out)
-    _add_weights(tensors, shape, with_head=with_head)
+    _add_weights(tensors, shape, vocabulary, with_head=with_head)
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_ti_data_to_file()
@@ -71,16 +73,15 @@ def write_twin(shape: Shape, path: Path, *, with_head: bool = True) -> None:
     out.close()
 
 
-def _describe_vocabulary(out: gguf.GGUFWriter) -> None:
-    characters = bytes_to_unicode()
-    tokens = [*(characters[byte] for byte in range(256)), "ab", "<|endoftext|>"]
-    tokens += [f"\u0120w{index}" for index in range(len(tokens), N_VOCAB)]
+def _describe_vocabulary(out: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre("qwen35")
-    out.add_token_list(tokens)
-    out.add_token_types([gguf.TokenType.CONTROL.value if at == EOS else 1 for at in range(N_VOCAB)])
-    out.add_token_merges(["a b"])
-    out.add_eos_token_id(EOS)
+    out.add_token_list(vocabulary.tokens)
+    out.add_token_types(vocabulary.types)
+    out.add_token_merges(vocabulary.merges)
+    out.add_eos_token_id(vocabulary.eos)
+    if vocabulary.template:
+        out.add_chat_template(vocabulary.template)
 
 
 def _describe_layout(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
@@ -132,18 +133,28 @@ class _Tensors:
         self.floats(f"{name}.weight", _generator(name).normal(size=shape) / np.sqrt(shape[-1]))
 
     def matrix(
-        self, name: str, *shape: int, kind: Type = Type.Q4_K, deviation: ArrayLike | None = None
+        self,
+        name: str,
+        *shape: int,
+        kind: Type = Type.Q4_K,
+        deviation: ArrayLike | None = None,
+        level_row: int | None = None,
     ) -> None:
-        """The default deviation keeps the size of the matrix's input."""
+        """The default deviation keeps the size of the matrix's input.
+
+        All weights of `level_row` are equal. Such an output row wins after such an embedding, and only then.
+        """
         by_row = shape[-1] ** -0.5 if deviation is None else deviation
-        self.add(f"{name}.weight", shape, kind, lambda: _random_blocks(name, shape, kind, by_row))
+        self.add(f"{name}.weight", shape, kind, lambda: _random_blocks(name, shape, kind, by_row, level_row))
 
 
 def _generator(name: str) -> np.random.Generator:
     return np.random.default_rng(list(name.encode()))
 
 
-def _random_blocks(name: str, shape: tuple[int, ...], kind: Type, deviation: ArrayLike) -> NDArray[np.uint8]:
+def _random_blocks(
+    name: str, shape: tuple[int, ...], kind: Type, deviation: ArrayLike, level_row: int | None
+) -> NDArray[np.uint8]:
     """Returns random codes under one scale for each row, so that nothing has to be quantised."""
     n_rows, n_blocks = int(np.prod(shape[:-1])), shape[-1] // _BLOCK_SIZE
     n_bytes = n_rows * n_blocks * gguf.GGML_QUANT_SIZES[kind][1]
@@ -155,20 +166,27 @@ def _random_blocks(name: str, shape: tuple[int, ...], kind: Type, deviation: Arr
         scale = (deviations / _Q4_DEVIATION).astype(np.float16)
         blocks[..., 0:2], blocks[..., 2:4] = scale.view(np.uint8), (scale * np.float16(7.5)).view(np.uint8)
         blocks[..., 4:12], blocks[..., 12:16] = 1, 0x11
+        if level_row is not None:
+            blocks[level_row, :, 16:] = 0xCC  # Each weight is about one deviation.
     else:
         # A block ends with its sub-blocks' scales, which alternate between 1 and -1, and then its own.
         blocks[..., 192:208] = [1, 255] * 8
         blocks[..., 208:210] = (deviations / _Q6_DEVIATION).astype(np.float16).view(np.uint8)
+        if level_row is not None:
+            level = blocks[level_row]  # Its codes' low bits, high bits and scales make about one deviation.
+            level[:, :128], level[:, 128:192], level[:, 192:208] = 0x22, 0xFF, 1
     return blocks.reshape(*shape[:-1], -1)
 
 
-def _add_weights(tensors: _Tensors, shape: Shape, *, with_head: bool) -> None:
+def _add_weights(tensors: _Tensors, shape: Shape, vocabulary: Vocabulary, *, with_head: bool) -> None:
     embedding_size = np.sqrt(shape.layers) / DISTURBANCE
-    ids = np.arange(N_VOCAB)
-    likelihood = np.where((ids > EOS) & (ids < COMMON_TOKENS.stop), 1, 0.5)
+    likelihood = np.where(np.isin(np.arange(N_VOCAB), vocabulary.likely), 1, 0.5)
+    before, after = vocabulary.opening or (None, None)
     output_deviation = SHARPNESS * likelihood / shape.width**0.5
-    tensors.matrix("token_embd", N_VOCAB, shape.width, deviation=embedding_size)
-    tensors.matrix("output", N_VOCAB, shape.width, kind=Type.Q6_K, deviation=output_deviation)
+    tensors.matrix("token_embd", N_VOCAB, shape.width, deviation=embedding_size, level_row=before)
+    tensors.matrix(
+        "output", N_VOCAB, shape.width, kind=Type.Q6_K, deviation=output_deviation, level_row=after
+    )
     tensors.norm("output_norm", shape.width)
     for layer in range(shape.layers + with_head):
         block = f"blk.{layer}"

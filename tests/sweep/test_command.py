@@ -12,6 +12,7 @@ import psutil
 import pytest
 from support import tiny
 from support.servers import COMMAND, eventually, serving
+from support.sweeps import SWEEP, sweep
 
 from paceline.core.errors import PacelineError
 from paceline.sweep import records
@@ -23,15 +24,7 @@ from paceline.sweep.server import start_server
 from paceline.sweep.summary import summarise
 from paceline.sweep.trial import Setting
 
-SWEEP = [sys.executable, "-m", "paceline", "sweep"]
 SCRIPTED = [sys.executable, str(Path(tiny.__file__).with_name("scripted.py"))]
-
-
-def sweep(folder, options, *server, fails=False):
-    command = [*SWEEP, *options, "--out", folder, *(["--", *server] if server else [])]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300)
-    assert (done.returncode != 0, "Traceback" in done.stderr) == (fails, False), done.stderr
-    return done.stderr if fails else json.loads((folder / "summary.json").read_text())
 
 
 def test_each_status_and_that_text_stays_text(tmp_path):

@@ -52,7 +52,8 @@ class Command:
             default = ""
         self._drafting = f"{default} {drafting or '--spec-draft-n-max {n}'}".strip()
         self._is_standard, self._may_plan = not drafting, may_plan
-        self.shown = self.hide(shlex.join(_split(words, _LISTENER)[0]))
+        self.unvaried = _split(words, _LISTENER)[0]
+        self.shown = self.hide(shlex.join(self.unvaried))
 
     def hide(self, text: str) -> str:
         for secret in filter(None, self._secrets):

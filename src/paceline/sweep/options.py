@@ -6,10 +6,14 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from paceline.sweep.agent.hosts import Disturbance
+from paceline.sweep.agent.options import add_replay_options
 from paceline.sweep.arguments import count, counts, flags, split_at_dashes
+from paceline.sweep.server import PATIENCE_SECONDS
 
 PROMPTS = Path(__file__).with_name("prompts.txt")
 
+_USAGE = "paceline sweep {} [options] (--url URL | -- SERVER ARGS...)"
 _KINDS = {
     "ctx": "context size and cache type, with drafting on and off",
     "width": "streams by draft length, and the speed of each width without drafting",
@@ -43,7 +47,7 @@ def seconds(text: str) -> float:
 def read(arguments: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]:
     """Returns the options, and the server's command."""
     parser = argparse.ArgumentParser(
-        "paceline sweep", description="Measure what drafting does on any llama-server."
+        "paceline sweep", description="Measure drafting and the prompt cache on any llama-server."
     )
     kinds = parser.add_subparsers(dest="kind", required=True)
     own = {
@@ -51,12 +55,22 @@ def read(arguments: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]:
             name,
             help=about,
             description=f"Vary {about}.",
-            usage=f"paceline sweep {name} [options] (--url URL | -- SERVER ARGS...)",
+            usage=_USAGE.format(name),
         )
         for name, about in _KINDS.items()
     }
     for name, one in own.items():
-        _add_common(one, is_width=name == "width")
+        _add_drafting(one, is_width=name == "width")
+        _add_common(one, timeout_s=120)
+    about = "replay a coding agent's recorded sessions, for its waits and the tokens that are read again"
+    own["agent"] = kinds.add_parser(
+        "agent",
+        help=about,
+        description=f"{about.capitalize()}.",
+        usage=_USAGE.format("agent --sessions FILE"),
+    )
+    add_replay_options(own["agent"])
+    _add_common(own["agent"], timeout_s=PATIENCE_SECONDS)
     add = own["ctx"].add_argument
     add("--ctx", "--sizes", type=counts, default="4096,8192,10240,12288,16384", help="(default: %(default)s)")
     add("--cache-types", type=names, help="for keys and values (default: the command's)")
@@ -79,10 +93,17 @@ def read(arguments: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]:
         own[given.kind].error("give either --url, or -- and then the server's command")
     if given.url and given.kind in ("ctx", "flags"):
         own[given.kind].error("no request can vary this, so it needs the server's command after --")
+    if given.kind == "agent" and given.disturb:
+        if given.url and Disturbance(given.disturb).needs_command:
+            own["agent"].error(f"--disturb {given.disturb} needs the server's command after --")
+        if given.disturb == Disturbance.SWAP and not given.model:
+            own["agent"].error(
+                "--disturb swap needs a router and --model. For one model, use --disturb restart"
+            )
     return given, command
 
 
-def _add_common(parser: argparse.ArgumentParser, *, is_width: bool) -> None:
+def _add_drafting(parser: argparse.ArgumentParser, *, is_width: bool) -> None:
     add = parser.add_argument
     add(
         "--streams",
@@ -105,13 +126,6 @@ def _add_common(parser: argparse.ArgumentParser, *, is_width: bool) -> None:
         metavar="FILE",
         help="text, or .jsonl with 'prompt' or 'turns'",
     )
-    add("--out", type=Path, metavar="DIR", help="(default: a folder named after the sweep)")
-    add(
-        "--timeout",
-        type=seconds,
-        default=120,
-        help="seconds of silence that count as a hang (default: %(default)s)",
-    )
     add(
         "--drafting",
         type=flags,
@@ -119,6 +133,13 @@ def _add_common(parser: argparse.ArgumentParser, *, is_width: bool) -> None:
         help="for a fork: what turns drafting on, with {n} for the length",
     )
     add("--planner", action="store_true", help="for Paceline: let it choose each length, up to --n-max")
+
+
+def _add_common(parser: argparse.ArgumentParser, timeout_s: float) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, metavar="DIR", help="(default: a folder named after the sweep)")
+    about = "seconds of silence that count as a hang (default: %(default)s)"
+    add("--timeout", type=seconds, default=timeout_s, help=about)
     add("--url", help="a server that is already running")
     add("--model", help="its name, behind llama-swap or a router")
     add("--api-key", help="for --url (default: LLAMA_API_KEY)")

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from paceline.core.errors import UsageError
 
@@ -18,18 +18,29 @@ def read_prompts(path: Path) -> list[str]:
 
 def read_categories(path: Path) -> list[tuple[str, str]]:
     """Returns each prompt with its `category`, which may be empty."""
+    if not (lines := read_lines(path)):
+        raise UsageError(f"{path} has no prompts")
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        return [_from_json(line, f"{path}, line {number}") for number, line in lines]
+    return [(line, "") for _, line in lines]
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """Returns each line that is not blank, with its number."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (see byte {error.start}): save it as UTF-8") from None
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not lines:
-        raise UsageError(f"{path} has no prompts")
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        return [_from_json(line, f"{path}, line {number}") for number, line in lines]
-    return [(line, "") for _, line in lines]
+    return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+
+def json_of(line: str, where: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{where} is not JSON: {error}") from None
 
 
 def evenly_spaced(prompts: Sequence[_Prompt], count: int) -> list[_Prompt]:
@@ -45,10 +56,7 @@ def spread_out(prompts: Sequence[str]) -> list[str]:
 
 
 def _from_json(line: str, where: str) -> tuple[str, str]:
-    try:
-        record = json.loads(line)
-    except ValueError as error:
-        raise UsageError(f"{where} is not JSON: {error}") from None
+    record = json_of(line, where)
     match record:
         case {"prompt": str(prompt)} | {"turns": [str(prompt), *_]}:
             if re.search("[\ud800-\udfff]", prompt):

@@ -38,7 +38,7 @@ class Result(NamedTuple):
 
 RESULTS = (
     Result("summary.json", as_json, rb'\{\n "format": \d+,\n "sweep": '),
-    Result("summary.csv", as_csv, rb"[^\n]*,repeats,status,reason,also,sample|\r\n\Z"),
+    Result("summary.csv", as_csv, rb"[^\n]*,(repeats|text_digest),status,reason\b|\r\n\Z"),
     Result("summary.md", as_markdown, rb"### paceline sweep "),
     Result("report.html", as_html, rb"<!doctype html>.*<title>paceline sweep "),
 )

@@ -37,7 +37,9 @@ class Method:
 class Runner:
     """Each repeat visits every setting, in a new order and a new server: a restart is part of the noise."""
 
-    def __init__(self, method: Method, records: Records, tell: Callable[[int, int, Setting], object]) -> None:
+    def __init__(
+        self, method: Method, records: Records[Trial], tell: Callable[[int, int, Setting], object]
+    ) -> None:
         """`tell` is given how many trials are done, of how many, and what is next."""
         self._method, self._records, self._tell = method, records, tell
         self._next_prompt = secrets.randbelow(10**6)  # A running server may remember earlier prompts.

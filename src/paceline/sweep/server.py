@@ -76,6 +76,13 @@ class Server:
 
 
 @contextmanager
+def private_cache() -> Iterator[Path]:
+    """Yields an empty cache folder, which is deleted when the block ends."""
+    with tempfile.TemporaryDirectory(prefix="paceline-bench-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
 def start_server(
     name: str, command: Sequence[str], patience_s: float = PATIENCE_SECONDS, cache: Path | None = None
 ) -> Iterator[Server]:

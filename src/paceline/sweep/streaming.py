@@ -18,7 +18,7 @@ import httpx
 from paceline.core.errors import PacelineError
 
 _DATA = b"data: "
-_QUOTED = 300  # characters of a server's error
+QUOTED = 300  # characters of a server's error
 
 
 class HungError(PacelineError):
@@ -52,7 +52,7 @@ class StreamingClient:
 
     def stream(self, path: str, requests: Sequence[Request]) -> list[list[Event]]:
         """Posts the requests concurrently, and returns each one's server-sent events."""
-        return asyncio.run(self._stream_all(httpx.URL(self.url.rstrip("/") + path), requests))
+        return asyncio.run(self._stream_all(self.address_of(path), requests))
 
     async def _stream_all(self, url: httpx.URL, requests: Sequence[Request]) -> list[list[Event]]:
         schedule, start = _Schedule(requests), time.perf_counter()
@@ -73,7 +73,7 @@ class StreamingClient:
             transport.write(self._message(url, body))
             while not response.ended.done():
                 if (left_s := response.heard_at + self.patience_s - time.perf_counter()) <= 0:
-                    raise self._silence()
+                    raise self.silence()
                 await asyncio.wait([response.ended], timeout=left_s)
             if error := response.ended.result():
                 raise error
@@ -88,31 +88,32 @@ class StreamingClient:
                 loop = asyncio.get_running_loop()
                 transport, _ = await loop.create_connection(lambda: response, host, port, ssl=tls)
         except TimeoutError:
-            raise self._silence() from None
+            raise self.silence() from None
         except (OSError, OverflowError) as error:
             raise AbsentError(f"the connection failed: {error}") from None
         return transport
 
     def _message(self, url: httpx.URL, body: Mapping[str, Any]) -> bytes:
         content = json.dumps({**body, "stream": True}).encode()
-        lines = [
-            f"POST {url.raw_path.decode()} HTTP/1.1",
-            f"Host: {url.netloc.decode()}",
-            "Accept-Encoding: identity",
-            "Connection: close",
-            "Content-Type: application/json",
-            f"Content-Length: {len(content)}",
-        ]
+        headers = {"Host": url.netloc.decode(), **self.headers_for(url), "Content-Length": len(content)}
+        lines = [f"POST {url.raw_path.decode()} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
+        return "\r\n".join([*lines, "", ""]).encode() + content
+
+    def address_of(self, path: str) -> httpx.URL:
+        return httpx.URL(self.url.rstrip("/") + path)
+
+    def headers_for(self, url: httpx.URL) -> dict[str, str]:
+        headers = {"Accept-Encoding": "identity", "Connection": "close", "Content-Type": "application/json"}
         if url.userinfo:
             credentials = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-            lines.append(f"Authorization: Basic {credentials}")
+            headers["Authorization"] = f"Basic {credentials}"
         elif self.key:
             if not self.key.isprintable():
                 raise BrokenError("the API key has a character that no header can carry")
-            lines.append(f"Authorization: Bearer {self.key}")
-        return "\r\n".join([*lines, "", ""]).encode() + content
+            headers["Authorization"] = f"Bearer {self.key}"
+        return headers
 
-    def _silence(self) -> HungError:
+    def silence(self) -> HungError:
         return HungError(f"it gave nothing for {self.patience_s:g} s")
 
 
@@ -182,7 +183,7 @@ class _Response(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._status >= 300:
-            text = self._rest.decode(errors="replace")[:_QUOTED]
+            text = self._rest.decode(errors="replace")[:QUOTED]
             self._end(BrokenError(f"it answered {self._status}: {text}"))
         elif self._status >= 200:
             self._end(None)
@@ -198,5 +199,5 @@ def _parse(data: bytes) -> Any:
     except ValueError:
         raise BrokenError("it sent an event that is not JSON") from None
     if "error" in event:
-        raise BrokenError(f"it gave an error: {json.dumps(event['error'])[:_QUOTED]}")
+        raise BrokenError(f"it gave an error: {json.dumps(event['error'])[:QUOTED]}")
     return event

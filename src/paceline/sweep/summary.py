@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from paceline.sweep.agent import summary as agent
+from paceline.sweep.agent.replay import Replay
 from paceline.sweep.findings import cliffs, findings, recommendations
 from paceline.sweep.rows import Row, Spread, rows_of
 from paceline.sweep.trial import Setting, Trial
@@ -27,8 +29,7 @@ def summarise(header: Mapping[str, Any], trials: Sequence[Trial], flags_of: Call
     rows, curve = rows_of(trials), rows_of(trials, "curve")
     isolation = [trial for trial in trials if trial.setting.check == "isolation"]
     return {
-        "format": FORMAT,
-        **{name: header[name] for name in ("sweep", "hardware", "started", "paceline")},
+        **_opening(header),
         "build": ", ".join(sorted({trial.build for trial in trials} - {""})),
         "rows": list(map(_entry, rows)),
         "width_curve": [{"width": row.setting.streams, **_spread("tps", row.tps)} for row in curve],
@@ -36,6 +37,19 @@ def summarise(header: Mapping[str, Any], trials: Sequence[Trial], flags_of: Call
         "findings": findings(rows, curve, isolation),
         "recommended": [text for _, text in recommendations(rows, flags_of)],
     }
+
+
+def summarise_replays(header: Mapping[str, Any], replays: Sequence[Replay]) -> Json:
+    figures = agent.figures_of(replays, is_live=header["sweep"]["live"])
+    return {**_opening(header), **figures, "findings": list(agent.findings(figures)), "recommended": []}
+
+
+def _opening(header: Mapping[str, Any]) -> Json:
+    return {"format": FORMAT, **{name: header[name] for name in ("sweep", "hardware", "started", "paceline")}}
+
+
+def is_of_replays(summary: Json) -> bool:
+    return bool(summary["sweep"]["kind"] == "agent")
 
 
 def _entry(row: Row) -> Json:
@@ -59,6 +73,8 @@ def _spread(name: str, spread: Spread | None) -> Json:
 
 def table(summary: Json) -> list[list[str]]:
     """Returns a heading and rows. A figure is a median, with the lowest and the highest in brackets."""
+    if is_of_replays(summary):
+        return agent.table(summary)
     rows = summary["rows"]
     varied = [name for name in _VARYING if any(name in row for row in rows)]
     shows_amounts = summary["sweep"]["kind"] in ("depth", "window")
@@ -101,10 +117,16 @@ def facts(summary: Json) -> dict[str, str]:
         "Server": sweep["server"],
         "Build": summary["build"] or "unknown",
         "Client's machine": summary["hardware"],
-        "Method": f"{sweep['repeats']} interleaved repeats of {sweep['tokens']} greedy tokens, "
-        "timed by the client. Figures are medians, with the lowest and highest in brackets",
+        "Method": agent.method(sweep) if is_of_replays(summary) else _method(sweep),
         "Started": f"{summary['started']}, with Paceline {summary['paceline']}",
     }
+
+
+def _method(sweep: Json) -> str:
+    return (
+        f"{sweep['repeats']} interleaved repeats of {sweep['tokens']} greedy tokens, "
+        "timed by the client. Figures are medians, with the lowest and highest in brackets"
+    )
 
 
 def as_json(summary: Json) -> str:
@@ -137,7 +159,7 @@ def _markdown_lines(summary: Json) -> Iterator[str]:
     yield from (
         f"| {' | '.join(map(_plain, cells))} |" for cells in (heading, ["---"] * len(heading), *lines)
     )
-    if curve := [point for point in summary["width_curve"] if point["tps"]]:
+    if curve := [point for point in summary.get("width_curve", ()) if point["tps"]]:
         yield from (
             "",
             "Without drafting, by rows: " + ", ".join(f"{p['width']}: {p['tps']:.1f} t/s" for p in curve),

@@ -53,3 +53,8 @@ class Trial:
     memory_mb: float | None = None  # The server's peak use of main memory.
     gpu_mb: float | None = None
     build: str = ""
+
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> "Trial":
+        fields: dict[str, Any] = entry | {"setting": Setting(**entry["setting"])}
+        return cls(**fields)
