@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h" -o -name "*.cu" -o -name "*.cuh")
 
-.PHONY: run test test-vulkan lint bench bench-kernels bench-planner bench-inputs bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
+.PHONY: run test test-vulkan lint bench bench-agent bench-kernels bench-planner bench-inputs bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -29,6 +29,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.bench $(ARGS)
+
+bench-agent: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.agent $(ARGS)
 
 bench-kernels: $(INSTALLED)
 	@OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.kernels $(ARGS)
