@@ -2,7 +2,7 @@
 
 import json
 
-from support.servers import eventually
+from support.servers import eventually, serving
 
 STATUS = "([url, options]) => fetch(url, options).then(reply => reply.status, () => 'hidden')"
 ASKING = {"method": "POST", "body": json.dumps({"prompt": "Hi", "n_predict": 1})}
@@ -22,3 +22,13 @@ def test_a_strangers_page_may_not_call_by_either_name(page, server):
     n_refused = server.log.count("may not call")
     assert page.evaluate(STATUS, [f"{server.url}/completion", ASKING]) == "hidden"
     eventually(lambda: server.log.count("may not call") > n_refused)
+
+
+def test_a_strangers_page_may_not_read_a_server_that_is_open_to_a_network(page, tmp_path):
+    """A Unix socket counts as such an opening, so the test needs no port beyond loopback."""
+    with serving("--models-dir", tmp_path, "--host", f"127.0.0.1,{tmp_path}/s.sock") as server:
+        assert page.goto(server.url.replace("127.0.0.1", "stranger.example")).status == 403
+        disguise = {"Accept-Language": "", "Sec-Fetch-Mode": "cors", "Connection": "close"}
+        for headers in ({}, disguise):
+            assert page.evaluate(STATUS, ["/models", {"headers": headers}]) == 403
+        assert server.client.get("/models", headers={"Host": "stranger.example"}).status_code == 200

@@ -111,6 +111,7 @@ def test_a_star_lets_any_site_call(tmp_path):
         {"Origin": f"blob:{STRANGER}"},
         {"Origin": "http://localhost.stranger.example"},
         {"Origin": "http://127.0.0.1.stranger.example:9931"},
+        {"Origin": "http://localhost:1@stranger.example"},
         {"Origin": "http://192.168.1.7"},
         {"Host": "stranger.example:9931"},
         {"Host": "localhost.stranger.example."},
@@ -187,6 +188,26 @@ def test_on_a_network_programs_may_use_any_name_and_pages_may_not():
     advised = objection(**page).partition("--cors-origins ")[2]
     assert advised == "localhost,http://gpu.friend.example:8080"
     assert objection(advised, **page) is None
+
+
+@pytest.mark.parametrize(
+    ("headers", "may_read"),
+    [
+        ({}, True),
+        ({"connection": "keep-alive"}, True),
+        ({"connection": "keep-alive", "accept-language": "*", "sec-fetch-mode": "cors"}, True),
+        ({"accept-language": "en", "x-forwarded-for": "192.168.1.7"}, True),
+        ({"connection": "keep-alive", "accept-language": "en"}, False),
+        ({"connection": "keep-alive", "accept-language": "", "x-forwarded-for": "192.168.1.7"}, False),
+    ],
+    ids=["curl", "httpx", "node", "a proxy", "a page", "a page in disguise"],
+)
+def test_on_a_network_a_strangers_page_cannot_even_read(headers, may_read):
+    def is_allowed(host):
+        sites = Sites(Http(host="0.0.0.0"))
+        return sites.objection("GET", Headers(headers | {"host": host}), is_for_page=False) is None
+
+    assert (is_allowed("stranger.example:8080"), is_allowed("192.168.1.7:8080")) == (may_read, True)
 
 
 def test_tls_on_a_port_and_a_unix_socket(tmp_path):

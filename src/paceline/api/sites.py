@@ -5,6 +5,7 @@ also point its site's name here (DNS rebinding), and then passes for the server'
 """
 
 import ipaddress
+import re
 import shlex
 import socket
 
@@ -23,14 +24,17 @@ class Sites:
         self._sends_credentials = settings.cors_credentials
         listeners = [name.strip(" []").lower() for name in settings.host.split(",")]
         self._own_names = {socket.gethostname().lower(), *listeners, *map(_name_of, self._origins)}
-        self._is_published = bool(settings.ssl_certificate) or not all(map(_is_loopback, listeners))
+        self._has_tls, self._is_on_network = (
+            bool(settings.ssl_certificate),
+            not all(map(_is_loopback, listeners)),
+        )
 
     def objection(self, method: str, headers: Headers, *, is_for_page: bool) -> str | None:
         """Says why the request is refused, if it is. `is_for_page`: it asks for the server's own page."""
         if _ANY in self._origins:
             return None
         origin, host = headers.get("origin", "").lower(), headers.get("host", "").lower()
-        if not (self._is_private(host) or self._is_published or _is_relayed(method, headers)):
+        if not (self._is_private(host) or self._may_use_any_name(method, headers)):
             return _advice(f"the host {host} is not a name of this server", f"http://{host}")
         if origin and not (self._is_allowed(origin, host) or self._is_own_page(origin, host, headers)):
             return _advice(f"pages of {origin} may not call this server", origin)
@@ -53,6 +57,19 @@ class Sites:
         name = _name_of(host)
         is_public_name = "." in name and not _address(name) and not name.endswith(_PRIVATE_DOMAINS)
         return not is_public_name or name in self._own_names
+
+    def _may_use_any_name(self, method: str, headers: Headers) -> bool:
+        """A program may, if it comes over a network or through a proxy such as llama-swap. A page may not.
+
+        With any method but GET and HEAD, a page gives itself away by its origin. With those, it can add
+        headers, but not remove its browser's Connection and Accept-Language. Node's `fetch` sends both too,
+        along with Sec-Fetch-Mode, which no page has under a public name over plain HTTP.
+        """
+        may_be_a_page = method in ("GET", "HEAD") and headers.get("connection", "").lower() == "keep-alive"
+        if self._is_on_network:
+            may_be_a_page &= "accept-language" in headers and "sec-fetch-mode" not in headers
+        is_from_afar = self._is_on_network or "x-forwarded-for" in headers
+        return self._has_tls or (is_from_afar and not may_be_a_page)
 
     def _is_allowed(self, origin: str, host: str) -> bool:
         if not self._origins.isdisjoint((_ANY, origin)):
@@ -78,16 +95,6 @@ class Sites:
         )
 
 
-def _is_relayed(method: str, headers: Headers) -> bool:
-    """Whether a proxy such as llama-swap has passed on the name by which its own client called it.
-
-    A page can add X-Forwarded-For too, but not remove the Connection header of its browser. That matters only
-    for GET and HEAD, since with any other method a browser names the page's origin.
-    """
-    may_be_a_page = method in ("GET", "HEAD") and headers.get("connection", "").lower() == "keep-alive"
-    return "x-forwarded-for" in headers and not may_be_a_page
-
-
 def _advice(problem: str, origin: str) -> str:
     """The user may paste the flag into a shell, and a stranger has chosen the origin."""
     flag = shlex.join(["--cors-origins", _ANY if origin == _ANY else f"{_THIS_MACHINE},{origin}"])
@@ -96,8 +103,7 @@ def _advice(problem: str, origin: str) -> str:
 
 def _name_of(place: str) -> str:
     """Returns an origin or a host without its scheme and port."""
-    host = place.split("://", 1)[-1]
-    return (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).removesuffix(".")
+    return re.sub(r":\d*$", "", place.split("://", 1)[-1]).strip("[]").removesuffix(".")
 
 
 def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
