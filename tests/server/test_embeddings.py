@@ -205,7 +205,8 @@ def test_a_document_is_cut_when_that_is_asked_for(reranker):
 def test_an_input_is_cut_within_its_marks(encoder):
     long, room = "abcdefg" * 500, tiny.CONTEXT - 2
     ids = encoder.post("/tokenize", content=long, add_special=True)["tokens"]
-    for truncate, kept in ((True, long[:room]), ("END", long[:room]), ("START", long[-room:])):
+    start, end = long[:room], long[-room:]
+    for truncate, kept in ((True, start), ("END", start), ("RIGHT", start), ("START", end), ("left", end)):
         found = vectors(encoder, [long, ids, "short"], truncate=truncate)
         np.testing.assert_array_equal(found, vectors(encoder, [kept, kept, "short"]))
     assert encoder.client.post("/v1/embeddings", json={"input": long, "truncate": "NONE"}).status_code == 400

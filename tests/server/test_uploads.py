@@ -22,9 +22,10 @@ def send(server, content, encoding):
         ("gzip", gzip.compress(BODY)),
         ("GZIP, identity", gzip.compress(BODY[:99]) + gzip.compress(BODY[99:])),
         ("deflate", zlib.compress(BODY)),
+        ("deflate", zlib.compress(BODY, wbits=-zlib.MAX_WBITS)),
         ("identity", BODY),
     ],
-    ids=["gzip", "two members", "deflate", "identity"],
+    ids=["gzip", "two members", "deflate", "bare deflate", "identity"],
 )
 def test_a_compressed_body_is_read(server, encoding, content):
     expected = server.post("/tokenize", **json.loads(BODY))

@@ -36,11 +36,13 @@ class InputsBody(OwnedBody):
     """`truncate` is TEI's and Ollama's switch, or Cohere's name for the side to cut."""
 
     model: str | None = None
-    truncate: bool | Annotated[Literal["none", "start", "end"], BeforeValidator(_lower)] = False
+    truncate: bool | Annotated[Literal["none", "start", "end", "left", "right"], BeforeValidator(_lower)] = (
+        False
+    )
     truncation_direction: Annotated[Literal["left", "right"], BeforeValidator(_lower)] = "right"
 
     def order(self, inputs: Iterable[MixedPrompt]) -> Embed:
-        cuts_start = self.truncate == "start" or self.truncation_direction == "left"
+        cuts_start = self.truncate in ("start", "left") or self.truncation_direction == "left"
         return Embed(tuple(inputs), truncates=self.truncate not in (False, "none"), cuts_start=cuts_start)
 
 

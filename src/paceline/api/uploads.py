@@ -26,7 +26,9 @@ def _gunzip(body: bytes, n_bytes: int) -> bytes:
 
 
 def _inflate(body: bytes, n_bytes: int) -> bytes:
-    stream = zlib.decompressobj()
+    """Some clients, such as those of .NET, leave out zlib's header."""
+    has_header = body[0] % 16 == zlib.DEFLATED and int.from_bytes(body[:2]) % 31 == 0
+    stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
     plain = stream.decompress(body, n_bytes)
     if len(plain) < n_bytes and not stream.eof:
         raise EOFError("it is cut short")
