@@ -1,12 +1,16 @@
 """A conversation whose both sides the target writes, in its own chat template."""
 
+import asyncio
 import random
 import re
 from collections import deque
 from collections.abc import Sequence
+from contextlib import aclosing
+from functools import partial
 from math import exp
 
 from paceline.chat.probe import MARK, said
+from paceline.chat.sandbox import Sandbox
 from paceline.chat.template import CHATML, Template
 from paceline.core.errors import ModelError
 from paceline.core.events import ModelInfo
@@ -20,6 +24,16 @@ _COOLEST, _HOTTEST = 0.05, 0.8  # the temperatures of answers
 _WORD = re.compile(rb" [A-Za-z]{4,}")
 
 
+async def text_between_turns(template: Template) -> list[str]:
+    """Returns what the template writes around a question, an answer and another question."""
+    turns = [said(role, MARK) for role in ("user", "assistant", "user")]
+    async with aclosing(Sandbox()) as sandbox:
+        text = await sandbox.run(partial(template.render, turns, variables={"add_generation_prompt": True}))
+    if len(parts := text.split(MARK)) != len(turns) + 1:
+        raise ModelError("the model's chat template does not show each message once")
+    return parts
+
+
 class Script:
     """What is put into the target's mouth: the text between turns, and questions or their first words."""
 
@@ -27,11 +41,7 @@ class Script:
         self.vocabulary, self._prompts = vocabulary, prompts
         self._longest_prompt = max(length - ROOM_TO_ANSWER, length // 2)
         template = Template(info.chat_template or CHATML, info.bos_text, info.eos_text)
-        turns = [said(role, MARK) for role in ("user", "assistant", "user")]
-        parts = template.render(turns, variables={"add_generation_prompt": True}).split(MARK)
-        if len(parts) != len(turns) + 1:
-            raise ModelError("the model's chat template does not show each message once")
-        opening, _, after_answer, after_question = parts
+        opening, _, after_answer, after_question = asyncio.run(text_between_turns(template))
         opening = opening.removeprefix(info.bos_text) if info.adds_bos else opening
         self._opening = vocabulary.tokenize((opening,), add_special=True)
         self._after_answer, self.after_question = map(self._tokens, (after_answer, after_question))
