@@ -62,6 +62,30 @@ def test_an_answer_goes_on_only_with_the_files_that_began_it(
             assert "file was replaced" in list(events)[-1]["error"]["message"]
 
 
+@pytest.mark.parametrize(
+    ("write", "route", "asked"),
+    [
+        (tiny.dense, "/completion", ASK | {"n_predict": 1, "n_probs": 5}),
+        (tiny.encoder, "/v1/embeddings", {"input": "Hello"}),
+    ],
+)
+def test_a_mapped_model_that_is_overwritten_is_loaded_again(tmp_path, write, route, asked):
+    def result(server):
+        reply = server.post(route, **asked)
+        return reply.get("completion_probabilities") or reply["data"]
+
+    model, other = write(tmp_path / "tiny.gguf"), write(tmp_path / "other.gguf")
+    tiny.retrain(other, "blk.0.ffn_up.weight")
+    with serving("-m", other) as server:
+        expected = result(server)
+    with serving("-m", model) as server:
+        first_worker = server.worker.pid
+        model.chmod(0o600)
+        assert result(server) != expected and server.worker.pid == first_worker
+        shutil.copyfile(other, model)
+        assert result(server) == expected and server.worker.pid != first_worker
+
+
 def test_a_saved_slot_names_the_weights_that_made_it(models, tmp_path):
     model = shutil.copy(models["single"], tmp_path / "tiny.gguf")
     with serving("-m", model, "-np", 1, "--slot-save-path", tmp_path) as server:

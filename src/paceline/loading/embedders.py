@@ -20,6 +20,7 @@ from paceline.loading.sizing import asked_shape, longest_context
 from paceline.loading.weights import Weights
 from paceline.media.store import MediaStore
 from paceline.models.files import ModelFile
+from paceline.models.identity import MappedFiles
 from paceline.models.locate import Located
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context
@@ -34,6 +35,7 @@ class LoadedEncoder(NamedTuple):
     embedder: Embedder
     vocabulary: Vocabulary
     info: ModelInfo
+    mapped: MappedFiles
 
 
 class EmbedderLoader:
@@ -64,7 +66,8 @@ def load_encoder(files: Located, settings: Settings, resources: ExitStack, pulse
     """It needs no flag, and is not fitted to memory: beside its weights it takes only a pass's buffers."""
     settings, kernels = use_devices(settings)
     log.info("Loading %s", files.target.path)
-    model = Weights(resources).load_target(files, settings)
+    weights = Weights(resources)
+    model = weights.load_target(files, settings)
     longest = min(settings.context.size or model.trained_context, longest_context(model, settings))
     shape = asked_shape(model, with_values(settings, {"context.size": None}), max_draft_length=0)
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
@@ -75,7 +78,7 @@ def load_encoder(files: Located, settings: Settings, resources: ExitStack, pulse
     inexact_because, memory = why_inexact(files.target, context, kernels), footprint(context, [], 0)
     info = describe(files, settings, context, kernels, inexact_because, memory, layout)
     info = replace(info, generates=False, embedder=embedder.info, n_slots=1, slot_context=longest)
-    return LoadedEncoder(embedder, model.vocabulary, info)
+    return LoadedEncoder(embedder, model.vocabulary, info, weights.mapped)
 
 
 def _pooling(file: ModelFile, settings: Settings) -> str:

@@ -1,9 +1,7 @@
 """All that a slot's raw state depends on. Under any other identity, only its tokens are of use."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from paceline.core.settings import Settings
 from paceline.core.versions import VERSION
@@ -11,7 +9,7 @@ from paceline.loading.projectors import ProjectorPlan
 from paceline.models.files import ModelFile
 from paceline.models.identity import FileIdentity
 from paceline.models.locate import Located
-from paceline.models.names import part_names
+from paceline.models.names import part_paths
 from paceline.native.context import Context
 from paceline.native.library import library_files
 
@@ -30,11 +28,12 @@ class Identity:
     @classmethod
     def before_loading(cls, files: Located, settings: Settings) -> "Identity":
         target, adapters = files.target, [adapter.path for adapter in settings.loading.adapters]
+        drafters = [one for one in files.drafters if one is not target]
         return cls(
             target.fingerprint,
             family=f"{target.architecture} {target.n_layers} {target.width} {target.n_vocab}",
-            weights=FileIdentity([*_parts([target.path]), *adapters]),
-            drafters=FileIdentity(_parts(one.path for one in files.drafters if one is not target)),
+            weights=FileIdentity([*part_paths(target.path), *adapters]),
+            drafters=FileIdentity(part for one in drafters for part in part_paths(one.path)),
             projector=FileIdentity([files.projector] if files.projector else []),
             build=FileIdentity(library_files()),
         )
@@ -55,7 +54,3 @@ class Identity:
         if has_media:
             parts += self.projector.digest(), self.projector_settings
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-
-def _parts(models: Iterable[Path]) -> Iterator[Path]:
-    return (path.with_name(name) for path in models for name in part_names(path.name))

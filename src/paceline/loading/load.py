@@ -36,6 +36,7 @@ from paceline.loading.lineup import load_drafters
 from paceline.loading.projectors import load_projector
 from paceline.loading.weights import Weights, without_packing_if_short
 from paceline.media.store import MediaStore
+from paceline.models.identity import MappedFiles
 from paceline.models.locate import Located, find_files, reopen
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context
@@ -72,6 +73,7 @@ class Loaded:
     embedder: Embedder | None
     media: MediaStore | None
     identity: Identity
+    mapped: MappedFiles
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -164,7 +166,7 @@ def _load(
     for context in (target, *(parts.context for parts in drafter_parts)):
         context.waits = heartbeat
     engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock, media)
-    return Loaded(engine, target, speculator, cost_file, info, embedder, media, identity)
+    return Loaded(engine, target, speculator, cost_file, info, embedder, media, identity, weights.mapped)
 
 
 def _make_speculator(

@@ -10,7 +10,9 @@ from paceline.core.cgroups import available_memory
 from paceline.core.progress import LoadProgress
 from paceline.core.settings import Loading, Placement, Settings, with_values
 from paceline.models.files import ModelFile
+from paceline.models.identity import MappedFiles
 from paceline.models.locate import Located
+from paceline.models.names import part_paths
 from paceline.native.devices import gpus
 from paceline.native.kernels import flat_kernels
 from paceline.native.model import Model
@@ -18,6 +20,7 @@ from paceline.native.model import Model
 log = logging.getLogger(__name__)
 
 _PACKING_GROWTH = 1.03  # Q4_K grows the most
+_MAPPING_MODES = ("auto", "mmap", "mmap+mlock")
 _COPIES_SHARE = 0.6  # of the spare main memory; the rest is left to the prompt cache and to other programs
 
 
@@ -67,6 +70,7 @@ class Weights:
     def __init__(self, resources: ExitStack, *, is_dry_run: bool = False) -> None:
         self._resources, self._is_dry_run = resources, is_dry_run
         self._loaded: dict[tuple[Path, Placement, bool, str], Model] = {}
+        self.mapped = MappedFiles()
 
     def load_target(self, files: Located, settings: Settings) -> Model:
         with_head = files.head is files.target
@@ -79,6 +83,8 @@ class Weights:
     ) -> Model:
         if (key := (file.path, placement, with_head, use)) not in self._loaded:
             loading = replace(loading, mode=load_mode(file, loading, placement))
+            if loading.mode in _MAPPING_MODES:
+                self.mapped.add(part_paths(file.path))
             model = Model(
                 file.path,
                 loading,

@@ -10,7 +10,7 @@ from typing import Any
 
 from paceline.core.drafter_names import LAYER_READERS
 from paceline.core.errors import FileError
-from paceline.models.names import part_names
+from paceline.models.names import part_paths
 from paceline.models.outline import Outline
 from paceline.native.header import Header, TensorInfo, read_header
 
@@ -66,7 +66,7 @@ class ModelFile(Outline):
 
 def open_model(path: Path) -> ModelFile:
     """Checks a model's files and reads their headers. `path` may be any part of a split model."""
-    parts = [path.parent / name for name in part_names(path.name)]
+    parts = part_paths(path)
     headers = [_checked_header(part) for part in parts]
     tensors = {name: tensor for header in headers for name, tensor in header.tensors.items()}
     return ModelFile(parts[0], headers[0].values, tensors, sum(part.stat().st_size for part in parts))

@@ -20,6 +20,10 @@ class _Stamp(NamedTuple):
     mtime_ns: int
     ctime_ns: int
 
+    def is_a_later_writing_of(self, other: "_Stamp") -> bool:
+        """The `ctime` is left out, since a new mode or link changes it too."""
+        return self.inode == other.inode and (self.size, self.mtime_ns) != (other.size, other.mtime_ns)
+
 
 class FileIdentity:
     """The identity of some files, in order. Take it before they are read.
@@ -36,6 +40,24 @@ class FileIdentity:
         """Once a file has changed, nobody knows what was read or is mapped, and the result is random."""
         is_unchanged = all(_stamp(path) == stamp for path, stamp in self._stamps)
         return self._digest if is_unchanged else secrets.token_hex(32)
+
+
+class MappedFiles:
+    """Files that are read as they are used, so that a write to one changes the weights in use."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[Path, _Stamp | None] = {}
+
+    def add(self, paths: Iterable[Path]) -> None:
+        self._stamps = {path: _stamp(path) for path in paths} | self._stamps
+
+    def overwritten(self) -> Path | None:
+        """A mapping outlasts its file's removal, and another file's taking its name."""
+        for path, then in self._stamps.items():
+            now = _stamp(path)
+            if then and now and now.is_a_later_writing_of(then):
+                return path
+        return None
 
 
 def _stamp(path: Path) -> _Stamp | None:

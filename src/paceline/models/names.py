@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from paceline.core.errors import ModelError
 
@@ -21,6 +21,10 @@ def part_names(name: str) -> list[str]:
         return [name]
     count = max(1, int(match["count"]))
     return [f"{match['stem']}-{index:05}-of-{count:05}.gguf" for index in range(1, count + 1)]
+
+
+def part_paths(path: Path) -> list[Path]:
+    return [path.parent / name for name in part_names(path.name)]
 
 
 def is_model(name: str) -> bool:

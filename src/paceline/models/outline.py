@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from paceline.core.drafter_names import LAYER_READERS, SHARED_CACHE_HEADS
-from paceline.models.names import is_model, part_names
+from paceline.models.names import is_model, part_paths
 
 _COUNT = struct.Struct("<Q")
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))  # by GGUF's type
@@ -59,7 +59,7 @@ def holds_model(path: Path) -> bool:
 
 def read_outline(path: Path) -> Outline | None:
     """Returns None if any part of the file is missing or damaged."""
-    parts = [path.parent / name for name in part_names(path.name)]
+    parts = part_paths(path)
     try:
         headers = [_header(part, part.stat().st_ctime_ns) for part in parts if part.is_file()]
     except (OSError, ValueError, LookupError, OverflowError, struct.error):

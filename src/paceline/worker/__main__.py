@@ -6,6 +6,7 @@ The engine has the main thread; a second one reads.
 """
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -33,6 +34,8 @@ from paceline.native import library
 from paceline.native.chat_templates import apply_template
 from paceline.worker.requests import decodes_media, is_quick, pieces_for
 from paceline.worker.slot_actions import SlotActions, Task
+
+log = logging.getLogger("paceline.worker")
 
 # While a request is being read, the engine waits this long for the GIL after each native call.
 _SWITCH_SECONDS = 1e-4
@@ -113,6 +116,9 @@ class Worker:
 
     def _take(self, request_id: int, request: Request) -> None:
         loaded, info, embedder = self._loaded, self._loaded.info, self._loaded.embedder
+        if path := loaded.mapped.overwritten():
+            log.warning("%s has been overwritten while in use, so the next worker loads it again.", path)
+            os._exit(1)
         match request:
             case Cancel():
                 if isinstance(loaded, Loaded):
