@@ -4,7 +4,9 @@ This runs before anything is installed, so it needs only the standard library an
 """
 
 import argparse
+import lzma
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -23,6 +25,10 @@ BUILT_OF_LLAMA_CPP = (
     "scripts/ui-assets.cmake",
     *(f"ui/apps/chat/{name}" for name in ("CMakeLists.txt", "ui.cpp.in", "ui.h.in")),
 )  # fmt: skip
+# Most of the bytes are machine code, which the first filter makes more regular.
+FILTERS = ({"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 9})
+# A wheel's own tests, and the C that its extensions were compiled from.
+UNUSED = re.compile(r"/tests/|\.c$")
 
 
 def main() -> None:
@@ -38,7 +44,10 @@ def main() -> None:
         needed = {"pip", *requirements(PROJECT), *requirements(source)} - {pin}
         download(folder, "--only-binary", ":all:", "--python-version", options.python, *sorted(needed))
         print("Compressing: about 3 minutes.", file=sys.stderr)
-        with tarfile.open(folder / "bundle", "w:xz", preset=9) as bundle:
+        with (
+            lzma.open(folder / "bundle", "w", filters=FILTERS) as packed,
+            tarfile.open(fileobj=packed, mode="w|") as bundle,
+        ):
             for name in (*BUILT, *(f"vendor/llama.cpp/{one}" for one in BUILT_OF_LLAMA_CPP)):
                 bundle.add(source / name, f"source/{name}")
             for wheel in sorted(folder.glob("*.whl")):
@@ -68,11 +77,12 @@ def download_source(pin: str, folder: Path) -> Path:
 
 
 def uncompressed(wheel: Path) -> Path:
-    """The same wheel with its files stored as they are, which xz then packs a third smaller than zip did."""
+    """The wheel with its files stored as they are, which xz then packs a third smaller than zip did."""
     stored = wheel.with_suffix(".stored")
     with zipfile.ZipFile(wheel) as original, zipfile.ZipFile(stored, "w") as copy:
         for member in original.infolist():
-            copy.writestr(member, original.read(member), zipfile.ZIP_STORED)
+            if not UNUSED.search(member.filename):
+                copy.writestr(member, original.read(member), zipfile.ZIP_STORED)
     return stored
 
 

@@ -1,0 +1,25 @@
+"""Our attention on a real card, within libllama's graphs."""
+
+import numpy as np
+import pytest
+from support.engines import running
+from support.rollback import wander
+
+from paceline.native import cuda_attention
+
+
+@pytest.mark.parametrize("unified", [True, False])
+@pytest.mark.parametrize(("keys", "values"), cuda_attention.CACHE_TYPE_PAIRS)
+def test_logits_are_those_of_ggmls_attention(twin, gpu, keys, values, unified):
+    if not cuda_attention.is_cuda(gpu):
+        pytest.skip("needs a CUDA card")
+    settings = {"key_type": keys, "value_type": values, "slots": 3, "unified_cache": unified}
+    logits = {}
+    for kernels, own_attention_on in (("auto", (gpu,)), ("ggml", ())):
+        with running(twin, kernels=kernels, context_size=3072, **settings) as engine:
+            assert engine.info.own_attention_on == own_attention_on
+            n_before = cuda_attention.n_taken()
+            logits[kernels] = np.array([row for _, row in wander(engine.loaded.target, seed=0, n_passes=100)])
+            assert (cuda_attention.n_taken() > n_before) == bool(own_attention_on)
+    errors = np.linalg.norm(logits["auto"] - logits["ggml"], axis=1) / np.linalg.norm(logits["ggml"], axis=1)
+    assert errors.max() < 0.02
