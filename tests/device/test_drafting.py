@@ -4,12 +4,21 @@ import logging
 from dataclasses import replace
 
 import pytest
-from support.engines import assert_mixed_drafting, assert_same_until_a_near_tie, prompt, request, running
+from support.engines import (
+    assert_mixed_drafting,
+    assert_same_until_a_near_tie,
+    leave_free,
+    prompt,
+    request,
+    running,
+)
 from support.guesses import assert_as_from_scratch, spy_on_guesses
 from support.rollback import assert_as_without_drafts, wander
 
 from benchmarks.models.twins import twin_tokens
 from paceline.drafting.trimmed import TrimmedHead
+from paceline.loading import load
+from paceline.loading.calibration import calibrate
 from paceline.native.context import Context
 from paceline.native.tensors import Traffic
 
@@ -92,11 +101,31 @@ def test_gemmas_head_has_one_output_for_each_slot(models):
         assert_mixed_drafting(engine.answer(request(prompt(0, 20), slot=3, sampling=VARIED)))
 
 
-def test_a_draft_beyond_the_snapshots_is_rolled_back_from_a_checkpoint_on_the_device(models):
-    with running(models["hybrid"], slots=4, context_size=2048, unified_cache=True) as engine:
+def test_a_draft_beyond_the_snapshots_is_rolled_back_from_a_checkpoint_on_the_device(
+    models, gpu, monkeypatch
+):
+    leave_free(monkeypatch, gpu, 0)
+    with running(models["hybrid"], slots=4, context_size=2048, unified_cache=True, fit=False) as engine:
         target = engine.loaded.target
         assert target.n_snapshots < engine.info.max_draft_length == 15
         assert_as_without_drafts(target, wander(target, seed=0, n_passes=25), atol=0.1)
+
+
+def test_calibration_times_graphs_that_are_replayed(models, monkeypatch, tmp_path):
+    """As on CUDA, the first two passes of a shape are slow, and one at position 0 has its own shape."""
+    seconds, shapes, launch, found = [0.0], [], Context.launch, []
+
+    def timed_launch(context, batch):
+        shapes.append((context, len(batch[0].tokens), batch[0].position > 0))
+        seconds[0] += (9 + len(batch[0].tokens)) / 1000 * (1 if shapes[-3:] == shapes[-1:] * 3 else 2)
+        return launch(context, batch)
+
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
+    monkeypatch.setattr(Context, "launch", timed_launch)
+    monkeypatch.setattr(load, "calibrate", lambda *given: found.append(calibrate(*given)) or found[0])
+    with running(models["hybrid"], row_ms=None, clock=lambda: seconds[0], draft_max=3):
+        [prices] = found
+    assert prices.verify == pytest.approx([1, 1.1, 1.2, 1.3])
 
 
 def test_a_trimmed_head_takes_no_second_copy_of_any_weights(twin, gpu):

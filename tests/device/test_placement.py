@@ -7,6 +7,7 @@ import pytest
 from support import tiny
 from support.engines import (
     distributions,
+    leave_free,
     prompt,
     request,
     running,
@@ -24,10 +25,6 @@ def loaded(model, **settings):
         return engine.info
 
 
-def leave_free(monkeypatch, gpu, n_bytes):
-    monkeypatch.setattr("paceline.loading.layout.free_bytes", lambda _: {gpu: n_bytes})
-
-
 @pytest.mark.parametrize("name", ["hybrid", "experts"])
 def test_what_does_not_fit_on_the_device_stays_on_the_host(name, gpu, tmp_path, monkeypatch, caplog):
     model = getattr(tiny, name)(tmp_path / "tiny.gguf")
@@ -42,6 +39,18 @@ def test_flags_that_leave_room_only_for_plain_decoding_start_it(models, gpu, mon
     info = loaded(models["hybrid"], gpu_layers=99)
     assert (info.max_draft_length, info.slot_context, sum(info.memory[gpu].values())) == (0, 1024, needed)
     assert "Memory is short, so nothing is drafted" in caplog.text
+
+
+@pytest.mark.parametrize(("n_spare", "n_snapshots"), [(7, 3), (8, 7), (23, 7), (24, 15)])
+def test_half_of_the_spare_memory_goes_to_snapshots(models, gpu, monkeypatch, n_spare, n_snapshots):
+    """`n_spare` counts copies of the state."""
+    leave_free(monkeypatch, gpu, 0)
+    sizes = loaded(models["hybrid"], fit=False).memory[gpu]
+    state_bytes = sizes["snapshots"] // 4  # Three snapshots, and the copy for a rerun.
+    leave_free(monkeypatch, gpu, free := sum(sizes.values()) + n_spare * state_bytes)
+    with running(models["hybrid"], fit_margins_mib=(0,)) as engine:
+        assert engine.loaded.target.n_snapshots == n_snapshots
+        assert sum(engine.info.memory[gpu].values()) <= free
 
 
 def test_flags_that_seem_not_to_fit_are_tried_with_a_warning(models, gpu, monkeypatch, caplog):

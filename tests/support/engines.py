@@ -133,6 +133,10 @@ def running(model, *, row_ms=0.05, step_ms=0.1, clock=time.perf_counter, **setti
         yield Running(loaded, settings)
 
 
+def leave_free(monkeypatch, gpu, n_bytes):
+    monkeypatch.setattr("paceline.loading.layout.free_bytes", lambda _: {gpu: n_bytes})
+
+
 def prompt(seed, length):
     return tuple(np.random.default_rng(seed).integers(0, 256, length).tolist())
 

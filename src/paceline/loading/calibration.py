@@ -13,8 +13,10 @@ from paceline.native.context import Context
 from paceline.native.passes import Entry
 from paceline.planning.costs import ONE_SLOT, CostTable, interpolate
 from paceline.planning.objective import Prices
+from paceline.planning.switching import ON_A_GPU
 
-WARM_UP_SECONDS = 0.7  # for one pass of as many widths as fit; each is then timed three times
+WARM_UP_SECONDS = 0.7  # for one pass of as many widths as fit
+_N_TIMED = 3  # passes of each width
 _FEWEST_WIDTHS = 3  # A second row is often free, so from widths 1 and 2 alone every draft would look free.
 _N_PROPOSALS, _PROPOSED_LENGTH = 3, 2
 _AGREEMENT = 1.25  # the most that two times of the same work differ by on a quiet machine
@@ -72,12 +74,13 @@ def _warm(target: Context, tokens: list[int], widths: range, clock: Clock) -> li
 
 
 def _passes(target: Context, tokens: list[int], width: int, clock: Clock) -> Iterator[float]:
-    for position in range(
-        0, 3 * width, width
-    ):  # CUDA runs a new graph, then captures it, and then replays it.
-        started = clock()
+    """A GPU leaves the first few out: one that clears the state, and those before a graph is replayed."""
+    n_untimed = 1 + ON_A_GPU.n_slow if target.model.gpus else 0
+    for index in range(n_untimed + _N_TIMED):
+        started, position = clock(), index * width
         target.forward([Entry(0, position, tokens[position : position + width], n_outputs=width)])
-        yield clock() - started
+        if index >= n_untimed:
+            yield clock() - started
     target.truncate(0, 0)
 
 

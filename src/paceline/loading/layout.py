@@ -12,7 +12,7 @@ from paceline.loading.description import check_flags
 from paceline.loading.dry_run import DryRun
 from paceline.loading.fitting import Fitter, Layers, Room
 from paceline.loading.projectors import ProjectorPlan, layout_with_projector, plan_projector
-from paceline.loading.sizing import asked_shape, draft_policy, most_snapshots
+from paceline.loading.sizing import asked_shape, draft_policy, most_snapshots, with_spare_snapshots
 from paceline.loading.weights import allow_packed_copies, load_mode
 from paceline.models.locate import Located
 from paceline.native.devices import CPU, add_rpc_worker, free_bytes, gpus, spread_over_numa
@@ -100,8 +100,13 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
                 fitter, asked = with_all, whole
             else:
                 log.warning(_NO_ROOM, files.layer_drafter.path)
-        allow_packed_copies(settings, fitter.measure(layout)[CPU])
-        return _changed_to(layout, asked)
+        on_host = fitter.measure(layout)[CPU]
+        allow_packed_copies(settings, on_host)
+        settled = _changed_to(layout, asked)
+        if settled.state_bytes and dry_run.model.gpus and not on_host["snapshots"]:
+            shape = with_spare_snapshots(settled.shape, settled.state_bytes, fitter.spare_on_gpus(layout))
+            return settled._replace(shape=shape)
+        return settled
 
 
 def _as_asked(files: Located, settings: Settings, dry_run: DryRun) -> Settled:

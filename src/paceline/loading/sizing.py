@@ -17,6 +17,8 @@ MOST_LOGIT_ROWS = 128
 SCORED_AT_ONCE = 16  # of a prompt's tokens, on a CPU that drafts nothing
 DEVICE_TOP_K = 100  # enough for the usual top-k of 40 or less, after a penalty has lowered some of them
 SNAPSHOT_SHARE = 0.05  # rollback snapshots may take this share of the model's size
+_SPARE_SHARE = 0.5  # and this share of a GPU's memory that nothing else needs
+_SNAPSHOT_COUNTS = (7, 15)  # They are few, so that stored costs outlast small changes in free memory.
 
 
 def draft_policy(settings: Settings) -> DraftPolicy:
@@ -42,6 +44,13 @@ def most_snapshots(model: Model, drafting: Drafting, bytes_each: int) -> int | N
         return None
     affordable = int(SNAPSHOT_SHARE * model.size_bytes / bytes_each)
     return max(LOWEST_MAX_DRAFT_LENGTH, affordable, drafting.tail_max_length or 0)
+
+
+def with_spare_snapshots(shape: ContextShape, state_bytes: int, spare_bytes: float) -> ContextShape:
+    """On a GPU a rerun costs more than a round, so memory that is left over goes to snapshots."""
+    affordable = shape.n_snapshots + _SPARE_SHARE * spare_bytes / (shape.n_slots * state_bytes)
+    more = [count for count in _SNAPSHOT_COUNTS if shape.n_snapshots < count <= affordable]
+    return replace(shape, most_snapshots=max(more)) if more else shape
 
 
 def longest_context(model: Model, settings: Settings) -> int:
