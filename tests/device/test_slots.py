@@ -1,4 +1,4 @@
-"""Conversations that leave a device and come back: parked, saved to a file, or resumed after a crash."""
+"""Conversations that leave a device and come back: through the store or a file, or after a crash."""
 
 from dataclasses import replace
 from itertools import islice
@@ -18,18 +18,18 @@ SHARED = {"slots": 3, "unified_cache": True, "draft_fixed": True}
 def test_an_idle_conversation_leaves_a_shared_cache_and_comes_back(models, name):
     turns = [request(prompt(0, 400), 10), request(prompt(1, 400), 10), request(prompt(0, 400) + prompt(2, 9))]
     answers, depths = {}, {}
-    for parks in (False, True):
-        with running(models[name], **SHARED, parks_idle_slots=parks) as engine:
-            answers[parks] = [engine.answer(one) for one in turns]
-            depths[parks] = [slot.depth for slot in engine.engine.pool.slots]
+    for vacates in (False, True):
+        with running(models[name], **SHARED, vacates_idle_slots=vacates) as engine:
+            answers[vacates] = [engine.answer(one) for one in turns]
+            depths[vacates] = [slot.depth for slot in engine.engine.pool.slots]
     assert depths == {False: [448, 409, 0], True: [448, 0, 0]}
     assert ids(answers[True][-1]) == ids(answers[False][-1])
     assert answers[True][-1].outcome.usage.n_cached >= 400 - MARGIN
     assert_mixed_drafting(answers[True][-1])
 
 
-def test_a_parked_conversation_that_no_longer_fits_is_run_again(models):
-    with running(models["hybrid"], **SHARED, parks_idle_slots=True) as engine:
+def test_a_stored_conversation_that_no_longer_fits_holds_up_no_other(models):
+    with running(models["hybrid"], **SHARED, vacates_idle_slots=True) as engine:
         engine.answer(request(prompt(0, 700), 5, slot=0))
         long = engine.submit(request(prompt(1, 500), 200, slot=1))
         short = engine.answer(request(prompt(0, 50), 5, slot=0))
@@ -41,8 +41,8 @@ def test_it_is_automatic_where_attention_reads_every_cell(models, gpu, flash_att
     with running(models["single"], **SHARED, flash_attention=flash_attention) as engine:
         engine.answer(request(prompt(0, 300), 5))
         engine.answer(request(prompt(1, 300), 5))
-        is_parked = engine.engine.pool.slots[0].is_parked
-    assert is_parked == (flash_attention == "off" or gpu.startswith(("Vulkan", "ROCm")))
+        is_vacated = not engine.engine.pool.slots[0].depth
+    assert is_vacated == (flash_attention == "off" or gpu.startswith(("Vulkan", "ROCm")))
 
 
 def test_a_prompt_beside_a_stream_gets_whole_batches(models):
@@ -122,14 +122,14 @@ def test_a_report_is_sent_while_the_next_pass_runs(models, monkeypatch):
     assert order == ["meanwhile", "collect", True] * 2 + ["meanwhile", "collect", False]
 
 
-def test_parked_slots_and_the_prompt_cache_share_one_limit(models):
-    with running(
-        models["single"], **SHARED, parks_idle_slots=True, cache_ram_mib=1, context_size=2048
-    ) as engine:
-        pool, n_parked = engine.engine.pool, 0
-        for seed in range(6):
-            engine.answer(request(prompt(seed, 600), 2))
-            parked = [slot.n_bytes for slot in pool.slots if slot.is_parked]
-            n_parked = max(n_parked, len(parked))
-            assert sum(parked) + sum(one.n_bytes for one in pool._ram_cache.snapshots) <= 2**20
-    assert n_parked
+def test_an_idle_conversation_stays_in_its_slot_if_it_would_push_anothers_out_of_the_store(models):
+    settings = {"vacates_idle_slots": True, "cache_ram_mib": 1, "context_size": 8192}
+    with running(models["single"], **SHARED, **settings, key_type="f32", value_type="f32") as engine:
+        pool = engine.engine.pool
+        engine.answer(request(prompt(0, 100), 1, slot=0))
+        length = int(0.6 * 2**20 * 100 / pool.slots[0].n_bytes())
+        for slot in range(3):
+            engine.answer(request(prompt(slot + 1, length), 1, slot=slot))
+        assert [slot.depth for slot in pool.slots] == [0, length, length]
+        assert 0.6 * 2**20 * 0.9 < pool.store.n_bytes <= 2**20
+        assert engine.answer(request(prompt(1, length + 9), 1)).outcome.usage.n_cached >= length - 1

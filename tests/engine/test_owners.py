@@ -20,16 +20,16 @@ def n_cached(ticket):
 
 
 @pytest.mark.parametrize("name", ["single", "hybrid", "windowed"])
-@pytest.mark.parametrize("holder", ["the same slot", "another slot", "the RAM cache", "a parked slot"])
+@pytest.mark.parametrize("holder", ["the same slot", "another slot", "the store", "a vacated slot"])
 def test_a_prompt_is_cached_for_its_owner_alone(models, name, holder):
-    settings = {"unified_cache": True, "context_size": 2048, "parks_idle_slots": holder == "a parked slot"}
+    settings = {"unified_cache": True, "context_size": 2048, "vacates_idle_slots": holder == "a vacated slot"}
     with running(models[name], slots=2, **settings) as engine:
         engine.answer(replace(SECRET, slot=0))
-        if holder == "the RAM cache":
+        if holder == "the store":
             engine.answer(request(prompt(1, 50), 1, slot=0, owner=OURS))
-        slot = int(holder in ("another slot", "a parked slot"))
+        slot = int(holder in ("another slot", "a vacated slot"))
         guesses = [engine.answer(replace(SECRET, owner=other, slot=slot)) for other in OTHERS]
-        assert engine.engine.pool.slots[0].is_parked == (holder == "a parked slot")
+        assert (engine.engine.pool.slots[0].moved is not None) == (holder == "a vacated slot")
         again = [engine.answer(replace(SECRET, owner=owner)) for owner in (OURS, *OTHERS)]
     assert list(map(n_cached, guesses)) == [0] * len(OTHERS)
     assert min(map(n_cached, again)) >= 300 - MARGIN

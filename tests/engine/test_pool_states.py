@@ -1,4 +1,4 @@
-"""The slot pool under any order of requests, rounds and slot actions, by clients with different keys."""
+"""The slot pool and its store under any order of requests, rounds and slot actions, by several owners."""
 
 import itertools
 import tempfile
@@ -44,10 +44,12 @@ SLOTS, KEYS, NAMES = (
     st.sampled_from(["one", "one", "two"]),
 )
 CONFIGURATIONS = {
+    "no store": ("hybrid", {"context_size": 512, "unified_cache": True, "cache_ram_mib": 0}),
+    "transposed": ("single", {"context_size": 512, "unified_cache": True, "flash_attention": "off"}),
     "separate": ("single", {"context_size": N_SLOTS * 512}),
     "shared": ("windowed", {"context_size": 512, "unified_cache": True}),
     "hybrid, separate": ("hybrid", {"context_size": N_SLOTS * 512}),
-    "hybrid, parking": ("hybrid", {"context_size": 512, "unified_cache": True, "parks_idle_slots": True}),
+    "hybrid, vacating": ("hybrid", {"context_size": 512, "unified_cache": True, "vacates_idle_slots": True}),
 }
 
 
@@ -82,9 +84,8 @@ class Pool(RuleBasedStateMachine):
     )
     def submit(self, text, owner, slot, goes_on):
         n_tokens = MOST_TOKENS if goes_on else 1
-        self.served.submit(
-            request(PROMPTS[text], n_tokens, owner=owner, slot=slot, top_logprobs=tiny.N_VOCAB)
-        )
+        asked = request(PROMPTS[text], n_tokens, owner=owner, slot=slot, top_logprobs=tiny.N_VOCAB)
+        self.served.submit(asked, forks=[59] * goes_on)
 
     @precondition(lambda self: self.open_ids())
     @rule(which=st.integers(0, 7))
@@ -103,6 +104,7 @@ class Pool(RuleBasedStateMachine):
                 if isinstance(event, Finished):
                     self.check_answer(self.served.tickets[request_id])
             self.slots_are_whole()
+            self.the_store_is_whole()
 
     @rule(slot=SLOTS, key=KEYS)
     def erase(self, slot, key):
@@ -127,17 +129,28 @@ class Pool(RuleBasedStateMachine):
             prefix = slot.prefix
             assert (slot.phase is Phase.IDLE) == (slot not in pool.busy)
             assert target.positions(slot.id).stop == slot.depth
-            lengths = [one.length for one in prefix.checkpoints]
-            assert lengths == sorted(set(lengths)) and all(n <= len(prefix.tokens) for n in lengths)
             if slot in pool.busy:
-                assert not slot.is_parked and prefix.owner == slot.job.request.owner
+                assert not slot.moved and prefix.owner == slot.job.request.owner
                 assert prefix.tokens == slot.job.tokens[: slot.depth] != slot.job.tokens
-            elif slot.is_parked:
-                self.seen.add("parked")
+            elif slot.moved:
+                assert not slot.depth
+                self.seen.add("moved")
         assert sum(slot.depth for slot in pool.slots) <= target.n_cells
-        assert (
-            pool._ram_cache._n_bytes() + pool._parked_bytes() <= 1.1 * 2**20
-        )  # Drafters' states come on top.
+
+    @invariant()
+    def the_store_is_whole(self):
+        store = self.pool.store
+        assert store.n_bytes <= 2**20 * self.served.settings.prompt_cache.ram_mib
+        for node in store.tree:
+            parent = node.parent
+            assert parent.children[node.keys[0]] is node and node.start == parent.stop
+            assert store.forgets or not node.checkpoint
+            if node.cells:
+                assert (parent.cells or not parent.parent) and (node.ending or node.stored_children)
+                assert {column.shape[1] for column in node.cells.columns} == {len(node.keys)}
+                self.seen.add("shared" if len(node.stored_children) > 1 else "stored")
+            else:
+                assert not node.ending
 
     @invariant()
     def each_open_request_is_in_one_place(self):
@@ -168,14 +181,15 @@ class Pool(RuleBasedStateMachine):
             assert not isinstance(reply.error, ComputeError)
             self.seen.add(type(reply.error).__name__)
             return
-        prefix = self.pool.slots[order.slot].prefix
+        prefix = self.pool.slots[order.slot].text
         self.seen.add(order.action if reply.n_tokens else f"empty {order.action}")
         if order.action == "erase":
             assert not prefix.tokens
         elif order.action == "save":
             assert not prefix.tokens or prefix.owner.key == order.key
             assert self.files.get(order.file_name, [order.key])[0] == order.key
-            self.files[order.file_name] = order.key, list(prefix.tokens)
+            assert reply.n_tokens in (0, len(prefix.tokens))  # The store may have dropped it.
+            self.files[order.file_name] = order.key, prefix.tokens[: reply.n_tokens]
         else:
             assert (order.key, prefix.tokens) == file_when_asked
             assert not prefix.tokens or prefix.owner.key == order.key
@@ -215,3 +229,4 @@ def test_the_pool_stays_whole_and_every_answer_is_right(models, configuration):
         )
         run_state_machine_as_test(machine, settings=quick)
     assert seen >= {"cached", "save", "restore", "erase", "ForbiddenError"}
+    assert seen >= {"stored", "shared"} or configuration == "no store"

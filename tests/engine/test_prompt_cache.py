@@ -12,7 +12,7 @@ from paceline.core.errors import ComputeError
 from paceline.core.events import Progress, StopReason
 from paceline.core.requests import SoFar
 from paceline.core.tokens import common_length
-from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix
+from paceline.prompt_cache.prefix import MARGIN
 
 EVERY_KIND = ["single", "chained", "shared", "hybrid", "windowed"]
 OPENING = prompt(99, 4)  # of an answer; the next turn's template leaves it out, as Qwen's does
@@ -82,13 +82,6 @@ def test_a_long_prompt_has_checkpoints_along_it(models, most, n_cached):
     assert_as_if_alone(models["hybrid"], [edited])
 
 
-def test_close_checkpoints_are_thinned_but_for_forks_and_the_latest():
-    prefix = Prefix(forgets=True)
-    for length in range(10, 301, 10):
-        prefix.add_checkpoint(Checkpoint(length, length == 30, bytearray()), most=32, min_step=100)
-    assert [one.length for one in prefix.checkpoints] == [30, 130, 230, 290, 300]
-
-
 def test_common_length_at_every_kind_of_place():
     for n in (0, 1, 255, 256, 257, 512, 700):
         same = list(range(n))
@@ -96,17 +89,17 @@ def test_common_length_at_every_kind_of_place():
         assert common_length(same, [*same, 1]) == n
 
 
-def test_the_ram_cache_keeps_to_its_limit_and_drops_the_oldest(models):
+def test_the_store_keeps_to_its_limit_and_drops_the_oldest(models):
     with running(models["single"], cache_ram_mib=1, context_size=512) as engine:
         for seed in range(12):
             engine.answer(request(prompt(seed, 400), 1))
-        assert 12 * engine.engine.pool.slots[0].n_bytes > 2**20
+        assert 12 * engine.engine.pool.slots[0].n_bytes() > 2**20
         assert n_run(engine.answer(request(prompt(10, 400), 1))) <= 2
         assert n_run(engine.answer(request(prompt(0, 400), 1))) == 400
 
 
 @pytest.mark.parametrize("settings", [{"cache_ram_mib": 0}, {}])
-def test_nothing_is_copied_to_ram_unasked(models, settings):
+def test_nothing_is_stored_unasked(models, settings):
     with running(models["single"], **settings) as engine:
         engine.answer(request(prompt(0, 90), 1, cache_prompt=bool(settings)))
         assert [n_run(engine.answer(request(prompt(seed, 90), 1))) for seed in (1, 0)] == [90, 90]
@@ -160,14 +153,14 @@ def test_a_filler_keeps_its_text_through_a_pass_that_fails(models, monkeypatch):
     assert n_run(again) <= 10 + MARGIN
 
 
-@pytest.mark.parametrize("holder", ["a checkpoint", "the RAM cache", "another slot"])
+@pytest.mark.parametrize("holder", ["a checkpoint", "the store", "another slot"])
 def test_tokens_are_run_again_if_their_state_cannot_be_restored(models, monkeypatch, holder):
     def fail(*_, **__):
         raise ComputeError("no memory")
 
     with running(models["hybrid"], slots=2) as engine:
         engine.answer(ask(prompt(0, 100), slot=0))
-        if holder == "the RAM cache":
+        if holder == "the store":
             engine.answer(ask(prompt(1, 100), slot=0))
         monkeypatch.setattr(engine.loaded.target, "restore", fail)
         again = engine.answer(ask(prompt(0, 110), slot=int(holder == "another slot")))
@@ -214,9 +207,10 @@ def test_a_loop_of_tool_calls_that_the_template_rewrites_is_all_that_runs_again(
     history = prompt(0, 150)
     with running(models["hybrid"]) as engine:
         for task in range(3):
-            asked = engine.answer(ask(history + OPENING, ends_with_user=True))
+            asked = engine.answer(ask(history + OPENING))
             assert n_run(asked) <= (40 + len(OPENING) + MARGIN if task else 154)
             for n_calls in range(1, 5):
-                engine.answer(ask(history + OPENING + prompt(task + 1, 200)[: 30 * n_calls]))
+                calls = prompt(task + 1, 200)[: 30 * n_calls]
+                engine.answer(ask(history + OPENING + calls), forks=[len(history) - 1])
             history += prompt(task + 10, 40)
     assert_as_if_alone(models["hybrid"], [asked])

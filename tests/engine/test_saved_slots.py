@@ -141,7 +141,7 @@ def test_a_save_replaces_a_slot_of_format_1_that_was_cut_short(models, serve, tm
 
 @pytest.mark.parametrize("since", ["a request", "a restore", "a save", "nothing, by another key"])
 def test_an_erasure_allows_an_empty_save_only_straight_after_it(models, serve, tmp_path, since):
-    with serve(models["single"], slots=2, unified_cache=True, context_size=512) as engine:
+    with serve(models["single"], slots=2, unified_cache=True, context_size=512, cache_ram_mib=0) as engine:
         engine.answer(replace(FIRST, slot=0))
         manage(engine, "save")
         manage(engine, "erase", key="other" if since == "nothing, by another key" else "")

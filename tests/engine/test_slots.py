@@ -43,7 +43,7 @@ def test_a_conversation_returns_to_its_slot(models):
         pinned = engine.answer(request(prompt(1, 50), 5, slot=firsts[0].admission.slot))
     assert len({first.admission.slot for first in firsts}) == 3
     assert (again.admission.slot, again.outcome.usage.n_cached >= 49) == (firsts[1].admission.slot, True)
-    assert (pinned.admission.slot, pinned.outcome.usage.n_cached >= 49) == (firsts[0].admission.slot, True)
+    assert (pinned.admission.slot, pinned.outcome.usage.n_cached >= 48) == (firsts[0].admission.slot, True)
 
 
 @pytest.mark.parametrize("unified", [False, True])

@@ -86,9 +86,12 @@ class Running:
         self.loaded, self.engine, self.info = loaded, loaded.engine, loaded.info
         self.tickets = []
 
-    def submit(self, request):
+    def submit(self, request, forks=None):
+        """`forks` are in tokens, for a prompt that is no text."""
         self.tickets.append(ticket := Ticket(len(self.tickets), request))
-        self.engine.submit(self.loaded.new_job(ticket.id, request, may_shift=self.settings.context.shift))
+        job = self.loaded.new_job(ticket.id, request, may_shift=self.settings.context.shift)
+        job.forks = forks or job.forks
+        self.engine.submit(job)
         return ticket
 
     def step(self, actions=None):
@@ -103,14 +106,14 @@ class Running:
         while self.engine.has_work:
             self.step()
 
-    def answer(self, request):
-        return self.answer_all([request])[0]
+    def answer(self, request, forks=None):
+        return self.answer_all([request], forks=forks)[0]
 
-    def answer_all(self, requests, stagger=0):
+    def answer_all(self, requests, stagger=0, forks=None):
         """Each request starts `stagger` rounds after the one before."""
         tickets = []
         for request in requests:
-            tickets.append(self.submit(request))
+            tickets.append(self.submit(request, forks))
             for _ in range(stagger):
                 self.step()
         self.finish()

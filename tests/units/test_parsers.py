@@ -83,11 +83,12 @@ def test_calls(name):
 
 
 def test_slot_files(tmp_path):
-    prefix = Prefix(True, [1, 2, 3], [Checkpoint(2, True, bytearray(b"state"))], (0.5,), 3)
+    prefix = Prefix([1, 2, 3], (0.5,), 3)
+    checkpoints = [Checkpoint(2, True, bytearray(b"state"))]
     drafter = DrafterState(2, bytearray(b"head"), np.ones((2, 4), np.float32))
     slot_file.write(
         path := tmp_path / "slot",
-        slot_file.SavedSlot(Snapshot(prefix, bytearray(b"all"), drafter), "m", "f", "i"),
+        slot_file.SavedSlot(Snapshot(prefix, bytearray(b"all"), drafter, checkpoints), "m", "f", "i"),
     )
     chance, whole = random.Random(0), path.read_bytes()
     for _ in range(1500):
@@ -100,3 +101,4 @@ def test_slot_files(tmp_path):
         with suppress(RequestError):
             saved = slot_file.read(path)
             assert (saved.snapshot.prefix, saved.snapshot.target, saved.fingerprint) == (prefix, b"all", "m")
+            assert saved.snapshot.checkpoints == checkpoints

@@ -64,6 +64,11 @@ class Prompter:
             return prompt + thinking.end + "\n\n", opening + thinking.end + "\n\n", Expected()
         return prompt, opening, Expected(thinking, is_thinking)
 
+    @property
+    def before_question(self) -> str:
+        """What the template writes before a user's first message."""
+        return self._closed_question.partition(MARK)[0]
+
     def _continue_message(self, last: Message) -> tuple[str, str, Expected]:
         earlier, thinking = self._conversation.messages[:-1], self._capabilities.thinking
         content, reasoning = last["content"], str(last.get("reasoning_content") or "")

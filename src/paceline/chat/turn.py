@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from paceline.chat.capabilities import Capabilities, capabilities_of
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Content, Reply, join
+from paceline.chat.forks import forks_in
 from paceline.chat.formats import CallFormat
 from paceline.chat.harmony import ANALYSIS, BODY_BEGINS, HARMONY, HarmonyParser
 from paceline.chat.history import with_calls_read, with_notes_placed
@@ -37,7 +38,7 @@ class Turn:
     markers: tuple[str, ...] = ()
     format_name: str = "Content-only"
     generation_prompt: str = ""  # the end of `prompt` that belongs to this turn
-    ends_with_user: bool = False
+    forks: tuple[int, ...] = ()  # where in `prompt` later ones are likely to part from it
     is_parsed: bool = True  # If not, the client gets the whole answer as content.
     warnings: tuple[str, ...] = ()  # what had to be changed
     unenforced: tuple[str, ...] = ()  # the parts of the tools' schemas that `grammar` lacks
@@ -91,7 +92,7 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         markers=markers,
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
-        ends_with_user=conversation.messages[-1]["role"] == "user",
+        forks=forks_in(prompt, conversation.messages, prompter.before_question),
         is_parsed=settings.parses_replies,
         warnings=tuple(dict.fromkeys(warnings)),
         unenforced=tuple(dict.fromkeys(lark.unenforced)),

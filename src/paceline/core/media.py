@@ -67,12 +67,5 @@ class Attachments(tuple[Attachment, ...]):
     def resumable(self, length: int) -> int:
         return span.start if (span := self.span_ending(length)) else length
 
-    def common_length(self, other: "Attachments", n_common_tokens: int) -> int:
-        """Returns how much two texts really share, if their tokens agree for so long."""
-        if not (self or other):
-            return n_common_tokens
-        ours, theirs = ({(one.start, one.stop, one.medium.digest) for one in side} for side in (self, other))
-        return self.resumable(min([n_common_tokens, *(start for start, _, _ in ours ^ theirs)]))
-
     def before(self, length: int) -> "Attachments":
         return Attachments(one for one in self if one.start < length)

@@ -99,9 +99,8 @@ class Generate:
     scores_prompt: bool = False  # the prompt's tokens get log-probabilities too
     cache_prompt: bool = True
     owner: Owner = NOBODY
-    # The prompt ends with the user's message. A template may later rewrite all that follows it, even a loop
-    # of tool calls.
-    ends_with_user: bool = False
+    # Where later prompts are likely to part from this one, in characters of its text. Media have none.
+    forks: tuple[int, ...] = ()
     slot: int | None = None
     speculation: Speculation = Speculation()
     choice: int = 0  # which of several answers to one prompt this is; each has its own noise

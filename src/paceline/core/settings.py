@@ -188,7 +188,7 @@ class PromptCache:
     checkpoint_min_step: int = 8192
     slot_similarity: float = 0.1
     slot_folder: Path | None = None
-    parks_idle_slots: bool | None = None
+    vacates_idle_slots: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,10 @@ class Drafter:
         return n_common
 
     def rewind(self, slot: int, length: int) -> None:
-        """The target's cache was cut to `length` tokens: 0, or no more than `reusable` allowed."""
+        """The target's cache was cut to `length` tokens, all of which the new text shares.
+
+        It is more than `reusable` allowed only if the target could go on from nowhere else nearby.
+        """
 
     def save(self, slot: int) -> DrafterState:
         return DrafterState()

@@ -322,7 +322,7 @@ class Engine:
         """Empty these slots' caches, and end their requests. Other requests go on."""
         log.error("%s", error)
         for slot in slots:
-            if slot.phase is Phase.IDLE:  # It was a filler, and keeps any text that it has parked.
+            if slot.phase is Phase.IDLE:  # It was a filler.
                 self._target.truncate(slot.id, 0)
             else:
                 slot.cut(0)

@@ -1,23 +1,22 @@
 """With separate caches only neighbours share a pass, so an idle slot between them gets filler rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from paceline.engine.slot import Phase, Slot
-from paceline.prompt_cache.ram_cache import RamCache
 
 _WIDEST = 2  # in slots; rows for more could cost as much as the pass that they save
 _COPIED_IN_A_PASS = 1000  # about how many tokens' state can go out and come back in the time of one
 
 
 class Fillers:
-    def __init__(self, slots: Sequence[Slot], ram_cache: RamCache) -> None:
-        self._slots, self._ram_cache = slots, ram_cache
+    def __init__(self, slots: Sequence[Slot], vacate: Callable[[Slot], None]) -> None:
+        self._slots, self._vacate = slots, vacate
         self._n_passes_lost: Counter[int] = Counter()
 
     def bridge(self, generating: Sequence[Slot]) -> list[Slot]:
-        """Returns the slots to fill. One that holds a text is parked, once it has cost enough passes."""
+        """Returns the slots to fill. One that holds a text is vacated, once it has cost enough passes."""
         fillers: list[Slot] = []
         for before, after in pairwise(sorted(slot.id for slot in generating)):
             between = self._slots[before + 1 : after]
@@ -31,5 +30,4 @@ class Fillers:
         self._n_passes_lost[slot.id] += bool(slot.depth)
         if 0 < slot.depth <= _COPIED_IN_A_PASS * self._n_passes_lost[slot.id]:
             del self._n_passes_lost[slot.id]
-            if self._ram_cache.make_room(slot.n_bytes):
-                slot.park()
+            self._vacate(slot)

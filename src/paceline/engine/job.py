@@ -45,7 +45,7 @@ class Job:
     ) -> None:
         self.id, self.request = request_id, request
         self._vocabulary, self._context_size = vocabulary, context_size
-        prompt = ReadPrompt(request.prompt, vocabulary, media, context_size)
+        prompt = ReadPrompt(request.prompt, vocabulary, media, context_size, forks=request.forks)
         self.tokens = prompt.tokens  # the prompt, then the answer
         self.attachments, self.chunks, self.n_prompt = prompt.attachments, prompt.chunks, len(self.tokens)
         self.prompt_text = "".join(map(self._text_of, request.prompt))
@@ -59,7 +59,7 @@ class Job:
             else None
         )
         self.stop: StopReason | None = None
-        self.forks: Sequence[int] = ()  # lengths of the prompt that later prompts are known to share
+        self.forks: Sequence[int] = prompt.forks  # lengths of the prompt that later ones are likely to share
         self.n_cached = self.n_generated = 0
         self.gain = NO_GAIN
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
@@ -85,14 +85,22 @@ class Job:
         """It has one for as long as it needs the logits of every token of its prompt."""
         return self._scorer if self._scorer and not self._scorer.is_done else None
 
+    @property
+    def text(self) -> Prefix:
+        """It shares the job's list of tokens."""
+        request = self.request
+        n_prompt = self.n_prompt if request.cache_prompt else 0
+        return Prefix(self.tokens, request.adapter_scales or (), n_prompt, self.attachments, request.owner)
+
     def common_length(self, prefix: Prefix) -> int:
         """How many of its first tokens it can take from the prefix."""
-        request = self.request
-        if not request.cache_prompt:
-            return 0
-        scales = request.adapter_scales or ()
-        length = prefix.common_length(self.tokens, self.attachments, scales, request.owner)
-        return min(length, self.scorer.n_rows) if self.scorer else length
+        return self.text.common_length(prefix) if self.request.cache_prompt else 0
+
+    def resumable(self, n_common: int) -> int:
+        """How many of so many tokens it can skip. It needs the logits of the last, and of any to score."""
+        most = self.scorer.n_rows if self.scorer else len(self.tokens)
+        length = min(n_common, most, len(self.tokens) - 1) if self.request.cache_prompt else 0
+        return self.attachments.resumable(length)
 
     def start(self, n_cached: int) -> None:
         if self._started is None:
@@ -108,7 +116,7 @@ class Job:
         span = range(n_keep, n_keep + max(1, min(self.request.n_discard or n_left // 2, n_left - 1)))
         self.sampler.shift(self.tokens, len(span))
         del self.tokens[span.start : span.stop]
-        self.draft_state = DraftState(self.sampler)
+        self.draft_state, self.forks = DraftState(self.sampler), ()
         return span
 
     def advance(self, logits: Iterable[Logits], draft: Proposed) -> list[Token]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from paceline.core.errors import ComputeError
 from paceline.core.settings import PromptCache
@@ -10,29 +11,31 @@ from paceline.engine.fillers import Fillers
 from paceline.engine.job import Job
 from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context
-from paceline.prompt_cache.prefix import Prefix, Snapshot
-from paceline.prompt_cache.ram_cache import RamCache
+from paceline.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Prefix, Snapshot, is_worth_a_copy
+from paceline.prompt_cache.store import Store, Stored
 
 log = logging.getLogger(__name__)
 
-_WORTH_PARKING = 256  # tokens; attention is padded to a multiple of this anyway
+_WORTH_VACATING = 256  # tokens; attention is padded to a multiple of this anyway
+_WORTH_A_WAIT = 256  # tokens
 
 
 class SlotPool:
     def __init__(self, target: Context, drafter: Drafter, settings: PromptCache) -> None:
-        self.slots = [Slot(index, target, drafter, settings) for index in range(target.shape.n_slots)]
+        self.store = Store(settings, target.forgets)
+        self.slots = [Slot(index, target, drafter, self.store) for index in range(target.shape.n_slots)]
+        self.store.holders = self.slots
         self.waiting: list[Job] = []
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
-        self._ram_cache = RamCache(settings.ram_mib, self._parked_bytes)
         self._min_shared = settings.slot_similarity
         self._headroom = self.draft_room = target.shape.max_draft_length
         self._wants_neighbours = target.rules.consecutive_slots
-        self._fillers = Fillers(self.slots, self._ram_cache)
+        self._fillers = Fillers(self.slots, self._vacate_if_it_fits)
         shares_cells = target.shape.unified and not target.model.only_recurrent
         self._n_shared_cells = target.n_cells if shares_cells else None
-        wanted = settings.parks_idle_slots
-        self._parks_idle_slots = shares_cells and (
+        wanted = settings.vacates_idle_slots
+        self._vacates_idle_slots = shares_cells and (
             target.attends_over_other_slots() if wanted is None else wanted
         )
 
@@ -45,7 +48,7 @@ class SlotPool:
             if not self._idle or (self.busy and not self._can_join(job)):
                 return
             free = [slot for slot in self._idle if job.request.slot in (None, slot.id)]
-            if free and not any(_will_have(slot, job) for slot in self.in_phase(Phase.PREFILL)):
+            if free and not any(_will_read(slot, job) for slot in self.in_phase(Phase.PREFILL)):
                 slot = max(free, key=lambda slot: self._appeal(slot, job))
                 self.waiting.remove(job)
                 self._idle.remove(slot)
@@ -54,55 +57,53 @@ class SlotPool:
                 yield slot
 
     def start(self, slot: Slot) -> None:
-        """Start the slot's job from the best of its own cache, another slot's and the RAM cache."""
+        """Start the slot's job from the best of its own cache, the store and another slot's cache."""
         job = slot.job
-        holders: list[Slot | Snapshot] = [slot, *self.slots, *self._ram_cache.snapshots]
-        common = {holder: job.common_length(holder.prefix) for holder in holders}
-        in_place = None if slot.is_parked else slot
-        fitting = [one for one in common if one is in_place or self.has_room_for(slot, one.prefix)]
-        usable = {one: one.prefix.resumable(n) if one in fitting else 0 for one, n in common.items()}
-        best = max(usable, key=usable.__getitem__)
-        if not best.prefix.is_worth_a_copy(usable[best] - usable[slot]):
-            best = slot
-        elif isinstance(best, Snapshot):
-            self._ram_cache.note_use(best, common[best])
-        if slot.prefix.outlives(usable[slot]):
-            self._copy_to_ram(slot)
-        if self._parks_idle_slots:
-            self._park_idle()
-        forks = [*job.forks, max(common.values())]
+        n_seen = self.store.visit(job.text) if job.request.cache_prompt else 0
+        n_own, n_common = slot.usable(job), job.common_length(slot.prefix)
+        stored = self._find(slot, n_own)
+        if min(slot.prefix.n_prompt, slot.depth) - n_common >= FEWEST_WORTH_A_COPY:  # It is another text.
+            # To fetch the shared start again is less work than to copy out more that the store has already.
+            self._keep(slot, n_common, is_emptied=_is_better(stored, n_own) or n_own < slot.n_stored())
+        # This comes before the job takes its cells, since a pass reads up to the highest that is used.
+        for idle in self._idle if self._vacates_idle_slots else ():
+            if idle.depth >= _WORTH_VACATING:
+                self._vacate_if_it_fits(idle)
         try:
-            if best is not in_place and usable[best]:  # A parked slot is loaded like any other holder.
-                self._load(slot, best if isinstance(best, Snapshot) else best.snapshot())
-            elif slot.is_parked:
-                slot.cut(0)
-            slot.resume(forks)
+            if stored and _is_better(stored, slot.usable(job)):
+                self._clear_for(slot, stored.length)
+                slot.fetch(stored)
+            slot.resume()
         except ComputeError as error:
             log.warning("A cached prompt could not be restored, so its tokens are run again: %s", error)
-            if isinstance(best, Snapshot):
-                self._ram_cache.drop(best)
             slot.cut(0)
-            slot.resume(forks)
+            slot.resume()
+        slot.prepare_fork(n_seen)
+        self.store.trim()
 
     def restore(self, slot: Slot, snapshot: Snapshot) -> None:
         """Load a snapshot into an idle slot, which is then the last to be given away."""
-        self._copy_to_ram(slot)
-        self._load(slot, snapshot)
+        self._vacate(slot)
+        self._clear_for(slot, len(snapshot.prefix.tokens))
+        slot.load(snapshot)
         self._idle.remove(slot)
         self._idle.append(slot)
+        self.store.trim()
 
     def erase(self, slot: Slot, key: str) -> int:
         """Empty an idle slot for an API key, and return how many of that key's tokens it held.
 
         Another key's text only loses its slot, as it would to a request.
         """
-        is_own = slot.prefix.owner.key == key
-        n_tokens = len(slot.prefix.tokens) if is_own else 0
-        if not is_own:
-            self._copy_to_ram(slot)
+        text = slot.text
+        if text.owner.key != key:
+            self._vacate(slot)
         slot.cut(0)
-        slot.erased_by = key
-        return n_tokens
+        slot.moved, slot.erased_by = None, key
+        if text.owner.key == key:
+            self.store.forget(text)
+        self.store.trim()
+        return len(text.tokens) if text.owner.key == key else 0
 
     def has_room_for(self, slot: Slot, prefix: Prefix) -> bool:
         return self._fits(len(prefix.tokens) + self._cells(one.job for one in self.busy if one is not slot))
@@ -128,23 +129,54 @@ class SlotPool:
     def fillers(self, generating: Sequence[Slot]) -> list[Slot]:
         return self._fillers.bridge(generating) if self._wants_neighbours and len(generating) > 1 else []
 
-    def _load(self, slot: Slot, snapshot: Snapshot) -> None:
+    def _find(self, slot: Slot, n_own: int) -> Stored | None:
+        """Returns what the store has for the slot's job, after copying to it from a slot that has more."""
+        job = slot.job
+        limit = job.resumable(len(job.tokens))
+        stored = self.store.find(job.text, limit)
+        usable = {other: other.usable(job) for other in self.slots if other is not slot}
+        for other in sorted(usable, key=usable.__getitem__, reverse=True):
+            if is_worth_a_copy(usable[other] - max(n_own, stored.length if stored else 0), other.depth):
+                with _costing_only_time():
+                    other.copy_to_store(usable[other])
+                return self.store.find(job.text, limit)
+        return stored
+
+    def _keep(self, slot: Slot, n_staying: int, *, is_emptied: bool) -> None:
+        """Copy the slot's text to the store, if it is worth that. Its first tokens are not lost anyway."""
+        text, n_left_out = slot.prefix, slot.n_stored() if is_emptied else 0
+        stored = self.store.find(text, slot.depth)
+        n_saved = slot.depth - max(n_staying, stored.length if stored else 0)
+        if text.n_prompt and is_worth_a_copy(n_saved, slot.depth - n_left_out):
+            self._copy(slot, is_emptied=is_emptied, is_optional=False)
+        if is_emptied:
+            slot.cut(0)
+
+    def _copy(self, slot: Slot, *, is_emptied: bool, is_optional: bool) -> bool:
+        """Returns whether the store had room. If it `is_emptied`, the slot must then be cut to 0."""
+        n_bytes = slot.n_bytes(slot.n_stored() if is_emptied else 0)
+        if has_room := self.store.can_take(n_bytes, is_optional=is_optional):
+            self.store.trim(n_bytes)  # It may drop some of this very text.
+            with _costing_only_time():
+                slot.copy_to_store(slot.depth, slot.n_stored() if is_emptied else 0)
+        return has_room
+
+    def _vacate(self, slot: Slot) -> None:
+        """Empty an idle slot."""
+        text = slot.text
+        self._keep(slot, 0, is_emptied=True)
+        slot.moved = text
+        self.store.trim()
+
+    def _vacate_if_it_fits(self, slot: Slot) -> None:
+        if self._copy(slot, is_emptied=True, is_optional=True):
+            slot.moved = slot.prefix
+            slot.cut(0)
+            self.store.trim()
+
+    def _clear_for(self, slot: Slot, n_cells: int) -> None:
         slot.cut(0)
-        self._drop_idle_until_fits(len(snapshot.prefix.tokens), beside=self.slots)
-        slot.load(snapshot)
-
-    def _copy_to_ram(self, slot: Slot) -> None:
-        if self._ram_cache.would_gain(slot.prefix):
-            self._ram_cache.keep(slot.prefix, slot.n_bytes, slot.snapshot)
-
-    def _park_idle(self) -> None:
-        """This comes before a job takes its cells, since a pass reads up to the highest that is used."""
-        for slot in self._idle:
-            if slot.depth >= _WORTH_PARKING and self._ram_cache.make_room(slot.n_bytes):
-                slot.park()
-
-    def _parked_bytes(self) -> int:
-        return sum(slot.n_bytes for slot in self._idle if slot.is_parked)
+        self._drop_idle_until_fits(n_cells, beside=self.slots)
 
     def _drop_idle_until_fits(self, n_cells: int, beside: Sequence[Slot]) -> None:
         while not self._fits(n_cells + sum(slot.depth for slot in beside)) and self._drop_idle():
@@ -152,13 +184,12 @@ class SlotPool:
 
     def _drop_idle(self) -> bool:
         if slot := next((slot for slot in self._idle if slot.depth), None):
-            self._copy_to_ram(slot)
-            slot.cut(0)
+            self._vacate(slot)
         return bool(slot)
 
     def _appeal(self, slot: Slot, job: Job) -> tuple[int, bool]:
         """A short match counts for nothing, or a template's opening would displace other conversations."""
-        common = job.common_length(slot.prefix)
+        common = job.common_length(slot.text)
         shares_a_pass = self._wants_neighbours and any(abs(other.id - slot.id) == 1 for other in self.busy)
         return (common if 0 < self._min_shared * len(job.tokens) <= common else 0), shares_a_pass
 
@@ -177,12 +208,22 @@ class SlotPool:
         return self._n_shared_cells is None or n_cells <= self._n_shared_cells
 
 
-def _will_have(slot: Slot, job: Job) -> bool:
-    """Whether the slot is reading this very prompt, so that the job does better to wait and copy it."""
-    both_cache = job.request.cache_prompt and slot.job.request.cache_prompt
-    return (
-        both_cache
-        and slot.job.request.owner == job.request.owner
-        and (slot.job.tokens, slot.job.attachments) == (job.tokens, job.attachments)
-        and slot.prefix.is_worth_a_copy(len(job.tokens) // 2)
-    )
+def _is_better(stored: Stored | None, n_in_place: int) -> bool:
+    return stored is not None and is_worth_a_copy(stored.length - n_in_place, stored.length)
+
+
+def _will_read(slot: Slot, job: Job) -> bool:
+    """Whether the slot has yet to read so much of the job's prompt that the job does better to wait."""
+    if not slot.job.request.cache_prompt:
+        return False
+    n_common = job.resumable(job.common_length(slot.job.text))
+    is_worth_it = n_common - slot.job.n_cached >= min(_WORTH_A_WAIT, len(job.tokens) // 2)
+    return is_worth_it and n_common >= 2 * FEWEST_WORTH_A_COPY and slot.depth < slot.prepare_fork(n_common)
+
+
+@contextmanager
+def _costing_only_time() -> Iterator[None]:
+    try:
+        yield
+    except ComputeError as error:
+        log.warning("A prompt could not be cached: %s", error)

@@ -1,6 +1,8 @@
 """A request's prompt as tokens, with its images and sounds."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
 from paceline.core.media import Attachment, Attachments, Medium, Span
@@ -24,6 +26,7 @@ class ReadPrompt:
         context_size: int,
         *,
         add_special: bool = True,
+        forks: Sequence[int] = (),
     ) -> None:
         self.tokens: list[int] = []
         self.chunks: dict[int, Chunk] = {}  # by the start of their spans
@@ -44,10 +47,24 @@ class ReadPrompt:
             raise RequestError("the prompt is empty")
         if len(self.tokens) >= context_size:
             raise _too_long(len(self.tokens), context_size)
+        self.forks = self._lengths_before(forks, vocabulary, add_special) if forks else []
 
     @property
     def attachments(self) -> Attachments:
         return Attachments(self._attachments)
+
+    def _lengths_before(self, places: Sequence[int], vocabulary: Vocabulary, add_special: bool) -> list[int]:
+        """Returns how many tokens end before each place in the text. One that ends at it may yet grow.
+
+        A tokenizer that adds spaces makes the count a little low, which does no harm.
+        """
+        sizes = list(map(vocabulary.n_characters, self.tokens))
+        if add_special and vocabulary.adds_bos:
+            sizes[0] = 0
+        for start, stop, _, _ in self._attachments:
+            sizes[start:stop] = [0] * (stop - start)
+        ends = list(accumulate(sizes))
+        return [bisect_left(ends, place) for place in places]
 
     def _attach(self, medium: Medium, store: MediaStore | None) -> None:
         prepared = _prepared(medium, store)

@@ -1,20 +1,21 @@
 """A slot: one sequence of the target's cache, and the drafter's state that goes with it."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
 from paceline.core.errors import ComputeError
 from paceline.core.media import Span
-from paceline.core.settings import PromptCache
-from paceline.drafting.drafter import Drafter
+from paceline.drafting.drafter import Drafter, DrafterState
 from paceline.engine.job import Job
 from paceline.engine.prompt import media_entry
 from paceline.native.context import Context
 from paceline.native.passes import NO_ROWS, Entry, Floats, Output
 from paceline.native.projector import Chunk
-from paceline.prompt_cache.prefix import MARGIN, Checkpoint, Prefix, Snapshot
+from paceline.prompt_cache.places import Places
+from paceline.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
+from paceline.prompt_cache.store import Store, Stored
 
 
 class Phase(Enum):
@@ -26,14 +27,14 @@ class Phase(Enum):
 class Slot:
     """`prefix` is what the cache holds. With a job, its tokens are a proper prefix of the job's."""
 
-    def __init__(self, index: int, target: Context, drafter: Drafter, settings: PromptCache) -> None:
-        self.id, self._target, self._drafter, self._settings = index, target, drafter, settings
-        self.prefix = Prefix(target.is_recurrent or 0 < target.model.sliding_window < target.slot_cells)
+    def __init__(self, index: int, target: Context, drafter: Drafter, store: Store) -> None:
+        self.id, self._target, self._drafter, self._store = index, target, drafter, store
+        self.prefix = Prefix()
+        self.moved: Prefix | None = None  # the text that has gone to the store while it was idle
         self.phase = Phase.IDLE
         self.erased_by: str | None = None  # the API key that emptied it on purpose, until its next use
         self._job: Job | None = None
-        self._checkpoints_due: dict[int, bool] = {}  # the lengths for checkpoints, and whether each is a fork
-        self._parked: Snapshot | None = None
+        self._places: Places | None = None
         self._assigned = 0.0
         self.chunk_rows: Floats = NO_ROWS  # The engine sets them to those of `next_chunk`.
 
@@ -45,81 +46,99 @@ class Slot:
     @property
     def depth(self) -> int:
         """How many tokens its sequence holds."""
-        return 0 if self._parked else len(self.prefix.tokens)
+        return len(self.prefix.tokens)
 
     @property
-    def is_parked(self) -> bool:
-        return self._parked is not None
+    def text(self) -> Prefix:
+        """What it holds as a client sees it."""
+        return self.moved or self.prefix
 
     @property
     def busy_ms(self) -> float:
         return 1000 * (time.perf_counter() - self._assigned)
 
-    @property
-    def n_bytes(self) -> int:
-        """The size of a snapshot, apart from the drafter's small part."""
-        if self._parked:
-            return self._parked.n_bytes
-        checkpoints = sum(len(one.state) for one in self.prefix.checkpoints)
-        return self._target.state_bytes(self.id, fleeting=False) + checkpoints
-
     def assign(self, job: Job) -> None:
         self._job, self.phase, self._assigned = job, Phase.PREFILL, time.perf_counter()
-        self.erased_by = None
+        self.erased_by = self.moved = None
 
-    def resume(self, forks: Collection[int] = ()) -> None:
-        """Keep as much of the cache as the job can use. Other texts may part from it at `forks`.
+    def usable(self, job: Job) -> int:
+        """Returns about how many of the job's tokens its cache would save."""
+        limit = job.resumable(job.common_length(self.prefix))
+        if not self._store.forgets or limit == self.depth:
+            return limit
+        return max((one.length for one in self._store.checkpoints(self.prefix, limit)), default=0)
 
-        The slot must not be parked.
-        """
+    def resume(self) -> None:
+        """Keep as much of the cache as the job can use."""
         job, self.phase = self.job, Phase.PREFILL
-        # The last token has to be run again for its logits.
-        length = min(self._drafter.reusable(self.id, job.common_length(self.prefix)), len(job.tokens) - 1)
-        length = job.attachments.resumable(length)
-        if not self._target.can_resume(self.id, self._position(length)):
-            length = self._restore_checkpoint(length)
-        self.cut(length)
-        job.start(length)
+        n_common = job.common_length(self.prefix)
+        lengths = map(job.resumable, (self._drafter.reusable(self.id, n_common), n_common))
+        length = next((one for one in lengths if self._target.can_resume(self.id, self._position(one))), None)
+        self.cut(self._restore_checkpoint(job.resumable(n_common)) if length is None else length)
+        job.start(self.depth)
         self._drafter.assign(self.id, job.request.owner)
-        self.prefix.attachments, self.prefix.owner = job.attachments, job.request.owner
-        self.prefix.adapter_scales = job.request.adapter_scales or ()
-        self.prefix.n_prompt = job.n_prompt if job.request.cache_prompt else 0
-        if job.request.ends_with_user:
-            self.prefix.n_asked = job.n_prompt
-        self._checkpoints_due = self._plan_checkpoints(forks)
+        self.prefix = replace(job.text, tokens=self.prefix.tokens)
+        self._places = self._store.places(job.text, self.depth, job.forks, self._target.rules.max_tokens)
+
+    def prepare_fork(self, n_common: int) -> int:
+        """Another text shares so many of its job's tokens. Returns the length that it can go on from."""
+        if self._places is None:
+            return 0 if self._store.forgets else n_common
+        return self._places.add_fork(n_common, self.depth)
 
     def release(self) -> None:
         self._job, self.phase, self.chunk_rows = None, Phase.IDLE, NO_ROWS
 
     def cut(self, length: int) -> None:
-        self._parked = None
         self._target.truncate(self.id, self._position(length))
         self._drafter.rewind(self.id, length)
-        self.prefix.cut(length)
+        self.prefix = self.prefix.first(length)
 
     def snapshot(self) -> Snapshot:
-        return self._parked or Snapshot(
-            self.prefix.copy(), self._target.save(self.id, fleeting=False), self._drafter.save(self.id)
-        )
+        """It is empty if the text has gone to the store, and been dropped there."""
+        if self.moved:
+            return self._store.snapshot(self.moved) or Snapshot(Prefix())
+        target, drafter = self._target.save(self.id, fleeting=False), self._drafter.save(self.id)
+        checkpoints = self._store.checkpoints(self.prefix, self.depth)
+        return Snapshot(self.prefix.first(self.depth), target, drafter, checkpoints)
 
     def load(self, snapshot: Snapshot) -> None:
         """Replace what the slot holds. An error leaves it empty."""
-        self.cut(0)
-        self.erased_by = None
-        if snapshot.prefix.tokens:
-            try:
-                self._target.restore(self.id, snapshot.target, fleeting=False)
-                self._drafter.restore(self.id, snapshot.drafter)
-            except ComputeError:
-                self.cut(0)
-                raise
-            self.prefix = replace(snapshot.prefix.copy(), forgets=self.prefix.forgets)
+        self.erased_by = self.moved = None
+        self._replace(snapshot.prefix.first(len(snapshot.prefix.tokens)), snapshot.target, snapshot.drafter)
+        for checkpoint in snapshot.checkpoints:
+            self._store.add_checkpoint(self.prefix, checkpoint)
 
-    def park(self) -> None:
-        """Empty an idle slot's sequence, and keep what it held for the next job."""
-        snapshot = self.snapshot()
-        self.cut(0)
-        self._parked, self.prefix = snapshot, snapshot.prefix.copy()
+    def fetch(self, stored: Stored) -> None:
+        """Replace what the slot holds with the start of its job's text. After an error, cut it to 0."""
+        self._replace(self.job.text.first(stored.length), stored.target, stored.ending.drafter)
+        if stored.checkpoint and stored.ending.frame.whole:
+            self._target.restore(self.id, stored.checkpoint, fleeting=True)
+        self._target.truncate(self.id, self._position(stored.length))
+
+    def n_bytes(self, n_left_out: int = 0) -> int:
+        """The size of its state without the first cells, apart from the drafter's small part."""
+        whole = self._target.state_bytes(self.id, fleeting=False)
+        return whole - (whole - self._target.fleeting_bytes(self.id)) * n_left_out // max(self.depth, 1)
+
+    def n_stored(self) -> int:
+        """Returns how many of its first cells it need not copy to the store, if it is emptied."""
+        window = self._target.model.sliding_window if self._store.forgets else 0
+        length = self.prefix.attachments.resumable(
+            min(self._store.n_stored(self.prefix), self.depth - max(window, 1))
+        )
+        return length if length > 0 and self._position(self.depth) - self._position(length) >= window else 0
+
+    def copy_to_store(self, length: int, n_left_out: int = 0) -> None:
+        """Store its first `length` tokens. If it leaves out some, up to `n_stored`, it must then be cut to 0.
+
+        libllama copies a whole sequence, so those are dropped from it first.
+        """
+        self._target.forget_before(self.id, self._position(n_left_out))
+        parts = self._target.save_in_parts(self.id, self.depth - n_left_out)
+        if length < self.depth or self.prefix.attachments.span_ending(length):
+            parts = parts._replace(fleeting=None)
+        self._store.keep(self.prefix.first(length), parts, n_left_out, self._drafter.save(self.id))
 
     def next_chunk(self) -> tuple[Span, Chunk] | None:
         """Returns the part of an image or a sound that its prefill has come to, if any."""
@@ -131,7 +150,7 @@ class Slot:
         if found := self.next_chunk():
             return self._media_entry(*found, budget)
         start, end = self.depth, len(self.job.tokens)
-        breaks = (*self._checkpoints_due, *self.job.chunks)
+        breaks = (*(self._places or ()), *self.job.chunks)
         stop = min(start + budget, end, *(one for one in breaks if one > start))
         n_outputs = stop - start if self.job.scorer else int(stop == end)
         return Entry(self.id, self._position(start), self.job.tokens[start:stop], n_outputs)
@@ -157,10 +176,10 @@ class Slot:
         if count < len(entry.tokens):
             self._target.truncate(self.id, self._position(length))
         self._drafter.observe(self.id, self.job.tokens, length, output, count)
-        if self.phase is Phase.PREFILL and length in self._checkpoints_due:
-            new = Checkpoint(length, self._checkpoints_due[length], self._target.save(self.id, fleeting=True))
-            limits = self._settings.max_checkpoints, self._settings.checkpoint_min_step
-            self.prefix.add_checkpoint(new, *limits)
+        if self.phase is Phase.PREFILL and self._places and length in self._places:
+            new = Checkpoint(length, self._places[length], self._target.save(self.id, fleeting=True))
+            self._store.add_checkpoint(self.prefix, new)
+            self._store.thin(self.prefix, [fork for fork in self._places.forks if fork <= length])
 
     def _position(self, length: int) -> int:
         """The target counts positions. Everything else, a drafter included, counts tokens."""
@@ -171,27 +190,19 @@ class Slot:
         entry = media_entry(self.id, position, chunk, self.chunk_rows, n_done, budget)
         return entry._replace(n_outputs=int(self.ends_prompt(entry)))
 
-    def _plan_checkpoints(self, forks: Collection[int]) -> dict[int, bool]:
-        """Checkpoints lie just before each fork and the prompt's end, and at even steps through it."""
-        if not (self.prefix.forgets and self._settings.max_checkpoints):
-            return {}
-        start, last = self.depth, min(self.prefix.n_prompt, len(self.job.tokens)) - MARGIN
-        step = max(self._settings.checkpoint_min_step, self._target.rules.max_tokens)
-        due = dict.fromkeys([*range(start + step, last, step), last], False)
-        due |= {fork - MARGIN: True for fork in forks if start + 2 * MARGIN < fork < last + MARGIN}
-        return {self._clear_of_media(length, is_fork): is_fork for length, is_fork in due.items()}
-
-    def _clear_of_media(self, length: int, is_fork: bool) -> int:
-        """A checkpoint goes just past a span if it can, so that the span need not be run again."""
-        while span := self.job.attachments.span_ending(length):
-            is_last = span.stop + 1 >= len(self.job.tokens)
-            if is_last or (is_fork and length + MARGIN <= span.stop):
-                return span.start
-            length = span.stop + 1
-        return length
+    def _replace(self, prefix: Prefix, target: bytearray, drafter: DrafterState) -> None:
+        self.cut(0)
+        if prefix.tokens:
+            try:
+                self._target.restore(self.id, target, fleeting=False)
+                self._drafter.restore(self.id, drafter)
+            except ComputeError:
+                self.cut(0)
+                raise
+            self.prefix = prefix
 
     def _restore_checkpoint(self, limit: int) -> int:
-        if not (checkpoint := self.prefix.checkpoint_within(limit)):
+        if not (checkpoints := self._store.checkpoints(self.prefix, limit)):
             return 0
-        self._target.restore(self.id, checkpoint.state, fleeting=True)
-        return checkpoint.length
+        self._target.restore(self.id, checkpoints[-1].state, fleeting=True)
+        return checkpoints[-1].length

@@ -17,6 +17,7 @@ from paceline.native.passes import NO_TOKEN, Entry, Floats, Output, PassRules, R
 from paceline.native.replay import Replay, can_replay
 from paceline.native.rollback import Rerun, Rollback
 from paceline.native.shape import ContextShape, context_params
+from paceline.native.state import Parts, take_apart
 from paceline.native.tensors import find_in_graph
 from paceline.native.thread_pool import attach_thread_pool
 from paceline.native.waits import Waits, kind_of_pass
@@ -59,6 +60,8 @@ class Context:
         self.busy_s = 0.0  # in libllama's passes, and in waiting for a GPU's outputs
         self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
+        # Its cache cannot be cut back to any length.
+        self.forgets = self.is_recurrent or 0 < model.sliding_window < self.slot_cells
         self.has_cache = bool(self._memory)
         self.is_causal: bool = self.has_cache and llama_cpp.llama_get_causal_attn(self.handle)
         self.shares_target_cache: bool = is_head and bool(llama_cpp.llama_get_ctx_other(self.handle))
@@ -187,7 +190,7 @@ class Context:
                 self.forward(batch)
 
     def forget_before(self, slot: int, position: int) -> None:
-        """Forget the slot's tokens before `position`. The cache must have no recurrent state."""
+        """Forget the slot's tokens before `position`. Recurrent state must lie past it, and is unchanged."""
         if position > 0:
             llama_cpp.llama_memory_seq_rm(self._memory, slot, 0, position)
 
@@ -220,6 +223,16 @@ class Context:
         state = bytearray(self.state_bytes(slot, fleeting=fleeting))
         self._move(llama_cpp.llama_state_seq_get_data_ext, slot, state, fleeting)
         return state
+
+    def fleeting_bytes(self, slot: int) -> int:
+        """The size of a checkpoint, or 0 if it needs none."""
+        return self.state_bytes(slot, fleeting=True) if self.forgets else 0
+
+    def save_in_parts(self, slot: int, n_cells: int) -> Parts:
+        parts = take_apart(self.save(slot, fleeting=False), n_cells, self.fleeting_bytes(slot))
+        if self.forgets and not parts.fleeting:
+            return parts._replace(fleeting=self.save(slot, fleeting=True))
+        return parts
 
     def restore(self, slot: int, state: bytearray, *, fleeting: bool) -> None:
         self.rollback.forget(slot)

@@ -3,7 +3,7 @@
 import ctypes
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import llama_cpp
@@ -35,6 +35,7 @@ class Vocabulary:
     def __init__(self, handle: int) -> None:
         self.handle = handle
         self._pieces: dict[tuple[int, bool], bytes] = {}
+        self.n_characters = cache(self._n_characters)
         self.size: int = llama_cpp.llama_vocab_n_tokens(handle)
         self.kind: int = llama_cpp.llama_vocab_type(handle)
         self.adds_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
@@ -127,6 +128,10 @@ class Vocabulary:
             )
         except ValueError as error:
             raise NotSupportedError(f"grammars do not work with this model's tokenizer: {error}") from None
+
+    def _n_characters(self, token: int) -> int:
+        """How many characters begin in the token."""
+        return sum(byte & 0xC0 != 0x80 for byte in self.piece(token))
 
     def _long_text(self, text: str, parse_special: bool) -> Iterator[Run]:
         """Each run is tokenized after the character before it, or some tokenizers would put a space first."""

@@ -40,9 +40,9 @@ class Label(NamedTuple):
 
 
 def write(path: Path, saved: SavedSlot) -> None:
-    prefix, drafter = saved.snapshot.prefix, saved.snapshot.drafter
-    blobs = {"target": saved.snapshot.target, "drafter": drafter.cache}
-    blobs |= {f"checkpoint.{one.length}": one.state for one in prefix.checkpoints}
+    prefix, target, drafter, checkpoints = saved.snapshot
+    blobs = {"target": target, "drafter": drafter.cache}
+    blobs |= {f"checkpoint.{one.length}": one.state for one in checkpoints}
     arrays: dict[str, NDArray[Any]] = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
     arrays |= {"tokens": np.array(prefix.tokens, np.int32), "rows": drafter.rows}
     for index, attachment in enumerate(prefix.attachments):
@@ -55,11 +55,10 @@ def write(path: Path, saved: SavedSlot) -> None:
         "family": saved.family,
         "circumstances": saved.identity,
         "owner": prefix.owner,
-        "forgets": prefix.forgets,
-        "checkpoints": [(one.length, one.is_fork) for one in prefix.checkpoints],
+        "forgets": bool(checkpoints),
+        "checkpoints": [(one.length, one.is_fork) for one in checkpoints],
         "adapter_scales": prefix.adapter_scales,
         "n_prompt": prefix.n_prompt,
-        "n_asked": prefix.n_asked,
         "drafter_position": drafter.position,
         "second.drafter_position": second and second.position,
         "attachments": [(one.start, one.stop, one.medium.kind, one.spans) for one in prefix.attachments],
@@ -98,8 +97,7 @@ def read(path: Path) -> SavedSlot:
         for length, is_fork in facts["checkpoints"]
     ]
     scales = tuple(facts["adapter_scales"])
-    prefix = Prefix(facts["forgets"], arrays["tokens"].tolist(), checkpoints, scales, facts["n_prompt"])
-    prefix.n_asked, prefix.owner = facts.get("n_asked", 0), _owner(facts)
+    prefix = Prefix(arrays["tokens"].tolist(), scales, facts["n_prompt"], owner=_owner(facts))
 
     def medium(index: int, kind: Kind) -> Medium:
         return Medium(kind, arrays[f"medium.{index}"].tobytes(), prefix.owner)
@@ -114,7 +112,7 @@ def read(path: Path) -> SavedSlot:
         return DrafterState(facts[f"{of}drafter_position"], cache, arrays[f"{of}rows"])
 
     drafter = drafter_state("")._replace(second=drafter_state("second.") if "second.rows" in arrays else None)
-    snapshot = Snapshot(prefix, bytearray(arrays["target"].data), drafter)
+    snapshot = Snapshot(prefix, bytearray(arrays["target"].data), drafter, checkpoints)
     return SavedSlot(snapshot, facts["model"], facts.get("family"), facts["circumstances"])
 
 

@@ -131,11 +131,12 @@ class SlotActions:
     def _save(self, action: _Action, path: Path) -> None:
         """An erasure lets only the next save replace a file's tokens with none."""
         slot = action.slot
-        if slot.prefix.tokens and slot.prefix.owner.key != action.key:
+        if slot.text.tokens and slot.text.owner.key != action.key:
             raise ForbiddenError(f"slot {slot.id} now holds the text of another API key")
-        snapshot, is_meant = slot.snapshot(), bool(slot.prefix.tokens) or slot.erased_by == action.key
+        snapshot = slot.snapshot()
+        is_meant = bool(snapshot.prefix.tokens) or slot.erased_by == action.key
         if not snapshot.prefix.tokens:
-            snapshot = replace(snapshot, prefix=Prefix(snapshot.prefix.forgets, owner=Owner(action.key)))
+            snapshot = snapshot._replace(prefix=Prefix(owner=Owner(action.key)))
         slot.erased_by = None
         self._in_background(partial(self._write, action, path, snapshot, is_meant))
 
@@ -159,7 +160,7 @@ class SlotActions:
                 self._when_idle(action, partial(self._restore, action, snapshot))
             else:
                 log.info("The slot was saved with other files or settings, so its tokens are run again.")
-                self._replay(action, snapshot.prefix)
+                self._replay(action, snapshot)
 
     def _identity_of(self, snapshot: Snapshot) -> str:
         return self._loaded.identity.of_state(has_media=bool(snapshot.prefix.attachments))
@@ -172,17 +173,18 @@ class SlotActions:
             pool.restore(action.slot, snapshot)
         except ComputeError as error:
             log.warning("The slot could not be restored, so its tokens are run again: %s", error)
-            self._in_background(partial(self._replay, action, snapshot.prefix))
+            self._in_background(partial(self._replay, action, snapshot))
         else:
             self._done(action, len(snapshot.prefix.tokens))
 
-    def _replay(self, action: _Action, prefix: Prefix) -> None:
+    def _replay(self, action: _Action, snapshot: Snapshot) -> None:
         """Its images may have to be decoded, so keep this off the engine's thread."""
         with self._failing(action):
-            self._when_idle(action, partial(self._submit, action, self._job_for(action, prefix)))
+            self._when_idle(action, partial(self._submit, action, self._job_for(action, snapshot)))
 
-    def _job_for(self, action: _Action, prefix: Prefix) -> Job:
-        """Returns one that runs the prefix again, from its tokens and its media."""
+    def _job_for(self, action: _Action, snapshot: Snapshot) -> Job:
+        """Returns one that runs the text again, from its tokens and its media."""
+        prefix = snapshot.prefix
         prompt: list[int | Medium] = list(prefix.tokens)
         for start, stop, medium, _ in reversed(prefix.attachments):
             prompt[start:stop] = [medium]
@@ -190,7 +192,7 @@ class SlotActions:
         if len(prefix.adapter_scales) == len(self._adapters):
             request = replace(request, adapter_scales=prefix.adapter_scales)
         job = self._loaded.new_job(action.id, request)
-        job.forks = [prefix.n_prompt, *(one.length + MARGIN for one in prefix.checkpoints)]
+        job.forks = [prefix.n_prompt - MARGIN, *(one.length for one in snapshot.checkpoints)]
         return job
 
     def _submit(self, action: _Action, job: Job) -> None:

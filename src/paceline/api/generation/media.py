@@ -67,6 +67,13 @@ class MediaReader:
         by_number = {str(number): medium for number, medium in enumerate(self._media)}
         return tuple(by_number.get(piece, "") if at % 2 else piece for at, piece in enumerate(pieces))
 
+    def without_markers(self, places: Sequence[int], text: str) -> tuple[int, ...]:
+        """Returns where these places in the text are once its markers have become media."""
+        markers = [one.span() for one in MARKERS.finditer(text)] if self._media else []
+        return tuple(
+            at - sum(min(stop, at) - start for start, stop in markers if start < at) for at in places
+        )
+
     def n_missing_from(self, text: str) -> int:
         return len(self._media) - len(set(MARKERS.findall(text))) if self._media else 0
 

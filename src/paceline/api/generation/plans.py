@@ -38,5 +38,5 @@ class PlannedTurn:
             reasoning=self.turn.reasoning,
             preserved_tokens=self.turn.preserved_tokens,
             markers=self.turn.markers,
-            ends_with_user=self.turn.ends_with_user,
+            forks=self.media.without_markers(self.turn.forks, self.turn.prompt),
         )

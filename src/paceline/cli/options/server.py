@@ -80,7 +80,7 @@ OPTIONS = {
         Option("-cram --cache-ram $CACHE_RAM", "prompt_cache.ram_mib", integer(-1),
                "MiB for conversations that have lost their slot; -1 is no limit."),
         Option("--cache-idle-slots $CACHE_IDLE_SLOTS / --no-cache-idle-slots",
-               "prompt_cache.parks_idle_slots", True,
+               "prompt_cache.vacates_idle_slots", True,
                "When a request starts, move idle conversations from a shared cache to main memory.",
                "where they would slow it down"),
         Option("-ctxcp --ctx-checkpoints --swa-checkpoints $CTX_CHECKPOINTS", "prompt_cache.max_checkpoints",
