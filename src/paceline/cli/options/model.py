@@ -74,8 +74,8 @@ OPTIONS = {
         Option("--numa $NUMA", "compute.numa", choice(NUMA_STRATEGIES),
                "How to place threads on NUMA nodes."),
         Option("--kernels", "compute.kernels", text("NAME"),
-               "ggml turns the flat kernels off; avx2, avxvnni, avx512, avx512vnni, amx, neon or i8mm names "
-               "an instruction set. Automatic takes the best for the CPU."),
+               "ggml turns Paceline's kernels off, on a GPU too; avx2, avxvnni, avx512, avx512vnni, amx, "
+               "neon or i8mm names an instruction set. Automatic takes the best for the CPU."),
         Option("-b --batch-size $BATCH", "compute.batch_size", integer(1),
                "The most tokens of a prompt that are sent to the GPUs at once. It also caps --ubatch-size."),
         Option("-ub --ubatch-size $UBATCH", "compute.micro_batch_size", integer(1),
