@@ -122,8 +122,9 @@ def _has_ended(thinking: Thinking, prompt: str, opening: str) -> bool:
 def _variables(
     settings: ChatSettings, conversation: Conversation, capabilities: Capabilities
 ) -> dict[str, Any]:
+    preserves = settings.reasoning_preserve is not False
     variables: dict[str, Any] = {
-        **{name: keeps == settings.reasoning_preserve for name, keeps in KEEPS_REASONING.items()},
+        **{name: keeps == preserves for name, keeps in KEEPS_REASONING.items()},
         "enable_thinking": settings.reasoning is not False,
         **_effort(settings.reasoning_effort, capabilities),
         **settings.template_kwargs,

@@ -15,6 +15,7 @@ from paceline.chat.lark import Lark, either
 from paceline.chat.markup import tokens_in
 from paceline.chat.parameters import parameters_of
 from paceline.chat.parser import Expected, Parser
+from paceline.chat.preserving import with_switch
 from paceline.chat.prompt import Prompter
 from paceline.chat.template import Template
 from paceline.chat.translation import language_warnings, translates
@@ -54,6 +55,7 @@ class Turn:
 
 
 def plan_turn(template: Template, settings: ChatSettings, conversation: Conversation) -> Turn:
+    template = with_switch(template) if settings.reasoning_preserve else template
     capabilities = capabilities_of(template)
     calls, tools, warnings = capabilities.calling.format, _callable(conversation), list[str]()
     messages = with_notes_placed(with_calls_read(conversation.messages, warnings.append), capabilities)

@@ -254,7 +254,7 @@ class ChatSettings:
     reasoning_effort: str | None = None
     reasoning_budget: int | None = None
     reasoning_budget_message: str = ""
-    reasoning_preserve: bool = True
+    reasoning_preserve: bool | None = None  # None: only if the template has a switch for it
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from paceline.chat.capabilities import Description, describe
 from paceline.chat.conversation import Conversation
 from paceline.chat.deltas import Content
 from paceline.chat.parser import Expected
+from paceline.chat.preserving import CANNOT_PRESERVE, describe_preserving
 from paceline.chat.prompt import continued
 from paceline.chat.sandbox import Sandbox, Sandboxes
 from paceline.chat.template import CHATML, Template
@@ -51,10 +52,11 @@ class ChatRenderer:
     async def describe(self, model: ModelInfo) -> Description:
         """Describes the template, and logs that the first time. No process stays behind."""
         template = Template(CHATML) if model.has_built_in_template else _template(model)
+        task = partial(describe_preserving if self._settings.reasoning_preserve else describe, template)
         async with self._describing, aclosing(Sandbox()) as sandbox:
             if template not in self._descriptions:
                 try:
-                    found = await sandbox.run(partial(describe, template))
+                    found = await sandbox.run(task)
                 except PacelineError as error:
                     found = Description({}, problem=f"Chats will be refused: {error}.")
                 if found.problem:
@@ -66,11 +68,10 @@ class ChatRenderer:
 
     def announce(self, model: ModelInfo) -> None:
         """Has the template described in the background, for the log's sake."""
-        if (
-            not model.has_built_in_template
-            and _template(model) not in self._descriptions
-            and not self._describing.locked()
-        ):
+        if model.has_built_in_template:
+            if self._settings.reasoning_preserve:
+                log.warning("%s", CANNOT_PRESERVE)
+        elif _template(model) not in self._descriptions and not self._describing.locked():
             self._announcing = asyncio.create_task(self.describe(model))
 
     async def aclose(self) -> None:

@@ -83,7 +83,8 @@ OPTIONS = {
                text("TEXT", may_be_empty=True), "The reasoning's last words when its budget is spent."),
         Option("--reasoning-preserve $REASONING_PRESERVE / --no-reasoning-preserve",
                "chat.reasoning_preserve",
-               True, "Keep the reasoning of earlier turns in the prompt, if the template can.", "on"),
+               True, "Keep the reasoning of earlier turns in the prompt.",
+               "if the template has a switch for it"),
     ],
     "Answers": [
         Option("-n --n-predict --predict $N_PREDICT", "generation.max_tokens",
