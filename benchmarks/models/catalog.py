@@ -34,7 +34,7 @@ RECIPES = {
         f"twin-{size}-chat": Recipe(
             f"twin-{size}-chat.gguf", partial(twins.write_twin, shape, vocabulary_of=vocabularies.qwen)
         )
-        for size, shape in twins.SHAPES.items()
+        for size, shape in (twins.SHAPES | twins.COUNTING_SHAPES).items()
     },
 }
 NAMES = ", ".join(name for name in RECIPES if not name.endswith("-headless"))

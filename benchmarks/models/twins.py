@@ -8,6 +8,7 @@ worst case.
 
 import random
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +20,27 @@ from benchmarks.models.vocabularies import COMMON_TOKENS, EOS, N_VOCAB, Vocabula
 
 Type = gguf.GGMLQuantizationType
 
-HEAD_SIZE, STATE_SIZE = 256, 128
+STATE_SIZE = 128
+WINDOW = 1024  # tokens, as in Gemma 3
 DISTURBANCE = 0.21  # The size of all the blocks' outputs together, beside an embedding of size 1.
 SHARPNESS = 12  # The scale of the logits, which sets the head's confidence.
 _BLOCK_SIZE = 256  # The number of weights in a block of Q4_K or Q6_K.
 _Q4_DEVIATION, _Q6_DEVIATION = 4.61, 18.5  # The standard deviations of uniform 4-bit and 6-bit codes.
+
+
+class Family(StrEnum):
+    """What a model keeps of its prompt. The values are llama.cpp's architectures."""
+
+    HYBRID = "qwen35"
+    DENSE = "qwen3"
+    SLIDING = "gemma3"  # Every other layer sees only a window.
+
+
+_NORMS = {
+    Family.HYBRID: ("attn_norm", "post_attention_norm"),
+    Family.DENSE: ("attn_norm", "ffn_norm"),
+    Family.SLIDING: ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"),
+}
 
 
 class Shape(NamedTuple):
@@ -35,6 +52,8 @@ class Shape(NamedTuple):
     key_heads: int  # This and `value_heads` are the delta net's.
     value_heads: int
     experts: int = 0
+    head_size: int = 256
+    family: Family = Family.HYBRID  # Only a hybrid can have an MTP head.
 
 
 SHAPES = {
@@ -43,6 +62,12 @@ SHAPES = {
     "27b": Shape(64, 5120, 17408, 24, 4, 16, 48),
     "35b-a3b-half": Shape(20, 2048, 512, 16, 2, 16, 32, experts=256),  # Two of them fit in 24 GiB.
     "35b-a3b": Shape(40, 2048, 512, 16, 2, 16, 32, experts=256),
+}
+# For counting what a prompt cache spares. They read an agent's whole session in seconds.
+COUNTING_SHAPES = {
+    "tiny-dense": Shape(1, 256, 256, 1, 1, 0, 0, head_size=64, family=Family.DENSE),
+    "tiny-hybrid": Shape(4, 256, 256, 1, 1, 1, 2, head_size=64),
+    "tiny-sliding": Shape(2, 256, 256, 1, 1, 0, 0, head_size=64, family=Family.SLIDING),
 }
 
 
@@ -59,8 +84,8 @@ def twin_tokens(count: int, seed: int | str) -> list[int]:
 def write_twin(
     shape: Shape, path: Path, *, with_head: bool = True, vocabulary_of: Callable[[], Vocabulary] = made_up
 ) -> None:
-    vocabulary = vocabulary_of()
-    out = gguf.GGUFWriter(path, "qwen35moe" if shape.experts else "qwen35")
+    vocabulary, with_head = vocabulary_of(), with_head and shape.family is Family.HYBRID
+    out = gguf.GGUFWriter(path, "qwen35moe" if shape.experts else shape.family.value)
     _describe_vocabulary(out, vocabulary)
     _describe_layout(out, shape, n_heads=int(with_head))
     tensors = _Tensors(out)
@@ -86,17 +111,25 @@ def _describe_vocabulary(out: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
 
 def _describe_layout(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
     out.add_block_count(shape.layers + n_heads)
-    out.add_nextn_predict_layers(n_heads)
     out.add_context_length(262_144)
     out.add_embedding_length(shape.width)
     out.add_feed_forward_length(shape.ffn)
     out.add_head_count(shape.heads)
     out.add_head_count_kv(shape.kv_heads)
-    out.add_key_length(HEAD_SIZE)
-    out.add_value_length(HEAD_SIZE)
+    out.add_key_length(shape.head_size)
+    out.add_value_length(shape.head_size)
     out.add_layer_norm_rms_eps(1e-6)
     out.add_rope_freq_base(1e7)
     out.add_rope_dimension_count(64)
+    if shape.family is Family.HYBRID:
+        _describe_hybrid(out, shape, n_heads)
+    if shape.family is Family.SLIDING:
+        out.add_sliding_window(WINDOW)
+        out.add_sliding_window_pattern(2)
+
+
+def _describe_hybrid(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
+    out.add_nextn_predict_layers(n_heads)
     out.add_rope_dimension_sections([11, 11, 10, 0])
     out.add_ssm_conv_kernel(4)
     out.add_ssm_state_size(STATE_SIZE)
@@ -183,16 +216,17 @@ def _add_weights(tensors: _Tensors, shape: Shape, vocabulary: Vocabulary, *, wit
     likelihood = np.where(np.isin(np.arange(N_VOCAB), vocabulary.likely), 1, 0.5)
     before, after = vocabulary.opening or (None, None)
     output_deviation = SHARPNESS * likelihood / shape.width**0.5
-    tensors.matrix("token_embd", N_VOCAB, shape.width, deviation=embedding_size, level_row=before)
+    scale = shape.width**0.5 if shape.family is Family.SLIDING else 1  # by which libllama multiplies it
+    tensors.matrix("token_embd", N_VOCAB, shape.width, deviation=embedding_size / scale, level_row=before)
     tensors.matrix(
         "output", N_VOCAB, shape.width, kind=Type.Q6_K, deviation=output_deviation, level_row=after
     )
     tensors.norm("output_norm", shape.width)
     for layer in range(shape.layers + with_head):
         block = f"blk.{layer}"
-        tensors.norm(f"{block}.attn_norm", shape.width)
-        tensors.norm(f"{block}.post_attention_norm", shape.width)
-        if layer % 4 == 3 or layer == shape.layers:
+        for norm in _NORMS[shape.family]:
+            tensors.norm(f"{block}.{norm}", shape.width)
+        if layer % 4 == 3 or layer == shape.layers or shape.family is not Family.HYBRID:
             _add_attention(tensors, shape, block)
         else:
             _add_delta_net(tensors, shape, block)
@@ -202,12 +236,15 @@ def _add_weights(tensors: _Tensors, shape: Shape, vocabulary: Vocabulary, *, wit
 
 
 def _add_attention(tensors: _Tensors, shape: Shape, block: str) -> None:
-    tensors.matrix(f"{block}.attn_q", 2 * shape.heads * HEAD_SIZE, shape.width)
-    tensors.matrix(f"{block}.attn_k", shape.kv_heads * HEAD_SIZE, shape.width)
-    tensors.matrix(f"{block}.attn_v", shape.kv_heads * HEAD_SIZE, shape.width, kind=Type.Q6_K)
-    tensors.matrix(f"{block}.attn_output", shape.width, shape.heads * HEAD_SIZE)
-    tensors.norm(f"{block}.attn_q_norm", HEAD_SIZE)
-    tensors.norm(f"{block}.attn_k_norm", HEAD_SIZE)
+    n_queries = shape.heads * shape.head_size
+    n_gates = n_queries if shape.family is Family.HYBRID else 0
+    tensors.matrix(f"{block}.attn_q", n_queries + n_gates, shape.width)
+    tensors.matrix(f"{block}.attn_k", shape.kv_heads * shape.head_size, shape.width)
+    tensors.matrix(f"{block}.attn_v", shape.kv_heads * shape.head_size, shape.width, kind=Type.Q6_K)
+    add_output = tensors.random_floats if n_queries % _BLOCK_SIZE else tensors.matrix
+    add_output(f"{block}.attn_output", shape.width, n_queries)
+    tensors.norm(f"{block}.attn_q_norm", shape.head_size)
+    tensors.norm(f"{block}.attn_k_norm", shape.head_size)
 
 
 def _add_delta_net(tensors: _Tensors, shape: Shape, block: str) -> None:
