@@ -1,0 +1,1 @@
+"""Recording real coding agents against scripted replies, for `make bench-agent`."""
