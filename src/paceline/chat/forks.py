@@ -16,10 +16,12 @@ _MOST_QUESTIONS = 64
 _YEAR = re.compile(r"\b20[2-9]\d\b")
 
 
-def forks_in(prompt: str, messages: Sequence[Message], before_question: str) -> tuple[int, ...]:
+def forks_in(prompt: str, messages: Sequence[Message], before_questions: Sequence[str]) -> tuple[int, ...]:
     """Returns places in the prompt, in order. Any that the template has made hard to find is left out."""
     questions = [text for one in messages if one["role"] == "user" and (text := one["content"].strip())]
-    starts = _starts(prompt, [*questions[:1], *questions[-_MOST_QUESTIONS:]], before_question[-_OPENER:])
+    samples = tuple(question[:_SAMPLE] for question in (*questions[:1], *questions[-_MOST_QUESTIONS:]))
+    openers = {text[-_OPENER:] for text in before_questions if text}
+    starts = sorted({start for opener in openers for start in _starts(prompt, samples, opener)})
     forks = [*_in_instructions(prompt, messages, starts[0] if starts else None), *starts[-2:]]
     previous = -_FAR_APART
     for start in starts:
@@ -27,17 +29,14 @@ def forks_in(prompt: str, messages: Sequence[Message], before_question: str) -> 
             forks.append(start)
             previous = start
     # A template may rewrite all that follows the user's last message, even a loop of tool calls.
-    if messages[-1]["role"] == "user":
-        forks.append(len(prompt))
-    elif starts and prompt.startswith(questions[-1], starts[-1]):
+    if starts and prompt.startswith(questions[-1], starts[-1]):
         forks.append(starts[-1] + len(questions[-1]))
     return tuple(sorted(set(forks)))
 
 
-def _starts(prompt: str, questions: Sequence[str], opener: str) -> list[int]:
+def _starts(prompt: str, samples: tuple[str, ...], opener: str) -> list[int]:
     """A tool's result may have the same opener, so the text after it is checked too."""
-    samples = tuple(question[:_SAMPLE] for question in questions)
-    ends = (found.end() for found in re.finditer(rf"{re.escape(opener)}\s*", prompt)) if opener else ()
+    ends = (found.end() for found in re.finditer(rf"{re.escape(opener)}\s*", prompt))
     return [end for end in ends if prompt.startswith(samples, end)]
 
 

@@ -1,6 +1,7 @@
 """The prompt for the assistant's next turn, or for more of its last one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from os.path import commonprefix
@@ -13,7 +14,7 @@ from paceline.chat.formats import Thinking
 from paceline.chat.parser import Expected
 from paceline.chat.probe import MARK
 from paceline.chat.repairs import Input, render_repaired
-from paceline.chat.template import Template
+from paceline.chat.template import Template, TemplateRefusedError
 from paceline.core.errors import RequestError
 from paceline.core.settings import ChatSettings
 from paceline.schemas.references import Warn
@@ -65,9 +66,13 @@ class Prompter:
         return prompt, opening, Expected(thinking, is_thinking)
 
     @property
-    def before_question(self) -> str:
-        """What the template writes before a user's first message."""
-        return self._closed_question.partition(MARK)[0]
+    def before_questions(self) -> list[str]:
+        """What the template writes before a user's message. Llama 3's puts the tools into the first."""
+        texts = []
+        with suppress(TemplateRefusedError):  # It has taken the real messages, and only forks need this.
+            texts.append(self._closed_question)
+            texts.append(self._template.render([{"role": "user", "content": MARK}], (), self._variables))
+        return [text.partition(MARK)[0] for text in texts]
 
     def _continue_message(self, last: Message) -> tuple[str, str, Expected]:
         earlier, thinking = self._conversation.messages[:-1], self._capabilities.thinking

@@ -44,6 +44,11 @@ class Turn:
     warnings: tuple[str, ...] = ()  # what had to be changed
     unenforced: tuple[str, ...] = ()  # the parts of the tools' schemas that `grammar` lacks
 
+    def without_prefix(self, text: str) -> "Turn":
+        prompt = self.prompt.removeprefix(text)
+        n_removed = len(self.prompt) - len(prompt)
+        return replace(self, prompt=prompt, forks=tuple(max(fork - n_removed, 0) for fork in self.forks))
+
     def new_parser(self) -> Parser:
         return self.parser(self.expected) if self.is_parsed else Parser(Expected(echo=self.expected.echo))
 
@@ -94,7 +99,7 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         markers=markers,
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
-        forks=forks_in(prompt, conversation.messages, prompter.before_question),
+        forks=forks_in(prompt, conversation.messages, prompter.before_questions),
         is_parsed=settings.parses_replies,
         warnings=tuple(dict.fromkeys(warnings)),
         unenforced=tuple(dict.fromkeys(lark.unenforced)),

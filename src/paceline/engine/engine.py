@@ -100,7 +100,7 @@ class Engine:
     def submit(self, job: Job) -> None:
         if job.request.adapter_scales is None:
             job.request = replace(job.request, adapter_scales=self._default_scales)
-        self.pool.waiting.append(job)
+        self.pool.enqueue(job)
 
     def cancel(self, request_id: int) -> None:
         """The request's `Finished` comes in the next report, unless it has ended already."""

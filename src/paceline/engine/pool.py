@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 _WORTH_VACATING = 256  # tokens; attention is padded to a multiple of this anyway
 _WORTH_A_WAIT = 256  # tokens
+_N_FORESEEN = (
+    8  # this many of the waiting jobs get checkpoints where they part from a prompt that is being read
+)
 
 
 class SlotPool:
@@ -41,6 +44,12 @@ class SlotPool:
 
     def in_phase(self, phase: Phase) -> list[Slot]:
         return [slot for slot in self.busy if slot.phase is phase]
+
+    def enqueue(self, job: Job) -> None:
+        self.waiting.append(job)
+        if len(self.waiting) <= _N_FORESEEN:
+            for slot in self.in_phase(Phase.PREFILL):
+                slot.prepare_fork(job.common_length(slot.job.text))
 
     def matches(self) -> Iterator[Slot]:
         """Give waiting jobs their slots, in order. The caller must `start` each slot that is yielded."""
@@ -78,7 +87,8 @@ class SlotPool:
             log.warning("A cached prompt could not be restored, so its tokens are run again: %s", error)
             slot.cut(0)
             slot.resume()
-        slot.prepare_fork(n_seen)
+        for n_shared in (n_seen, *(other.common_length(job.text) for other in self.waiting[:_N_FORESEEN])):
+            slot.prepare_fork(n_shared)
         self.store.trim()
 
     def restore(self, slot: Slot, snapshot: Snapshot) -> None:

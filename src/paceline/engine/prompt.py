@@ -1,8 +1,6 @@
 """A request's prompt as tokens, with its images and sounds."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
 from paceline.core.media import Attachment, Attachments, Medium, Span
@@ -47,24 +45,26 @@ class ReadPrompt:
             raise RequestError("the prompt is empty")
         if len(self.tokens) >= context_size:
             raise _too_long(len(self.tokens), context_size)
-        self.forks = self._lengths_before(forks, vocabulary, add_special) if forks else []
+        self.forks = self._lengths_before(forks, prompt, vocabulary) if forks else []
 
     @property
     def attachments(self) -> Attachments:
         return Attachments(self._attachments)
 
-    def _lengths_before(self, places: Sequence[int], vocabulary: Vocabulary, add_special: bool) -> list[int]:
+    def _lengths_before(
+        self, places: Sequence[int], prompt: MixedPrompt, vocabulary: Vocabulary
+    ) -> list[int]:
         """Returns how many tokens end before each place in the text. One that ends at it may yet grow.
 
-        A tokenizer that adds spaces makes the count a little low, which does no harm.
+        Where a tokenizer adds or drops characters, the count errs low, which costs only those tokens.
         """
-        sizes = list(map(vocabulary.n_characters, self.tokens))
-        if add_special and vocabulary.adds_bos:
-            sizes[0] = 0
+        sizes = vocabulary.n_characters(self.tokens)
+        sizes[: vocabulary.adds_bos] = 0
         for start, stop, _, _ in self._attachments:
-            sizes[start:stop] = [0] * (stop - start)
-        ends = list(accumulate(sizes))
-        return [bisect_left(ends, place) for place in places]
+            sizes[start:stop] = 0
+        ends = sizes.cumsum()
+        n_dropped = max(sum(len(part) for part in prompt if isinstance(part, str)) - ends[-1], 0)
+        return [int(ends.searchsorted(place - n_dropped)) for place in places]
 
     def _attach(self, medium: Medium, store: MediaStore | None) -> None:
         prepared = _prepared(medium, store)

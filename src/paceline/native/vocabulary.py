@@ -3,11 +3,13 @@
 import ctypes
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import llama_cpp
+import numpy as np
 from llguidance import LLTokenizer
+from numpy.typing import NDArray
 
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.requests import Prompt
@@ -35,8 +37,8 @@ class Vocabulary:
     def __init__(self, handle: int) -> None:
         self.handle = handle
         self._pieces: dict[tuple[int, bool], bytes] = {}
-        self.n_characters = cache(self._n_characters)
         self.size: int = llama_cpp.llama_vocab_n_tokens(handle)
+        self._n_characters = np.full(self.size, -1, np.int32)  # by token, once it has been asked for
         self.kind: int = llama_cpp.llama_vocab_type(handle)
         self.adds_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
         self.bos_text = self._special_text(llama_cpp.llama_vocab_bos(handle))
@@ -68,6 +70,13 @@ class Vocabulary:
         if (piece := self._pieces.get((token, special))) is None:
             piece = self._pieces[token, special] = self._decode(self._checked(token), special)
         return piece
+
+    def n_characters(self, tokens: Sequence[int]) -> NDArray[np.int32]:
+        """Returns how many characters begin in each token."""
+        ids = np.fromiter(tokens, np.intp, len(tokens))
+        for token in np.unique(ids[self._n_characters[ids] < 0]).tolist():
+            self._n_characters[token] = sum(byte & 0xC0 != 0x80 for byte in self.piece(token))
+        return self._n_characters[ids]
 
     def whole_tokens(self, texts: Iterable[str]) -> frozenset[int]:
         """Returns the token of each text that is exactly one token. Other texts are left out."""
@@ -128,10 +137,6 @@ class Vocabulary:
             )
         except ValueError as error:
             raise NotSupportedError(f"grammars do not work with this model's tokenizer: {error}") from None
-
-    def _n_characters(self, token: int) -> int:
-        """How many characters begin in the token."""
-        return sum(byte & 0xC0 != 0x80 for byte in self.piece(token))
 
     def _long_text(self, text: str, parse_special: bool) -> Iterator[Run]:
         """Each run is tokenized after the character before it, or some tokenizers would put a space first."""

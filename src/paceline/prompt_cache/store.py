@@ -11,7 +11,7 @@ from paceline.native.state import Cells, Parts
 from paceline.prompt_cache.places import Places
 from paceline.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Checkpoint, Prefix, Snapshot
 from paceline.prompt_cache.tree import Ending, Node, Reason, Tree, below
-from paceline.prompt_cache.worth import last_checkpoint, losses, thin
+from paceline.prompt_cache.worth import drop_least, last_checkpoint, losses, thin
 
 _FREE_SHARE = 0.5  # the store may take this share of the free memory plus what it already holds
 _LONGEST_RUN = 2048  # tokens in a node with cells, which is copied when it is split, and dropped as one
@@ -101,11 +101,13 @@ class Store:
         others = (node for node in below(match.nodes[-1:]) if node.stop > match.length)
         return match.length * any(node.checkpoint and node.reason is not Reason.STEP for node in others)
 
-    def places(self, text: Prefix, start: int, forks: Iterable[int], batch_size: int) -> Places | None:
+    def places(self, text: Prefix, start: int, forks: Sequence[int], batch_size: int) -> Places | None:
         """Returns where a prefill from `start` is to make checkpoints, if it is to make any."""
         if not (self.forgets and self._settings.max_checkpoints):
             return None
-        return Places(text, start, forks, max(self._settings.checkpoint_min_step, batch_size))
+        latest = last_checkpoint(self.tree.match(text).passed, start)
+        step = max(self._settings.checkpoint_min_step, batch_size)
+        return Places(text, start, latest.stop if latest else 0, forks, step)
 
     def add_checkpoint(self, text: Prefix, new: Checkpoint) -> None:
         node = self.tree.add(text.first(new.length))[-1]
@@ -115,23 +117,28 @@ class Store:
 
     def thin(self, text: Prefix, forks: Iterable[int]) -> None:
         """Keeps a slot's checkpoints within their limits. Its request expects prompts to part at `forks`."""
-        texts = [one.moved or one.prefix for one in self.holders]
-        lasts = (
-            last_checkpoint(self.tree.match(one).passed, one.n_prompt) for one in texts if one is not text
-        )
-        needed = {node for node in lasts if node}
-        limits = self._settings.max_checkpoints, self._settings.checkpoint_min_step
-        thin(self.tree.match(text).passed, forks, needed, *limits)
+        needed = set[Node | None]()
+        for other in (one.moved or one.prefix for one in self.holders if one.prefix is not text):
+            passed = self.tree.match(other).passed
+            needed |= {last_checkpoint(passed, other.n_prompt)}
+            needed |= {node for node in passed if node.reason is Reason.TOLD}
+        path = self.tree.match(text).passed
+        n_bytes = max((len(node.checkpoint) for node in path if node.checkpoint), default=1)
+        most = min(self._settings.max_checkpoints, max(1, int(_FREE_SHARE * available_memory() / n_bytes)))
+        thin(path, forks, needed, most, self._settings.checkpoint_min_step)
 
     def can_take(self, n_bytes: int, *, is_optional: bool) -> bool:
         """A text that need not leave its slot comes only if it displaces no other slot's."""
         if n_bytes > self._limit_bytes:
             return False
         moved = {node for one in self.holders if one.moved for node in self.tree.match(one.moved).passed}
-        return n_bytes + (_size(moved, self._in_slots()) if is_optional else 0) <= self._capacity()
+        in_slots = self._in_slots()
+        n_bytes += _size(moved, in_slots) if is_optional else 0
+        return n_bytes <= self._capacity(_size(self.tree, in_slots))
 
     def keep(self, text: Prefix, parts: Parts, n_left_out: int, drafter: DrafterState) -> None:
         """Stores what is new of a text. `parts` has its cells but for the first, which are here already."""
+        assert not (n_left_out and parts.frame.whole), "a state that is kept whole needs all of its cells"
         self._now += 1
         path = self.tree.add(text, range(0, len(text.tokens), _LONGEST_RUN))
         self._drop_superseded(path)
@@ -159,19 +166,17 @@ class Store:
         """
         in_slots, spared = self._in_slots(), self._spared()
         n_bytes = self._prune(in_slots)
-        most = n_bytes + available_memory() - 2 * n_bytes_to_come if n_bytes_to_come else self._capacity()
+        most = (
+            n_bytes + available_memory() - 2 * n_bytes_to_come if n_bytes_to_come else self._capacity(n_bytes)
+        )
         while n_bytes > max(most, 0):
-            candidates = losses(self.tree, self.forgets, self._now, in_slots, spared)
-            if (least := min(candidates, key=lambda loss: loss[:2])).has_cells:
-                least.node.drop_cells()
-            else:
-                least.node.checkpoint = None
+            drop_least(losses(self.tree, self.forgets, self._now, in_slots, spared), n_bytes - most)
             n_bytes = self._prune(in_slots)
 
     def _prune(self, in_slots: set[Node]) -> int:
         """Drops checkpoints that have no cells, and cells that lead to no checkpoint. Returns the size."""
         for node in reversed(list(self.tree)):
-            if self.forgets and node.cells and not (node.checkpoint or node.stored_children):
+            if self.forgets and node.is_stored_leaf and not node.checkpoint:
                 node.drop_cells()
             if not (node.cells or node in in_slots):
                 node.checkpoint = None
@@ -201,14 +206,9 @@ class Store:
         lasts = ((node, text) for text in texts for node in self.tree.match(text).passed[-1:])
         return {node for node, text in lasts if node.ending and node.stop == len(text.tokens)}
 
-    def _capacity(self) -> float:
-        return min(self._limit_bytes, _FREE_SHARE * (self.n_bytes + available_memory()))
+    def _capacity(self, n_bytes_held: int) -> float:
+        return min(self._limit_bytes, _FREE_SHARE * (n_bytes_held + available_memory()))
 
 
 def _size(nodes: Iterable[Node], in_slots: set[Node]) -> int:
-    return sum(
-        (node.cells.n_bytes if node.cells else 0)
-        + (node.ending.n_bytes if node.ending else 0)
-        + (len(node.checkpoint) if node.checkpoint and node not in in_slots else 0)
-        for node in nodes
-    )
+    return sum(node.n_bytes + (0 if node in in_slots else len(node.checkpoint or b"")) for node in nodes)

@@ -57,11 +57,20 @@ class Node:
     def stored_children(self) -> list["Node"]:
         return [child for child in self.children.values() if child.cells]
 
+    @property
+    def is_stored_leaf(self) -> bool:
+        return bool(self.cells) and not any(child.cells for child in self.children.values())
+
+    @property
+    def n_bytes(self) -> int:
+        """Without its checkpoint, which a slot may be using."""
+        return (self.cells.n_bytes if self.cells else 0) + (self.ending.n_bytes if self.ending else 0)
+
     def drop_cells(self) -> None:
         """Call it on a node with no stored children. Its ending goes to the text that is left."""
-        if (parent := self.parent) and parent.cells and parent.stored_children == [self]:
-            parent.ending = parent.ending or self.ending
-        self.cells = self.ending = None
+        ending, self.cells, self.ending = self.ending, None, None
+        if self.parent and self.parent.is_stored_leaf:
+            self.parent.ending = self.parent.ending or ending
 
     def split(self, length: int) -> "Node":
         """Returns a new parent, which has its tokens up to `length`."""

@@ -33,7 +33,7 @@ def losses(
     for node, n_since_any, n_since_fork in _gaps(nodes):
         scale = (1 + node.stop / _DOUBLING_DEPTH) / (1 + (now - node.used) / _HALVING_AGE)
         n_bytes = 0 if node in in_slots else len(node.checkpoint or b"")
-        if node.cells and not node.stored_children:
+        if node.cells and node.is_stored_leaf:
             n_tokens = n_since_any if forgets else len(node.keys)
             n_bytes += n_tokens * node.cells.n_bytes // len(node.keys)
             scale /= COPIES_FOR_A_RUN if node in in_slots else 1
@@ -42,13 +42,25 @@ def losses(
             yield Loss(node in spared, scale * _saved(node, n_since_any, n_since_fork) / n_bytes, node, False)
 
 
+def drop_least(candidates: Iterable[Loss], n_bytes: float) -> None:
+    """Drops those that are worth least, until so many bytes are free or the others' worth has changed."""
+    for _, _, node, has_cells in sorted(candidates, key=lambda loss: loss[:2]):
+        if not has_cells:
+            node.checkpoint = None
+            return
+        n_bytes -= node.n_bytes + len(node.checkpoint or b"")
+        node.drop_cells()
+        if n_bytes <= 0 or (node.parent and node.parent.is_stored_leaf):
+            return
+
+
 def thin(
-    path: Sequence[Node], forks: Iterable[int], needed: Collection[Node], most: int, min_step: int
+    path: Sequence[Node], forks: Iterable[int], needed: Collection[Node | None], most: int, min_step: int
 ) -> None:
     """Drops checkpoints along a text, until it has at most `most` beside those at stored texts' ends.
 
     One stays within `min_step` tokens of the one before only if it is the last before a fork or a branch,
-    is `needed`, or is among the text's last.
+    is `needed` by another slot, or is among the text's last.
     """
     kept = [node for node in path if node.checkpoint]
     told = {last_checkpoint(kept, fork) for fork in forks}

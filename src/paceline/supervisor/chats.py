@@ -40,7 +40,7 @@ class ChatRenderer:
         if model.has_built_in_template:
             return await self._plain_turn(conversation)
         turn = await self._sandbox.run(partial(plan_turn, _template(model), self._settings, conversation))
-        return replace(turn, prompt=turn.prompt.removeprefix(model.bos_text)) if model.adds_bos else turn
+        return turn.without_prefix(model.bos_text) if model.adds_bos else turn
 
     async def breach_of(self, text: str, schema: Mapping[str, Any]) -> str:
         """Says how JSON breaks a schema, if it does. What cannot be checked does not pass."""

@@ -1,0 +1,36 @@
+"""Where a chat expects later prompts to part from its own, in real templates."""
+
+import pytest
+from support.sessions import called, result, said
+from support.templates import FORMATS, QWEN_XML, TOOLS, turn_of
+
+SYSTEM = "Rules. " * 400 + "\nToday is 3 May 2027.\nThe end."
+MESSAGES = [
+    said("system", SYSTEM),
+    said("user", "First task"),
+    said("assistant", "Done"),
+    said("user", "Second task"),
+    called("123456789", "Hmm"),
+    result("123456789", "Second task, as a tool has it"),
+]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_they_lie_around_the_system_prompt_and_the_users_messages(name):
+    turn = turn_of(name, MESSAGES, tools=TOOLS)
+    starts = [turn.prompt.index(text) for text in ("Rules.", "Today is 3", "First task", "Second task")]
+    end_of_system = starts[0] + len(SYSTEM)
+    assert {*starts, end_of_system - 2000, starts[-1] + len("Second task")} <= set(turn.forks)
+    assert len(turn.forks) <= 7
+
+
+def test_a_long_chat_has_few():
+    turns = [[said("user", f"{n} " + "word " * 200), said("assistant", "Yes")] for n in range(300)]
+    assert 4 < len(turn_of(QWEN_XML, [one for turn in turns for one in turn][:-1]).forks) < 12
+
+
+def test_they_move_with_the_text_when_its_first_token_is_left_to_the_tokenizer():
+    turn = turn_of("meta-llama-Llama-3.1-8B-Instruct", MESSAGES)
+    shorter = turn.without_prefix("<s>")
+    assert shorter.prompt != turn.prompt
+    assert [shorter.prompt[at:] for at in shorter.forks] == [turn.prompt[at:] for at in turn.forks]
