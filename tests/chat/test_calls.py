@@ -205,7 +205,6 @@ def test_every_template_for_chat_can_take_an_agents_conversation():
         ({"tool_choice": "required"}, "there are no 'tools'"),
         ({"tools": TOOLS, "grammar": Grammar("gbnf", 'root ::= "a"')}, "together with tools"),
         ({"messages": [{"role": "assistant", "content": "", "tool_calls": 5}, QUESTION]}, "must be a list"),
-        ({"messages": history(CALLS)[:2]}, "cannot be continued if it has tool calls"),
     ],
 )
 def test_what_cannot_be_done_is_named(fields, message):

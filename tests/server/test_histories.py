@@ -109,6 +109,13 @@ def test_a_note_after_a_result_keeps_the_reasoning_on_every_route(server):
         ({"type": "text", "text": "a"}, "a"),
         ([{"type": "text", "text": "a"}, "b", 3], "a\nb\n3"),
         ([1, 2], "[1, 2]"),
+        (
+            [{"type": "file", "name": "a"}, {"type": "dir"}],
+            '[{"type": "file", "name": "a"}, {"type": "dir"}]',
+        ),
+        ([{"type": "text", "text": "a"}, {"type": "issue", "id": 5}], 'a\n{"type": "issue", "id": 5}'),
+        ({"type": "textbox", "label": "a"}, '{"type": "textbox", "label": "a"}'),
+        ([{"type": "file", "file": {"file_data": "AAAA"}}], "[file left out: this model cannot read it]"),
         (False, "false"),
         ([], ""),
     ],
@@ -120,6 +127,24 @@ def test_a_result_may_be_any_json(server, result, shown):
         messages_count(server, ASK, {"role": "assistant", "content": [USE]}, result_block(result)),
         responses_count(server, ASK, ITEMS[0], ITEMS[1] | {"output": result}),
     } == {chat_count(server, ASK, CALLING, RESULT | {"content": shown})}
+
+
+def test_a_computers_screenshot_is_an_image_and_not_its_base64(server):
+    screenshot = {"type": "computer_screenshot", "image_url": "data:image/png;base64," + "AB" * 5000}
+    items = [
+        {"type": "computer_call", "call_id": "a"},
+        {"type": "computer_call_output", "output": screenshot},
+    ]
+    assert responses_count(server, ASK, *items) < 500
+
+
+def test_an_agent_may_resume_with_calls_that_have_no_results(server):
+    for reply in (
+        server.post("/v1/chat/completions", messages=[ASK, CALLING]),
+        server.post("/v1/messages", messages=[ASK, {"role": "assistant", "content": [USE]}]),
+        server.post("/v1/responses", input=[ASK, ITEMS[0]]),
+    ):
+        assert "have no results" in reply["warnings"][0]
 
 
 @pytest.mark.parametrize(

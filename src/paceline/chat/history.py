@@ -1,6 +1,7 @@
 """Adapting a conversation's messages to what its template can show."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -18,6 +19,10 @@ from paceline.schemas.references import Warn
 
 Editable = dict[str, Any]
 
+_MOST_LEVELS = 32  # of a call's arguments. Templates write them by recursion, which has its limit.
+# Agents add these in the user's name: Claude Code, Cursor, and Cline and its kin.
+_REMINDER = re.compile(r"\s*<(system[-_]reminder|environment_details)>.*?</\1>", re.DOTALL)
+
 
 def with_calls_read(messages: Iterable[Message], warn: Warn) -> Iterator[Message]:
     """Gives each call an object for its arguments, and each result the name of its tool."""
@@ -30,6 +35,19 @@ def with_calls_read(messages: Iterable[Message], warn: Warn) -> Iterator[Message
         if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")))):
             message.setdefault("name", name)
         yield message | ({"tool_calls": calls} if calls else {})
+
+
+def with_last_calls_answered(messages: Sequence[Message], warn: Warn) -> list[Message]:
+    """An agent that was interrupted during a call may resume with no result for it."""
+    calls = messages[-1].get("tool_calls", ()) if messages[-1]["role"] == "assistant" else ()
+    if calls:
+        warn("the last message's calls have no results, so the model was told that these are missing")
+    return [*messages, *map(missing_result, calls)]
+
+
+def missing_result(call: Message) -> Message:
+    text = "Error: this call has no result. It may not have been run."
+    return {"role": "tool", "content": text, "tool_call_id": call.get("id"), "name": call["function"]["name"]}
 
 
 def with_notes_placed(messages: Iterable[Message], capabilities: Capabilities) -> list[Message]:
@@ -77,6 +95,10 @@ def adapt_messages(
     return adapted
 
 
+def result_as_text(content: str) -> str:
+    return f"<tool_response>\n{content}\n</tool_response>"
+
+
 def _read_call(call: Any, warn: Warn) -> Editable:
     match call:
         case {"function": {"name": str(name), **rest}}:
@@ -96,9 +118,19 @@ def _read_call(call: Any, warn: Warn) -> Editable:
     if not isinstance(arguments := {} if arguments is None else arguments, dict):
         problem = "are not an object, so they are shown as its 'input'"
         arguments = {"input": arguments}
+    if _is_deeper(arguments, _MOST_LEVELS):
+        problem = f"are nested over {_MOST_LEVELS} deep, so they are shown as text"
+        arguments = {name: to_json(value) for name, value in arguments.items()}
     if problem:
         warn(f"an earlier call's arguments {problem}")
     return {**call, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _is_deeper(value: object, n_levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return n_levels == 0 or any(_is_deeper(item, n_levels - 1) for item in items)
 
 
 def _start_of(arguments: str) -> object:
@@ -123,12 +155,13 @@ def _with_calls_shown(message: Editable, calling: Calling) -> Editable:
 
 
 def _is_note(message: Message) -> bool:
-    """Whether it is the system's, or only reminders that Claude Code and its kin add in the user's name."""
+    """Whether it is the system's, or has only an agent's reminders."""
     if message["role"] != "user":
         return message["role"] in ("system", "developer")
-    *reminders, rest = message["content"].split("</system-reminder>")
-    are_opened = all(one.lstrip().startswith("<system-reminder>") for one in reminders)
-    return bool(reminders) and are_opened and not rest.strip()
+    text, end = message["content"], 0
+    while reminder := _REMINDER.match(text, end):
+        end = reminder.end()
+    return end > 0 and not text[end:].strip()
 
 
 def _joined(*texts: str) -> str:
@@ -149,7 +182,7 @@ def _with_known_roles(messages: Iterable[Editable], capabilities: Capabilities) 
         opens = all(one["role"] in ("system", "developer") for one in known[:2])
         is_moved = role == "system" and not (capabilities.system_role if opens else capabilities.late_system)
         if role == "tool" and capabilities.calling.why_generic:
-            content, is_moved = f"<tool_response>\n{content}\n</tool_response>", True
+            content, is_moved = result_as_text(content), True
         role = "user" if is_moved else role
         if known and (
             opens if role == "system" else role == known[-1]["role"] == "user" and (is_moved or was_moved)

@@ -10,9 +10,10 @@ from paceline.chat.deltas import Content, Reply, join
 from paceline.chat.forks import forks_in
 from paceline.chat.formats import CallFormat
 from paceline.chat.harmony import ANALYSIS, BODY_BEGINS, HARMONY, HarmonyParser
-from paceline.chat.history import with_calls_read, with_notes_placed
+from paceline.chat.history import with_calls_read, with_last_calls_answered, with_notes_placed
 from paceline.chat.lark import Lark, either
 from paceline.chat.markup import tokens_in
+from paceline.chat.omissions import with_all_shown
 from paceline.chat.parameters import parameters_of
 from paceline.chat.parser import Expected, Parser
 from paceline.chat.preserving import with_switch
@@ -64,6 +65,9 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
     capabilities = capabilities_of(template)
     calls, tools, warnings = capabilities.calling.format, _callable(conversation), list[str]()
     messages = with_notes_placed(with_calls_read(conversation.messages, warnings.append), capabilities)
+    if conversation.add_generation_prompt is not False and not conversation.continue_final_message:
+        messages = with_last_calls_answered(messages, warnings.append)
+    messages = with_all_shown(messages, template, capabilities, warnings.append)
     conversation = replace(conversation, messages=messages)
     prompter = Prompter(template, capabilities, settings, conversation, warnings.append)
     prompt, generation_prompt, expected = prompter.begin()

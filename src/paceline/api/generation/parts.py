@@ -15,6 +15,7 @@ from paceline.core.errors import NotSupportedError, PacelineError, RequestError
 MARKER = f"<__media_{secrets.token_hex(8)}_{{}}__>"  # It takes the medium's number.
 MARKERS = re.compile(MARKER.format("([0-9]+)"))
 
+_TEXT_TYPES = "text", "input_text", "output_text", "reasoning_text", "summary_text"
 _MEDIA = re.compile("image|audio|video|file|document")
 # While a message is converted, this key lists its unreadable parts. No client can have sent it.
 _UNREAD = f"unread_{secrets.token_hex(8)}"
@@ -41,7 +42,7 @@ class Part(Body):
     def as_text(self, unread: list[Unread]) -> str:
         """A part that cannot be read joins `unread`, and the model is told that it was there."""
         match self.type:
-            case "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text":
+            case name if name in _TEXT_TYPES:
                 text = self.text
             case "refusal":
                 text = self.refusal
@@ -64,16 +65,23 @@ class Part(Body):
 
 def as_result(content: Any) -> Any:
     """Clients pass on whatever a tool returned. What is neither text nor a part is shown as JSON."""
+    items = content if isinstance(content, list) else [content]
+    if items and not any(map(_is_part, items)):
+        return _as_text(content)
+    return [item if _is_part(item) else {"type": "text", "text": _as_text(item)} for item in items]
 
-    def is_part(item: Any) -> bool:
-        is_typed = isinstance(item, dict) and isinstance(item.get("type"), str)
-        return is_typed and all(isinstance(item.get(name), str | None) for name in Part.model_fields)
 
-    if is_part(content) and re.search("text|image|audio", content["type"]):
-        return [content]
-    if isinstance(content, list) and (any(map(is_part, content)) or not content):
-        return [item if is_part(item) else {"type": "text", "text": _as_text(item)} for item in content]
-    return _as_text(content)
+def _is_part(item: Any) -> bool:
+    """A tool's own data may have a `type` too, as each entry does in a listing of files."""
+    match item:
+        case {"type": str(name)} if all(isinstance(item.get(key), str | None) for key in Part.model_fields):
+            if _MEDIA.search(name):
+                keys = name, "source", "data", "image_url", "file_data", "file_id", "file_url"
+                return any(map(item.get, keys)) or item.keys() <= {"type", "url"}
+            if name == "resource":  # MCP's, which has a text or else base64
+                return isinstance(item.get(name), dict) and "blob" in item[name]
+            return "text" in item if name in _TEXT_TYPES else name in ("tool_reference", "search_result")
+    return False
 
 
 def flat(content: str | Iterable[Part], unread: list[Unread]) -> str:

@@ -1,6 +1,5 @@
 """The body of OpenAI's `/v1/responses`. Nothing is stored, so each request brings the whole conversation."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -45,12 +44,11 @@ class Item(Body):
         """An item of an unknown kind may use these names for anything."""
         if not isinstance(data, dict) or data.get("type", "message") in _KNOWN_KINDS:
             return data
-        output, kept = (
-            data.get("output", data.get("tools")),
-            {k: v for k, v in data.items() if k not in ("content", "summary")},
-        )
-        is_plain = output is None or isinstance(output, str)
-        return kept | {"output": output or "" if is_plain else json.dumps(output, ensure_ascii=False)}
+        output = data.get("output", data.get("tools"))
+        if isinstance(output, dict) and output.get("type") == "computer_screenshot":
+            output = output | {"type": "input_image"}
+        kept = {name: value for name, value in data.items() if name not in ("content", "summary")}
+        return kept | {"output": output or ""}
 
     def as_call(self) -> Json:
         if self.type == "function_call":
