@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 from paceline.api import embeddings, models, slots
 from paceline.api.bodies import Body
 from paceline.api.errors import Json
-from paceline.api.generation import anthropic, chat, completion, infill, openai, responses, tokens
+from paceline.api.generation import anthropic, chat, completion, infill, openai, rendering, responses, tokens
 from paceline.api.generation.prompts import PromptBody
 from paceline.api.generation.responses_input import ResponsesBody
 from paceline.api.serving import ModelBody
@@ -20,7 +20,7 @@ _BODIES: dict[type[Body], tuple[Callable[..., Any], ...]] = {
     completion.CompletionBody: (completion.complete,),
     PromptBody: (openai.complete_text,),
     infill.InfillBody: (infill.infill,),
-    chat.ChatBody: (chat.complete_chat, chat.count_chat_tokens, chat.apply_template),
+    chat.ChatBody: (chat.complete_chat, chat.count_chat_tokens, rendering.apply_template),
     anthropic.MessagesBody: (anthropic.create_message, anthropic.count_message_tokens),
     ResponsesBody: (responses.create_response, responses.count_response_tokens),
     embeddings.EmbeddingsBody: (embeddings.embed, embeddings.embed_for_openai),

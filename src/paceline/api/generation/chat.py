@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, and the prompt that they would use."""
+"""OpenAI's chat completions."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -13,7 +13,7 @@ from paceline.api.generation.choice import Choice
 from paceline.api.generation.fields import TopLogprobCount
 from paceline.api.generation.openai import OpenAIAnswer
 from paceline.api.generation.parts import Part, as_result, call, content_of
-from paceline.api.generation.shapes import new_id, warnings_field
+from paceline.api.generation.shapes import new_id
 from paceline.api.generation.turn_answer import TurnAnswer
 from paceline.api.generation.turns import TurnBody
 from paceline.api.serving import supervisor_of
@@ -21,7 +21,6 @@ from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought, join
 from paceline.core.errors import RequestError
 from paceline.core.events import Token
-from paceline.core.media import NATIVE_MARKER
 
 router = APIRouter()
 
@@ -101,14 +100,6 @@ async def complete_chat(request: Request) -> Response:
 @router.post("/chat/completions/input_tokens")
 async def count_chat_tokens(request: Request) -> Json:
     return {"object": "response.input_tokens", **await (await ChatBody.read(request)).count(request)}
-
-
-@router.post("/apply-template")
-async def apply_template(request: Request) -> Json:
-    body = await ChatBody.read(request)
-    planned = await body.planned(request)
-    prompt = "".join(part if isinstance(part, str) else NATIVE_MARKER for part in planned.prompt)
-    return {"prompt": prompt, **warnings_field([*body.warnings, *planned.repairs])}
 
 
 class ChatAnswer(TurnAnswer, OpenAIAnswer):
