@@ -1,10 +1,11 @@
 """A client sends its whole history again with each request, so nothing in one may be lost or refused."""
 
 import json
+import random
 
 import pytest
 from support.servers import serving
-from support.templates import QWEN_XML, template_file
+from support.templates import EDIT, QWEN_XML, template_file
 
 from paceline.core import limits
 
@@ -210,3 +211,59 @@ def test_a_translators_languages_come_from_variables_or_from_a_part(models):
         )
         reply = server.post("/apply-template", messages=[ASK], chat_template_kwargs=languages)
     assert "German (de) to French (fr)" in in_part and reply == {"prompt": in_part}
+
+
+def shuffled(value, chance, *, keeps_order=False):
+    if isinstance(value, list):
+        return [shuffled(item, chance) for item in value]
+    if not isinstance(value, dict):
+        return value
+    keys = list(value) if keeps_order else chance.sample(list(value), len(value))
+    return {
+        key: shuffled(value[key], chance, keeps_order=key == "properties" and not keeps_order) for key in keys
+    }
+
+
+def bodies_with(parameters):
+    """One conversation in the words of each API."""
+    named, system = {"name": "look", "description": "Looks"}, "Be brief."
+    return (
+        {
+            "messages": [{"role": "system", "content": system}, ASK, CALLING, RESULT],
+            "tools": [{"type": "function", "function": named | {"parameters": parameters}}],
+        },
+        {
+            "instructions": system,
+            "input": [ASK, *ITEMS],
+            "tools": [named | {"type": "function", "parameters": parameters}],
+        },
+        {
+            "system": system,
+            "messages": [ASK, {"role": "assistant", "content": [USE]}, result_block()],
+            "tools": [named | {"input_schema": parameters}],
+        },
+    )
+
+
+def test_neither_the_api_nor_the_order_of_a_schemas_keys_changes_the_prompt(server):
+    chance = random.Random(0)
+    odd = {"type": "object", "x-b": 1, "x-a": 2, "default": {"b": 1, "a": 2}, "description": "Odd names"}
+    whole = EDIT | {"properties": {"type": odd, "properties": odd, **EDIT["properties"]}}
+    bodies = [body for _ in range(5) for body in bodies_with(shuffled(whole, chance))]
+    (prompt,) = {server.post("/apply-template", **body)["prompt"] for body in bodies}
+    assert all(text in prompt for text in ("Be brief.", "<function=look>", "<tool_response>\nempty"))
+    shown = json.loads(prompt.partition("<tools>")[2].partition("</tools>")[0])["function"]["parameters"]
+    assert shown == whole
+    assert list(shown["properties"]) == list(whole["properties"])
+
+
+def test_a_header_says_that_a_body_is_anthropics_where_nothing_else_does(server):
+    body = {"messages": [ASK], "thinking": {"type": "disabled"}}
+    told = server.client.post("/apply-template", json=body, headers={"anthropic-version": "2023-06-01"})
+    assert told.json()["prompt"].endswith("</think>\n\n")
+    assert server.post("/apply-template", **body)["prompt"].endswith("<think>\n")
+
+
+def test_a_stray_field_does_not_make_a_chat_anthropics(server):
+    chat, *_ = bodies_with(EDIT)
+    assert server.post("/apply-template", **chat, system="Stray") == server.post("/apply-template", **chat)

@@ -21,6 +21,7 @@ from paceline.api.serving import supervisor_of, while_connected
 from paceline.chat.conversation import Conversation, Tool
 from paceline.core.errors import RequestError
 from paceline.core.requests import CountTokens
+from paceline.schemas.order import in_usual_order
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class TurnBody(GenerationBody):
             messages = [{**first, "content": _BILLING_LINE.sub("", first["content"])}, *messages[1:]]
         return Conversation(
             messages,
-            tools,
+            [replace(tool, parameters=in_usual_order(tool.parameters)) for tool in tools],
             tool_choice,
             parallel_tool_calls=self.parallel_tool_calls,
             grammar=self.own_grammar(),
