@@ -139,6 +139,7 @@ class CountTokens:
     """Asks how many tokens a prompt has, with those of its media."""
 
     prompt: MixedPrompt
+    owner: Owner | None = None  # With one, the tokens of its text are kept for that owner's next prompt.
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ class Job:
     ) -> None:
         self.id, self.request = request_id, request
         self._vocabulary, self._context_size = vocabulary, context_size
-        prompt = ReadPrompt(request.prompt, vocabulary, media, context_size, forks=request.forks)
+        owner = request.owner if request.cache_prompt else None
+        prompt = ReadPrompt(request.prompt, vocabulary, media, context_size, forks=request.forks, owner=owner)
         self.tokens = prompt.tokens  # the prompt, then the answer
         self.attachments, self.chunks, self.n_prompt = prompt.attachments, prompt.chunks, len(self.tokens)
         self.prompt_text = "".join(map(self._text_of, request.prompt))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
 from paceline.core.media import Attachment, Attachments, Medium, Span
+from paceline.core.owners import Owner
 from paceline.core.requests import MixedPrompt
 from paceline.media.store import MediaStore, Prepared
 from paceline.native.passes import NO_TOKEN, Entry, Floats, MediaCells
@@ -25,12 +26,14 @@ class ReadPrompt:
         *,
         add_special: bool = True,
         forks: Sequence[int] = (),
+        owner: Owner | None = None,
     ) -> None:
+        """With an owner, the tokens of its text are kept for its next prompt."""
         self.tokens: list[int] = []
         self.chunks: dict[int, Chunk] = {}  # by the start of their spans
         self._attachments: list[Attachment] = []
         n_read = 0
-        for part in _runs(prompt, vocabulary, add_special):
+        for part in _runs(prompt, vocabulary, owner, add_special):
             if isinstance(part, Medium):
                 if len(self.tokens) >= context_size:
                     raise _too_long(len(self.tokens), context_size)
@@ -79,9 +82,11 @@ class ReadPrompt:
         self._attachments.append(Attachment(start, len(self.tokens), prepared.medium, spans))
 
 
-def count_tokens(prompt: MixedPrompt, vocabulary: Vocabulary, store: MediaStore | None) -> int:
+def count_tokens(
+    prompt: MixedPrompt, vocabulary: Vocabulary, store: MediaStore | None, owner: Owner | None
+) -> int:
     count = 0
-    for run in _runs(prompt, vocabulary):
+    for run in _runs(prompt, vocabulary, owner):
         parts = _prepared(run, store).parts if isinstance(run, Medium) else [run.tokens]
         count += sum(part.n_cells if isinstance(part, Chunk) else len(part) for part in parts)
     return count
@@ -112,10 +117,15 @@ def _prepared(medium: Medium, store: MediaStore | None) -> Prepared:
     return store.prepare(medium)
 
 
-def _runs(prompt: MixedPrompt, vocabulary: Vocabulary, add_special: bool = True) -> Iterator[Run | Medium]:
+def _runs(
+    prompt: MixedPrompt, vocabulary: Vocabulary, owner: Owner | None, add_special: bool = True
+) -> Iterator[Run | Medium]:
     """A prompt that opens with a medium gets the special tokens that text would."""
     for index, part in enumerate(("", *prompt) if prompt and isinstance(prompt[0], Medium) else prompt):
-        yield from [part] if isinstance(part, Medium) else vocabulary.runs((part,), add_special and not index)
+        if isinstance(part, Medium):
+            yield part
+        else:
+            yield from vocabulary.runs((part,), add_special and not index, owner=owner)
 
 
 def _too_long(n_tokens: int, context_size: int) -> ContextExceededError:

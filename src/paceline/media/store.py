@@ -1,18 +1,17 @@
 """What the projector has made of the latest media, so that an image is neither cut up nor encoded twice."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError
 from paceline.core.media import Medium
+from paceline.core.recent import Recent
 from paceline.media.images import read_image
 from paceline.native.passes import Floats
 from paceline.native.projector import Chunk, Projector, Signal, Split
 from paceline.native.vocabulary import Vocabulary
-
-Kept = TypeVar("Kept")
 
 _MOST_FILE_BYTES, _MOST_SIGNAL_BYTES, _MOST_ROW_BYTES = limits.MEDIA_BYTES + 2**27, 2**28, 2**29
 _BYTES_PER_CELL, _SIGNAL_BYTES_PER_CELL = 64, 2**16  # about the most of a chunk's layout, and of its pixels
@@ -31,9 +30,9 @@ class MediaStore:
     def __init__(self, projector: Projector, vocabulary: Vocabulary) -> None:
         self.projector = projector
         self._stand_in = min(vocabulary.whole_tokens(_USUAL_STAND_INS) or vocabulary.specials, default=0)
-        self._prepared = _Recent[Prepared](_MOST_FILE_BYTES)
-        self._signals = _Recent[Sequence[Signal]](_MOST_SIGNAL_BYTES)
-        self._rows = _Recent[Floats](_MOST_ROW_BYTES)
+        self._prepared = Recent[Prepared](_MOST_FILE_BYTES)
+        self._signals = Recent[Sequence[Signal]](_MOST_SIGNAL_BYTES)
+        self._rows = Recent[Floats](_MOST_ROW_BYTES)
         self._preparing = threading.Lock()  # One at a time, which bounds the memory that decoding takes.
 
     def prepare(self, medium: Medium) -> Prepared:
@@ -65,25 +64,3 @@ class MediaStore:
             split = self.projector.split_image(medium, image.width, image.height, image.tobytes())
         self._signals.put(medium.digest, split.signals, _SIGNAL_BYTES_PER_CELL * split.n_cells)
         return split
-
-
-class _Recent(Generic[Kept]):
-    """Keeps the latest values that fit in so many bytes, and always the very last. It is thread-safe."""
-
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._lock = most_bytes, threading.Lock()
-        self._kept: dict[Hashable, tuple[Kept, int]] = {}  # with their sizes, least recently used first
-
-    def get(self, key: Hashable) -> Kept | None:
-        with self._lock:
-            if found := self._kept.pop(key, None):
-                self._kept[key] = found
-            return found[0] if found else None
-
-    def put(self, key: Hashable, value: Kept, n_bytes: int) -> None:
-        with self._lock:
-            self._kept.pop(key, None)
-            excess = n_bytes + sum(size for _, size in self._kept.values()) - self._most_bytes
-            while self._kept and excess > 0:
-                excess -= self._kept.pop(next(iter(self._kept)))[1]
-            self._kept[key] = value, n_bytes

@@ -1,7 +1,9 @@
 """Converting text to tokens and back. Any thread may call these methods."""
 
 import ctypes
+import hashlib
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -12,13 +14,21 @@ from llguidance import LLTokenizer
 from numpy.typing import NDArray
 
 from paceline.core.errors import NotSupportedError, RequestError
+from paceline.core.owners import Owner
+from paceline.core.recent import Recent
 from paceline.core.requests import Prompt
 from paceline.native.library import LIBLLAMA
+from paceline.native.sections import Sections
 
 _SPECIAL = (
     llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
     | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
     | llama_cpp.LLAMA_TOKEN_ATTR_BYTE
+)
+_LOOKED_FOR_FIRST = (
+    llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
+    | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
+    | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 )
 _INFILL_MARKS = ("pre", "suf", "mid", "rep", "sep")
 _NOT_TEXT = b"\xff"  # how llguidance marks a token that no text in a grammar matches
@@ -26,10 +36,12 @@ _NOT_TEXT = b"\xff"  # how llguidance marks a token that no text in a grammar ma
 # joins a word to the space after it, so a cut there changes nothing.
 _RUN_CHARACTERS = 2**18
 _BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
+_LEAST_KEPT_CHARACTERS = 2**12  # A shorter text is tokenized in about a millisecond.
+_MOST_KEPT_BYTES, _ENTRY_BYTES = 2**25, 512
 
 
 class Run(NamedTuple):
-    tokens: list[int]
+    tokens: Sequence[int]
     size: int  # how many characters and ids they stand for
 
 
@@ -37,6 +49,7 @@ class Vocabulary:
     def __init__(self, handle: int) -> None:
         self.handle = handle
         self._pieces: dict[tuple[int, bool], bytes] = {}
+        self._kept = Recent[Sequence[int]](_MOST_KEPT_BYTES)  # sections' tokens, by owner and digest
         self.size: int = llama_cpp.llama_vocab_n_tokens(handle)
         self._n_characters = np.full(self.size, -1, np.int32)  # by token, once it has been asked for
         self.kind: int = llama_cpp.llama_vocab_type(handle)
@@ -52,18 +65,25 @@ class Vocabulary:
     def tokenize(self, prompt: Prompt, *, add_special: bool, parse_special: bool = True) -> list[int]:
         return [token for run in self.runs(prompt, add_special, parse_special) for token in run.tokens]
 
-    def runs(self, prompt: Prompt, add_special: bool, parse_special: bool = True) -> Iterator[Run]:
-        """Tokenizes a little at a time. Special tokens are added only around text that opens the prompt."""
+    def runs(
+        self, prompt: Prompt, add_special: bool, parse_special: bool = True, owner: Owner | None = None
+    ) -> Iterator[Run]:
+        """Tokenizes a little at a time. Special tokens are added only around text that opens the prompt.
+
+        With an owner, the sections that it has sent lately are not tokenized again.
+        """
         for index, part in enumerate(prompt):
             if isinstance(part, int):
                 yield Run([self._checked(part)], 1)
-            elif len(part) <= 2 * _RUN_CHARACTERS:
-                yield Run(self._encode(part.encode(), add_special and index == 0, parse_special), len(part))
+                continue
+            before, after = self._added if add_special and index == 0 else ((), ())
+            yield Run(before, 0)
+            if owner and parse_special and len(part) >= _LEAST_KEPT_CHARACTERS:
+                for section in self._sections.of(part):
+                    yield from self._kept_runs(section, owner)
             else:
-                added = self._encode(b"", add_special and index == 0, parse_special)
-                yield Run(added[: self.adds_bos], 0)
-                yield from self._long_text(part, parse_special)
-                yield Run(added[self.adds_bos :], 0)
+                yield from self._text_runs(part, parse_special)
+            yield Run(after, 0)
 
     def piece(self, token: int, *, special: bool = True) -> bytes:
         """A token's bytes, which may be part of a character. Control tokens have none unless `special`."""
@@ -137,6 +157,43 @@ class Vocabulary:
             )
         except ValueError as error:
             raise NotSupportedError(f"grammars do not work with this model's tokenizer: {error}") from None
+
+    @cached_property
+    def _added(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before and after a text. WordPiece has both, whatever its file says."""
+        added = self._encode(b"", True, True)
+        n_before = self.adds_bos or self.kind == llama_cpp.LLAMA_VOCAB_TYPE_WPM
+        return added[:n_before], added[n_before:]
+
+    @cached_property
+    def _sections(self) -> Sections:
+        attributes = [llama_cpp.llama_vocab_get_attr(self.handle, token) for token in range(self.size)]
+        texts = {
+            token: llama_cpp.llama_vocab_get_text(self.handle, token).decode(errors="replace")
+            for token, attribute in enumerate(attributes)
+            if attribute & _LOOKED_FOR_FIRST
+        }
+        ends = [token for token in texts if llama_cpp.llama_vocab_is_eog(self.handle, token)]
+        # One that takes the white space before it would change the end of the section before.
+        marks = [texts[token] for token in ends if not attributes[token] & llama_cpp.LLAMA_TOKEN_ATTR_LSTRIP]
+        return Sections(marks, texts.values())
+
+    def _kept_runs(self, section: str, owner: Owner) -> Iterator[Run]:
+        key = owner, hashlib.sha256(section.encode()).digest()
+        if (kept := self._kept.get(key)) is not None:
+            yield Run(kept, len(section))
+            return
+        tokens = array("i")
+        for run in self._text_runs(section, parse_special=True):
+            yield run
+            tokens.extend(run.tokens)
+        if (n_bytes := _ENTRY_BYTES + tokens.itemsize * len(tokens)) <= _MOST_KEPT_BYTES // 4:
+            self._kept.put(key, tokens, n_bytes)
+
+    def _text_runs(self, text: str, parse_special: bool) -> Iterable[Run]:
+        if len(text) > 2 * _RUN_CHARACTERS:
+            return self._long_text(text, parse_special)
+        return [Run(self._encode(text.encode(), False, parse_special), len(text))]
 
     def _long_text(self, text: str, parse_special: bool) -> Iterator[Run]:
         """Each run is tokenized after the character before it, or some tokenizers would put a space first."""

@@ -38,7 +38,7 @@ def pieces_for(
     request: Tokenize | Detokenize | CountTokens, vocabulary: Vocabulary, media: MediaStore | None
 ) -> Pieces:
     if isinstance(request, CountTokens):
-        return Pieces(range(count_tokens(request.prompt, vocabulary, media)), ())
+        return Pieces(range(count_tokens(request.prompt, vocabulary, media, request.owner)), ())
     if isinstance(request, Detokenize):
         return Pieces((), [b"".join(map(vocabulary.piece, request.tokens))])
     tokens = array("i")

@@ -102,6 +102,9 @@ class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
         seconds = http.ping_seconds if self.sse_ping_interval is None else self.sse_ping_interval
         return seconds if seconds and seconds > 0 else None
 
+    def uses_cache(self, settings: Settings) -> bool:
+        return settings.prompt_cache.is_enabled if self.cache_prompt is None else self.cache_prompt
+
     def to_request(self, prompt: MixedPrompt, model: ModelInfo, settings: Settings) -> Generate:
         for name, value in (self.model_extra or {}).items():
             if name in self.lacks and value not in self.lacks[name]:
@@ -113,7 +116,7 @@ class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
             max_tokens=self.max_tokens if self.max_tokens >= 0 else settings.generation.max_tokens,
             stop=tuple(stop) or settings.generation.stop,
             top_logprobs=self.n_top_logprobs(),
-            cache_prompt=settings.prompt_cache.is_enabled if self.cache_prompt is None else self.cache_prompt,
+            cache_prompt=self.uses_cache(settings),
             owner=self.owner,
             slot=self.id_slot if self.id_slot >= 0 else None,
             speculation=Speculation(self.draft_max, self.draft_min, self.draft_min_confidence),

@@ -102,6 +102,7 @@ class TurnBody(GenerationBody):
 
     async def count(self, request: Request) -> Json:
         """Returns the fields of a reply that counts the prompt's tokens."""
-        planned = await self.planned(request)
-        counted = await supervisor_of(request).ask(CountTokens(planned.prompt))
+        supervisor, planned = supervisor_of(request), await self.planned(request)
+        owner = self.owner if self.uses_cache(supervisor.settings) else None
+        counted = await supervisor.ask(CountTokens(planned.prompt, owner))
         return {"input_tokens": len(counted.tokens), **warnings_field([*self.warnings, *planned.repairs])}
