@@ -2,11 +2,16 @@
 
 import argparse
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
+
+import psutil
 
 from benchmarks.arguments import run
 from benchmarks.bench.figures import overall, ratio
@@ -18,24 +23,30 @@ from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model, model_files
 from benchmarks.peer import build_llama_server
 from benchmarks.saving import check_writable, save
-from paceline.core.errors import PacelineError
+from paceline.core.errors import PacelineError, UsageError
 from paceline.sweep.agent import summary
-from paceline.sweep.agent.hosts import Disturbance, hosting
+from paceline.sweep.agent.hosts import Disturbance, Host, hosting
 from paceline.sweep.agent.options import add_replay_options, manner_of, sessions_of
-from paceline.sweep.agent.replay import Manner, Replay, replay
+from paceline.sweep.agent.replay import Manner, Played, Replay, counted, play, replay
 from paceline.sweep.agent.sessions import Json, Session
 from paceline.sweep.arguments import count
 from paceline.sweep.client import Client
-from paceline.sweep.progress import progress_bar
+from paceline.sweep.progress import Show, progress_bar
 from paceline.sweep.server import PATIENCE_SECONDS
 
 _MODEL = "twin-4b-chat"
 _ROUTED = "model"  # The name of a router's only model.
+_QUIET_S, _QUIET_SHARE = 0.25, 0.1  # A server is quiet once it uses under this share of a core for so long.
+
+_Item = TypeVar("_Item")
+_Hostings = Mapping[str, AbstractContextManager[Host]]  # Each setting's server, which is yet to start.
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given = _parser().parse_intermixed_args(arguments)
     check_writable(given.save)
+    if given.interleave and given.disturb == Disturbance.SLEEP:
+        raise UsageError("with --interleave the servers would sleep through one another's turns")
     sessions, manner, saved = sessions_of(given), manner_of(given), list[Json]()
     settings = [*our_settings(given.beside or ()), *given.other]
     if not given.alone:
@@ -44,28 +55,79 @@ def main(arguments: Sequence[str] | None = None) -> None:
     common = ["-c", str(given.ctx_size), *(["-t", str(given.threads)] if given.threads else [])]
     for path in model_files(given.models or [_MODEL]):
         with _model_flags(path, manner.disturbance) as flags:
-            figures = _figures(compare(settings, [*common, *flags], sessions, manner), manner)
+            replays = compare(settings, [*common, *flags], sessions, manner, interleaves=given.interleave)
+        figures = _figures(replays, manner, by_turn=given.interleave)
         print("", f"{path.stem}. {summary.method(vars(given))}.", "", *_report(figures), sep="\n", flush=True)
         saved.append({"model": path.stem, **asdict(manner), "settings": figures})
         save(given.save, "bench-agent", saved)
 
 
 def compare(
-    settings: Sequence[Setting], flags: Sequence[str], sessions: Sequence[Session], manner: Manner
+    settings: Sequence[Setting],
+    flags: Sequence[str],
+    sessions: Sequence[Session],
+    manner: Manner,
+    *,
+    interleaves: bool,
 ) -> dict[str, list[Replay]]:
     """The settings take turns on each session, in rotating order and on a new server each time."""
     replays: dict[str, list[Replay]] = {setting.name: [] for setting in settings}
     client = Client("", PATIENCE_SECONDS, model=_ROUTED if manner.disturbance is Disturbance.SWAP else None)
     with progress_bar() as show:
         for index, session in enumerate(sessions):
-            first = index % len(settings)
-            for setting in (*settings[first:], *settings[:first]):
-                with hosting(client, partial(setting.start, flags)) as host:
-                    result = replay(session, host, manner, show)
-                if result.fault:
-                    raise PacelineError(f"{setting.name} failed in {session.name} {result.detail}")
-                replays[setting.name].append(result)
+            hostings = {
+                one.name: hosting(client, partial(one.start, flags)) for one in _rotated(settings, index)
+            }
+            for name, result in (_interleaved if interleaves else _one_by_one)(
+                hostings, session, manner, show
+            ):
+                replays[name].append(result)
     return replays
+
+
+def _one_by_one(
+    hostings: _Hostings, session: Session, manner: Manner, show: Show
+) -> Iterator[tuple[str, Replay]]:
+    for name, hosted in hostings.items():
+        with hosted as host:
+            result = replay(session, host, manner, show)
+        if result.fault:
+            raise PacelineError(f"{name} failed in {session.name} {result.detail}")
+        yield name, result
+
+
+def _interleaved(
+    hostings: _Hostings, session: Session, manner: Manner, show: Show
+) -> Iterator[tuple[str, Replay]]:
+    """Each turn goes to every server before the next does, so that the machine's drift slows all alike."""
+    with ExitStack() as running:
+        hosts = {name: running.enter_context(hosted) for name, hosted in hostings.items()}
+        plays = {name: play(session, host, manner, show) for name, host in hosts.items()}
+        played: dict[str, list[Played]] = {name: [] for name in hosts}
+        for index in range(len(session.turns)):
+            for name in _rotated(list(hosts), index):
+                _wait_until_quiet()
+                played[name].append(next(plays[name]))
+        yield from ((name, counted(session, host, played[name])) for name, host in hosts.items())
+
+
+def _wait_until_quiet() -> None:
+    """What a server does after its reply must not slow the next server's turn."""
+    servers = psutil.Process().children(recursive=True)
+
+    def used_s() -> float:
+        return sum(one.cpu_times().user + one.cpu_times().system for one in servers if one.is_running())
+
+    while True:
+        before_s = used_s()
+        time.sleep(_QUIET_S)
+        if used_s() - before_s < _QUIET_SHARE * _QUIET_S:
+            return
+
+
+def _rotated(items: Sequence[_Item], steps: int) -> list[_Item]:
+    first = steps % len(items)
+    return [*items[first:], *items[:first]]
 
 
 @contextmanager
@@ -78,19 +140,21 @@ def _model_flags(path: Path, disturbance: Disturbance | None) -> Iterator[list[s
         yield ["-m", str(path), *(["--sleep-idle-seconds", "2"] if disturbance is Disturbance.SLEEP else [])]
 
 
-def _figures(replays: Mapping[str, Sequence[Replay]], manner: Manner) -> list[Json]:
-    """A setting's `ratio` is its time over the first setting's, with an interval over the sessions."""
-    default = _samples(next(iter(replays.values())))
+def _figures(replays: Mapping[str, Sequence[Replay]], manner: Manner, *, by_turn: bool) -> list[Json]:
+    """A setting's `ratio` is its time over the first setting's, with an interval."""
+    default = _samples(next(iter(replays.values())), by_turn)
     return [
-        {"name": name, "ratio": ratio(default, _samples(own), overall)}
+        {"name": name, "ratio": ratio(default, _samples(own, by_turn), overall)}
         | summary.figures_of(own, is_live=manner.is_live)
         for name, own in replays.items()
     ]
 
 
-def _samples(replays: Sequence[Replay]) -> list[Sample]:
-    """Each session counts as one piece of work."""
-    return [Sample(1, sum(turn.total_s for turn in one.turns), 0, 0, 0) for one in replays]
+def _samples(replays: Sequence[Replay], by_turn: bool) -> list[Sample]:
+    """Each session, or each turn, counts as one piece of work."""
+    sessions = [[turn.total_s for turn in one.turns] for one in replays]
+    times_s = chain(*sessions) if by_turn else map(sum, sessions)
+    return [Sample(1, time_s, 0, 0, 0) for time_s in times_s]
 
 
 def _report(figures: Sequence[Json]) -> Iterator[str]:
@@ -112,6 +176,9 @@ def _parser() -> argparse.ArgumentParser:
     add_replay_options(parser)
     servers = parser.add_argument_group("servers")
     servers.add_argument("--ctx-size", type=count, default=65536, help="(default: %(default)s)")
+    servers.add_argument(
+        "--interleave", action="store_true", help="run them all at once, and alternate at every turn"
+    )
     add_settings(servers, beside="none", against="one, with no flags")
     return parser
 

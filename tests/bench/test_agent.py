@@ -24,7 +24,7 @@ def bench(twin, folder, *options):
 
 
 def test_a_twins_reply_comes_back_as_the_tokens_that_it_wrote(twin, tmp_path, capsys):
-    ours, uncached = bench(twin, tmp_path, "--live", "--beside=--no-cache-prompt")
+    ours, uncached = bench(twin, tmp_path, "--live", "--interleave", "--beside=--no-cache-prompt")
     first, second, _ = uncached["turns"]
     assert (is_twin_file(twin), first["n_prompt"] < 400, first["n_written"] > 5) == (False, True, True)
     assert second["n_read_again"] == first["n_prompt"] + first["n_written"] - 1
@@ -35,6 +35,7 @@ def test_a_twins_reply_comes_back_as_the_tokens_that_it_wrote(twin, tmp_path, ca
     assert uncached["ratio"][0] == pytest.approx(
         uncached["total"]["total_s"] / ours["total"]["total_s"], 0.01
     )
+    assert uncached["ratio"][1] < uncached["ratio"][2]  # One session has an interval, over its turns.
     assert "| Paceline --no-cache-prompt | 3 |" in capsys.readouterr().out
 
 

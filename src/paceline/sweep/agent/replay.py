@@ -60,7 +60,7 @@ class Replay:
         return cls(**fields)
 
 
-class _Played(NamedTuple):
+class Played(NamedTuple):
     bodies: Sequence[Json]
     answers: Sequence[Answer]
     replies: Sequence[Json | None]  # what later requests bring back of each answer
@@ -68,29 +68,30 @@ class _Played(NamedTuple):
 
 
 def replay(session: Session, host: Host, manner: Manner, show: Show) -> Replay:
-    """A server's fault is the session's result.
-
-    Tokens are counted before the first turn and after the last. Between two, that would give the server
-    idle time and warm its tokenizer's caches.
-    """
-    played: list[_Played] = []
+    """A server's fault is the session's result."""
+    played: list[Played] = []
     try:
-        for turn in _play(session, host, manner, show):
+        for turn in play(session, host, manner, show):
             played.append(turn)
-        novelty = Novelty(host.client.prompt_tokens)
-        turns = [_result(turn, novelty) for turn in played]
+        return counted(session, host, played)
     except (BrokenError, HungError) as error:
         if isinstance(error, AbsentError) and not host.server:
             raise PacelineError("the server has gone. Once it is back, the same command goes on") from None
         log = f". Its log ends:\n{host.server.last_words()}" if host.server else ""
         fault: Literal["hung", "crashed"] = "hung" if isinstance(error, HungError) else "crashed"
         return Replay(session.name, fault=fault, detail=f"after {len(played)} turns, {error}{log}")
+
+
+def counted(session: Session, host: Host, played: Sequence[Played]) -> Replay:
+    """Call it after the last turn. Between two, it would give the server idle time and warm its caches."""
+    novelty = Novelty(host.client.prompt_tokens)
+    turns = [_result(turn, novelty) for turn in played]
     texts = [answer.text for turn in played for answer in turn.answers]
     digest = hashlib.sha256(ascii(texts).encode()).hexdigest()[:8]
     return Replay(session.name, turns, digest, played[0].answers[0].build)
 
 
-def _play(session: Session, host: Host, manner: Manner, show: Show) -> Iterator[_Played]:
+def play(session: Session, host: Host, manner: Manner, show: Show) -> Iterator[Played]:
     lengths = [[_length(one.reply, host.client, manner) for one in turn.exchanges] for turn in session.turns]
     live, fields = LiveReplies(), {} if manner.is_live else _FULL_LENGTH
     for index, turn in enumerate(session.turns):
@@ -105,7 +106,7 @@ def _play(session: Session, host: Host, manner: Manner, show: Show) -> Iterator[
         ]
         answers = host.client.ask(bodies)
         pairs = zip(turn.exchanges, answers, strict=True)
-        yield _Played(
+        yield Played(
             bodies, answers, [live.add(*pair) if manner.is_live else None for pair in pairs], reload_s
         )
 
@@ -119,7 +120,7 @@ def _length(reply: Json, client: Client, manner: Manner) -> int:
     return min(n_tokens, manner.most_tokens or n_tokens)
 
 
-def _result(turn: _Played, novelty: Novelty) -> TurnResult:
+def _result(turn: Played, novelty: Novelty) -> TurnResult:
     answers = turn.answers
     return TurnResult(
         waits_s=[answer.arrivals[0] if answer.arrivals else answer.ended_s for answer in answers],
