@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -48,6 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if given.interleave and given.disturb == Disturbance.SLEEP:
         raise UsageError("with --interleave the servers would sleep through one another's turns")
     sessions, manner, saved = sessions_of(given), manner_of(given), list[Json]()
+    if given.skip:
+        sessions = [replace(one, turns=turns) for one in sessions if (turns := one.turns[given.skip :])]
+        if not sessions:
+            raise UsageError(f"--skip {given.skip} leaves no turn")
     settings = [*our_settings(given.beside or ()), *given.other]
     if not given.alone:
         executable = (given.llama_server or build_llama_server()).absolute()
@@ -174,6 +178,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("models", nargs="*", type=model, help=f"GGUF files or names (default: {_MODEL})")
     parser.add_argument("--save", type=Path, metavar="FILE", help="the figures as JSON, with every turn's")
     add_replay_options(parser)
+    parser.add_argument("--skip", type=count, metavar="N", help="leave out the first N of the --turns")
     servers = parser.add_argument_group("servers")
     servers.add_argument("--ctx-size", type=count, default=65536, help="(default: %(default)s)")
     servers.add_argument(

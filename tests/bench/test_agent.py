@@ -40,5 +40,5 @@ def test_a_twins_reply_comes_back_as_the_tokens_that_it_wrote(twin, tmp_path, ca
 
 
 def test_a_router_swaps_the_model_out(twin, tmp_path):
-    (ours,) = bench(twin, tmp_path, "--disturb", "swap", "--every", "2")
-    assert [bool(turn["reload_s"]) for turn in ours["turns"]] == [False, False, True]
+    (ours,) = bench(twin, tmp_path, "--disturb", "swap", "--skip", "1", "--every", "1")
+    assert [bool(turn["reload_s"]) for turn in ours["turns"]] == [False, True]
