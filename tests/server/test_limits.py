@@ -14,6 +14,7 @@ from paceline.core.errors import UnavailableError
 from paceline.core.events import Logprob, Token
 from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings
+from paceline.supervisor.lull import Lull
 from paceline.supervisor.supervisor import Supervisor
 
 
@@ -49,7 +50,7 @@ def test_a_body_that_is_too_large(server, is_chunked):
 def test_the_queue_and_unread_output_are_bounded(monkeypatch):
     monkeypatch.setattr(limits, "QUEUE", 1)
     monkeypatch.setattr(limits, "UNREAD", 10)
-    supervisor, request = Supervisor(Settings()), Generate(("a",), Sampling())
+    supervisor, request = Supervisor(Settings(), Lull()), Generate(("a",), Sampling())
     supervisor._refusal = None
     with supervisor.submit(request) as ticket:
         with pytest.raises(UnavailableError, match="its limit is 1 requests"), supervisor.submit(request):

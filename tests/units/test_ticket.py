@@ -9,6 +9,7 @@ from paceline.core.events import Admitted, Finished, Requeued, StopReason, Token
 from paceline.core.pulse import Stage
 from paceline.core.requests import Cancel, Generate, Sampling
 from paceline.core.settings import Settings
+from paceline.supervisor.lull import Lull
 from paceline.supervisor.recovery import Fault
 from paceline.supervisor.supervisor import Supervisor
 from paceline.supervisor.ticket import TicketStatus
@@ -24,7 +25,7 @@ def sent():
 
 @pytest.fixture
 def supervisor(sent):
-    supervisor = Supervisor(Settings())
+    supervisor = Supervisor(Settings(), Lull())
     supervisor._worker = SimpleNamespace(send=lambda message: sent.append(message[1]))
     supervisor._model, supervisor._refusal = SimpleNamespace(), None
     return supervisor

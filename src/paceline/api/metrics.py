@@ -57,6 +57,7 @@ class _Collector:
             ("stalls", "Workers that were found hanging", self._totals.n_stalls),
             ("restarts", "Workers that were replaced", self._totals.n_restarts),
             ("resumed_requests", "Requests that went on in another worker", self._totals.n_resumed),
+            ("read_ahead_tokens", "Prompt tokens that were run while idle", self._totals.n_read_ahead),
             ("rounds_seconds", "Time of the rounds that draft_speedup covers", gain.ms / 1000),
             ("plain_rounds_seconds", "What plain rounds would have taken instead", gain.plain_ms / 1000),
         ):

@@ -242,7 +242,16 @@ class SlotManaged:
     ms: float
 
 
-Outcome = Finished | Embedded | Pieces | SlotManaged
+@dataclass(frozen=True)
+class ReadAheadEnded:
+    """The answer to `ReadAhead`."""
+
+    n_tokens: int = 0  # that were read
+    is_done: bool = True  # If not, it is worth asking again.
+    pause_s: float = 0  # how long the server must have been idle by then
+
+
+Outcome = Finished | Embedded | Pieces | SlotManaged | ReadAheadEnded
 Event = Accepted | Admitted | Progress | Requeued | Scored | Token | Failed | Outcome
 
 

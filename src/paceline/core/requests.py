@@ -121,6 +121,16 @@ class Generate:
 
 
 @dataclass(frozen=True)
+class ReadAhead:
+    """Asks for a prompt to be read into the cache, until the worker has anything else to do."""
+
+    request: Generate  # for no tokens
+    is_next: bool  # If not, other requests of its conversation come first, and need what is cached now.
+    slot: int | None  # where the conversation was last answered, unless another request has been there since
+    pause_s: float  # how long the server has been idle
+
+
+@dataclass(frozen=True)
 class Embed:
     """Asks for each input's embedding or, with a query, for its score as an answer to that."""
 
@@ -178,4 +188,6 @@ class ManageSlot:
     key: str = NO_KEY  # the digest of the API key that asks
 
 
-Request = Generate | Embed | Cancel | CountTokens | Tokenize | Detokenize | ApplyTemplate | ManageSlot
+Request = (
+    Generate | ReadAhead | Embed | Cancel | CountTokens | Tokenize | Detokenize | ApplyTemplate | ManageSlot
+)

@@ -189,6 +189,7 @@ class PromptCache:
     slot_similarity: float = 0.1
     slot_folder: Path | None = None
     vacates_idle_slots: bool | None = None
+    reads_ahead: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The round. Plain decoding is a round whose drafts are empty."""
 
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -110,12 +111,12 @@ class Engine:
         for slot in [slot for slot in self.pool.busy if slot.job.id == request_id]:
             self._end(slot, slot.job.finish())
 
-    def step(self, meanwhile: Callable[[], None] = lambda: None) -> Report:
+    def step(self, meanwhile: Callable[[], None] = lambda: None, most_prefilled: int = sys.maxsize) -> Report:
         """Run one round, and call `meanwhile` while a device works on each of its passes.
 
         A pass is committed before the next can overwrite its outputs or its snapshots.
         """
-        started, schedule = self._clock(), self._schedule()
+        started, schedule = self._clock(), self._schedule(most_prefilled)
         picks, verify_ms, commit_ms = Picks(), 0.0, 0.0
         for batch in schedule.batches:
             flight = self._launch(batch, schedule.is_timed)
@@ -130,12 +131,12 @@ class Engine:
         self._count_gain(schedule, picks, 1000 * (self._clock() - started), commit_ms)
         return self._report(schedule)
 
-    def _schedule(self) -> Schedule:
+    def _schedule(self, most_prefilled: int) -> Schedule:
         """Give waiting jobs their slots, draft for the slots that generate, and divide all into passes."""
         self._admit()
         self._encode_media()
         generating = self.pool.in_phase(Phase.GENERATE)
-        fillers, prefills = self.pool.fillers(generating), self._prefill_entries()
+        fillers, prefills = self.pool.fillers(generating), self._prefill_entries(most_prefilled)
         drafts = self._draft(generating, fillers, beside_prefill=bool(prefills))
         length, by_slot, *_ = drafts or NO_DRAFTS
         room = min(length, self.pool.draft_room)
@@ -237,13 +238,13 @@ class Engine:
                 except ComputeError as error:
                     self._fail([slot], error)
 
-    def _prefill_entries(self) -> list[Entry]:
+    def _prefill_entries(self, most: int) -> list[Entry]:
         """The shortest prompt goes first, so that a short question does not wait behind a long document."""
         if not (slots := self.pool.in_phase(Phase.PREFILL)):
             return []
         rules, entries = self._target.rules, []
         if len(slots) == len(self.pool.busy):
-            budget = rules.max_tokens_alone
+            budget = min(rules.max_tokens_alone, most)
         elif self._target.model.gpus:  # Its batch is soon done, and may have to fetch weights however small.
             budget = rules.max_tokens
         else:

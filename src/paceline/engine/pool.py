@@ -34,13 +34,13 @@ class SlotPool:
         self._min_shared = settings.slot_similarity
         self._headroom = self.draft_room = target.shape.max_draft_length
         self._wants_neighbours = target.rules.consecutive_slots
-        self._fillers = Fillers(self.slots, self._vacate_if_it_fits)
+        self._fillers = Fillers(self.slots, self.vacate_if_it_fits)
         shares_cells = target.shape.unified and not target.model.only_recurrent
         self._n_shared_cells = target.n_cells if shares_cells else None
         wanted = settings.vacates_idle_slots
-        self._vacates_idle_slots = shares_cells and (
-            target.attends_over_other_slots() if wanted is None else wanted
-        )
+        are_in_the_way = shares_cells and target.attends_over_other_slots()
+        self._vacates_idle_slots = are_in_the_way if wanted is None else shares_cells and wanted
+        self.is_crowded_by_idle_slots = are_in_the_way or self._vacates_idle_slots
 
     def in_phase(self, phase: Phase) -> list[Slot]:
         return [slot for slot in self.busy if slot.phase is phase]
@@ -77,7 +77,7 @@ class SlotPool:
         # This comes before the job takes its cells, since a pass reads up to the highest that is used.
         for idle in self._idle if self._vacates_idle_slots else ():
             if idle.depth >= _WORTH_VACATING:
-                self._vacate_if_it_fits(idle)
+                self.vacate_if_it_fits(idle)
         try:
             if stored and _is_better(stored, slot.usable(job)):
                 self._clear_for(slot, stored.length)
@@ -100,6 +100,16 @@ class SlotPool:
         self._idle.append(slot)
         self.store.trim()
 
+    def bring_back(self, slot: Slot, text: Prefix) -> None:
+        """Have an idle slot's text change places with one in the store, if all of that is still there."""
+        if snapshot := self.store.snapshot(text):
+            with _costing_only_time():
+                self.restore(slot, snapshot)
+
+    def give_away_first(self, slot: Slot) -> None:
+        """Make an idle slot the first to lose its text."""
+        self._idle.sort(key=lambda one: (bool(one.text.tokens), one is not slot))
+
     def erase(self, slot: Slot, key: str) -> int:
         """Empty an idle slot for an API key, and return how many of that key's tokens it held.
 
@@ -117,6 +127,15 @@ class SlotPool:
 
     def has_room_for(self, slot: Slot, prefix: Prefix) -> bool:
         return self._fits(len(prefix.tokens) + self._cells(one.job for one in self.busy if one is not slot))
+
+    def fits_beside_others(self, slot: Slot, job: Job) -> bool:
+        """Whether the job can have this slot without taking cells from the other slots' texts."""
+        return self._fits(self._cells([job]) + sum(one.depth for one in self.slots if one is not slot))
+
+    def n_in_memory(self, job: Job) -> int:
+        """Returns about how many of the job's tokens the slots or the store would save."""
+        stored = self.store.find(job.text, job.resumable(len(job.tokens)))
+        return max(stored.length if stored else 0, *(slot.usable(job) for slot in self.slots))
 
     def release(self, slot: Slot) -> None:
         slot.release()
@@ -178,7 +197,7 @@ class SlotPool:
         slot.moved = text
         self.store.trim()
 
-    def _vacate_if_it_fits(self, slot: Slot) -> None:
+    def vacate_if_it_fits(self, slot: Slot) -> None:
         if self._copy(slot, is_emptied=True, is_optional=True):
             slot.moved = slot.prefix
             slot.cut(0)

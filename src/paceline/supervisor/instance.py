@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from enum import Enum, auto
 
 from paceline.core import logs
 from paceline.core.errors import ModelError, PacelineError, UnavailableError
 from paceline.core.media import Kind
 from paceline.supervisor.listing import Listing
+from paceline.supervisor.lull import Lull
 from paceline.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -31,11 +32,15 @@ class Instance:
     """
 
     def __init__(
-        self, listing: Listing, on_status: Callable[["Instance"], None], on_free: Callable[[], None]
+        self,
+        listing: Listing,
+        lull: Lull,
+        on_status: Callable[["Instance"], None],
+        on_free: Callable[[], None],
     ) -> None:
         """`on_free` is called when a request releases its hold, and when a worker has exited."""
         self.listing, self._on_status, self._on_free = listing, on_status, on_free
-        self.supervisor = Supervisor(listing.settings)
+        self.supervisor, self._lull = Supervisor(listing.settings, lull), lull
         self.status = Status.UNLOADED
         self.failure = ModelError(listing.problem) if listing.problem else None  # why the latest load failed
         self.last_used = 0.0
@@ -77,7 +82,8 @@ class Instance:
             self._n_working += 1
             self._note_use()
         try:
-            yield
+            with self._lull.broken() if uses_model else nullcontext():
+                yield
         finally:
             self._n_holds -= 1
             if uses_model:

@@ -12,6 +12,7 @@ from paceline.core.settings import Settings, Source
 from paceline.models.names import canonical_name
 from paceline.supervisor.instance import Instance, Status
 from paceline.supervisor.listing import Catalog, Listing
+from paceline.supervisor.lull import Lull
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Router:
         self._queue: list[Instance] = []  # one entry for each request that waits for room
         self._victim: Instance | None = None  # It is to make room, so new requests for it go to the back.
         self._watchers: list[Watcher] = []
-        self._changed = asyncio.Event()
+        self._changed, self._lull = asyncio.Event(), Lull()
         self.is_draining = self._is_stopping = False
         self._list(
             catalog() if catalog else [Listing(_name_of(settings.source), settings, loads_at_start=True)]
@@ -218,7 +219,9 @@ class Router:
         for listing in listings:
             is_same = listing.name in old and old[listing.name].listing == listing
             self.instances[listing.name] = (
-                old.pop(listing.name) if is_same else Instance(listing, self._announce, self._notify)
+                old.pop(listing.name)
+                if is_same
+                else Instance(listing, self._lull, self._announce, self._notify)
             )
             self.instances[listing.name].listing = listing  # What is not compared may have changed.
         for instance in old.values():

@@ -39,6 +39,7 @@ from paceline.core.requests import (
     Tokenize,
 )
 from paceline.core.settings import Files, Settings
+from paceline.supervisor.ahead import AHEAD_ID, Expectations
 from paceline.supervisor.announce import (
     announce_answer,
     announce_embedded,
@@ -49,6 +50,7 @@ from paceline.supervisor.announce import (
 from paceline.supervisor.chats import ChatRenderer
 from paceline.supervisor.fallbacks import safest_to_load
 from paceline.supervisor.lifetime import run_worker
+from paceline.supervisor.lull import Lull
 from paceline.supervisor.recovery import Fault, Recovery
 from paceline.supervisor.ticket import Ticket, TicketStatus
 from paceline.supervisor.totals import Totals
@@ -67,11 +69,14 @@ _PATIENT_TRIES, _SHORT_PAUSE, _LONG_PAUSE = (
 class Supervisor:
     """Serves one model. It outlives its workers, so totals and adapter scales survive a fault or a sleep."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, lull: Lull) -> None:
         self.settings = settings  # the requested settings, without any fallbacks
         self.totals, self.chats = Totals(), ChatRenderer(settings.chat, self._apply_template)
         self.tickets: dict[int, Ticket] = {}  # the requests that have not ended, by id
         self.latest_by_slot: dict[int, Ticket] = {}
+        self.ahead = Expectations(
+            lull, self.latest_by_slot, self.totals, is_on=settings.prompt_cache.reads_ahead
+        )
         self.collapsed = False  # whether draft acceptance has collapsed
         self.costs: CostCurve | None = None  # the latest that a worker reported
         self._model: ModelInfo | None = None
@@ -130,8 +135,9 @@ class Supervisor:
             if not has_served:
                 has_served = True
                 on_ready()
-            while True:
-                self._record(await worker.receive())
+            with self.ahead.read_by(worker):
+                while True:
+                    self._record(await worker.receive())
 
         async with aclosing(self.chats):
             while True:
@@ -223,6 +229,8 @@ class Supervisor:
         if fault.is_outside:
             return self._wait_out(fault)
         present = [ticket for ticket in self.tickets.values() if ticket.status is not TicketStatus.UNSENT]
+        if fault.stage is Stage.PREFILL and not present:
+            self.ahead.give_up()
         culprit, pause_s = self.recovery.decide(fault, self._model, present)
         self.totals.n_restarts += 1
         for ticket in present:
@@ -301,7 +309,10 @@ class Supervisor:
         for request_id, plan in report.plans.items():
             self.tickets[request_id].plan = plan
         for request_id, event in report.events:
-            self._deliver(self.tickets[request_id], event)
+            if request_id == AHEAD_ID:
+                self.ahead.record(event)
+            else:
+                self._deliver(self.tickets[request_id], event)
 
     def _deliver(self, ticket: Ticket, event: Event) -> None:
         has_completed = False
@@ -317,6 +328,8 @@ class Supervisor:
             has_completed = True
         elif isinstance(event, Progress):
             announce_progress(ticket, event)
+        elif isinstance(ticket.request, ManageSlot) and ticket.request.action != "save":
+            self.ahead.forget()  # What was erased or replaced must not come back.
         ticket.record(event)
         for follower in ticket.take_due_followers() if ticket.followers else ():
             self._send(follower)

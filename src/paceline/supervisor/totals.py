@@ -42,6 +42,7 @@ class Totals:
     n_stalls: int = 0
     n_restarts: int = 0
     n_resumed: int = 0
+    n_read_ahead: int = 0
     accepted_by_position: Counter[int] = field(default_factory=Counter)
     prompt_speed: Speedometer = field(default_factory=Speedometer)
     answer_speed: Speedometer = field(default_factory=Speedometer)

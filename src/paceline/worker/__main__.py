@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -20,12 +21,14 @@ from queue import SimpleQueue
 from typing import NoReturn
 
 from paceline.core.errors import NotSupportedError, PacelineError, UnavailableError
-from paceline.core.events import Accepted, Event, Failed, Pieces, Report
+from paceline.core.events import Accepted, Event, Failed, Pieces, ReadAheadEnded, Report
 from paceline.core.frames import Front
 from paceline.core.logs import start_logging
 from paceline.core.pulse import Pulse, Stage
-from paceline.core.requests import ApplyTemplate, Cancel, Embed, Generate, ManageSlot, Request
+from paceline.core.requests import ApplyTemplate, Cancel, Embed, Generate, ManageSlot, ReadAhead, Request
 from paceline.core.settings import Settings
+from paceline.engine.ahead import Reader
+from paceline.engine.job import Job
 from paceline.loading.checks import check
 from paceline.loading.embedders import LoadedEncoder, load_encoder
 from paceline.loading.load import Loaded, load
@@ -46,11 +49,13 @@ class Worker:
     # The front sends no request before `serve` has set these.
     _loaded: Loaded | LoadedEncoder
     _slot_actions: SlotActions  # An encoder has none.
+    _reader: Reader  # Nor this.
 
     def __init__(self, front: Front, settings: Settings) -> None:
         self._front, self._settings = front, settings
         self._inbox: SimpleQueue[Task] = SimpleQueue()  # for the engine's thread
         self._unsent: list[Report] = []  # they wait for the next pass to start, so that a GPU does not wait
+        self._ahead: tuple[ReadAhead, Job] | None = None  # It waits until all other work is done.
 
     def listen(self) -> NoReturn:
         """Reads requests. One that may be slow to prepare gets another thread, so that none waits for it.
@@ -90,12 +95,16 @@ class Worker:
             self._slot_actions = SlotActions(
                 loaded, folder, adapters, self._inbox.put, _start_thread, self._reply
             )
+            self._reader = Reader(engine, time.perf_counter, clients_keep_slots=bool(folder))
         runners = [runner for runner in (engine, embedder) if runner]
         gc.freeze()  # otherwise a collection would walk every imported module, in the middle of a round
         self._front.send(loaded.info)
         while True:
             while not (any(runner.has_work for runner in runners) and self._inbox.empty()):
-                self._inbox.get()()
+                if self._ahead and self._inbox.empty():
+                    self._read_ahead(*self._ahead)
+                else:
+                    self._inbox.get()()
             if engine and engine.has_work:
                 report = engine.step(meanwhile=self._send_reports)
                 self._unsent.append(self._slot_actions.conclude(report))
@@ -104,6 +113,18 @@ class Worker:
             if embedder and embedder.has_work:
                 self._send_reports()
                 self._front.send(embedder.step())
+
+    def _expect(self, order: ReadAhead, job: Job) -> None:
+        self._ahead = order, job
+
+    def _read_ahead(self, order: ReadAhead, job: Job) -> None:
+        self._ahead = None
+        self._reply(job.id, self._reader.read(order, job, must_stop=lambda: not self._inbox.empty()))
+
+    def _cancel_ahead(self, request_id: int) -> None:
+        if self._ahead and self._ahead[1].id == request_id:
+            self._ahead = None
+            self._reply(request_id, ReadAheadEnded(is_done=False))
 
     def _send_reports(self) -> None:
         while self._unsent:
@@ -124,6 +145,7 @@ class Worker:
                 if isinstance(loaded, Loaded):
                     self._inbox.put(partial(loaded.engine.cancel, request_id))
                     self._inbox.put(partial(self._slot_actions.cancel, request_id))
+                    self._inbox.put(partial(self._cancel_ahead, request_id))
                 if embedder:
                     self._inbox.put(partial(embedder.cancel, request_id))
             case Embed():
@@ -133,6 +155,9 @@ class Worker:
                 self._inbox.put(partial(embedder.submit, job))
             case Generate() | ManageSlot():
                 self._take_for_a_slot(request_id, request)
+            case ReadAhead():
+                assert isinstance(loaded, Loaded)  # It has answered a chat.
+                self._inbox.put(partial(self._expect, request, loaded.new_job(request_id, request.request)))
             case ApplyTemplate():
                 prompt = apply_template(info.chat_template or "chatml", request.messages, opens=request.opens)
                 self._reply(request_id, Pieces((), [(prompt or "").encode()]))

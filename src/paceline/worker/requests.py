@@ -5,7 +5,16 @@ from itertools import chain
 
 from paceline.core.events import Pieces
 from paceline.core.media import Medium
-from paceline.core.requests import CountTokens, Detokenize, Embed, Generate, MixedPrompt, Request, Tokenize
+from paceline.core.requests import (
+    CountTokens,
+    Detokenize,
+    Embed,
+    Generate,
+    MixedPrompt,
+    ReadAhead,
+    Request,
+    Tokenize,
+)
 from paceline.engine.prompt import count_tokens
 from paceline.media.store import MediaStore
 from paceline.native.vocabulary import Vocabulary
@@ -24,6 +33,8 @@ def is_quick(request: Request) -> bool:
             return is_plain and len(biases) < _QUICK_BIASES and _is_short(parts)
         case Tokenize(content=whole) | Detokenize(tokens=whole) | CountTokens(prompt=whole):
             return _is_short(whole)
+        case ReadAhead():
+            return False
         case Embed():
             return _is_short((request.query or "",) * len(request.inputs) + tuple(chain(*request.inputs)))
     return True

@@ -6,6 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
+from starlette.types import Receive, Scope, Send
+
+from paceline.api.generation.ahead import expect_sequels
 from paceline.api.generation.answer import Answer
 from paceline.api.generation.attempts import Attempt
 from paceline.api.generation.choice import Choice
@@ -31,6 +34,15 @@ class TurnAnswer(Answer):
         self.changes += planned.repairs
         self.unenforced += planned.turn.unenforced
         self._attempts: dict[Choice, Attempt] = defaultdict(lambda: Attempt(planned))
+        self._planned = planned
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Of several answers, it is not known which will come back."""
+        await super().__call__(scope, receive, send)
+        choice, *others = self.choices
+        if choice.has_finished and not (others or self.refusal(choice)):
+            has_calls = self.ending(choice) == "tool_calls"
+            expect_sequels(self._supervisor, self._planned, choice, has_calls=has_calls)
 
     def deltas(self, choice: Choice, tokens: Iterable[Token], *, last: bool = False) -> list[Delta]:
         """Parses a choice's tokens into deltas. The caller must give each token once, in order."""

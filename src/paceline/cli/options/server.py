@@ -83,6 +83,8 @@ OPTIONS = {
                "prompt_cache.vacates_idle_slots", True,
                "When a request starts, move idle conversations from a shared cache to main memory.",
                "where they would slow it down"),
+        Option("--read-ahead $READ_AHEAD / --no-read-ahead", "prompt_cache.reads_ahead", True,
+               "While idle, read a chat's history as its next request will have it.", "on"),
         Option("-ctxcp --ctx-checkpoints --swa-checkpoints $CTX_CHECKPOINTS", "prompt_cache.max_checkpoints",
                integer(0), "The most checkpoints for a slot of a recurrent or sliding-window model."),
         Option("-cms --checkpoint-min-step $CHECKPOINT_MIN_SPACING_NT", "prompt_cache.checkpoint_min_step",
