@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.arguments import file, run
 from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model, model_files
-from benchmarks.planner import ablation, two_drafters
+from benchmarks.planner import ablation, copies, two_drafters
 from benchmarks.planner.recorder import record
 from benchmarks.planner.replay import HEADING, RECORDINGS, replay
 from paceline.core.paths import replacing
@@ -21,7 +21,17 @@ def main() -> None:
     add("--record", type=model, metavar="MODEL", help="write a recording of it into build/, and replay that")
     add("--ablate", action="store_true", help="replay without each of the planner's mechanisms in turn")
     add("--two-drafters", action="store_true", help="simulate the choice between two drafters instead")
+    add(
+        "--copies",
+        nargs="+",
+        type=file,
+        metavar="SESSIONS",
+        help="simulate copies on agents' sessions instead",
+    )
     given = parser.parse_args()
+    if given.copies:
+        print(*markdown(copies.HEADING, copies.rows(given.copies)), sep="\n")
+        return
     if given.two_drafters:
         print(*markdown(two_drafters.HEADING, two_drafters.rows()), sep="\n")
         return

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from paceline.drafting.copies import Copier
 from paceline.drafting.draft import DraftRequest, DraftState
 from paceline.drafting.drafter import Block, Drafter, Proposal
 from paceline.drafting.speculator import Speculator
@@ -133,6 +134,7 @@ class Simulation(Drafter):
         )
         self.true_ms = self._seen_ms = 0.0
         self.n_tokens = self.n_rounds = self.n_switches = self.depth = 0
+        self.new_copier: Callable[[], Copier] = Copier  # for each answer that begins
         self._streams: dict[int, _Stream] = {}
         self._noise, self._last, self._was_switch = 1.0, (0, 0), False
 
@@ -179,7 +181,7 @@ class Simulation(Drafter):
         stream = _Stream(
             answer,
             min(answer.n_prompt + n_tokens, len(answer.tokens)),
-            DraftState(cast(Any, GivenConfidence())),
+            DraftState(cast(Any, GivenConfidence()), self.new_copier()),
         )
         stream.n_fed = answer.n_prompt if self.speculator.planner.uses_drafter else 0
         self._streams[next(slot for slot in count() if slot not in self._streams)] = stream

@@ -22,7 +22,7 @@ def test_a_copy_follows_the_longest_and_then_the_latest_match():
         copier, tokens = Copier(), [0]
         while len(tokens) < 120:
             guesses, count = chance.choice(alphabet, chance.integers(3)).tolist(), int(chance.integers(1, 9))
-            match, copied, _ = copier.find(tokens, guesses, count)
+            match, copied, *_ = copier.find(tokens, guesses, count)
             assert (match, list(copied)) == slow_copy(tokens, guesses, count)
             matches.add(match)
             tokens += chance.choice(alphabet, chance.integers(1, 5)).tolist()

@@ -159,6 +159,8 @@ class Usage:
     n_drafted: int
     accepted_by_position: tuple[int, ...]
     gain: Gain = NO_GAIN
+    n_predicted: int = 0  # drafted tokens that are from the request's prediction
+    n_predicted_accepted: int = 0
 
     @property
     def n_evaluated(self) -> int:

@@ -103,6 +103,7 @@ class Generate:
     forks: tuple[int, ...] = ()
     slot: int | None = None
     speculation: Speculation = Speculation()
+    prediction: str = ""  # what the client expects of the answer, which is a source of copies
     choice: int = 0  # which of several answers to one prompt this is; each has its own noise
     grammar: Grammar | None = None
     reasoning: Reasoning | None = None

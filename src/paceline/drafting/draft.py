@@ -39,6 +39,7 @@ class Draft:
         self.block = Block(self.slot, tokens, is_open=bool(self._hoped))
         self._chances: list[float] = []  # of the block's tokens
         self._origins: list[Origin] = []
+        self._predicted: list[bool] = []
         # For each step: the drafter's token, its confidence, and the tokens in the running, chosen one first.
         self.guesses: list[tuple[int, float, Sequence[tuple[int, Tally]]]] = []
         self._set_copy(self._find_copy())
@@ -55,9 +56,13 @@ class Draft:
         rest = Origin.FORCED if self._copy.is_forced else Origin.COPY
         return tokens, (self._origins + [rest] * len(tokens))[: len(tokens)]
 
+    def predicted(self, length: int) -> list[bool]:
+        """Returns whether the request's prediction gave each token, with or without the drafter."""
+        return (self._predicted + [self._copy.is_predicted] * length)[:length]
+
     def extend(self, candidates: Candidates) -> None:
         """Add the drafter's token or the copy's, whichever has done better in such a case."""
-        block, (match, copied, is_forced) = self.block, self._copy
+        block, (match, copied, is_forced, is_predicted) = self.block, self._copy
         try:
             guess, confidence = self._state.sampler.guess(*candidates, block.tokens, block.drafted)
         except ComputeError:  # The request's grammar is at fault, so its own pick will fail and no other's.
@@ -73,8 +78,9 @@ class Draft:
         self._chances.append(rivals[0][1].chance if rivals else 1)
         is_copied = token != guess or (self._origin is Origin.PHRASE and token in copied[:1])
         self._origins.append(Origin.FORCED if is_forced else Origin.COPY if is_copied else self._origin)
+        self._predicted.append(is_predicted and token == copied[0])
         goes_on = len(copied) > 1 and token == copied[0]
-        self._set_copy(Copy(match + 1, copied[1:], is_forced) if goes_on else self._find_copy())
+        self._set_copy(Copy(match + 1, copied[1:], is_forced, is_predicted) if goes_on else self._find_copy())
 
     def score(self, picks: Sequence[int]) -> list[tuple[float, bool]]:
         """Learn from the target's picks, which judge one token more than was verified.
@@ -90,7 +96,7 @@ class Draft:
                 hits.append(at < len(drafted) and pick == drafted[at])  # p-min may have cut it
         if hits:
             self._acceptance.record_steps(hits)
-        match, copied, is_forced = self._copy
+        match, copied, is_forced, _ = self._copy
         if copied and not is_forced:
             tallies = self._acceptance.of_copies(match, len(copied))
             for pick, token, tally in zip(picks[len(drafted) :], copied, tallies, strict=False):
@@ -99,7 +105,7 @@ class Draft:
         return judged if self._state.sampler.keeps_to_likely_tokens and self._origin is Origin.HEAD else []
 
     def _rivals(self, guess: int, confidence: float) -> Sequence[tuple[int, Tally]]:
-        match, copied, _ = self._copy
+        match, copied, *_ = self._copy
         if not copied:
             return [(guess, self._acceptance.of_guess(confidence))]
         agreed, guessed, rival = self._acceptance.of_guess_and_copy(confidence, match)

@@ -23,6 +23,7 @@ class Proposed(NamedTuple):
     origins: Sequence[Origin] = ()
     plan: Plan = Plan(0, Reason.DOES_NOT_PAY)
     draft: Draft | None = None
+    predicted: Sequence[bool] = ()  # whether each token is from the request's prediction
 
 
 class Drafts(NamedTuple):
@@ -92,4 +93,4 @@ class Speculator:
         reason = self.planner.reason(len(tokens), len(draft.block.drafted))
         drafter = self.drafter.mode if draft.block.drafted else None
         plan = Plan(len(tokens), reason if draft.limits.max_length else Reason.LIMITED, drafter)
-        return Proposed(tokens, origins, plan, draft)
+        return Proposed(tokens, origins, plan, draft, draft.predicted(len(tokens)))

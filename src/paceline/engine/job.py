@@ -10,6 +10,7 @@ from paceline.core.media import NATIVE_MARKER, Medium
 from paceline.core.requests import Generate, SoFar
 from paceline.drafting.draft import DraftState
 from paceline.drafting.speculator import Proposed
+from paceline.drafting.text_copies import TOKEN_BYTES, TextCopier
 from paceline.engine.prompt import ReadPrompt
 from paceline.engine.scoring import PromptScorer
 from paceline.engine.text import Indentation, TextStream
@@ -53,7 +54,7 @@ class Job:
         if self.attachments and request.scores_prompt:
             raise RequestError("a prompt with images or audio has no log-probabilities to echo")
         self.sampler = Sampler.of(request, self.tokens, vocabulary, context_size)
-        self.draft_state = DraftState(self.sampler)
+        self.draft_state = self._new_draft_state()
         self._scorer = (
             PromptScorer(self.tokens, request.top_logprobs or 0, vocabulary)
             if request.scores_prompt
@@ -69,7 +70,7 @@ class Job:
         )
         self._text, self._indentation = TextStream(request.stop), Indentation(request.min_indent)
         self._preserved = preserved_tokens(request, vocabulary)
-        self._n_drafts = self._n_drafted = 0
+        self._n_drafts = self._n_drafted = self._n_predicted = self._n_predicted_accepted = 0
         self._accepted: list[int] = []
         self._started: float | None = None
         self._first_token: float | None = None
@@ -136,6 +137,14 @@ class Job:
         reason = self.stop or StopReason.CANCELLED
         return Finished(reason, self._text.stop_string or "", truncated, self._usage())
 
+    def _new_draft_state(self) -> DraftState:
+        """Each round searches the prediction, so what no answer could reach of it is left out."""
+        if not self._vocabulary.spells_any_text:
+            return DraftState(self.sampler)
+        prediction = self.request.prediction[: TOKEN_BYTES * self._context_size]
+        copier = TextCopier(self._vocabulary, self.tokens, self.prompt_text, prediction)
+        return DraftState(self.sampler, copier)
+
     def _text_of(self, part: str | int | Medium) -> str:
         if isinstance(part, int):
             return self._vocabulary.piece(part).decode(errors="replace")
@@ -163,6 +172,8 @@ class Job:
             n_drafted=self._n_drafted,
             accepted_by_position=tuple(self._accepted),
             gain=self.gain,
+            n_predicted=self._n_predicted,
+            n_predicted_accepted=self._n_predicted_accepted,
         )
 
     def _picks(self, logits: Iterable[Logits], details: list[_Details]) -> Iterator[int]:
@@ -180,10 +191,12 @@ class Job:
         draft, origins, events = proposed.tokens, proposed.origins, []
         self._n_drafts += bool(draft)
         self._n_drafted += len(draft)
+        self._n_predicted += sum(proposed.predicted)
         self._accepted += [0] * (len(draft) - len(self._accepted))
         for place, (token, (logprobs, steering)) in enumerate(zip(tokens, details, strict=True)):
             if was_drafted := place < len(draft) and token == draft[place]:
                 self._accepted[place] += 1
+                self._n_predicted_accepted += proposed.predicted[place]
             origin, text = origins[place] if was_drafted else Origin.TARGET, self._spell(token)
             usage = self._usage() if self.request.reports_usage else None
             events.append(Token(token, text, *self._logprobs(logprobs), origin, usage, steering))

@@ -103,7 +103,7 @@ class Vocabulary:
         spellings = (self._encode(text.encode(), False, True) for text in texts)
         return frozenset(tokens[0] for tokens in spellings if len(tokens) == 1)
 
-    @property
+    @cached_property
     def spells_any_text(self) -> bool:
         """libllama aborts on a character for which a SentencePiece vocabulary has no token or bytes."""
         if self.kind != llama_cpp.LLAMA_VOCAB_TYPE_SPM:

@@ -29,7 +29,8 @@ def is_quick(request: Request) -> bool:
         case Generate(prompt=parts):
             is_plain = not (request.grammar or request.so_far or request.sampling.dry_multiplier)
             biases = request.sampling.logit_bias
-            parts += (*request.preserved_tokens, *(what for what, _ in biases[:_QUICK_BIASES]))
+            parts += (request.prediction, *request.preserved_tokens)
+            parts += tuple(what for what, _ in biases[:_QUICK_BIASES])
             return is_plain and len(biases) < _QUICK_BIASES and _is_short(parts)
         case Tokenize(content=whole) | Detokenize(tokens=whole) | CountTokens(prompt=whole):
             return _is_short(whole)

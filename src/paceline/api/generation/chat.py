@@ -1,6 +1,7 @@
 """OpenAI's chat completions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -20,7 +21,9 @@ from paceline.api.serving import supervisor_of
 from paceline.chat.conversation import Conversation, Tool
 from paceline.chat.deltas import Arguments, CallStart, Content, Delta, Thought, join
 from paceline.core.errors import RequestError
-from paceline.core.events import Token
+from paceline.core.events import ModelInfo, Token
+from paceline.core.requests import Generate, MixedPrompt
+from paceline.core.settings import Settings
 
 router = APIRouter()
 
@@ -64,6 +67,19 @@ class ChatTool(Body):
         return Tool(function.name, function.description, function.parameters, bool(self.is_strict))
 
 
+class PredictedText(Body):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class Prediction(Body):
+    type: Literal["content"] = "content"
+    content: str | list[PredictedText]
+
+    def as_text(self) -> str:
+        return self.content if isinstance(self.content, str) else "".join(part.text for part in self.content)
+
+
 class ChatBody(TurnBody):
     lacks = {"functions": ([],), "audio": (), "modalities": (["text"],), "web_search_options": ()}  # noqa: RUF012
 
@@ -73,6 +89,11 @@ class ChatBody(TurnBody):
     logprobs: bool = False
     top_logprobs: TopLogprobCount | None = None
     return_origins: bool = False
+    prediction: Prediction | None = None
+
+    def to_request(self, prompt: MixedPrompt, model: ModelInfo, settings: Settings) -> Generate:
+        request = super().to_request(prompt, model, settings)
+        return replace(request, prediction=self.prediction.as_text()) if self.prediction else request
 
     def n_top_logprobs(self) -> int | None:
         if self.top_logprobs and not self.logprobs:
@@ -146,6 +167,17 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
             chunks.append(self.envelope | {"choices": [], "usage": self.usage()})
         chunks[-1] |= self.extras(choice)
         return chunks
+
+    def usage(self) -> Json:
+        if not self.asked.prediction:
+            return super().usage()
+        usages = [choice.finished.usage for choice in self.choices if choice.has_finished]
+        n_accepted = sum(usage.n_predicted_accepted for usage in usages)
+        details = {
+            "accepted_prediction_tokens": n_accepted,
+            "rejected_prediction_tokens": sum(usage.n_predicted for usage in usages) - n_accepted,
+        }
+        return super().usage() | {"completion_tokens_details": details}
 
     def extras(self, choice: Choice) -> Json:
         extras, usage = super().extras(choice), choice.finished.usage
