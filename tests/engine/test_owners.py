@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from support import counting, projectors
+from support import projectors
 from support.engines import prompt, request, running
 
-from paceline.core.events import Origin
 from paceline.core.owners import NOBODY, Owner
 from paceline.prompt_cache.prefix import MARGIN
 
@@ -59,13 +58,3 @@ def test_an_image_is_encoded_once_for_each_owner(models, tmp_path):
             image = replace(projectors.image(1), owner=owner)
             engine.answer(request((1, image, 2), 1, owner=owner, cache_prompt=False))
         assert engine.loaded.media.projector.n_encoded == 1 + len(OTHERS)
-
-
-def test_learnt_phrases_draft_for_their_owner_alone(tmp_path):
-    model = counting.dense(tmp_path / "tiny.gguf", n_heads=0)
-    with running(model, learns_phrases=True, row_ms=0.01, step_ms=0) as engine:
-        answers = [
-            engine.answer(request(prompt(0, 20), owner=owner)) for owner in (OURS, OURS, *OTHERS, OURS)
-        ]
-    first, _, *others, last = (sum(one.origin is Origin.PHRASE for one in each.tokens) for each in answers)
-    assert max(others) <= first + 2 < last - 10

@@ -4,13 +4,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import counting
-from support.engines import assert_mixed_drafting, ids, prompt, request, running
+from support.engines import assert_mixed_drafting, ids, request, running
 
 from paceline.core.events import Origin
-from paceline.core.owners import NOBODY
 from paceline.drafting.phrase_table import Guess, PhraseTable
-from paceline.drafting.phrases import LearntPhrases
 
 
 def origins(ticket):
@@ -37,17 +34,6 @@ def test_chances_are_those_of_the_text():
     assert table.guess([1, 2, 3]) == (4, pytest.approx(0.7, abs=0.03))
 
 
-def test_what_is_learnt_outvotes_the_table_and_is_bounded(monkeypatch):
-    monkeypatch.setattr("paceline.drafting.phrases.MOST_LEARNT", 10)
-    learnt, guess = LearntPhrases(), Guess(7, 0.5)
-    for _ in range(5):
-        learnt.add(NOBODY, [1, 2, 3], 4)
-    assert learnt.improve(NOBODY, [1, 2, 3], guess) == (4, pytest.approx(0.86, abs=0.01))
-    for token in range(10, 15):
-        learnt.add(NOBODY, [token] * 3, 0)
-    assert learnt.improve(NOBODY, [1, 2, 3], guess) == guess
-
-
 def test_a_real_model_accepts_phrases_and_they_change_no_token(demo):
     asked = request(("<|im_start|>user\nHow can I sleep better?<|im_end|>\n<|im_start|>assistant\n",), 80)
     with running(demo, drafters=()) as plain:
@@ -58,16 +44,6 @@ def test_a_real_model_accepts_phrases_and_they_change_no_token(demo):
     assert ids(answer) == expected
     assert origins(answer)[Origin.PHRASE] >= 8
     assert_mixed_drafting(answer)
-
-
-@pytest.mark.parametrize("learns", [False, True])
-def test_one_answer_helps_the_next_only_if_the_flag_says_so(tmp_path, learns, caplog):
-    model, asked = counting.dense(tmp_path / "tiny.gguf", n_heads=0), request(prompt(0, 20), 40)
-    with running(model, learns_phrases=learns, row_ms=0.01, step_ms=0) as engine:
-        first, *_, last = (engine.answer(asked) for _ in range(3))
-    assert ids(last) == ids(first)
-    assert (origins(last)[Origin.PHRASE] > origins(first)[Origin.PHRASE] + 10) == learns
-    assert "collapsed" not in caplog.text
 
 
 @pytest.mark.parametrize("settings", [{"drafters": ("copies",)}, {"draft_fixed": True}], ids=str)

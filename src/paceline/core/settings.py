@@ -275,7 +275,6 @@ class Drafting:
     min_length: int = 0
     min_confidence: float = 0.0
     fixed: bool = False
-    learns_phrases: bool = False
     key_type: str | None = None
     value_type: str | None = None
     batch_size: int | None = None

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from paceline.core.events import Origin
-from paceline.core.owners import Owner
 from paceline.native.device_logits import DeviceLogits
 from paceline.native.passes import NO_ROWS, Candidates, Features, Floats, Logits, Output, Row
 from paceline.native.top import best_of
@@ -60,9 +59,6 @@ class Drafter:
     def members(self) -> Sequence["Drafter"]:
         """The drafters that it consists of."""
         return (self,) if self.mode else ()
-
-    def assign(self, slot: int, owner: Owner) -> None:
-        """The slot's text is now this owner's. Nothing that is learnt from it may draft for another."""
 
     def propose(self, blocks: Sequence[Block]) -> Proposal:
         """Yield the open blocks' candidates by slot, a step for each position.

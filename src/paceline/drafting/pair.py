@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from paceline.core.owners import Owner
 from paceline.drafting.drafter import Block, Drafter, DrafterState, Proposal
 from paceline.native.passes import Output
 
@@ -19,10 +18,6 @@ class Pair(Drafter):
     def exchange(self) -> None:
         self.active, self.standby = self.standby, self.active
         self.mode, self.max_length = self.active.mode, self.active.max_length
-
-    def assign(self, slot: int, owner: Owner) -> None:
-        for one in self.members:
-            one.assign(slot, owner)
 
     def propose(self, blocks: Sequence[Block]) -> Proposal:
         return self.active.propose(blocks)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LONGEST_CONTEXT = 3
-SMOOTHING = 3.0  # For each different token that has followed a context, the shorter context gets these votes.
+_SMOOTHING = 3.0  # votes that the shorter context gets for each different token that has followed a context
 _BITS = 21  # for a token in a key
 _N_COMMON = 10
 
@@ -44,13 +44,13 @@ class PhraseTable(NamedTuple):
 
     def guess(self, context: Sequence[int]) -> Guess:
         """Goes by the longest end of `context` that the texts have."""
-        for key in reversed(keys_of(context)):
+        for key in reversed(_keys_of(context)):
             if (at := self.keys.searchsorted(key)) < len(self.keys) and self.keys[at] == key:
                 return Guess(int(self.tokens[at]), float(self.chances[at]))
         return Guess(int(self.common[0]), 0)
 
 
-def keys_of(context: Sequence[int]) -> list[int]:
+def _keys_of(context: Sequence[int]) -> list[int]:
     """Returns the key of the last token, of the last two, and of the last three. Longer ones are greater."""
     keys = [0]
     for index, token in enumerate(context[: -LONGEST_CONTEXT - 1 : -1]):
@@ -66,5 +66,5 @@ def _smoothed(
     _, firsts, phrases = np.unique((contexts << _BITS) + tokens, return_index=True, return_inverse=True)
     n_texts = np.bincount(np.unique((phrases << 32) + owners) >> 32)  # by phrase
     n_votes, n_different = np.bincount(contexts[firsts], n_texts), np.bincount(contexts[firsts])
-    weights = SMOOTHING * n_different[contexts]
+    weights = _SMOOTHING * n_different[contexts]
     return np.asarray((n_texts[phrases] + weights * shorter) / (n_votes[contexts] + weights))

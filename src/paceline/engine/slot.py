@@ -76,7 +76,6 @@ class Slot:
         length = next((one for one in lengths if self._target.can_resume(self.id, self._position(one))), None)
         self.cut(self._restore_checkpoint(job.resumable(n_common)) if length is None else length)
         job.start(self.depth)
-        self._drafter.assign(self.id, job.request.owner)
         self.prefix = replace(job.text, tokens=self.prefix.tokens)
         self._places = self._store.places(job.text, self.depth, job.forks, self._target.rules.max_tokens)
 

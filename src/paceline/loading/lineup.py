@@ -53,7 +53,7 @@ def load_drafters(
         log.log(level, "%s: %s.", "Drafting without a drafter" if copies else "Decoding plainly", reasons[0])
     if phrases and target.model.vocabulary.spells_any_text:
         table = phrase_table(target.model.vocabulary, derived)
-        return Phrases(table, target.shape.max_draft_length, learns=drafting.learns_phrases), []
+        return Phrases(table, target.shape.max_draft_length), []
     return Drafter(), []
 
 

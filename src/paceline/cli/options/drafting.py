@@ -80,9 +80,6 @@ OPTIONS = {
                "A head scores only this many of the lowest token ids while the text keeps to them; "
                "0 scores all.",
                "three eighths"),
-        Option("--spec-learn-phrases", "drafting.learns_phrases", True,
-               "For a model with no drafter, learn phrases from the answers served, until it is unloaded. "
-               "Each API key and cache_salt learns its own."),
     ],
     "The drafter's memory and placement": [
         Option("-ctkd --spec-draft-type-k --cache-type-k-draft $SPEC_DRAFT_CACHE_TYPE_K", "drafting.key_type",
