@@ -3,8 +3,10 @@
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import pytest
-from support.engines import assert_mixed_drafting, ids, prompt, request, running
+from support import tiny
+from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
 from support.servers import metric, serving
 
 from paceline.core.events import Progress
@@ -133,3 +135,14 @@ def test_an_idle_conversation_stays_in_its_slot_if_it_would_push_anothers_out_of
         assert [slot.depth for slot in pool.slots] == [0, length, length]
         assert 0.6 * 2**20 * 0.9 < pool.store.n_bytes <= 2**20
         assert engine.answer(request(prompt(1, length + 9), 1)).outcome.usage.n_cached >= length - 1
+
+
+def test_cells_are_moved_on_the_device(tmp_path):
+    with running(tiny.one_layer(tmp_path / "tiny.gguf"), shortest_move=64) as engine:
+        engine.answer(request(prompt(0, 100) + prompt(1, 100), 5))
+        moved, whole = (
+            engine.answer(request(prompt(1, 110), 1, top_logprobs=tiny.N_VOCAB, cache_prompt=caches))
+            for caches in (True, False)
+        )
+    assert moved.outcome.usage.n_cached == 100
+    np.testing.assert_allclose(distributions(moved), distributions(whole), atol=0.01)

@@ -53,19 +53,21 @@ def other(models, tmp_path_factory):
         "--temp",
         0,
         "--ignore-eos",
+        "--cache-reuse",
+        32,
     )
     with serving(
         "-m",
         models["single"],
         *flags,
-        environment={"LLAMA_ARG_N_PREDICT": "20", "LLAMA_ARG_PROPS": "", "LLAMA_ARG_CACHE_REUSE": "9"},
+        environment={"LLAMA_ARG_N_PREDICT": "20", "LLAMA_ARG_PROPS": "", "LLAMA_ARG_DEFRAG_THOLD": "9"},
     ) as served:
         yield served
 
 
 def test_variables_are_read_and_an_ignored_one_is_warned_of_once(other):
     assert other.post("/completion", prompt="a")["tokens_predicted"] == 20
-    assert other.log.count("Ignoring LLAMA_ARG_CACHE_REUSE") == 1
+    assert other.log.count("Ignoring LLAMA_ARG_DEFRAG_THOLD") == 1
 
 
 def test_infill(other):
@@ -73,6 +75,15 @@ def test_infill(other):
         "/infill", input_prefix="x = ", input_suffix=";", prompt="1", input_extra=[{"text": "y"}]
     )
     assert reply["prompt"].endswith("Px = 1S;M")
+
+
+def test_an_editor_that_drops_its_oldest_excerpt_reads_only_the_newest(other):
+    def n_read(first, **fields):
+        excerpts = [{"text": letter * 60} for letter in "stuvwxyz"[first : first + 4]]
+        asked = {"input_prefix": "x = ", "input_suffix": ";", "input_extra": excerpts, "n_predict": 1}
+        return other.post("/infill", **asked, **fields)["timings"]["prompt_n"]
+
+    assert n_read(0) > 300 and n_read(1) < 100 and n_read(2, n_cache_reuse=0) > 300
 
 
 def test_one_of_libllamas_templates(other):

@@ -141,6 +141,15 @@ def dense(path, *, n_heads=1, trunk=True, window=None, head_gain=1, builder=Buil
     return model.finish()
 
 
+def one_layer(path):
+    """Its keys and values depend on nothing but their own token and position."""
+    model = Builder(path, "llama", 1)
+    model.ends()
+    model.attention("blk.0.")
+    model.feed_forward("blk.0.")
+    return model.finish()
+
+
 def experts(path, **options):
     """Each token is routed to two of four, and there is a head."""
     model = Builder(path, "mimo2", 3, **options)

@@ -98,6 +98,7 @@ class Generate:
     top_logprobs: int | None = None  # None: no logprobs at all
     scores_prompt: bool = False  # the prompt's tokens get log-probabilities too
     cache_prompt: bool = True
+    shortest_move: int | None = None  # in place of `PromptCache`'s, unless that is 0
     owner: Owner = NOBODY
     # Where later prompts are likely to part from this one, in characters of its text. Media have none.
     forks: tuple[int, ...] = ()

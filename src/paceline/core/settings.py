@@ -186,6 +186,7 @@ class PromptCache:
     ram_mib: int = 8192  # -1: no limit
     max_checkpoints: int = 32
     checkpoint_min_step: int = 8192
+    shortest_move: int = 0  # tokens; 0: only a prompt's start is reused
     slot_similarity: float = 0.1
     slot_folder: Path | None = None
     vacates_idle_slots: bool | None = None

@@ -79,6 +79,10 @@ class BackloggedDrafter(Drafter, ABC):
             del backlog.rows[length - backlog.position + 1 :]
         self.context.truncate(slot, self.backlogs[slot].position)
 
+    def skip_to(self, slot: int, length: int) -> None:
+        self.backlogs[slot] = Backlog(length + 1, [])
+        self.context.truncate(slot, 0)
+
     def save(self, slot: int) -> DrafterState:
         backlog, cache = self.backlogs[slot], self.context.save(slot, fleeting=False)
         rows = np.array([self.context.on_host(row) for row in backlog.rows], np.float32)

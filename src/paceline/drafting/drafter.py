@@ -89,6 +89,9 @@ class Drafter:
         It is more than `reusable` allowed only if the target could go on from nowhere else nearby.
         """
 
+    def skip_to(self, slot: int, length: int) -> None:
+        """The target's cache has grown to `length` tokens with no pass, so there are no rows for them."""
+
     def save(self, slot: int) -> DrafterState:
         return DrafterState()
 

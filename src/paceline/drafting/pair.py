@@ -36,6 +36,10 @@ class Pair(Drafter):
         for one in self.members:
             one.rewind(slot, length)
 
+    def skip_to(self, slot: int, length: int) -> None:
+        for one in self.members:
+            one.skip_to(slot, length)
+
     def save(self, slot: int) -> DrafterState:
         return self.first.save(slot)._replace(second=self.second.save(slot))
 

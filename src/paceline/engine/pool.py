@@ -11,6 +11,7 @@ from paceline.engine.fillers import Fillers
 from paceline.engine.job import Job
 from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context
+from paceline.prompt_cache.moves import movable_runs
 from paceline.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Prefix, Snapshot, is_worth_a_copy
 from paceline.prompt_cache.store import Store, Stored
 
@@ -18,9 +19,7 @@ log = logging.getLogger(__name__)
 
 _WORTH_VACATING = 256  # tokens; attention is padded to a multiple of this anyway
 _WORTH_A_WAIT = 256  # tokens
-_N_FORESEEN = (
-    8  # this many of the waiting jobs get checkpoints where they part from a prompt that is being read
-)
+_N_FORESEEN = 8  # waiting jobs that get a checkpoint where they part from a prompt that is being read
 
 
 class SlotPool:
@@ -32,6 +31,7 @@ class SlotPool:
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
         self._min_shared = settings.slot_similarity
+        self._shortest_move = settings.shortest_move if target.can_move_cells else 0
         self._headroom = self.draft_room = target.shape.max_draft_length
         self._wants_neighbours = target.rules.consecutive_slots
         self._fillers = Fillers(self.slots, self.vacate_if_it_fits)
@@ -69,9 +69,10 @@ class SlotPool:
         """Start the slot's job from the best of its own cache, the store and another slot's cache."""
         job = slot.job
         n_seen = self.store.visit(job.text) if job.request.cache_prompt else 0
+        self._move_up(slot)
         n_own, n_common = slot.usable(job), job.common_length(slot.prefix)
         stored = self._find(slot, n_own)
-        if min(slot.prefix.n_prompt, slot.depth) - n_common >= FEWEST_WORTH_A_COPY:  # It is another text.
+        if _is_another_text(slot, n_common):
             # To fetch the shared start again is less work than to copy out more that the store has already.
             self._keep(slot, n_common, is_emptied=_is_better(stored, n_own) or n_own < slot.n_stored())
         # This comes before the job takes its cells, since a pass reads up to the highest that is used.
@@ -158,6 +159,31 @@ class SlotPool:
     def fillers(self, generating: Sequence[Slot]) -> list[Slot]:
         return self._fillers.bridge(generating) if self._wants_neighbours and len(generating) > 1 else []
 
+    def _movable(self, slot: Slot, job: Job) -> list[range]:
+        """Returns the runs of the slot's text that `--cache-reuse` would give the job."""
+        asked, old = job.request.shortest_move, slot.prefix
+        shortest = self._shortest_move and (self._shortest_move if asked is None else asked)
+        may_reuse = job.request.cache_prompt and not job.scorer and old.scope == job.text.scope
+        if not (shortest and may_reuse) or old.attachments or job.attachments:
+            return []
+        return movable_runs(old.tokens, job.tokens, job.common_length(old), shortest)
+
+    def _move_up(self, slot: Slot) -> None:
+        """Moved cells are only nearly right, so this is not done where others would save as much."""
+        job = slot.job
+        if not (runs := self._movable(slot, job)):
+            return
+        n_common = job.common_length(slot.prefix)
+        if self.n_in_memory(job) + FEWEST_WORTH_A_COPY > n_common + sum(map(len, runs)):
+            return
+        if _is_another_text(slot, n_common):
+            self._keep(slot, n_common, is_emptied=False)
+        try:
+            slot.move_up(n_common, runs)
+        except ComputeError as error:
+            log.warning("A cached prompt could not be moved, so its tokens are run again: %s", error)
+            slot.cut(0)
+
     def _find(self, slot: Slot, n_own: int) -> Stored | None:
         """Returns what the store has for the slot's job, after copying to it from a slot that has more."""
         job = slot.job
@@ -218,7 +244,7 @@ class SlotPool:
 
     def _appeal(self, slot: Slot, job: Job) -> tuple[int, bool]:
         """A short match counts for nothing, or a template's opening would displace other conversations."""
-        common = job.common_length(slot.text)
+        common = job.common_length(slot.text) + sum(map(len, self._movable(slot, job)))
         shares_a_pass = self._wants_neighbours and any(abs(other.id - slot.id) == 1 for other in self.busy)
         return (common if 0 < self._min_shared * len(job.tokens) <= common else 0), shares_a_pass
 
@@ -239,6 +265,11 @@ class SlotPool:
 
 def _is_better(stored: Stored | None, n_in_place: int) -> bool:
     return stored is not None and is_worth_a_copy(stored.length - n_in_place, stored.length)
+
+
+def _is_another_text(slot: Slot, n_common: int) -> bool:
+    """Whether the slot's text is more than an earlier turn of one that shares so many tokens with it."""
+    return min(slot.prefix.n_prompt, slot.depth) - n_common >= FEWEST_WORTH_A_COPY
 
 
 def _will_read(slot: Slot, job: Job) -> bool:

@@ -93,6 +93,13 @@ class Slot:
         self._drafter.rewind(self.id, length)
         self.prefix = self.prefix.first(length)
 
+    def move_up(self, n_common: int, runs: Sequence[range]) -> None:
+        """Keep only its first tokens and these runs, as its job has them. After an error, cut it to 0."""
+        self._target.close_gaps(self.id, [range(n_common), *runs])
+        self.prefix = self.job.text.first(n_common + sum(map(len, runs)))
+        self._drafter.rewind(self.id, n_common)
+        self._drafter.skip_to(self.id, self.depth)
+
     def snapshot(self) -> Snapshot:
         """It is empty if the text has gone to the store, and been dropped there."""
         if self.moved:

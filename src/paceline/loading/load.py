@@ -136,7 +136,8 @@ def _load(
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
     adapters.apply(target, (1.0,) * len(settings.loading.adapters))  # so that costs are measured with them
     heartbeat = Heartbeat(pulse, one_row_s=warm_up(target))
-    inexact_because = why_inexact(files.target, target, kernels)
+    moves_cells = _moves_cells(settings, target)
+    inexact_because = "--cache-reuse is given" if moves_cells else why_inexact(files.target, target, kernels)
     # Looking for a model on a network drive that is gone can take any time.
     Thread(target=remove_orphans, args=[cache_folder()], daemon=True).start()
     drafter, drafter_parts = load_drafters(files, settings, target, weights, resources, derived)
@@ -144,7 +145,7 @@ def _load(
     cost_file = CostFile(derived, circumstances, shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts, state_bytes)
-    identity = identity.as_loaded(cost_file.key, files.target, target, projector)
+    identity = identity.as_loaded(cost_file.key + " moved" * moves_cells, files.target, target, projector)
     info = with_drafting(
         describe(found, settings, target, kernels, inexact_because, memory, layout), speculator
     )
@@ -185,6 +186,12 @@ def _make_speculator(
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
     planner = Planner(costs, acceptance, ON_A_GPU if target.model.gpus else ON_A_CPU, target.max_rollback)
     return Speculator(drafter, planner, clock, copies=copies)
+
+
+def _moves_cells(settings: Settings, target: Context) -> bool:
+    if settings.prompt_cache.shortest_move and not target.can_move_cells:
+        log.warning("--cache-reuse has no effect, since this model's cache cannot be moved.")
+    return bool(settings.prompt_cache.shortest_move) and target.can_move_cells
 
 
 def _circumstances(

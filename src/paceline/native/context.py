@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import llama_cpp
 
 from paceline.core.errors import ComputeError, ModelError
+from paceline.core.settings import ROPE_SCALINGS
 from paceline.native.batch import Batch
 from paceline.native.hidden import DeviceRow
 from paceline.native.library import take_error
@@ -108,6 +109,16 @@ class Context:
         return is_shared and not find_in_graph(self.handle, self.shape, "attn_inp_kv_rows")
 
     @property
+    def can_move_cells(self) -> bool:
+        """libllama would apply YaRN's or LongRoPE's gain to every key once more at each move."""
+        rope, in_file = dict(self.shape.rope), lambda name: self.model.parameter(f"rope.scaling.{name}")
+        scaling = rope.get("rope_scaling_type", ROPE_SCALINGS.get(in_file("type")))
+        gains = rope.get("yarn_attn_factor"), in_file("attn_factor"), in_file("yarn_attn_factor")
+        has_gain = any(float(gain or 1) != 1 for gain in gains)
+        is_yarn = scaling == ROPE_SCALINGS["yarn"] or rope.get("yarn_ext_factor", 0) > 0
+        return not (self.forgets or is_yarn or has_gain) and llama_cpp.llama_memory_can_shift(self._memory)
+
+    @property
     def n_graphs_reused(self) -> int:
         """How many passes have run the graph of the pass before."""
         return int(llama_cpp.llama_perf_context(self.handle).n_reused)
@@ -193,6 +204,21 @@ class Context:
         """Forget the slot's tokens before `position`. Recurrent state must lie past it, and is unchanged."""
         if position > 0:
             llama_cpp.llama_memory_seq_rm(self._memory, slot, 0, position)
+
+    def close_gaps(self, slot: int, runs: Sequence[range]) -> None:
+        """Keep only these of a slot's positions, each run straight after the last. It `can_move_cells`.
+
+        libllama rotates the moved keys in its next pass, and a state that was saved before that would be
+        wrong. So this runs one, which overwrites the last outputs.
+        """
+        end = 0
+        for run in runs:
+            llama_cpp.llama_memory_seq_rm(self._memory, slot, end, run.start)
+            llama_cpp.llama_memory_seq_add(self._memory, slot, run.start, run.stop, end - run.start)
+            end += len(run)
+        self.truncate(slot, end)
+        self.forward([Entry(slot, end, [0], n_outputs=1)])
+        self.truncate(slot, end)
 
     def positions(self, slot: int) -> range:
         """The positions that the slot's cache holds."""

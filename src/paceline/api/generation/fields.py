@@ -59,6 +59,7 @@ class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
     post_sampling_probs: bool = False
 
     cache_prompt: bool | None = None
+    n_cache_reuse: Count | None = None
     id_slot: int = -1
     n_keep: Annotated[int, Field(ge=-1)] | None = None
     n_discard: Count = 0
@@ -117,6 +118,7 @@ class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
             stop=tuple(stop) or settings.generation.stop,
             top_logprobs=self.n_top_logprobs(),
             cache_prompt=self.uses_cache(settings),
+            shortest_move=self.n_cache_reuse,
             owner=self.owner,
             slot=self.id_slot if self.id_slot >= 0 else None,
             speculation=Speculation(self.draft_max, self.draft_min, self.draft_min_confidence),

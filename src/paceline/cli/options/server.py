@@ -77,6 +77,8 @@ OPTIONS = {
     "Prompt cache": [
         Option("--cache-prompt $CACHE_PROMPT / --no-cache-prompt", "prompt_cache.is_enabled", True,
                "Reuse the start of a prompt that was seen before.", "on"),
+        Option("--cache-reuse $CACHE_REUSE", "prompt_cache.shortest_move", integer(0),
+               "Also reuse runs of this many tokens or more that follow a deletion. It ends exact mode."),
         Option("-cram --cache-ram $CACHE_RAM", "prompt_cache.ram_mib", integer(-1),
                "MiB for conversations that have lost their slot; -1 is no limit."),
         Option("--cache-idle-slots $CACHE_IDLE_SLOTS / --no-cache-idle-slots",
@@ -88,7 +90,7 @@ OPTIONS = {
         Option("-ctxcp --ctx-checkpoints --swa-checkpoints $CTX_CHECKPOINTS", "prompt_cache.max_checkpoints",
                integer(0), "The most checkpoints for a slot of a recurrent or sliding-window model."),
         Option("-cms --checkpoint-min-step $CHECKPOINT_MIN_SPACING_NT", "prompt_cache.checkpoint_min_step",
-               integer(0), "Tokens between the checkpoints within a prompt."),
+               integer(0), "Tokens between checkpoints where no fork is expected."),
         Option("-sps --slot-prompt-similarity", "prompt_cache.slot_similarity", number(0, 1),
                "The share of a prompt that a slot must hold to be chosen for it."),
         Option("--slot-save-path $SLOT_SAVE_PATH", "prompt_cache.slot_folder", FOLDER,

@@ -47,8 +47,6 @@ UNSUPPORTED = [
     *_group("threads are left to the system, which taskset, nice and chrt can instruct",
             *_scheduling("cpu-mask", "-C"), *_scheduling("cpu-range", "-Cr"), *_scheduling("cpu-strict"),
             *_scheduling("prio"), *_scheduling("poll")),
-    *_group("only the start of a prompt is reused, so that the cache cannot change an answer",
-            "--cache-reuse $CACHE_REUSE ?"),
     *_group("libllama no longer needs it", "-dt --defrag-thold $DEFRAG_THOLD ?"),
     *_group("start-up always runs the passes that it needs, and requests are always timed",
             "--warmup / --no-warmup", "--perf $PERF / --no-perf"),
