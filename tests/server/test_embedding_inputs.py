@@ -1,6 +1,7 @@
-"""Images and sounds as an embedding's input."""
+"""Images, sounds and token ids as an embedding's input."""
 
 import numpy as np
+import openai
 import pytest
 from support import projectors, tiny
 from support.projectors import data_url, image, in_base64, tone
@@ -61,3 +62,18 @@ def test_the_closing_token_follows_the_image(tmp_path):
         spelled = rows(server, with_media(PNG, text="See <__media__><|im_end|>"))
     with serving(*flags, "--override-kv", "tokenizer.ggml.add_eos_token=bool:true") as server:
         np.testing.assert_array_equal(rows(server, with_media(PNG, text="See <__media__>")), spelled)
+
+
+def test_ids_of_another_vocabulary_are_refused_where_langchain_would_send_them(models):
+    text, foreign = (
+        "A van in the drive, and a door that is off. " * 3,
+        [ord("a")] * 20,
+    )  # It would join those.
+    with serving("-m", models["headless"], "--embeddings", "--pooling", "last") as server:
+        embed = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none").embeddings.create
+        own = server.post("/tokenize", content=text, add_special=True)["tokens"]
+        assert embed(model="tiny", input=[own]).data == embed(model="text-embedding-3-small", input=text).data
+        for model, ids in ("tiny", foreign), ("tiny", [50256]), ("text-embedding-ada-002", [ord("n")]):
+            with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+                embed(model=model, input=[own, ids])
+        assert server.post("/v1/embeddings", input=[foreign])["data"]

@@ -121,10 +121,23 @@ def test_logit_bias_in_all_its_forms(server):
         assert server.post("/completion", prompt="Hello", n_predict=5, logit_bias=bias)["content"] == "zzzzz"
 
 
-@pytest.mark.parametrize("samplers", [["top_k", "tfs_z", "top_p", "temperature"], "kfpt"])
-def test_a_retired_sampler_is_skipped(server, samplers):
+def test_a_bias_that_is_skipped_is_named(server):
+    reply = server.post("/completion", prompt="Once", n_predict=1, logit_bias={"50256": 1, "122": 1, "z": 1})
+    assert reply["warnings"] == ["1 of the ids in 'logit_bias' are not this model's, and were skipped"]
+
+
+@pytest.mark.parametrize(
+    ("samplers", "skipped"),
+    [
+        (["top_k", "tfs_z", "top_p", "temperature"], "tfs_z"),
+        (["repetition_penalty", "top_k", "eta_cutoff", "top_p", "temp"], "repetition_penalty, eta_cutoff"),
+        ("kfpt", "tfs_z"),
+    ],
+)
+def test_a_sampler_that_is_retired_or_another_engines_is_skipped_and_named(server, samplers, skipped):
     reply = server.post("/completion", prompt="Once", n_predict=1, samplers=samplers)
     assert reply["generation_settings"]["samplers"] == ["top_k", "top_p", "temperature"]
+    assert reply["warnings"][0].endswith(f"skipped: {skipped}")
 
 
 def test_a_stop_string_is_never_sent(server):

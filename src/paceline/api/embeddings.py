@@ -20,12 +20,14 @@ from paceline.api.serving import supervisor_of, while_connected
 from paceline.core import limits
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.events import Embedded, EmbedderInfo
-from paceline.core.requests import Embed, MixedPrompt
+from paceline.core.requests import FOREIGN_IDS, Embed, MixedPrompt
 from paceline.supervisor.supervisor import Supervisor
 
 router = APIRouter()
 
 _VECTORS_AT_ONCE = 16  # that are written before other requests get a turn
+_OPENAIS_AGENTS = "openai/", "asyncopenai/", "langchain"
+_OPENAIS_MODELS = "text-embedding-ada-002", "text-embedding-3-small", "text-embedding-3-large"
 
 
 def _lower(given: object) -> object:
@@ -162,6 +164,12 @@ async def _embed(request: Request, body: EmbeddingsBody) -> Embedded:
     usual = supervisor.settings.embedding.normalisation
     normalisation = usual if body.embd_normalize is None else body.embd_normalize
     order = body.order(await while_connected(request, body.prompts(supervisor)))
+    # LangChain, which calls through OpenAI's package, sends OpenAI's token ids to any model.
+    has_ids = any(isinstance(part, int) for one in order.inputs for part in one[:1])
+    if has_ids and request.headers.get("user-agent", "").lower().startswith(_OPENAIS_AGENTS):
+        if body.model in _OPENAIS_MODELS:
+            raise RequestError(FOREIGN_IDS)
+        order = replace(order, doubts_ids=True)
     return await _run(request, replace(order, normalisation=normalisation, n_dimensions=body.dimensions))
 
 

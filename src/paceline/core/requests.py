@@ -122,6 +122,12 @@ class Generate:
     so_far: SoFar | None = None
 
 
+FOREIGN_IDS = (
+    "the token ids seem to be of another model's vocabulary, so send text: "
+    "give LangChain's OpenAIEmbeddings check_embedding_ctx_length=False"
+)
+
+
 @dataclass(frozen=True)
 class ReadAhead:
     """Asks for a prompt to be read into the cache, until the worker has anything else to do."""
@@ -143,6 +149,7 @@ class Embed:
     truncates: bool = False  # an input that is longer than the context is cut, and not refused
     cuts_start: bool = False  # a cut takes a text's start, and not its end
     most_document_tokens: int | None = None
+    doubts_ids: bool = False  # an input of ids is refused if they seem to be another vocabulary's
     adapter_scales: tuple[float, ...] = ()
 
 

@@ -14,17 +14,29 @@ _BY_WORD = {
     "typical": "typ_p",
     "typicalp": "typ_p",
 }
-# Clients still list these among the others, and llama-server skips them: tail-free sampling, and top-a.
-_RETIRED_WORDS, _RETIRED_LETTER = {"tfsz", "tfs", "tailfree", "topa"}, "f"
+# Clients list these among the others, and llama-server skips them: its retired ones, and other engines'.
+_SKIPPED_WORDS = {
+    *("tfsz", "tfs", "tailfree", "topa", "powerlaw", "epsiloncutoff", "etacutoff", "mirostat"),
+    *("dynatemp", "dynamictemperature", "smoothing", "quadratic", "quadraticsampling", "norepeatngram"),
+    *("reppen", "repetitionpenalty", "encoderrepetitionpenalty", "presencepenalty", "frequencypenalty"),
+}
+_RETIRED_LETTER = "f"
 
 
 def samplers_by_name(names: Iterable[str]) -> tuple[str, ...]:
     """Returns the names as `Sampling.samplers` spells them. Raises `ValueError` for an unknown one."""
-    return tuple(_find(_BY_WORD, _word(name), name) for name in names if _word(name) not in _RETIRED_WORDS)
+    return tuple(_find(_BY_WORD, _word(name), name) for name in names if _word(name) not in _SKIPPED_WORDS)
+
+
+def skipped_samplers(given: str | Iterable[str]) -> list[str]:
+    """Takes letters, or names."""
+    if isinstance(given, str):
+        return ["tfs_z"] * (_RETIRED_LETTER in given)
+    return list({_word(name): name.strip() for name in given if _word(name) in _SKIPPED_WORDS}.values())
 
 
 def is_sampler(name: str) -> bool:
-    return _word(name) in _BY_WORD.keys() | _RETIRED_WORDS
+    return _word(name) in _BY_WORD.keys() | _SKIPPED_WORDS
 
 
 def samplers_by_letter(letters: str) -> tuple[str, ...]:

@@ -3,18 +3,20 @@
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from typing import NamedTuple, cast
 
 from paceline.core import limits
 from paceline.core.errors import ContextExceededError, RequestError
 from paceline.core.events import EmbedderInfo
 from paceline.core.media import Attachments, Medium
-from paceline.core.requests import Embed, MixedPrompt, Prompt
+from paceline.core.requests import FOREIGN_IDS, Embed, MixedPrompt, Prompt
 from paceline.engine.prompt import ReadPrompt
 from paceline.media.store import MediaStore
 from paceline.native.projector import Chunk
 from paceline.native.vocabulary import Vocabulary
+
+_JUDGED_IDS, _CHANGES_AT_ENDS, _CHANGES_PER_ID = 1024, 3, 0.02
 
 
 class Tokenized(NamedTuple):
@@ -56,6 +58,8 @@ class InputReader:
             found = ReadPrompt(marked, self._vocabulary, self._media, self._info.context, add_special=False)
             return Tokenized(found.tokens, found.attachments, found.chunks)
         text = cast(Prompt, prompt)
+        if self._request.doubts_ids and _are_foreign(text, self._vocabulary):
+            raise RequestError(FOREIGN_IDS)
         if most := self._request.most_document_tokens:
             text = self._at_most(text, min(most, self._info.context))
         try:
@@ -116,3 +120,13 @@ class InputReader:
         if not tokens:
             raise RequestError("it is empty")
         return Tokenized(tokens)
+
+
+def _are_foreign(text: Prompt, vocabulary: Vocabulary) -> bool:
+    """A tokenizer makes its own ids again from what they spell, except near a cut. It joins others' anew."""
+    ids = [part for part in text[:_JUDGED_IDS] if isinstance(part, int)]
+    if any(not 0 <= token < vocabulary.size for token in ids):
+        return True
+    spelled = b"".join(map(vocabulary.piece, ids)).decode(errors="replace")
+    usual = set(pairwise(vocabulary.tokenize((spelled,), add_special=False)))
+    return sum(pair not in usual for pair in pairwise(ids)) > _CHANGES_AT_ENDS + _CHANGES_PER_ID * len(ids)

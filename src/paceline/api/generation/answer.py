@@ -49,7 +49,8 @@ class Answer(Response, ABC):
         self.model, self.settings, self.asked = supervisor.model, supervisor.settings, body
         self.choices: list[Choice] = []
         self.is_strict = body.has_strict_schema() and not (grammar and grammar.triggers)
-        self.changes = list(body.warnings)  # what the client is to be warned of, besides `unenforced`
+        # What the client is to be warned of, besides `unenforced`.
+        self.changes = [*body.warnings, *body.skipped(self.model.n_vocab)]
         self.unenforced: list[str] = []  # the parts of schemas that the grammar was not given
         self._changed, self._submitted = asyncio.Event(), ExitStack()
         self._breach: PacelineError | None = None

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, StrictInt
 from paceline.api.bodies import Body
 from paceline.core import limits
 from paceline.core.requests import Sampling
-from paceline.core.sampler_names import samplers_by_letter, samplers_by_name
+from paceline.core.sampler_names import samplers_by_letter, samplers_by_name, skipped_samplers
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Bias = Literal[False] | float  # false bans the token
@@ -32,6 +32,11 @@ def _biases(given: Biases) -> tuple[tuple[str | int, float], ...]:
 
 def _samplers(given: str | list[str]) -> tuple[str, ...]:
     return samplers_by_letter(given) if isinstance(given, str) else samplers_by_name(given)
+
+
+def _with_known_names(given: str | list[str]) -> str | list[str]:
+    _samplers(given)
+    return given
 
 
 def _distinct(breakers: list[str]) -> tuple[str, ...]:
@@ -75,7 +80,7 @@ class SamplingFields(Body):
     seed: int | None = None
     ignore_eos: bool | None = None
     logit_bias: Annotated[Biases, AfterValidator(_biases)] | None = None
-    samplers: Annotated[str | list[str], AfterValidator(_samplers)] | None = None
+    samplers: Annotated[str | list[str], AfterValidator(_with_known_names)] | None = None
 
     def sampling(self, defaults: Sampling) -> Sampling:
         given: dict[str, Any] = {
@@ -85,4 +90,16 @@ class SamplingFields(Body):
         }
         if given.get("dry_base", 1) < 1:  # as in llama-server, that asks for the default
             del given["dry_base"]
+        if self.samplers is not None:
+            given["samplers"] = _samplers(self.samplers)
         return replace(defaults, **given)
+
+    def skipped(self, n_vocab: int) -> list[str]:
+        """Returns a warning for each field of which a part cannot be applied."""
+        warnings = []
+        if names := skipped_samplers(self.samplers or ()):
+            warnings.append(f"these samplers do not exist here, and were skipped: {', '.join(names)}")
+        ids = (entry[0] for entry in self.logit_bias or () if isinstance(entry[0], int))
+        if n_unknown := sum(not 0 <= token < n_vocab for token in ids):
+            warnings.append(f"{n_unknown} of the ids in 'logit_bias' are not this model's, and were skipped")
+        return warnings
