@@ -1,10 +1,10 @@
 """`make bench-agent`: a coding agent's recorded sessions, on Paceline and on llama-server."""
 
 import argparse
+import signal
 import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
@@ -14,9 +14,8 @@ from typing import TypeVar
 import psutil
 
 from benchmarks.arguments import run
-from benchmarks.bench.figures import overall, ratio
+from benchmarks.bench.figures import time_ratio
 from benchmarks.bench.options import add_settings
-from benchmarks.bench.samples import Sample
 from benchmarks.bench.settings import Setting, our_settings, peer_setting
 from benchmarks.bench.table import shown
 from benchmarks.markdown import markdown
@@ -36,7 +35,6 @@ from paceline.sweep.server import PATIENCE_SECONDS
 
 _MODEL = "twin-4b-chat"
 _ROUTED = "model"  # The name of a router's only model.
-_QUIET_S, _QUIET_SHARE = 0.25, 0.1  # A server is quiet once it uses under this share of a core for so long.
 
 _Item = TypeVar("_Item")
 _Hostings = Mapping[str, AbstractContextManager[Host]]  # Each setting's server, which is yet to start.
@@ -103,30 +101,29 @@ def _one_by_one(
 def _interleaved(
     hostings: _Hostings, session: Session, manner: Manner, show: Show
 ) -> Iterator[tuple[str, Replay]]:
-    """Each turn goes to every server before the next does, so that the machine's drift slows all alike."""
+    """Each turn goes to every server before the next does, so that the machine's drift slows all alike.
+
+    A server is suspended meanwhile, so that its idle work neither slows another's turn nor comes free.
+    """
     with ExitStack() as running:
         hosts = {name: running.enter_context(hosted) for name, hosted in hostings.items()}
         plays = {name: play(session, host, manner, show) for name, host in hosts.items()}
         played: dict[str, list[Played]] = {name: [] for name in hosts}
         for index in range(len(session.turns)):
             for name in _rotated(list(hosts), index):
-                _wait_until_quiet()
+                _signal(hosts[name], signal.SIGCONT)
                 played[name].append(next(plays[name]))
-        yield from ((name, counted(session, host, played[name])) for name, host in hosts.items())
+                _signal(hosts[name], signal.SIGSTOP)
+        for name, host in hosts.items():
+            _signal(host, signal.SIGCONT)
+            yield name, counted(session, host, played[name])
 
 
-def _wait_until_quiet() -> None:
-    """What a server does after its reply must not slow the next server's turn."""
-    servers = psutil.Process().children(recursive=True)
-
-    def used_s() -> float:
-        return sum(one.cpu_times().user + one.cpu_times().system for one in servers if one.is_running())
-
-    while True:
-        before_s = used_s()
-        time.sleep(_QUIET_S)
-        if used_s() - before_s < _QUIET_SHARE * _QUIET_S:
-            return
+def _signal(host: Host, number: signal.Signals) -> None:
+    assert host.server  # The benchmark starts all of its servers.
+    for process in (host.server.process, *host.server.process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def _rotated(items: Sequence[_Item], steps: int) -> list[_Item]:
@@ -146,19 +143,18 @@ def _model_flags(path: Path, disturbance: Disturbance | None) -> Iterator[list[s
 
 def _figures(replays: Mapping[str, Sequence[Replay]], manner: Manner, *, by_turn: bool) -> list[Json]:
     """A setting's `ratio` is its time over the first setting's, with an interval."""
-    default = _samples(next(iter(replays.values())), by_turn)
+    default = _times_s(next(iter(replays.values())), by_turn)
     return [
-        {"name": name, "ratio": ratio(default, _samples(own, by_turn), overall)}
+        {"name": name, "ratio": time_ratio(default, _times_s(own, by_turn))}
         | summary.figures_of(own, is_live=manner.is_live)
         for name, own in replays.items()
     ]
 
 
-def _samples(replays: Sequence[Replay], by_turn: bool) -> list[Sample]:
+def _times_s(replays: Sequence[Replay], by_turn: bool) -> list[float]:
     """Each session, or each turn, counts as one piece of work."""
     sessions = [[turn.total_s for turn in one.turns] for one in replays]
-    times_s = chain(*sessions) if by_turn else map(sum, sessions)
-    return [Sample(1, time_s, 0, 0, 0) for time_s in times_s]
+    return list(chain(*sessions) if by_turn else map(sum, sessions))
 
 
 def _report(figures: Sequence[Json]) -> Iterator[str]:

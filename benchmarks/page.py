@@ -13,9 +13,10 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from benchmarks.bench.figures import time_ratio
 from benchmarks.bench.loads import load_name
 from benchmarks.bench.settings import OURS, PEER, PLAIN, Kind, kind_of
-from benchmarks.bench.table import Figures, best_of, over
+from benchmarks.bench.table import Figures, best_of, over, shown
 from benchmarks.markdown import markdown
 
 PROJECT = Path(__file__).parents[1]
@@ -140,6 +141,22 @@ def each_setting(names: Sequence[str]) -> Iterable[str]:
     return markdown(["Setting", "t/s", "Acceptance"], lines)
 
 
+def sessions(names: Sequence[str]) -> Iterable[str]:
+    """Each of Paceline's settings against the llama-server that took the least time."""
+    lines = []
+    for run in (run for name in names for run in saved(name)):
+        peers = [one for one in run["settings"] if kind_of(one["name"]) is Kind.PEER]
+        best = min(peers, key=lambda one: one["total"]["total_s"])
+        how = f"A {run['disturbance']} every {run['every']} turns" if run["disturbance"] else "Undisturbed"
+        for ours in (one for one in run["settings"] if one not in peers):
+            times_s = [[turn["total_s"] for turn in one["turns"]] for one in (ours, best)]
+            seconds = [f"{sum(each):.0f}" for each in times_s]
+            lines.append(
+                [f"`{run['model']}`", how, f"`{ours['name']}`", *seconds, shown(time_ratio(*times_s))]
+            )
+    return markdown(["Model", "Session", "Setting", "Seconds", "llama-server's", "Ratio"], lines)
+
+
 def as_printed(names: Sequence[str]) -> Iterable[str]:
     lines = [line for at, name in enumerate(names) for line in saved(name)[2 * bool(at) :]]
     return (
@@ -150,7 +167,16 @@ def as_printed(names: Sequence[str]) -> Iterable[str]:
 
 TABLES: dict[str, Callable[[Sequence[str]], Iterable[str]]] = {
     table.__name__: table
-    for table in (against_peer, headline, costs, against_itself, estimates, each_setting, as_printed)
+    for table in (
+        against_peer,
+        headline,
+        costs,
+        against_itself,
+        estimates,
+        each_setting,
+        sessions,
+        as_printed,
+    )
 }
 
 

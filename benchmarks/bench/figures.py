@@ -68,6 +68,12 @@ def ratio(ours: Sequence[Sample], theirs: Sequence[Sample], part: Part = generat
     return Ratio(value, value / factor, value * factor)
 
 
+def time_ratio(ours_s: Sequence[float], theirs_s: Sequence[float]) -> Ratio | None:
+    """Returns their time over ours, for the same pieces of work."""
+    ours, theirs = ([Sample(1, time_s, 0, 0, 0) for time_s in times_s] for times_s in (ours_s, theirs_s))
+    return ratio(ours, theirs, overall)
+
+
 def student_95(freedom: int) -> float:
     """Returns the two-sided 95% point of Student's t. Past the table, a Cornish-Fisher series gives it."""
     if freedom <= len(STUDENT_95):

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.sessions import message_lines, write_lines
 
-from benchmarks import agent
+from benchmarks import agent, page
 from benchmarks.models.catalog import is_twin_file, model_files
 
 
@@ -42,3 +42,19 @@ def test_a_twins_reply_comes_back_as_the_tokens_that_it_wrote(twin, tmp_path, ca
 def test_a_router_swaps_the_model_out(twin, tmp_path):
     (ours,) = bench(twin, tmp_path, "--disturb", "swap", "--skip", "1", "--every", "1")
     assert [bool(turn["reload_s"]) for turn in ours["turns"]] == [False, True]
+
+
+def test_the_page_compares_with_the_fastest_llama_server(monkeypatch):
+    times_s = {"Paceline": 1, "llama-server -fa off": 5, "llama-server": 3}
+    settings = [
+        {
+            "name": name,
+            "total": {"total_s": 3 * time_s},
+            "turns": [{"total_s": time_s}, {"total_s": 2 * time_s}],
+        }
+        for name, time_s in times_s.items()
+    ]
+    run = {"model": "twin", "disturbance": "swap", "every": 4, "settings": settings}
+    monkeypatch.setattr(page, "saved", lambda name: [run])
+    (row,) = list(page.sessions(["agent"]))[2:]
+    assert row.startswith("| `twin` | A swap every 4 turns | `Paceline` | 3 | 9 | 3.00x")
