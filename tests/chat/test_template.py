@@ -30,6 +30,9 @@ def test_a_model_without_a_template_gets_chatml():
         ("  {% for m in messages %}\n{{ m.role }}{% break %}{% endfor %}", "user"),
         ("{% generation %}{{ eos_token }}{% endgeneration %}", "</s>"),
         ("{{ strftime_now('%Y') | length }}", "4"),
+        ("{{ messages[0].name is defined }} {{ messages[0].get('role') }}", "False user"),
+        ("{% set own = {'keys': 1} %}{{ own.keys() | first }}", "keys"),
+        ("{% set ns = namespace(a=1) %}{{ ns.a }} {{ ns.b is defined }}", "1 False"),
     ],
 )
 def test_what_real_templates_use(template, expected):
@@ -39,8 +42,9 @@ def test_what_real_templates_use(template, expected):
 def test_failures_name_their_cause():
     with pytest.raises(RequestError, match="roles must alternate"):
         rendered("{{ raise_exception('roles must alternate') }}")
-    with pytest.raises(RequestError, match="unsafe"):
-        rendered("{{ messages.__class__.__mro__ }}")
+    for value in ("messages", "m", "loop", "namespace()"):
+        with pytest.raises(RequestError, match="unsafe"):
+            rendered("{% for m in messages %}{{ " + value + ".__class__.__mro__ }}{% endfor %}")
     with pytest.raises(ModelError, match="not valid Jinja"):
         rendered("{% if %}")
 

@@ -34,7 +34,7 @@ _ERRORS = {kind.__name__: kind for kind in (RequestError, ModelError, PacelineEr
 
 
 def write_result(result: object) -> bytes:
-    return json.dumps(_as_json(result), ensure_ascii=False).encode(errors="surrogatepass")
+    return json.dumps(_as_json(result)).encode()
 
 
 def read_result(written: bytes) -> Any:

@@ -12,7 +12,9 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.meta import find_undeclared_variables
 from jinja2.nodes import Node
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Namespace
 
 from paceline.chat.conversation import Message, Tool
 from paceline.chat.translation import translates, with_languages
@@ -24,6 +26,7 @@ CHATML = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 MOST_CHARACTERS = 2**25
+_OF_A_DICT = frozenset(dir(dict))
 
 
 class TemplateRefusedError(RequestError):
@@ -76,6 +79,17 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
+class _Environment(SandboxedEnvironment):
+    """Jinja's checks of attributes take most of a long history's time, so the usual cases skip them."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _OF_A_DICT:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) in (LoopContext, Namespace) and not attribute.startswith("_"):
+            return jinja2.Environment.getattr(self, obj, attribute)
+        return super().getattr(obj, attribute)
+
+
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes HTML and sorts keys, which is not what models were trained on."""
     return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
@@ -88,9 +102,7 @@ def _raise(message: str) -> NoReturn:
 @lru_cache(maxsize=4)
 def _compile(source: str) -> tuple[jinja2.Template, set[str]]:
     """Returns the template, and the names of the variables that it reads."""
-    environment = SandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
-    )
+    environment = _Environment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation])
     environment.filters |= {"tojson": _to_json, "from_json": json.loads}
     environment.globals |= {
         "raise_exception": _raise,

@@ -21,14 +21,14 @@ _TEXT_KEYS = "thinking", "text", "reasoning", "content", "summary"
 def answer_of(content: str | Sequence[Part], fields: Json | None) -> Json:
     """Returns `content_of` an assistant's message, with any reasoning in its parts or its other fields."""
     parts = [] if isinstance(content, str) else list(content)
-    thoughts = [dict(part) for part in parts if part.type in _PART_TYPES]
+    thoughts = [vars(part) | (part.model_extra or {}) for part in parts if part.type in _PART_TYPES]
     said = content if isinstance(content, str) else [part for part in parts if part.type not in _PART_TYPES]
     reasoning = _first_text(fields or {}, FIELDS) or _text_in(thoughts)
     return content_of(said) | ({"reasoning_content": reasoning} if reasoning else {})
 
 
 def _first_text(fields: Json, keys: Iterable[str]) -> str:
-    return next(filter(None, (_text_in(fields.get(key)) for key in keys)), "")
+    return next(filter(None, (_text_in(fields[key]) for key in keys if fields.get(key))), "")
 
 
 def _text_in(value: object) -> str:
