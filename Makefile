@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
 CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h" -o -name "*.cu" -o -name "*.cuh")
 
-.PHONY: run test test-vulkan lint bench bench-agent bench-kernels bench-planner bench-inputs bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
+.PHONY: run test test-vulkan lint bench bench-agent bench-kernels bench-planner bench-inputs bench-overhead bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -44,6 +44,9 @@ bench-gpu: $(BUNDLE)
 
 bench-inputs: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.inputs $(ARGS)
+
+bench-overhead: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.overhead $(ARGS)
 
 parity: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.parity $(ARGS)

@@ -1,6 +1,8 @@
 """Prometheus metrics, under llama-server's names so that dashboards carry over."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import generate_latest
@@ -41,18 +43,16 @@ class _Collector:
             yield CounterMetricFamily(f"llamacpp:{name}", meaning, value)
         for name, meaning, value in self._gauges():
             yield GaugeMetricFamily(f"llamacpp:{name}", meaning, value)
-        by_position = CounterMetricFamily(
-            "llamacpp:spec_decode_num_accepted_tokens_per_pos",
-            "Accepted, by place in the draft",
-            labels=["position"],
-        )
-        for position, count in sorted(self._totals.accepted_by_position.items()):
-            by_position.add_metric([str(position)], count)
-        yield by_position
+        for name, meaning, label, counts in self._labelled_counters():
+            family = CounterMetricFamily(name, meaning, labels=[label])
+            for value, count in sorted(counts.items()):
+                family.add_metric([str(value)], count)
+            yield family
         if (gain := self._totals.gain).speedup:
             meaning = "Estimated speed over plain decoding, since the start"
             yield GaugeMetricFamily("paceline:draft_speedup", meaning, gain.speedup)
         for name, meaning, value in (
+            ("prompt_tokens_matched", "Prompt tokens that a kept text shared", self._totals.n_matched),
             ("draft_collapses", "Times that acceptance collapsed", self._totals.n_collapses),
             ("stalls", "Workers that were found hanging", self._totals.n_stalls),
             ("restarts", "Workers that were replaced", self._totals.n_restarts),
@@ -70,7 +70,7 @@ class _Collector:
         totals = self._totals
         return [
             ("prompt_tokens", "Prompt tokens that were run", totals.n_evaluated),
-            ("prompt_tokens_cached", "Prompt tokens that a slot already held", totals.n_cached),
+            ("prompt_tokens_cached", "Prompt tokens that were reused", totals.n_cached),
             ("prompt_seconds", "Time from admission to first token", totals.prompt_ms / 1000),
             ("tokens_predicted", "Tokens in answers", totals.n_generated),
             ("tokens_predicted_seconds", "Time from first token to last", totals.generation_ms / 1000),
@@ -81,6 +81,30 @@ class _Collector:
                 "spec_decode_num_accepted_tokens",
                 "Drafted tokens accepted",
                 totals.accepted_by_position.total(),
+            ),
+        ]
+
+    def _labelled_counters(self) -> list[tuple[str, str, str, Counter[Any]]]:
+        totals = self._totals
+        return [
+            (
+                "llamacpp:spec_decode_num_accepted_tokens_per_pos",
+                "Accepted, by place in the draft",
+                "position",
+                totals.accepted_by_position,
+            ),
+            (
+                "paceline:prompt_tokens_reused",
+                "Prompt tokens that were reused",
+                "source",
+                totals.cached_by_source,
+            ),
+            ("paceline:prompt_changes", "Chats that differed from a kept text", "part", totals.changes),
+            (
+                "paceline:prompt_tokens_after_change",
+                "Their tokens from the first that differed",
+                "part",
+                totals.tokens_after_changes,
             ),
         ]
 

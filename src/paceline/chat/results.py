@@ -19,11 +19,12 @@ from paceline.chat.pythonic import AsPython
 from paceline.chat.turn import Turn
 from paceline.core.errors import ModelError, PacelineError, RequestError
 from paceline.core.requests import Grammar, Reasoning
+from paceline.core.reuse import Outline
 
 _RECORDS: dict[str, type] = {
     kind.__name__: kind
     for kinds in (
-        (Description, Turn, Expected, Grammar, Reasoning, Thinking, Tool),
+        (Description, Turn, Expected, Grammar, Outline, Reasoning, Thinking, Tool),
         (CallFormat, type(HARMONY), AsGemma, AsJson, AsPython, Nested, Tagged),
         (Arguments, CallStart, Content, Thought),
     )

@@ -14,6 +14,7 @@ from paceline.chat.history import with_calls_read, with_last_calls_answered, wit
 from paceline.chat.lark import Lark, either
 from paceline.chat.markup import tokens_in
 from paceline.chat.omissions import with_all_shown
+from paceline.chat.outline import outline_of
 from paceline.chat.parameters import parameters_of
 from paceline.chat.parser import Expected, Parser
 from paceline.chat.preserving import with_switch
@@ -22,6 +23,7 @@ from paceline.chat.template import Template
 from paceline.chat.translation import language_warnings, translates
 from paceline.core.errors import RequestError
 from paceline.core.requests import Grammar, Reasoning
+from paceline.core.reuse import NO_OUTLINE, Outline
 from paceline.core.settings import REASONING_FORMATS, ChatSettings
 
 _GAP = r"/[ \n]{1,4}/?"
@@ -41,6 +43,7 @@ class Turn:
     format_name: str = "Content-only"
     generation_prompt: str = ""  # the end of `prompt` that belongs to this turn
     forks: tuple[int, ...] = ()  # where in `prompt` later ones are likely to part from it
+    outline: Outline = NO_OUTLINE
     is_parsed: bool = True  # If not, the client gets the whole answer as content.
     warnings: tuple[str, ...] = ()  # what had to be changed
     unenforced: tuple[str, ...] = ()  # the parts of the tools' schemas that `grammar` lacks
@@ -48,7 +51,10 @@ class Turn:
     def without_prefix(self, text: str) -> "Turn":
         prompt = self.prompt.removeprefix(text)
         n_removed = len(self.prompt) - len(prompt)
-        return replace(self, prompt=prompt, forks=tuple(max(fork - n_removed, 0) for fork in self.forks))
+        forks, ends = (
+            tuple(max(place - n_removed, 0) for place in places) for places in (self.forks, self.outline.ends)
+        )
+        return replace(self, prompt=prompt, forks=forks, outline=self.outline._replace(ends=ends))
 
     def new_parser(self) -> Parser:
         return self.parser(self.expected) if self.is_parsed else Parser(Expected(echo=self.expected.echo))
@@ -64,7 +70,8 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
     template = with_switch(template) if settings.reasoning_preserve else template
     capabilities = capabilities_of(template)
     calls, tools, warnings = capabilities.calling.format, _callable(conversation), list[str]()
-    messages = with_notes_placed(with_calls_read(conversation.messages, warnings.append), capabilities)
+    as_sent = list(with_calls_read(conversation.messages, warnings.append))
+    messages = with_notes_placed(as_sent, capabilities)
     if conversation.add_generation_prompt is not False and not conversation.continue_final_message:
         messages = with_last_calls_answered(messages, warnings.append)
     messages = with_all_shown(messages, template, capabilities, warnings.append)
@@ -104,6 +111,7 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
         forks=forks_in(prompt, conversation.messages, prompter.before_questions),
+        outline=outline_of(prompt, as_sent, conversation.tools),
         is_parsed=settings.parses_replies,
         warnings=tuple(dict.fromkeys(warnings)),
         unenforced=tuple(dict.fromkeys(lark.unenforced)),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from paceline.core.errors import PacelineError
 from paceline.core.media import Kind
 from paceline.core.requests import Sampling
+from paceline.core.reuse import NO_REUSE, Reuse
 from paceline.core.settings import Files, Layout
 
 Footprint = Mapping[str, Mapping[str, int]]  # bytes by device, and then by purpose
@@ -79,6 +80,7 @@ class Admitted:
     prompt_text: str
     n_prompt: int
     n_cached: int
+    reuse: Reuse = NO_REUSE
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,7 @@ class Usage:
     gain: Gain = NO_GAIN
     n_predicted: int = 0  # drafted tokens that are from the request's prediction
     n_predicted_accepted: int = 0
+    reuse: Reuse = NO_REUSE
 
     @property
     def n_evaluated(self) -> int:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from paceline.core.media import Medium
 from paceline.core.owners import NO_KEY, NOBODY, Owner
+from paceline.core.reuse import NO_OUTLINE, NO_REUSE, Outline, Reuse
 
 Prompt = tuple[str | int, ...]  # pieces of text and token ids, in order
 MixedPrompt = tuple[str | int | Medium, ...]
@@ -87,6 +88,7 @@ class SoFar:
     n_cached: int
     prompt_s: float
     generation_s: float
+    reuse: Reuse = NO_REUSE
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class Generate:
     owner: Owner = NOBODY
     # Where later prompts are likely to part from this one, in characters of its text. Media have none.
     forks: tuple[int, ...] = ()
+    outline: Outline = NO_OUTLINE  # of a chat, in the same characters
     slot: int | None = None
     speculation: Speculation = Speculation()
     prediction: str = ""  # what the client expects of the answer, which is a source of copies

@@ -10,6 +10,7 @@ import httpx
 from paceline.core.errors import UsageError
 from paceline.doctor.finding import Finding
 from paceline.doctor.flags import THRESHOLDS, of_flags
+from paceline.doctor.reuse import CacheUse, of_reuse
 from paceline.doctor.setup import Setup
 from paceline.sweep.urls import without_secrets
 
@@ -56,6 +57,7 @@ def of_log(path: Path, back_end: str | None) -> Iterator[Finding]:
         yield Finding(
             "acceptance", "note", "The log has no finished request.", "", "measured", "paceline sweep width"
         )
+    yield from of_reuse(CacheUse.in_log(text))
     slots = re.findall(r"n_slots = (\d+)|(\d+) slot\(s\)", text)
     lengths = re.findall(r"n_max\s*=\s*(\d+)|drafts of up to (\d+)", text)
     if counts and slots and lengths:
@@ -117,6 +119,7 @@ def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -
         )
     if speedup := re.search(r"^paceline:draft_speedup ([\d.]+)$", metrics.text, re.M):
         yield _of_speedup(float(speedup[1]))
+    yield from of_reuse(CacheUse.in_metrics(metrics.text))
     if n_restarts := int(totals.get("restarts", 0)):
         advice = (
             f"It now runs with {steps}"

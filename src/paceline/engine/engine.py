@@ -10,7 +10,6 @@ from typing import NamedTuple
 from paceline.core.clock import Clock
 from paceline.core.errors import ComputeError
 from paceline.core.events import (
-    Admitted,
     CostCurve,
     Event,
     Failed,
@@ -222,7 +221,7 @@ class Engine:
             except ComputeError as error:
                 self._fail([slot], error)
             else:
-                self._events.append((job.id, Admitted(slot.id, job.prompt_text, job.n_prompt, job.n_cached)))
+                self._events.append((job.id, job.admitted_to(slot.id)))
                 self._tell_progress(slot)
         self._events += [(job.id, Requeued()) for job in self.pool.make_room()]
 

@@ -5,9 +5,20 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from paceline.core.errors import RequestError
-from paceline.core.events import NO_GAIN, Finished, Logprob, Logprobs, Origin, StopReason, Token, Usage
+from paceline.core.events import (
+    NO_GAIN,
+    Admitted,
+    Finished,
+    Logprob,
+    Logprobs,
+    Origin,
+    StopReason,
+    Token,
+    Usage,
+)
 from paceline.core.media import NATIVE_MARKER, Medium
 from paceline.core.requests import Generate, SoFar
+from paceline.core.reuse import NO_REUSE, ChatPart, Reuse
 from paceline.drafting.draft import DraftState
 from paceline.drafting.speculator import Proposed
 from paceline.drafting.text_copies import TOKEN_BYTES, TextCopier
@@ -47,7 +58,7 @@ class Job:
         self.id, self.request = request_id, request
         self._vocabulary, self._context_size = vocabulary, context_size
         owner = request.owner if request.cache_prompt else None
-        prompt = ReadPrompt(request.prompt, vocabulary, media, context_size, forks=request.forks, owner=owner)
+        prompt = ReadPrompt(request.prompt, vocabulary, media, context_size, owner=owner)
         self.tokens = prompt.tokens  # the prompt, then the answer
         self.attachments, self.chunks, self.n_prompt = prompt.attachments, prompt.chunks, len(self.tokens)
         self.prompt_text = "".join(map(self._text_of, request.prompt))
@@ -61,7 +72,10 @@ class Job:
             else None
         )
         self.stop: StopReason | None = None
-        self.forks: Sequence[int] = prompt.forks  # lengths of the prompt that later ones are likely to share
+        self._ruler = prompt.ruler
+        # These are lengths of the prompt that later ones are likely to share.
+        self.forks: Sequence[int] = prompt.ruler.lengths_before(request.forks)
+        self.reuse: Reuse | None = None  # as it was when the job first had a slot
         self.n_cached = self.n_generated = 0
         self.gain = NO_GAIN
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
@@ -104,9 +118,17 @@ class Job:
         length = min(n_common, most, len(self.tokens) - 1) if self.request.cache_prompt else 0
         return self.attachments.resumable(length)
 
+    def part_at(self, length: int) -> ChatPart | None:
+        """Returns the part of its chat, if it is one, that has the token after so many."""
+        outline = self.request.outline
+        return outline.part_at(self._ruler.place_after(length)) if outline.ends else None
+
     def start(self, n_cached: int) -> None:
         if self._started is None:
             self._started, self.n_cached = time.perf_counter(), n_cached
+
+    def admitted_to(self, slot: int) -> Admitted:
+        return Admitted(slot, self.prompt_text, self.n_prompt, self.n_cached, self.reuse or NO_REUSE)
 
     def shift(self) -> range:
         """If the context is full, drop a span of `tokens` in place, and return it."""
@@ -158,6 +180,7 @@ class Job:
             self.shift()
         self._first_token = time.perf_counter() - so_far.generation_s
         self._started, self.n_cached = self._first_token - so_far.prompt_s, so_far.n_cached
+        self.reuse = so_far.reuse
 
     def _usage(self) -> Usage:
         now = time.perf_counter()
@@ -174,6 +197,7 @@ class Job:
             gain=self.gain,
             n_predicted=self._n_predicted,
             n_predicted_accepted=self._n_predicted_accepted,
+            reuse=self.reuse or NO_REUSE,
         )
 
     def _picks(self, logits: Iterable[Logits], details: list[_Details]) -> Iterator[int]:

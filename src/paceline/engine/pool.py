@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from paceline.core.errors import ComputeError
+from paceline.core.reuse import Tier
 from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
 from paceline.engine.fillers import Fillers
 from paceline.engine.job import Job
+from paceline.engine.matching import match_of
 from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context
 from paceline.prompt_cache.moves import movable_runs
@@ -68,6 +70,7 @@ class SlotPool:
     def start(self, slot: Slot) -> None:
         """Start the slot's job from the best of its own cache, the store and another slot's cache."""
         job = slot.job
+        match, tier = match_of(job, (one.prefix for one in self.slots), self.store), Tier.SLOT
         n_seen = self.store.visit(job.text) if job.request.cache_prompt else 0
         self._move_up(slot)
         n_own, n_common = slot.usable(job), job.common_length(slot.prefix)
@@ -83,11 +86,13 @@ class SlotPool:
             if stored and _is_better(stored, slot.usable(job)):
                 self._clear_for(slot, stored.length)
                 slot.fetch(stored)
+                tier = Tier.MEMORY
             slot.resume()
         except ComputeError as error:
             log.warning("A cached prompt could not be restored, so its tokens are run again: %s", error)
             slot.cut(0)
             slot.resume()
+        job.reuse = job.reuse or match._replace(tier=tier if job.n_cached else None)
         for n_shared in (n_seen, *(other.common_length(job.text) for other in self.waiting[:_N_FORESEEN])):
             slot.prepare_fork(n_shared)
         self.store.trim()

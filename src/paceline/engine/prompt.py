@@ -1,11 +1,12 @@
 """A request's prompt as tokens, with its images and sounds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
 from paceline.core.media import Attachment, Attachments, Medium, Span
 from paceline.core.owners import Owner
 from paceline.core.requests import MixedPrompt
+from paceline.engine.ruler import Ruler
 from paceline.media.store import MediaStore, Prepared
 from paceline.native.passes import NO_TOKEN, Entry, Floats, MediaCells
 from paceline.native.projector import Chunk
@@ -25,49 +26,32 @@ class ReadPrompt:
         context_size: int,
         *,
         add_special: bool = True,
-        forks: Sequence[int] = (),
         owner: Owner | None = None,
     ) -> None:
         """With an owner, the tokens of its text are kept for its next prompt."""
         self.tokens: list[int] = []
         self.chunks: dict[int, Chunk] = {}  # by the start of their spans
         self._attachments: list[Attachment] = []
-        n_read = 0
+        self.ruler = Ruler(vocabulary)
         for part in _runs(prompt, vocabulary, owner, add_special):
             if isinstance(part, Medium):
                 if len(self.tokens) >= context_size:
                     raise _too_long(len(self.tokens), context_size)
                 self._attach(part, store)
                 continue
+            self.ruler.add(part, len(self.tokens))
             self.tokens += part.tokens
-            n_read += part.size
             if len(self.tokens) > max(2 * context_size, _ALWAYS_COUNTED):
                 size = sum(len(part) if isinstance(part, str) else 1 for part in prompt)
-                raise _too_long(len(self.tokens) * size // max(n_read, 1), context_size)
+                raise _too_long(len(self.tokens) * size // max(self.ruler.n_characters, 1), context_size)
         if not self.tokens:
             raise RequestError("the prompt is empty")
         if len(self.tokens) >= context_size:
             raise _too_long(len(self.tokens), context_size)
-        self.forks = self._lengths_before(forks, prompt, vocabulary) if forks else []
 
     @property
     def attachments(self) -> Attachments:
         return Attachments(self._attachments)
-
-    def _lengths_before(
-        self, places: Sequence[int], prompt: MixedPrompt, vocabulary: Vocabulary
-    ) -> list[int]:
-        """Returns how many tokens end before each place in the text. One that ends at it may yet grow.
-
-        Where a tokenizer adds or drops characters, the count errs low, which costs only those tokens.
-        """
-        sizes = vocabulary.n_characters(self.tokens)
-        sizes[: vocabulary.adds_bos] = 0
-        for start, stop, _, _ in self._attachments:
-            sizes[start:stop] = 0
-        ends = sizes.cumsum()
-        n_dropped = max(sum(len(part) for part in prompt if isinstance(part, str)) - ends[-1], 0)
-        return [int(ends.searchsorted(place - n_dropped)) for place in places]
 
     def _attach(self, medium: Medium, store: MediaStore | None) -> None:
         prepared = _prepared(medium, store)

@@ -4,6 +4,7 @@ import logging
 
 from paceline.core.drafter_names import TITLES
 from paceline.core.events import (
+    Admitted,
     Embedded,
     Finished,
     ModelInfo,
@@ -45,6 +46,20 @@ def announce_embedded(request_id: int, embedded: Embedded) -> None:
     log.info(
         "Request %d: %d input(s) of %d tokens in all, in %.0f ms",
         *(request_id, len(embedded.results), embedded.n_tokens, embedded.ms),
+    )
+
+
+def announce_reuse(request_id: int, admitted: Admitted) -> None:
+    """It comes before the prompt is read, to explain the wait. `paceline doctor` reads this line."""
+    n_matched, tier, changed = admitted.reuse
+    where = ""
+    if changed:
+        part = "the tools" if changed.message is None else f"message {changed.message} ({changed.kind})"
+        where = f", first difference in {part}"
+    log.info(
+        "Request %d: of %d prompt tokens, %d matched and %d reused%s%s",
+        *(request_id, admitted.n_prompt, n_matched, admitted.n_cached),
+        *(f" from {tier.value}" if tier else "", where),
     )
 
 

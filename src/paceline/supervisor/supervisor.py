@@ -46,6 +46,7 @@ from paceline.supervisor.announce import (
     announce_fault,
     announce_model,
     announce_progress,
+    announce_reuse,
 )
 from paceline.supervisor.chats import ChatRenderer
 from paceline.supervisor.fallbacks import safest_to_load
@@ -318,6 +319,8 @@ class Supervisor:
         has_completed = False
         if isinstance(event, Admitted):
             self.latest_by_slot[event.slot] = ticket
+            if not ticket.admission:
+                announce_reuse(ticket.id, event)
         elif isinstance(event, Finished):
             self.totals.add(event.usage, ticket.progress)
             announce_answer(ticket.id, event)

@@ -174,5 +174,6 @@ class Ticket:
             n_cached=self.admission.n_cached,
             prompt_s=self._first_token_at - self._admitted_at,
             generation_s=time.monotonic() - self._first_token_at,
+            reuse=self.admission.reuse,
         )
         return replace(self.request, so_far=so_far, scores_prompt=False)

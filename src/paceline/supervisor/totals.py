@@ -28,6 +28,11 @@ class Totals:
     started: float = field(default_factory=time.time)
     n_evaluated: int = 0
     n_cached: int = 0
+    n_matched: int = 0
+    cached_by_source: Counter[str] = field(default_factory=Counter)
+    # These two go by the kind of a chat's part in which a prompt first differed.
+    changes: Counter[str] = field(default_factory=Counter)
+    tokens_after_changes: Counter[str] = field(default_factory=Counter)
     prompt_ms: float = 0
     n_generated: int = 0
     n_timed: int = 0
@@ -55,7 +60,7 @@ class Totals:
         """Counts a request. If it has no answer, only `progress` says how much of the prompt was read."""
         if read := Progress(usage.n_prompt, usage.prompt_ms) if usage.n_generated else progress:
             self.n_evaluated += max(read.n_processed - usage.n_cached, 0)
-            self.n_cached += usage.n_cached
+            self._add_reuse(usage)
             self.prompt_ms += read.ms
             self.longest = max(self.longest, read.n_processed + usage.n_generated)
         self.n_generated += usage.n_generated
@@ -65,3 +70,13 @@ class Totals:
         self.n_drafted += usage.n_drafted
         self.gain = self.gain.plus(usage.gain)
         self.accepted_by_position.update(dict(enumerate(usage.accepted_by_position)))
+
+    def _add_reuse(self, usage: Usage) -> None:
+        n_matched, tier, changed = usage.reuse
+        self.n_cached += usage.n_cached
+        self.n_matched += n_matched
+        if tier:
+            self.cached_by_source[tier.value] += usage.n_cached
+        if changed:
+            self.changes[changed.kind] += 1
+            self.tokens_after_changes[changed.kind] += usage.n_prompt - n_matched

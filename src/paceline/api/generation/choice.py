@@ -41,7 +41,10 @@ class Choice:
     def usage_of_prompt(self) -> Usage:
         """The usage as of the last report of progress."""
         assert self._progress
-        return Usage(self._progress.n_processed, self.admission.n_cached, 0, self._progress.ms, 0.0, 0, 0, ())
+        admission, progress = self.admission, self._progress
+        return Usage(
+            progress.n_processed, admission.n_cached, 0, progress.ms, 0.0, 0, 0, (), reuse=admission.reuse
+        )
 
     def place_text(self, tokens: Sequence[Token]) -> int:
         """Returns where these tokens' text begins. It must be given each token once, in order."""

@@ -69,7 +69,9 @@ class MediaReader:
 
     def without_markers(self, places: Sequence[int], text: str) -> tuple[int, ...]:
         """Returns where these places in the text are once its markers have become media."""
-        markers = [one.span() for one in MARKERS.finditer(text)] if self._media else []
+        if not self._media:
+            return tuple(places)
+        markers = [one.span() for one in MARKERS.finditer(text)]
         return tuple(
             at - sum(min(stop, at) - start for start, stop in markers if start < at) for at in places
         )

@@ -31,6 +31,7 @@ class PlannedTurn:
         return repairs
 
     def applied_to(self, request: Generate) -> Generate:
+        ends = self.media.without_markers(self.turn.outline.ends, self.turn.prompt)
         return replace(
             request,
             prompt=self.prompt,
@@ -39,4 +40,5 @@ class PlannedTurn:
             preserved_tokens=self.turn.preserved_tokens,
             markers=self.turn.markers,
             forks=self.media.without_markers(self.turn.forks, self.turn.prompt),
+            outline=self.turn.outline._replace(ends=ends),
         )

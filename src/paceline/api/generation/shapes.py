@@ -11,6 +11,7 @@ from paceline.api.pieces import LazyList
 from paceline.core.drafter_names import SPEC_TYPES
 from paceline.core.events import Logprob, Token, Usage, per_second
 from paceline.core.requests import Generate
+from paceline.core.reuse import Reuse
 from paceline.core.settings import Settings
 from paceline.core.versions import VERSION
 
@@ -40,6 +41,7 @@ def timings(usage: Usage) -> Json:
     drafts = {"draft_n": usage.n_drafted, "draft_n_accepted": usage.n_accepted} if usage.n_drafted else {}
     return {
         "cache_n": usage.n_cached,
+        **_reuse(usage.reuse),
         **_rates("prompt", usage.n_evaluated, usage.n_evaluated, usage.prompt_ms),
         **_rates("predicted", usage.n_generated, usage.n_timed, usage.generation_ms),
         **drafts,
@@ -120,6 +122,16 @@ def _probability(logprob: Logprob, plain: bool) -> Json:
         "bytes": list(logprob.piece),
         **value,
     }
+
+
+def _reuse(reuse: Reuse) -> Json:
+    fields = {
+        "cache_matched_n": reuse.n_matched,
+        "cache_source": reuse.tier and reuse.tier.value,
+        "cache_changed_part": reuse.changed and reuse.changed.kind,
+        "cache_changed_message": reuse.changed and reuse.changed.message,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _rates(prefix: str, count: int, n_timed: int, milliseconds: float) -> Json:
