@@ -37,6 +37,7 @@ def own_cache(tmp_path_factory):
     ((folder := tmp_path_factory.mktemp("cache")) / "peer").symlink_to(peer.absolute())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PACELINE_CACHE", str(folder))
+        patch.delenv("PACELINE_CONVERSATIONS", raising=False)
         yield
 
 
@@ -77,3 +78,10 @@ def demo(tmp_path_factory):
     assemble_demo(path, offline=False)
     yield path
     path.unlink()
+
+
+@pytest.fixture
+def conversations(tmp_path, monkeypatch):
+    """The folder in which this test's engines keep theirs."""
+    monkeypatch.setenv("PACELINE_CONVERSATIONS", str(tmp_path / "conversations"))
+    return tmp_path / "conversations"

@@ -40,7 +40,7 @@ class Asked(NamedTuple):
 def mix(texts: Sequence[str], count: int, chance: random.Random) -> list[Asked]:
     asked = []
     for index in range(count):
-        text = " ".join(chance.choices(texts, k=chance.choice([1, 1, 1, 4])))
+        text = " ".join(chance.choices(texts, k=chance.choice([1, 1, 4, 8])))
         body = {"seed": index, "max_tokens": chance.randrange(8, 64)} | _KINDS[index % len(_KINDS)]
         if "tools" in body or chance.random() < 0.5:
             asked.append(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.soak.disk import Disk
 from benchmarks.soak.mix import Asked
 from paceline.core.errors import PacelineError
 from paceline.sweep.server import Server
@@ -33,8 +34,8 @@ class Size(NamedTuple):
 
 
 class Trial:
-    def __init__(self, server: Server, asked: Sequence[Asked], chance: random.Random) -> None:
-        self._server, self._chance = server, chance
+    def __init__(self, server: Server, asked: Sequence[Asked], chance: random.Random, disk: Disk) -> None:
+        self._server, self._chance, self._disk = server, chance, disk
         self._expected = [(one, one.answer(server.client, streams=False)) for one in asked]
         self.counts, self.sizes = Counter[str](), list[Size]()
 
@@ -51,9 +52,11 @@ class Trial:
             time.sleep(self._chance.uniform(0.1, 0.4 if sleeps else max(seconds / 2, 0.2)))
             if has_fault:
                 self._strike(self._chance.choice(_FAULTS))
+            self._disk.check()
             time.sleep(max(deadline - time.monotonic(), 0))
             may_end.set()
         self.counts.update(sum((client.result() for client in clients), Counter(sleeps=int(sleeps))))
+        self._disk.check()
         front, worker = self._server.process, self._worker()
         megabytes = [process.memory_info().rss / 1e6 for process in (front, worker)]
         self.sizes.append(Size(megabytes[0], megabytes[1], front.num_fds() + worker.num_fds()))
@@ -75,6 +78,7 @@ class Trial:
         report += "".join(
             f"\n{name}: {a:.0f}, then {b:.0f}" for name, a, b in zip(Size._fields, first, last, strict=True)
         )
+        report += f"\ndisk_mb: at most {self._disk.most_bytes / 1e6:.1f}"
         if int(metrics["restarts"]) > self.counts["faults"]:
             raise PacelineError(f"a worker was replaced without cause: {report}")
         growth = max(last.front_mb / first.front_mb, last.worker_mb / first.worker_mb)
@@ -95,7 +99,14 @@ class Trial:
         return counts
 
     def _strike(self, fault: signal.Signals) -> None:
-        self._worker().send_signal(fault)
+        """Every other fault waits for a write to the disk."""
+        worker = self._worker()
+        if self.counts["faults"] % 2 == 0:
+            self.counts["faults in mid-write"] += self._disk.freeze_in_a_write(worker)
+        worker.send_signal(fault)
+        if fault is not signal.SIGSTOP:
+            with suppress(psutil.NoSuchProcess):
+                worker.resume()
         self.counts["faults"] += 1
 
     def _worker(self) -> psutil.Process:

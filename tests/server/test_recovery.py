@@ -1,6 +1,7 @@
 """Workers that freeze, die, or keep dying."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -215,10 +216,11 @@ def test_a_file_on_which_libllama_aborts_is_refused_with_no_steps(tmp_path):
 
 def test_a_short_soak(models):
     amounts = "--minutes 0.1 --requests 100 --faults 6 --kinds 12".split()  # noqa: SIM905
-    command = [sys.executable, "-m", "benchmarks.soak", models["quantised"], *amounts]
+    command = [sys.executable, "-m", "benchmarks.soak", models["quantised"], *amounts, "--disk-mib=1"]
     result = subprocess.run(
         [*command, "--flags=-t 1 --watchdog-seconds 2"], capture_output=True, text=True, timeout=300
     )
     assert result.returncode == 0, result.stderr
-    assert "6 faults" in result.stdout
+    assert "6 faults," in result.stdout
+    assert re.search("[1-3] faults in mid-write", result.stdout)
     assert "6 restarts" in result.stdout

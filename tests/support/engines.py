@@ -19,7 +19,7 @@ from paceline.planning.switching import ON_A_CPU, ON_A_GPU
 from paceline.supervisor.ticket import Ticket
 from paceline.worker.slot_actions import SlotActions
 
-DEFAULTS = {"slots": 1, "context_size": 1024, "threads": 1}
+DEFAULTS = {"slots": 1, "context_size": 1024, "threads": 1, "disk_mib": 0}  # A test may ask for the disk.
 
 # Keywords for the settings whose own names would be unclear or ambiguous without their group.
 _PATHS = {

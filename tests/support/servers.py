@@ -79,11 +79,11 @@ class Served:
 
 @contextmanager
 def serving(*flags, environment=None, wait=True, before_start=None):
-    with tempfile.NamedTemporaryFile() as log:
+    """It has a folder of its own for conversations, unless `environment` names one."""
+    with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as own:
+        environment = os.environ | {"PACELINE_CONVERSATIONS": own} | (environment or {})
         command = [COMMAND, "--port", "0", "-t", "1", *map(str, flags)]
-        process = subprocess.Popen(
-            command, stdout=log, stderr=log, env=os.environ | (environment or {}), preexec_fn=before_start
-        )
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, preexec_fn=before_start)
         try:
             served = Served(process, Path(log.name))
             with served.client:

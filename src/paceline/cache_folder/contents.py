@@ -13,12 +13,13 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from paceline.cache_folder.conversations import CONVERSATIONS, FILE_NAME, FOLDER_NAME, conversations_folder
 from paceline.cache_folder.derived import DERIVED, DERIVED_NAME, KEY, models_of
 from paceline.cache_folder.receipts import receipt_of, with_receipts
 from paceline.core.paths import UNFINISHED, locked
 
 ORPHANS, TRAINING = "orphans", "training"
-KINDS = ("demo", DERIVED, TRAINING, "benchmarks", "unfinished", ORPHANS)
+KINDS = (CONVERSATIONS, "demo", DERIVED, TRAINING, "benchmarks", "unfinished", ORPHANS)
 UNUSED_DAYS = 90
 WORK_NAME = r"(shard-\d{5,}|checkpoint|drafter)\.[0-9a-f]{8}"
 _UNFINISHED_NAME = rf"{re.escape(UNFINISHED)}\w+"
@@ -51,6 +52,10 @@ class Entry(NamedTuple):
 
 
 def entries(root: Path) -> Iterator[Entry]:
+    for folder in _named(conversations_folder(root), FOLDER_NAME):
+        if parts := _own_parts(folder, FILE_NAME.pattern):
+            model = _model_of(root / DERIVED / folder.name.partition("-")[0])
+            yield Entry(folder, CONVERSATIONS, f"one owner's, with {model}", parts)
     for path in with_receipts(root):
         yield Entry(path, "demo", "the demo model", [path])
     yield from _derived(root)
@@ -94,12 +99,15 @@ def _derived(root: Path) -> Iterator[Entry]:
     """Each load of a model writes a note in its folder, which sets the folder's time."""
     for folder in _named(root / DERIVED, KEY):
         if parts := _own_parts(folder, DERIVED_NAME):
-            models = models_of(folder)
-            is_in_use = models and time.time() - folder.stat().st_mtime <= UNUSED_DAYS * 24 * 3600
-            model = models[0].name if models else "a model or a release that is gone"
+            is_in_use = models_of(folder) and time.time() - folder.stat().st_mtime <= UNUSED_DAYS * 24 * 3600
+            model = _model_of(folder)
             yield Entry(
                 folder, DERIVED if is_in_use else ORPHANS, f"measured costs and phrases of {model}", parts
             )
+
+
+def _model_of(derived: Path) -> str:
+    return models[0].name if (models := models_of(derived)) else "a model or a release that is gone"
 
 
 def _own_parts(folder: Path, pattern: str) -> list[Path]:

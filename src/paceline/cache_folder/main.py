@@ -15,6 +15,7 @@ _ABOUT = f"""\
 List what the cache folder holds, or prune it. PACELINE_CACHE names another folder.
 All of it is made again when it is needed, though training takes as long as it first did.
 
+Conversations are what servers have read and written, so that they need not read it again.
 Orphans are costs and phrases that nothing will read: their model or release is gone, or has not been
 loaded for {UNUSED_DAYS} days. A server also removes them when it loads a model.
 Only files that Paceline wrote are listed or removed.
@@ -72,9 +73,8 @@ def _prune(chosen: Sequence[Entry], root: Path) -> None:
 
 
 def _line(entry: Entry, size: int, root: Path) -> str:
-    return _printable(
-        f"{decimal(size):>9}  {entry.kind:<10}  {entry.path.relative_to(root)}: {entry.meaning}"
-    )
+    path = entry.path.relative_to(root) if entry.path.is_relative_to(root) else entry.path
+    return _printable(f"{decimal(size):>9}  {entry.kind:<13}  {path}: {entry.meaning}")
 
 
 def _printable(text: str) -> str:

@@ -17,8 +17,9 @@ A repeated flag takes its last value, unless it adds up. A switch's variable is 
 1 or 0), and a switch with a negative flag has a LLAMA_ARG_NO_ variable too. A default for sampling comes
 from the flag if it is given, else from the model's file, else from the value shown here.
 
-The variable PACELINE_CACHE names the folder for the demo, measured costs and unfinished training, which
-`paceline cache` lists. The default is ~/.cache/paceline, or ~/Library/Caches/paceline on macOS."""
+The variable PACELINE_CACHE names the folder for conversations, the demo, measured costs and unfinished
+training, which `paceline cache` lists. The default is ~/.cache/paceline, or ~/Library/Caches/paceline on
+macOS. PACELINE_CONVERSATIONS names another folder for conversations alone."""
 _VERDICTS = {False: "Ignored, with a warning", True: "Refused"}
 
 

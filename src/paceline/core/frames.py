@@ -8,6 +8,8 @@ import pickle
 import socket
 import struct
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 LENGTH = struct.Struct("<Q")
@@ -18,28 +20,27 @@ def frame(body: bytes) -> bytes:
 
 
 class Front:
-    """A worker's end of the socket. When the front is gone the process ends at once."""
+    """A worker's end of the socket. When `receive` finds the front gone, the process ends."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._reader = self._socket.makefile("rb")
         self._sending = threading.Lock()
+        self.before_exit: Callable[[], None] = lambda: None
 
     def receive(self) -> Any:
         try:
             return pickle.loads(self._read(*LENGTH.unpack(self._read(LENGTH.size))))
         except OSError:
+            self.before_exit()
             os._exit(0)
 
     def send(self, message: object) -> None:
         self.send_bytes(pickle.dumps(message))
 
     def send_bytes(self, body: bytes) -> None:
-        try:
-            with self._sending:
-                self._socket.sendall(frame(body))
-        except OSError:
-            os._exit(0)
+        with self._sending, suppress(OSError):
+            self._socket.sendall(frame(body))
 
     def _read(self, size: int) -> bytes:
         if len(data := self._reader.read(size)) < size:

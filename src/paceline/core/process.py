@@ -12,6 +12,8 @@ from typing import Any
 
 from paceline.core.frames import LENGTH, frame
 
+# A worker whose front has gone may take this long to write its last turns. Another model may need its memory.
+FINISHING_SECONDS = 4
 _DYING_SECONDS = 30
 _ENVIRONMENT = {
     "GGML_NO_BACKTRACE": "1",  # otherwise an abort first attaches a debugger, which can hang
@@ -37,6 +39,12 @@ class WorkerProcess:
         """Sends a message and never fails. If the worker has died, `receive` reports it."""
         if not self._writer.is_closing():
             self._writer.write(frame(pickle.dumps(message)))
+
+    async def dismiss(self) -> None:
+        """Closes its socket, and gives it a moment to end by itself."""
+        self._writer.transport.abort()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), FINISHING_SECONDS)
 
     async def receive(self) -> Any:
         return pickle.loads(await self.receive_bytes())

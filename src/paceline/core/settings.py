@@ -184,6 +184,8 @@ class PromptCache:
 
     is_enabled: bool = True
     ram_mib: int = 8192  # -1: no limit
+    disk_mib: int = 32768  # -1: no limit, 0: nothing is read or written
+    disk_days: float = 7
     max_checkpoints: int = 32
     checkpoint_min_step: int = 8192
     shortest_move: int = 0  # tokens; 0: only a prompt's start is reused

@@ -73,7 +73,7 @@ class BackloggedDrafter(Drafter, ABC):
         backlog = self.backlogs[slot]
         if length == 0:
             self.backlogs[slot] = self.empty_backlog()
-        elif length < backlog.position:
+        elif not backlog.position <= length < backlog.position + len(backlog.rows):
             self.backlogs[slot] = Backlog(length + 1, [])
         else:
             del backlog.rows[length - backlog.position + 1 :]

@@ -53,6 +53,15 @@ class DraftModel(StepwiseDrafter):
     def save(self, slot: int) -> DrafterState:
         return DrafterState(self._n_fed[slot], self.context.save(slot, fleeting=False))
 
+    def n_fed(self, slot: int) -> int:
+        """How many tokens its cache holds."""
+        return self._n_fed[slot]
+
+    def save_fleeting(self, slot: int) -> DrafterState:
+        """Like `save`, but without the cells that are kept for every token."""
+        state = self.context.save(slot, fleeting=True) if self.context.forgets else bytearray()
+        return DrafterState(self._n_fed[slot], state)
+
     def restore(self, slot: int, state: DrafterState) -> None:
         self.context.restore(slot, state.cache, fleeting=False)
         self._n_fed[slot] = state.position

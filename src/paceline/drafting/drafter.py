@@ -87,6 +87,7 @@ class Drafter:
         """The target's cache was cut to `length` tokens, all of which the new text shares.
 
         It is more than `reusable` allowed only if the target could go on from nowhere else nearby.
+        It may lie past all that the drafter has seen, if the target was restored without the drafter's state.
         """
 
     def skip_to(self, slot: int, length: int) -> None:

@@ -31,9 +31,8 @@ class Reader:
         self._clients_keep_slots, self._n_in_a_pass = clients_keep_slots, _FEWEST_IN_A_PASS
         self.prefix = Prefix()
         self.moved: Prefix | None = None  # the text whose slot is borrowed
-        self._in_its_place: Prefix | None = (
-            None  # While the slot has this very object, no request has used it.
-        )
+        # While the slot has this very object, no request has used it.
+        self._in_its_place: Prefix | None = None
         self._pool.store.holders = [*self._pool.store.holders, self]
 
     def read(self, order: ReadAhead, job: Job, must_stop: Callable[[], bool]) -> ReadAheadEnded:
@@ -41,6 +40,8 @@ class Reader:
         own = None if order.slot is None else self._pool.slots[order.slot]
         if not (own and own.prefix is self._in_its_place and not order.is_next):
             self.moved = None
+        if job.on_disk:  # A later prompt would take the place of the next one there.
+            job.on_disk.is_kept = order.is_next
         ended = self._read(order, job, own, must_stop)
         if own and self.moved and ended.is_done:
             self._pool.bring_back(own, self.moved)

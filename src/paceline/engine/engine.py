@@ -34,6 +34,7 @@ from paceline.native.context import Context, Launched
 from paceline.native.passes import Entry, Output
 from paceline.planning.costs import Load
 from paceline.planning.limits import DraftPolicy
+from paceline.prompt_cache.disk.tier import DiskTier
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ class Engine:
         adapters: Adapters,
         heartbeat: Heartbeat,
         clock: Clock,
+        disk: DiskTier,
         media: MediaStore | None = None,
     ) -> None:
         self._target, self._speculator, self._policy = target, speculator, policy
@@ -82,7 +84,7 @@ class Engine:
         self._media = media
         self._default_scales = tuple(adapter.scale for adapter in settings.loading.adapters)
         self._batches_continuously = settings.compute.continuous_batching
-        self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache)
+        self.pool = SlotPool(target, speculator.drafter, settings.prompt_cache, disk)
         self._events: list[tuple[int, Event]] = []
         self._costs_due = 0.0
         self._host_waited = False  # for most of the last pass

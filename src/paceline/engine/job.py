@@ -29,6 +29,7 @@ from paceline.engine.verification import accept
 from paceline.media.store import MediaStore
 from paceline.native.passes import Logits, on_host
 from paceline.native.vocabulary import Vocabulary
+from paceline.prompt_cache.disk.tier import OnDisk
 from paceline.prompt_cache.prefix import Prefix
 from paceline.sampling.constraint import preserved_tokens
 from paceline.sampling.sampler import Sampler, log_probabilities
@@ -76,6 +77,7 @@ class Job:
         # These are lengths of the prompt that later ones are likely to share.
         self.forks: Sequence[int] = prompt.ruler.lengths_before(request.forks)
         self.reuse: Reuse | None = None  # as it was when the job first had a slot
+        self.on_disk: OnDisk | None = None  # Without it, its text is neither read from the disk nor written.
         self.n_cached = self.n_generated = 0
         self.gain = NO_GAIN
         wanted = sys.maxsize if request.max_tokens is None else request.max_tokens
@@ -157,7 +159,7 @@ class Job:
         is_full = self.stop is StopReason.LIMIT and len(self.tokens) == self._context_size
         truncated = is_full or len(self.tokens) < self.n_prompt + self.n_generated
         reason = self.stop or StopReason.CANCELLED
-        return Finished(reason, self._text.stop_string or "", truncated, self._usage())
+        return Finished(reason, self._text.stop_string or "", truncated, self.usage())
 
     def _new_draft_state(self) -> DraftState:
         """Each round searches the prediction, so what no answer could reach of it is left out."""
@@ -182,7 +184,7 @@ class Job:
         self._started, self.n_cached = self._first_token - so_far.prompt_s, so_far.n_cached
         self.reuse = so_far.reuse
 
-    def _usage(self) -> Usage:
+    def usage(self) -> Usage:
         now = time.perf_counter()
         first_token = self._first_token or now
         return Usage(
@@ -222,7 +224,7 @@ class Job:
                 self._accepted[place] += 1
                 self._n_predicted_accepted += proposed.predicted[place]
             origin, text = origins[place] if was_drafted else Origin.TARGET, self._spell(token)
-            usage = self._usage() if self.request.reports_usage else None
+            usage = self.usage() if self.request.reports_usage else None
             events.append(Token(token, text, *self._logprobs(logprobs), origin, usage, steering))
             if self.stop:
                 del self.tokens[len(self.tokens) - len(tokens) + len(events) :]
@@ -266,4 +268,4 @@ class Job:
     def _is_overdue(self, piece: bytes) -> bool:
         """The time limit ends an answer only at the end of a line."""
         limit = self.request.max_ms
-        return limit is not None and b"\n" in piece and self._usage().generation_ms > limit
+        return limit is not None and b"\n" in piece and self.usage().generation_ms > limit

@@ -18,6 +18,8 @@ def match_of(job: Job, in_slots: Iterable[Prefix], store: Store) -> Reuse:
     for text in in_slots:
         n_common = job.common_length(text)
         found.append((n_common, n_common == len(text.tokens)))
+    if job.on_disk:  # Its files do not tell how their text went on.
+        found.append((job.on_disk.length, True))
     n_matched, goes_on = max(found)
     differs = 0 < n_matched < job.n_prompt and not goes_on
     return Reuse(min(n_matched, job.n_prompt), changed=job.part_at(n_matched) if differs else None)

@@ -3,16 +3,20 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from paceline.core.errors import ComputeError
 from paceline.core.reuse import Tier
 from paceline.core.settings import PromptCache
 from paceline.drafting.drafter import Drafter
+from paceline.engine.backups import Backups
 from paceline.engine.fillers import Fillers
 from paceline.engine.job import Job
 from paceline.engine.matching import match_of
+from paceline.engine.restores import Restores
 from paceline.engine.slot import Phase, Slot
 from paceline.native.context import Context
+from paceline.prompt_cache.disk.tier import DiskTier
 from paceline.prompt_cache.moves import movable_runs
 from paceline.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Prefix, Snapshot, is_worth_a_copy
 from paceline.prompt_cache.store import Store, Stored
@@ -25,10 +29,11 @@ _N_FORESEEN = 8  # waiting jobs that get a checkpoint where they part from a pro
 
 
 class SlotPool:
-    def __init__(self, target: Context, drafter: Drafter, settings: PromptCache) -> None:
+    def __init__(self, target: Context, drafter: Drafter, settings: PromptCache, disk: DiskTier) -> None:
         self.store = Store(settings, target.forgets)
         self.slots = [Slot(index, target, drafter, self.store) for index in range(target.shape.n_slots)]
         self.store.holders = self.slots
+        self.backups, self.restores = Backups(disk, target, self.slots, self.store), Restores(disk)
         self.waiting: list[Job] = []
         self.busy: list[Slot] = []  # oldest first
         self._idle = list(self.slots)  # least recently used first
@@ -55,11 +60,12 @@ class SlotPool:
 
     def matches(self) -> Iterator[Slot]:
         """Give waiting jobs their slots, in order. The caller must `start` each slot that is yielded."""
+        self.restores.keep_only(self.waiting)
         for job in list(self.waiting):
             if not self._idle or (self.busy and not self._can_join(job)):
                 return
             free = [slot for slot in self._idle if job.request.slot in (None, slot.id)]
-            if free and not any(_will_read(slot, job) for slot in self.in_phase(Phase.PREFILL)):
+            if free and not self._does_better_to_wait(job):
                 slot = max(free, key=lambda slot: self._appeal(slot, job))
                 self.waiting.remove(job)
                 self._idle.remove(slot)
@@ -68,22 +74,28 @@ class SlotPool:
                 yield slot
 
     def start(self, slot: Slot) -> None:
-        """Start the slot's job from the best of its own cache, the store and another slot's cache."""
+        """Start the slot's job from the best of its own cache, the store, another slot's and the disk."""
         job = slot.job
         match, tier = match_of(job, (one.prefix for one in self.slots), self.store), Tier.SLOT
         n_seen = self.store.visit(job.text) if job.request.cache_prompt else 0
         self._move_up(slot)
         n_own, n_common = slot.usable(job), job.common_length(slot.prefix)
-        stored = self._find(slot, n_own)
+        from_disk = self.restores.take(job, partial(self.n_in_memory, job))
+        stored = None if from_disk else self._find(slot, n_own)
         if _is_another_text(slot, n_common):
             # To fetch the shared start again is less work than to copy out more that the store has already.
-            self._keep(slot, n_common, is_emptied=_is_better(stored, n_own) or n_own < slot.n_stored())
+            is_replaced = bool(from_disk) or _is_better(stored, n_own)
+            self._keep(slot, n_common, is_emptied=is_replaced or n_own < slot.n_stored())
         # This comes before the job takes its cells, since a pass reads up to the highest that is used.
         for idle in self._idle if self._vacates_idle_slots else ():
             if idle.depth >= _WORTH_VACATING:
                 self.vacate_if_it_fits(idle)
         try:
-            if stored and _is_better(stored, slot.usable(job)):
+            if from_disk:
+                self._clear_for(slot, len(from_disk.prefix.tokens))
+                slot.load(from_disk)
+                tier = Tier.DISK
+            elif stored and _is_better(stored, slot.usable(job)):
                 self._clear_for(slot, stored.length)
                 slot.fetch(stored)
                 tier = Tier.MEMORY
@@ -128,6 +140,7 @@ class SlotPool:
         slot.moved, slot.erased_by = None, key
         if text.owner.key == key:
             self.store.forget(text)
+            self.backups.forget(text)
         self.store.trim()
         return len(text.tokens) if text.owner.key == key else 0
 
@@ -144,6 +157,8 @@ class SlotPool:
         return max(stored.length if stored else 0, *(slot.usable(job) for slot in self.slots))
 
     def release(self, slot: Slot) -> None:
+        self.backups.add(slot)
+        self.restores.learn(slot.job)
         slot.release()
         self.busy.remove(slot)
         self._idle.append(slot)
@@ -188,6 +203,12 @@ class SlotPool:
         except ComputeError as error:
             log.warning("A cached prompt could not be moved, so its tokens are run again: %s", error)
             slot.cut(0)
+
+    def _does_better_to_wait(self, job: Job) -> bool:
+        """Whether a start of its prompt is on its way, in another slot or from the disk."""
+        if any(_will_read(slot, job) for slot in self.in_phase(Phase.PREFILL)):
+            return True
+        return self.restores.holds_back(job, partial(self.n_in_memory, job), is_idle=not self.busy)
 
     def _find(self, slot: Slot, n_own: int) -> Stored | None:
         """Returns what the store has for the slot's job, after copying to it from a slot that has more."""

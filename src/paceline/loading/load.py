@@ -48,6 +48,8 @@ from paceline.planning.costs import ONE_SLOT, LoadCosts
 from paceline.planning.fixed import FixedPlanner
 from paceline.planning.planner import Planner
 from paceline.planning.switching import ON_A_CPU, ON_A_GPU
+from paceline.prompt_cache.disk.drafters import DrafterParts
+from paceline.prompt_cache.disk.tier import DiskTier
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +76,7 @@ class Loaded:
     media: MediaStore | None
     identity: Identity
     mapped: MappedFiles
+    disk: DiskTier
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -83,6 +86,7 @@ class Loaded:
         """Any thread may call it."""
         job = Job(request_id, request, self.vocabulary, self.info.slot_context, may_shift, self.media)
         check_passes(job.chunks.values(), self.target.rules.max_tokens)
+        job.on_disk = self.disk.look_up(job.text, job.resumable(len(job.tokens)))
         return job
 
     def keep_costs(self) -> None:
@@ -135,7 +139,8 @@ def _load(
     target = resources.enter_context(closing(Context(model, shape)))
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
     adapters.apply(target, (1.0,) * len(settings.loading.adapters))  # so that costs are measured with them
-    heartbeat = Heartbeat(pulse, one_row_s=warm_up(target))
+    one_row_s = warm_up(target)
+    heartbeat = Heartbeat(pulse, one_row_s)
     moves_cells = _moves_cells(settings, target)
     inexact_because = "--cache-reuse is given" if moves_cells else why_inexact(files.target, target, kernels)
     # Looking for a model on a network drive that is gone can take any time.
@@ -166,8 +171,13 @@ def _load(
         log.info("Packed copies of the weights in main memory take %d MiB more.", n_bytes >> 20)
     for context in (target, *(parts.context for parts in drafter_parts)):
         context.waits = heartbeat
-    engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock, media)
-    return Loaded(engine, target, speculator, cost_file, info, embedder, media, identity, weights.mapped)
+    disk = DiskTier(settings.prompt_cache, identity, derived.name, DrafterParts(drafter), target.forgets)
+    resources.callback(disk.close)
+    engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock, disk, media)
+    engine.pool.restores.guess_prefill(one_row_s)
+    return Loaded(
+        engine, target, speculator, cost_file, info, embedder, media, identity, weights.mapped, disk
+    )
 
 
 def _make_speculator(

@@ -38,6 +38,11 @@ async def _run_worker(serve: Serve, watchdog: Watchdog, totals: Totals) -> Fault
                     )
                 except WorkerDied as death:
                     fault = Fault(str(death), pulse.latest().stage)
+                except asyncio.CancelledError:
+                    serving.cancel()
+                    if pulse.latest().stage is not Stage.LOAD:
+                        await worker.dismiss()
+                    raise
                 finally:
                     serving.cancel()
                     watching.cancel()

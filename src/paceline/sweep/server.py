@@ -15,6 +15,7 @@ from typing import IO, Any
 import httpx
 import psutil
 
+from paceline.cache_folder.conversations import CONVERSATIONS, CONVERSATIONS_VARIABLE
 from paceline.core.errors import PacelineError
 
 PACELINE = (sys.executable, "-m", "paceline", "serve")
@@ -84,13 +85,17 @@ def private_cache() -> Iterator[Path]:
 
 @contextmanager
 def start_server(
-    name: str, command: Sequence[str], patience_s: float = PATIENCE_SECONDS, cache: Path | None = None
+    name: str,
+    command: Sequence[str],
+    patience_s: float = PATIENCE_SECONDS,
+    cache: Path | None = None,
+    conversations: Path | None = None,
 ) -> Iterator[Server]:
     """Yields a healthy server on a free loopback port, and kills it when the block ends.
 
-    `cache` replaces Paceline's cache folder.
+    `cache` replaces Paceline's cache folder. The server finds no conversations but those in it, or in
+    `conversations`, so that no earlier run makes it look faster.
     """
-    environment = {**os.environ, **({"PACELINE_CACHE": str(cache)} if cache else {})}
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     # Each request has its own connection, since servers close idle ones at different times.
@@ -100,7 +105,11 @@ def start_server(
         trust_env=False,
         headers={"Connection": "close"},
     )
-    with client, tempfile.TemporaryFile("a+b") as log:
+    with client, tempfile.TemporaryFile("a+b") as log, private_cache() as empty:
+        environment = os.environ | {
+            CONVERSATIONS_VARIABLE: str(conversations or (cache or empty) / CONVERSATIONS)
+        }
+        environment |= {"PACELINE_CACHE": str(cache)} if cache else {}
         try:
             command = [*command, "--host", "127.0.0.1", "--port", str(port)]
             process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)

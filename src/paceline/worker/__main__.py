@@ -24,10 +24,12 @@ from paceline.core.errors import NotSupportedError, PacelineError, UnavailableEr
 from paceline.core.events import Accepted, Event, Failed, Pieces, ReadAheadEnded, Report
 from paceline.core.frames import Front
 from paceline.core.logs import start_logging
+from paceline.core.process import FINISHING_SECONDS
 from paceline.core.pulse import Pulse, Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Embed, Generate, ManageSlot, ReadAhead, Request
 from paceline.core.settings import Settings
 from paceline.engine.ahead import Reader
+from paceline.engine.backups import Backups
 from paceline.engine.job import Job
 from paceline.loading.checks import check
 from paceline.loading.embedders import LoadedEncoder, load_encoder
@@ -87,16 +89,17 @@ class Worker:
             os._exit(1)
 
     def serve(self, loaded: Loaded | LoadedEncoder) -> NoReturn:
-        """Rounds and the embedder's passes take turns."""
-        self._loaded, embedder, engine = loaded, loaded.embedder, None
+        """Rounds and the embedder's passes take turns. With neither, ended turns are copied for the disk."""
+        self._loaded, embedder, engine, backups = loaded, loaded.embedder, None, None
         if isinstance(loaded, Loaded):
-            engine = loaded.engine
+            engine, backups = loaded.engine, loaded.engine.pool.backups
+            self._front.before_exit = partial(self._finish, backups)
             folder, adapters = self._settings.prompt_cache.slot_folder, self._settings.loading.adapters
             self._slot_actions = SlotActions(
                 loaded, folder, adapters, self._inbox.put, _start_thread, self._reply
             )
             self._reader = Reader(engine, time.perf_counter, clients_keep_slots=bool(folder))
-        runners = [runner for runner in (engine, embedder) if runner]
+        runners = [runner for runner in (engine, embedder, backups) if runner]
         gc.freeze()  # otherwise a collection would walk every imported module, in the middle of a round
         self._front.send(loaded.info)
         while True:
@@ -106,10 +109,13 @@ class Worker:
                 else:
                     self._inbox.get()()
             if engine and engine.has_work:
-                report = engine.step(meanwhile=self._send_reports)
+                started, report = time.perf_counter(), engine.step(meanwhile=self._send_reports)
+                engine.pool.backups.after_round(time.perf_counter() - started, is_last=not engine.has_work)
                 self._unsent.append(self._slot_actions.conclude(report))
                 if not (engine.will_wait_soon and self._inbox.empty()):
                     self._send_reports()
+            elif backups and backups.has_work:
+                backups.step()
             if embedder and embedder.has_work:
                 self._send_reports()
                 self._front.send(embedder.step())
@@ -125,6 +131,17 @@ class Worker:
         if self._ahead and self._ahead[1].id == request_id:
             self._ahead = None
             self._reply(request_id, ReadAheadEnded(is_done=False))
+
+    def _finish(self, backups: Backups) -> None:
+        """The front has gone. Gives the engine's thread a moment to write the turns that have ended."""
+
+        def finish() -> None:
+            backups.finish(FINISHING_SECONDS)
+            os._exit(0)
+
+        if not backups.is_done:
+            self._inbox.put(finish)
+            time.sleep(FINISHING_SECONDS)
 
     def _send_reports(self) -> None:
         while self._unsent:

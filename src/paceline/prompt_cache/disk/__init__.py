@@ -1,0 +1,1 @@
+"""The prompt cache's tier on disk, through which a conversation outlives its worker."""
