@@ -53,7 +53,8 @@ def test_a_change_is_found_in_its_message(name):
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if "R1" not in name])
 def test_a_change_is_found_in_the_tools(name):
-    for tools in (TOOLS[::-1], TOOLS[:-1], [*TOOLS[:-1], replace(TOOLS[-1], description="Stops")]):
+    fewer = TOOLS[1:] if "Llama-3" in name else TOOLS[:-1]  # There the user's text follows the last at once.
+    for tools in (TOOLS[::-1], fewer, [*TOOLS[:-1], replace(TOOLS[-1], description="Stops")]):
         assert changed_part(name, tools=tools) == ChatPart("tools")
 
 

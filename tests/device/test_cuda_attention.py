@@ -1,18 +1,23 @@
 """Our attention on a real card, within libllama's graphs."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 from support.engines import running
 from support.rollback import wander
 
 from paceline.native import cuda_attention
+from paceline.native.graph import Graph
 
 
 @pytest.mark.parametrize("unified", [True, False])
 @pytest.mark.parametrize(("keys", "values"), cuda_attention.CACHE_TYPE_PAIRS)
-def test_logits_are_those_of_ggmls_attention(twin, gpu, keys, values, unified):
+def test_logits_are_those_of_ggmls_attention(twin, gpu, keys, values, unified, monkeypatch):
     if not cuda_attention.is_cuda(gpu):
         pytest.skip("needs a CUDA card")
+    seconds = count()  # Ours is timed first. On a card that other tests share, either may really win.
+    monkeypatch.setattr(Graph, "least_seconds", lambda *_: next(seconds))
     settings = {"key_type": keys, "value_type": values, "slots": 3, "unified_cache": unified}
     logits = {}
     for kernels, own_attention_on in (("auto", (gpu,)), ("ggml", ())):

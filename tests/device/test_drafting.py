@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 import pytest
+from support import tiny
 from support.engines import (
     assert_mixed_drafting,
     assert_same_until_a_near_tie,
@@ -50,6 +51,17 @@ def test_guesses_and_answers_are_those_of_the_host(models, name, settings, monke
         assert_same_until_a_near_tie(answer, reference)
     assert any(answer.outcome.usage.n_accepted for answer in answers)
     assert_as_from_scratch(models[name], guesses)
+
+
+def test_an_assistant_reads_the_cache_of_a_target_that_has_lost_flash_attention(tmp_path, gpu, monkeypatch):
+    monkeypatch.setattr(tiny, "HEAD_SIZE", 20)  # No GPU has flash attention for this size.
+    model = tiny.gemma(tmp_path / "tiny.gguf")
+    tiny.assistant(tmp_path / "mtp-tiny.gguf")
+    guesses = spy_on_guesses(monkeypatch)
+    with running(model, draft_fixed=True) as engine:
+        assert engine.loaded.target.has_flash_attention() == gpu.startswith("RPC")
+        engine.answer(request(prompt(0, 90), 10))
+    assert_as_from_scratch(model, guesses, atol=0.1)
 
 
 def test_a_round_of_four_rows_copies_only_their_best_logits(twin):

@@ -6,7 +6,16 @@ from itertools import islice
 import numpy as np
 import pytest
 from support import tiny
-from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
+from support.conversations import answer_once, n_cached
+from support.engines import (
+    assert_mixed_drafting,
+    assert_same_until_a_near_tie,
+    distributions,
+    ids,
+    prompt,
+    request,
+    running,
+)
 from support.servers import metric, serving
 
 from paceline.core.events import Progress
@@ -30,6 +39,16 @@ def test_an_idle_conversation_leaves_a_shared_cache_and_comes_back(models, name)
     assert_mixed_drafting(answers[True][-1])
 
 
+@pytest.mark.parametrize("name", ["single", "hybrid"])
+def test_a_conversation_goes_to_the_disk_and_comes_back(models, conversations, name):
+    first, settings = request(prompt(0, 600), 10), SHARED | {"micro_batch_size": 128}
+    following = request(prompt(0, 600) + tuple(ids(answer_once(models[name], first, **settings))) + (7,) * 9)
+    restored = answer_once(models[name], replace(following, top_logprobs=3), **settings)
+    whole = answer_once(models[name], replace(following, top_logprobs=3, cache_prompt=False), **settings)
+    assert n_cached(restored) >= 600
+    assert_same_until_a_near_tie(restored, whole)
+
+
 def test_a_stored_conversation_that_no_longer_fits_holds_up_no_other(models):
     with running(models["hybrid"], **SHARED, vacates_idle_slots=True) as engine:
         engine.answer(request(prompt(0, 700), 5, slot=0))
@@ -44,7 +63,9 @@ def test_it_is_automatic_where_attention_reads_every_cell(models, gpu, flash_att
         engine.answer(request(prompt(0, 300), 5))
         engine.answer(request(prompt(1, 300), 5))
         is_vacated = not engine.engine.pool.slots[0].depth
-    assert is_vacated == (flash_attention == "off" or gpu.startswith(("Vulkan", "ROCm")))
+        is_flash = engine.loaded.target.has_flash_attention()  # CUDA has none for heads as small as these.
+    assert not (is_flash and flash_attention == "off")
+    assert is_vacated == (not is_flash or gpu.startswith(("Vulkan", "ROCm")))
 
 
 def test_a_prompt_beside_a_stream_gets_whole_batches(models):

@@ -114,7 +114,7 @@ def used(cache, models, monkeypatch):
 def test_the_command_lists_each_kind_with_its_size(used, capsys):
     assert run(["cache"]) == 0
     listing = capsys.readouterr().out
-    assert re.findall(r"  (\w+) +\S+: ", listing) == [*KINDS[:3], "benchmarks", "benchmarks", "unfinished"]
+    assert re.findall(r"  (\w+) +\S+: ", listing) == [*KINDS[1:4], "benchmarks", "benchmarks", "unfinished"]
     assert (f"2.0 kB  training    training/{KEY}" in listing, "\x1b" in listing) == (True, False)
 
 

@@ -48,7 +48,7 @@ DAMAGE = {
 def test_a_damaged_file_costs_only_time_and_is_written_anew(models, damage):
     model = models["hybrid"]
     expected = answer_once(model, ASKED)
-    for pattern, n_left in [("*.ending", 692), ("692-*", 0), ("512-*", 0), ("*", 0)]:
+    for pattern, n_left in [("*.ending", 696), ("696-*", 0), ("512-*", 0), ("*", 0)]:
         assert kept(pattern)
         for path in kept(pattern):
             path.write_bytes(DAMAGE[damage](path.read_bytes()))
@@ -140,7 +140,7 @@ def test_the_conversation_that_was_used_longest_ago_goes_first(models):
                 engine.answer(turn)
                 settle(engine)
                 assert n_bytes_kept() <= 3 * 2**20
-    assert [n_cached(answer_once(model, asked[index])) for index in (0, -1, 1)] == [692, 692, 0]
+    assert [n_cached(answer_once(model, asked[index])) for index in (0, -1, 1)] == [696, 696, 0]
 
 
 def test_a_conversation_that_is_too_large_keeps_its_start(tmp_path):

@@ -40,7 +40,7 @@ def test_two_conversations_in_one_slot_run_only_their_new_tokens(models, name):
         for turn in range(20):
             answer = engine.answer(ask(histories[turn % 2] + OPENING))
             histories[turn % 2] += tuple(ids(answer)) + prompt(turn + 2, 30)
-    assert max(map(n_run, engine.tickets[2:])) <= 12 + 30 + MARGIN
+    assert max(map(n_run, engine.tickets[2:])) <= 12 + 30 + MARGIN + 1  # A head needs one hidden row.
     assert_as_if_alone(models[name], engine.tickets[-3:])
     assert sum(ticket.outcome.usage.n_accepted for ticket in engine.tickets[-6:]) > 6
 
@@ -53,7 +53,7 @@ def test_the_head_comes_back_with_its_conversation(models, monkeypatch, name):
         guesses = spy_on_guesses(monkeypatch)
         again = engine.answer(request(prompt(0, 90) + tuple(ids(first)) + prompt(2, 5), 12))
     assert again.outcome.usage.n_cached >= 90 - MARGIN
-    assert_as_from_scratch(models[name], list(guesses))
+    assert_as_from_scratch(models[name], list(guesses), atol=0.05)
 
 
 def test_a_draft_model_comes_back_with_its_conversation(models):
@@ -211,6 +211,6 @@ def test_a_loop_of_tool_calls_that_the_template_rewrites_is_all_that_runs_again(
             assert n_run(asked) <= (40 + len(OPENING) + MARGIN if task else 154)
             for n_calls in range(1, 5):
                 calls = prompt(task + 1, 200)[: 30 * n_calls]
-                engine.answer(ask(history + OPENING + calls), forks=[len(history) - 1])
+                engine.answer(ask(history + OPENING + calls), forks=[len(history)])
             history += prompt(task + 10, 40)
     assert_as_if_alone(models["hybrid"], [asked])

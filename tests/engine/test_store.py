@@ -77,7 +77,9 @@ def test_a_shared_start_is_held_once(kinds, name, settings):
 
 @pytest.mark.parametrize("name", ["single", "hybrid", "windowed"])
 def test_a_state_of_an_unknown_layout_is_kept_whole(models, monkeypatch, name):
-    monkeypatch.setattr("paceline.native.context.take_apart", lambda state, *_: Parts(Frame(whole=state)))
+    monkeypatch.setattr(
+        "paceline.native.context.take_apart", lambda state, *_: Parts(Frame(whole=state), state)
+    )
     with running(models[name]) as engine:
         texts = START + prompt(1, 60), prompt(9, 300), START + prompt(2, 60), START + prompt(1, 70)
         *_, forked, longer = [engine.answer(ask(text), forks=[400]) for text in texts]

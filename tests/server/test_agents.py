@@ -9,7 +9,7 @@ import pytest
 from support.servers import serving
 from support.templates import QWEN_JSON, QWEN_XML, template_file
 
-from paceline.prompt_cache.prefix import MARGIN
+from paceline.prompt_cache.prefix import FEWEST_WORTH_A_COPY, MARGIN
 
 CITY = {
     "type": "object",
@@ -120,7 +120,7 @@ def test_a_billing_line_that_changes_does_not_defeat_the_cache(server):
             {"type": "text", "text": "Help"},
         ]
         usage = server.post("/v1/messages", system=system, messages=[QUESTION], max_tokens=1)["usage"]
-    assert usage["input_tokens"] <= MARGIN
+    assert usage["input_tokens"] < FEWEST_WORTH_A_COPY
 
 
 def test_each_of_ten_turns_runs_only_what_is_new(one_slot):

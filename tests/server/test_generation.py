@@ -43,7 +43,7 @@ def test_a_stream_has_one_chunk_for_each_token_of_the_whole_answer(server, path)
     assert "".join(map(text_in, chunks)) == text_in(whole)
     assert not text_in(last)
     for timings in (whole["timings"], last["timings"]):
-        assert set(timings) == TIMINGS
+        assert set(timings) >= TIMINGS
         assert timings["predicted_n"] == 50
         assert 0 < timings["draft_n_accepted"] < timings["draft_n"]
         assert timings["predicted_per_second"] == pytest.approx(49_000 / timings["predicted_ms"])

@@ -34,16 +34,17 @@ def test_timings_say_what_matched_and_where_it_came_from(server):
     longer[2]["content"] = "Twice"
     n_same = 1 + len(f"[system]{'Hush. ' * 20}\n[user]One é\n[assistant]Tw".encode())
     assert cache_of(server, "a", longer) == {
-        "n": n_same,
+        "n": n_same - 1,  # The head needs the last one's hidden row.
         "matched_n": n_same,
         "source": "memory",
         "changed_part": "assistant",
         "changed_message": 2,
     }
     assert (
-        f"{n_same} matched and {n_same} reused from memory, first difference in message 2 (as" in server.log
+        f"{n_same} matched and {n_same - 1} reused from memory, first difference in message 2 (as"
+        in server.log
     )
-    assert metric(server, 'paceline:prompt_tokens_reused_total{source="memory"}') >= n_same
+    assert metric(server, 'paceline:prompt_tokens_reused_total{source="memory"}') >= n_same - 1
     assert metric(server, 'paceline:prompt_changes_total{part="assistant"}') >= 1
     assert cache_of(server, "a", longer, cache_prompt=False) == {"n": 0, "matched_n": 0}
 

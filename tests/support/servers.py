@@ -40,9 +40,12 @@ class Served:
 
     @property
     def workers(self):
+        found = []
         with suppress(psutil.Error):
-            children = psutil.Process(self.process.pid).children()
-            return [child for child in children if "paceline.worker" in child.cmdline()]
+            for child in psutil.Process(self.process.pid).children():
+                with suppress(psutil.Error):  # It has just ended.
+                    found += [child] * ("paceline.worker" in child.cmdline())
+        return found
 
     @property
     def worker(self):

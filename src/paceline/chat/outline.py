@@ -1,5 +1,6 @@
 """Finding where each of a chat's messages ends in its prompt, so as to say which one has changed."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 
@@ -59,7 +60,9 @@ class _BackwardReader:
         if (found := self._prompt.rfind(sample, max(self.at - _NEAR, 0) if is_near else 0, self.at)) < 0:
             self._n_misses += not is_near
             return None
-        end = min(found + len(tail) - tail.rfind(sample), self.at)
+        rest = tail[tail.rfind(sample) :]
+        escaped = json.dumps(rest, ensure_ascii=False)[1:-1]
+        end = min(found + len(escaped if self._prompt.startswith(escaped, found) else rest), self.at)
         self.at = max(end - len(text), 0)
         return end
 

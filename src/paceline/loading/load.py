@@ -9,6 +9,7 @@ from threading import Thread
 from paceline.cache_folder.contents import remove_orphans
 from paceline.cache_folder.derived import derived_folder
 from paceline.core.clock import Clock
+from paceline.core.drafter_names import SHARED_CACHE_HEADS
 from paceline.core.errors import ModelError
 from paceline.core.events import ModelInfo
 from paceline.core.paths import cache_folder
@@ -42,6 +43,8 @@ from paceline.native.adapters import Adapters
 from paceline.native.context import Context
 from paceline.native.devices import descriptions
 from paceline.native.kernels import flat_kernels
+from paceline.native.model import Model
+from paceline.native.shape import ContextShape
 from paceline.native.vocabulary import Vocabulary
 from paceline.planning.acceptance import Acceptance
 from paceline.planning.costs import ONE_SLOT, LoadCosts
@@ -136,7 +139,7 @@ def _load(
     model = weights.load_target(files, settings)
     derived = derived_folder(files.target.fingerprint, files.target.path)
     own_attention_on = use_cuda_attention(model.gpus, settings, derived)
-    target = resources.enter_context(closing(Context(model, shape)))
+    target = resources.enter_context(closing(_target_context(model, shape, files)))
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
     adapters.apply(target, (1.0,) * len(settings.loading.adapters))  # so that costs are measured with them
     one_row_s = warm_up(target)
@@ -196,6 +199,19 @@ def _make_speculator(
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
     planner = Planner(costs, acceptance, ON_A_GPU if target.model.gpus else ON_A_CPU, target.max_rollback)
     return Speculator(drafter, planner, clock, copies=copies)
+
+
+def _target_context(model: Model, shape: ContextShape, files: Located) -> Context:
+    """libllama lays a cache out before it finds that a device lacks flash attention.
+
+    A head that shares the cache would then take its values for transposed, and guess wrongly.
+    """
+    target = Context(model, shape)
+    is_shared = files.head and files.head.architecture in SHARED_CACHE_HEADS
+    if is_shared and shape.flash_attention == "auto" and not target.has_flash_attention():
+        target.close()
+        return Context(model, replace(shape, flash_attention="off"))
+    return target
 
 
 def _moves_cells(settings: Settings, target: Context) -> bool:

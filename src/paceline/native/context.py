@@ -19,7 +19,7 @@ from paceline.native.replay import Replay, can_replay
 from paceline.native.rollback import Rerun, Rollback
 from paceline.native.shape import ContextShape, context_params
 from paceline.native.state import Parts, take_apart
-from paceline.native.tensors import find_in_graph
+from paceline.native.tensors import element_bytes, find_in_graph
 from paceline.native.thread_pool import attach_thread_pool
 from paceline.native.waits import Waits, kind_of_pass
 
@@ -108,12 +108,21 @@ class Context:
         is_shared = self.shape.unified and self.shape.n_slots > 1
         return is_shared and not find_in_graph(self.handle, self.shape, "attn_inp_kv_rows")
 
+    def has_flash_attention(self) -> bool:
+        """With `auto`, libllama goes without it if a device lacks it for this model's heads."""
+        mask = find_in_graph(self.handle, self.shape, "attn_inp_kq_mask")
+        return mask is not None and element_bytes(mask) == 2
+
     @property
     def can_move_cells(self) -> bool:
         """libllama would apply YaRN's or LongRoPE's gain to every key once more at each move."""
-        rope, in_file = dict(self.shape.rope), lambda name: self.model.parameter(f"rope.scaling.{name}")
-        scaling = rope.get("rope_scaling_type", ROPE_SCALINGS.get(in_file("type")))
-        gains = rope.get("yarn_attn_factor"), in_file("attn_factor"), in_file("yarn_attn_factor")
+        rope = dict(self.shape.rope)
+        in_file, *file_gains = (
+            self.model.parameter(f"rope.scaling.{name}")
+            for name in ("type", "attn_factor", "yarn_attn_factor")
+        )
+        scaling = rope.get("rope_scaling_type", ROPE_SCALINGS.get(in_file))
+        gains = rope.get("yarn_attn_factor"), *file_gains
         has_gain = any(float(gain or 1) != 1 for gain in gains)
         is_yarn = scaling == ROPE_SCALINGS["yarn"] or rope.get("yarn_ext_factor", 0) > 0
         return not (self.forgets or is_yarn or has_gain) and llama_cpp.llama_memory_can_shift(self._memory)

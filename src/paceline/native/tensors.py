@@ -44,6 +44,10 @@ def find_in_graph(context_handle: int, shape: ContextShape, name: str) -> int | 
     return find(graph, name.encode()) if (graph := rebuild_graphs(context_handle, shape)) else None
 
 
+def element_bytes(tensor: int) -> int:
+    return int(function("ggml_element_size", c_size_t, c_void_p)(tensor))
+
+
 def read(tensor: int, into: Array, offset: int = 0) -> Array:
     """Fills an array with a tensor's bytes, from `offset` on."""
     get = function("ggml_backend_tensor_get", None, c_void_p, c_void_p, c_size_t, c_size_t)

@@ -9,8 +9,8 @@ from paceline.core.owners import NOBODY, Owner
 from paceline.core.tokens import common_length
 from paceline.drafting.drafter import DrafterState
 
-# A chat template may rewrite the last few tokens of a prompt in the next turn.
-MARGIN = 8
+# A chat template may rewrite the last few tokens of a prompt in the next turn, such as an empty thought.
+MARGIN = 4
 FEWEST_WORTH_A_COPY = 24  # tokens
 COPIES_FOR_A_RUN = 32  # running a token costs at least as much as copying this many
 
