@@ -3,6 +3,8 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, starmap
+from typing import Any
 
 from paceline.core.errors import RequestError
 from paceline.core.events import (
@@ -62,7 +64,7 @@ class Job:
         prompt = ReadPrompt(request.prompt, vocabulary, media, context_size, owner=owner)
         self.tokens = prompt.tokens  # the prompt, then the answer
         self.attachments, self.chunks, self.n_prompt = prompt.attachments, prompt.chunks, len(self.tokens)
-        self.prompt_text = "".join(map(self._text_of, request.prompt))
+        self.prompt_text = "".join(starmap(self._text_of, groupby(request.prompt, type)))
         if self.attachments and request.scores_prompt:
             raise RequestError("a prompt with images or audio has no log-probabilities to echo")
         self.sampler = Sampler.of(request, self.tokens, vocabulary, context_size)
@@ -169,10 +171,10 @@ class Job:
         copier = TextCopier(self._vocabulary, self.tokens, self.prompt_text, prediction)
         return DraftState(self.sampler, copier)
 
-    def _text_of(self, part: str | int | Medium) -> str:
-        if isinstance(part, int):
-            return self._vocabulary.piece(part).decode(errors="replace")
-        return part if isinstance(part, str) else NATIVE_MARKER
+    def _text_of(self, kind: type, parts: Iterable[Any]) -> str:
+        if issubclass(kind, int):
+            return b"".join(map(self._vocabulary.piece, parts)).decode(errors="replace")
+        return "".join(NATIVE_MARKER if isinstance(part, Medium) else part for part in parts)
 
     def _replay(self, so_far: SoFar) -> None:
         """Take up an answer's earlier tokens. Their text has been sent, except what `_text` holds back."""

@@ -1,11 +1,13 @@
 """A request's prompt as tokens, with its images and sounds."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import cast
 
 from paceline.core.errors import ContextExceededError, NotSupportedError, RequestError
 from paceline.core.media import Attachment, Attachments, Medium, Span
 from paceline.core.owners import Owner
-from paceline.core.requests import MixedPrompt
+from paceline.core.requests import MixedPrompt, Prompt
 from paceline.engine.ruler import Ruler
 from paceline.media.store import MediaStore, Prepared
 from paceline.native.passes import NO_TOKEN, Entry, Floats, MediaCells
@@ -105,11 +107,12 @@ def _runs(
     prompt: MixedPrompt, vocabulary: Vocabulary, owner: Owner | None, add_special: bool = True
 ) -> Iterator[Run | Medium]:
     """A prompt that opens with a medium gets the special tokens that text would."""
-    for index, part in enumerate(("", *prompt) if prompt and isinstance(prompt[0], Medium) else prompt):
-        if isinstance(part, Medium):
-            yield part
+    parts = ("", *prompt) if prompt and isinstance(prompt[0], Medium) else prompt
+    for index, (kind, alike) in enumerate(groupby(parts, type)):
+        if issubclass(kind, Medium):
+            yield from cast(Iterator[Medium], alike)
         else:
-            yield from vocabulary.runs((part,), add_special and not index, owner=owner)
+            yield from vocabulary.runs(cast(Prompt, tuple(alike)), add_special and not index, owner=owner)
 
 
 def _too_long(n_tokens: int, context_size: int) -> ContextExceededError:

@@ -6,7 +6,8 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import groupby
+from typing import NamedTuple, cast
 
 import llama_cpp
 import numpy as np
@@ -72,9 +73,11 @@ class Vocabulary:
 
         With an owner, the sections that it has sent lately are not tokenized again.
         """
-        for index, part in enumerate(prompt):
-            if isinstance(part, int):
-                yield Run([self._checked(part)], 1)
+        for index, part in enumerate(_with_ids_joined(prompt)):
+            if isinstance(part, list):
+                for extreme in min(part), max(part):
+                    self._checked(extreme)
+                yield Run(part, len(part))
                 continue
             before, after = self._added if add_special and index == 0 else ((), ())
             yield Run(before, 0)
@@ -239,3 +242,11 @@ class Vocabulary:
 
     def _special_text(self, token: int) -> str:
         return self.piece(token).decode(errors="replace") if token >= 0 else ""
+
+
+def _with_ids_joined(prompt: Prompt) -> Iterator[str | list[int]]:
+    for kind, alike in groupby(prompt, type):
+        if issubclass(kind, str):
+            yield from cast(Iterator[str], alike)
+        else:
+            yield list(cast(Iterator[int], alike))
