@@ -64,10 +64,14 @@ def test_an_assistant_reads_the_cache_of_a_target_that_has_lost_flash_attention(
     assert_as_from_scratch(model, guesses, atol=0.1)
 
 
-def test_a_round_of_four_rows_copies_only_their_best_logits(twin):
+@pytest.mark.parametrize("name", ["hybrid", "twin"])
+def test_a_round_of_four_rows_copies_only_their_best_logits(models, twin, name):
     sampling = {"temperature": 0.7, "top_k": 20, "presence_penalty": 1.5}
-    with running(twin, draft_fixed=True) as engine:
-        ticket = engine.submit(request(tuple(twin_tokens(20, 0)), 40, sampling=sampling))
+    model, tokens = (twin, tuple(twin_tokens(20, 0))) if name == "twin" else (models[name], prompt(0, 20))
+    with running(model, draft_fixed=True) as engine:
+        if name == "twin" and not engine.loaded.target.outputs.are_made_on_gpu:
+            pytest.skip("the software driver cannot hold so large a matrix")
+        ticket = engine.submit(request(tokens, 40, sampling=sampling))
         for _ in range(2):
             engine.step()
         before = Traffic.n_bytes

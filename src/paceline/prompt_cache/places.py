@@ -22,7 +22,8 @@ class Places(dict[int, bool]):
             steps = range(max(latest, start) + step, place - FEWEST_WORTH_A_COPY, step)
             self.update(dict.fromkeys(map(self._past_media, steps), False))
             if place == self._last:
-                self[place] = False
+                if place >= FEWEST_WORTH_A_COPY:
+                    self[place] = False
                 continue
             place = text.attachments.resumable(place)
             if place > start and place - latest >= FEWEST_WORTH_A_COPY:
