@@ -4,6 +4,8 @@ import pytest
 from support.sessions import called, result, said
 from support.templates import FORMATS, QWEN_XML, TOOLS, turn_of
 
+from paceline.chat.conversation import Tool
+
 SYSTEM = "Rules. " * 400 + "\nToday is 3 May 2027.\nThe end."
 MESSAGES = [
     said("system", SYSTEM),
@@ -22,6 +24,15 @@ def test_they_lie_around_the_system_prompt_and_the_users_messages(name):
     end_of_system = starts[0] + len(SYSTEM)
     assert {*starts, end_of_system - 2000, starts[-1] + len("Second task")} <= set(turn.forks)
     assert len(turn.forks) <= 7
+
+
+@pytest.mark.parametrize("n_tools", [5, 100])
+def test_some_lie_where_a_sub_agent_would_lack_a_tool(n_tools):
+    tools = [Tool(f"tool_{n}", f"Does {n}, unlike tool_{n + 1}.\n" + "More. " * 200) for n in range(n_tools)]
+    turn = turn_of(QWEN_XML, MESSAGES, tools=tools)
+    starts = [turn.prompt.index(f'"{tool.name}"') + 1 for tool in tools]
+    among = [fork for fork in turn.forks if fork <= starts[-1]]
+    assert among == starts[1:] if n_tools == 5 else set(among) < set(starts) and 6 <= len(among) <= 8
 
 
 def test_a_long_chat_has_few():

@@ -4,34 +4,59 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from paceline.chat.conversation import Message
+from paceline.chat.conversation import Message, Tool
 
-# All but the last are in characters.
+# All but the last two are in characters.
 _SAMPLE = 64  # of a message's text, by which it is known
 _OPENER = 6  # of what a template writes before a user's message, as in `[INST]`
 _SHORTLY = 2000  # Agents put what changes, such as the folder and its state, at the system prompt's end.
 _FAR_APART = 16000
-_MOST_QUESTIONS = 64
+_TOOLS_APART = 1000
+_MOST_QUESTIONS, _MOST_AMONG_TOOLS = 64, 8
 
+_PLAIN = re.compile(r"[\w ,.:;()-]+")  # No template escapes these.
 _YEAR = re.compile(r"\b20[2-9]\d\b")
 
 
-def forks_in(prompt: str, messages: Sequence[Message], before_questions: Sequence[str]) -> tuple[int, ...]:
+def forks_in(
+    prompt: str, messages: Sequence[Message], tools: Sequence[Tool], before_questions: Sequence[str]
+) -> tuple[int, ...]:
     """Returns places in the prompt, in order. Any that the template has made hard to find is left out."""
     questions = [text for one in messages if one["role"] == "user" and (text := one["content"].strip())]
     samples = tuple(question[:_SAMPLE] for question in (*questions[:1], *questions[-_MOST_QUESTIONS:]))
     openers = {text[-_OPENER:] for text in before_questions if text}
     starts = sorted({start for opener in openers for start in _starts(prompt, samples, opener)})
     forks = [*_in_instructions(prompt, messages, starts[0] if starts else None), *starts[-2:]]
-    previous = -_FAR_APART
-    for start in starts:
-        if start - previous >= _FAR_APART:
-            forks.append(start)
-            previous = start
+    forks += _spaced(starts, _FAR_APART)
+    forks += _among_tools(prompt, tools)
     # A template may rewrite all that follows the user's last message, even a loop of tool calls.
     if starts and prompt.startswith(questions[-1], starts[-1]):
         forks.append(starts[-1] + len(questions[-1]))
     return tuple(sorted(set(forks)))
+
+
+def _spaced(places: Sequence[int], distance: int) -> list[int]:
+    """Returns the first, and each that is at least so far from the last that was taken."""
+    taken: list[int] = []
+    for place in places:
+        if not taken or place - taken[-1] >= distance:
+            taken.append(place)
+    return taken
+
+
+def _among_tools(prompt: str, tools: Sequence[Tool]) -> list[int]:
+    """A sub-agent has its parent's tools, but for a few. One tool's name may be in another's description."""
+    starts, at = [], 0
+    for tool in tools:
+        sample = _PLAIN.match(tool.description[:_SAMPLE])
+        if not sample or (described := prompt.find(sample[0], at)) < 0:
+            continue
+        if (start := prompt.rfind(tool.name, at, described)) >= 0:
+            starts.append(start)
+        at = described + len(sample[0])
+    span = starts[-1] - starts[0] if starts else 0
+    forks = _spaced(starts, _TOOLS_APART)[1:]
+    return forks if len(forks) <= _MOST_AMONG_TOOLS else _spaced(starts, span // _MOST_AMONG_TOOLS)[1:]
 
 
 def _starts(prompt: str, samples: tuple[str, ...], opener: str) -> list[int]:

@@ -110,7 +110,7 @@ def plan_turn(template: Template, settings: ChatSettings, conversation: Conversa
         markers=markers,
         format_name=calls.name if has_calls else Turn.format_name,
         generation_prompt=generation_prompt,
-        forks=forks_in(prompt, conversation.messages, prompter.before_questions),
+        forks=forks_in(prompt, conversation.messages, conversation.tools, prompter.before_questions),
         outline=outline_of(prompt, as_sent, conversation.tools),
         is_parsed=settings.parses_replies,
         warnings=tuple(dict.fromkeys(warnings)),
