@@ -32,7 +32,13 @@ def test_some_lie_where_a_sub_agent_would_lack_a_tool(n_tools):
     turn = turn_of(QWEN_XML, MESSAGES, tools=tools)
     starts = [turn.prompt.index(f'"{tool.name}"') + 1 for tool in tools]
     among = [fork for fork in turn.forks if fork <= starts[-1]]
-    assert among == starts[1:] if n_tools == 5 else set(among) < set(starts) and 6 <= len(among) <= 8
+    assert among == starts[1:9]
+
+
+def test_they_lie_after_an_agents_own_instructions_and_at_the_question_after_its_surroundings():
+    opening = [said("developer", "Own"), said("developer", "Skills"), said("user", "Folder")]
+    turn = turn_of(QWEN_XML, [*opening, *MESSAGES[1:4], said("assistant", "Done"), said("user", "Third")])
+    assert {turn.prompt.index("Own") + 3, turn.prompt.index("First task")} <= set(turn.forks)
 
 
 def test_a_long_chat_has_few():

@@ -11,7 +11,7 @@ _SAMPLE = 64  # of a message's text, by which it is known
 _OPENER = 6  # of what a template writes before a user's message, as in `[INST]`
 _SHORTLY = 2000  # Agents put what changes, such as the folder and its state, at the system prompt's end.
 _FAR_APART = 16000
-_TOOLS_APART = 1000
+_TOOLS_APART = 500
 _MOST_QUESTIONS, _MOST_AMONG_TOOLS = 64, 8
 
 _PLAIN = re.compile(r"[\w ,.:;()-]+")  # No template escapes these.
@@ -23,10 +23,11 @@ def forks_in(
 ) -> tuple[int, ...]:
     """Returns places in the prompt, in order. Any that the template has made hard to find is left out."""
     questions = [text for one in messages if one["role"] == "user" and (text := one["content"].strip())]
-    samples = tuple(question[:_SAMPLE] for question in (*questions[:1], *questions[-_MOST_QUESTIONS:]))
+    samples = tuple(question[:_SAMPLE] for question in (*questions[:2], *questions[-_MOST_QUESTIONS:]))
     openers = {text[-_OPENER:] for text in before_questions if text}
     starts = sorted({start for opener in openers for start in _starts(prompt, samples, opener)})
     forks = [*_in_instructions(prompt, messages, starts[0] if starts else None), *starts[-2:]]
+    forks += starts[:2]  # An agent may describe its surroundings in the first.
     forks += _spaced(starts, _FAR_APART)
     forks += _among_tools(prompt, tools)
     # A template may rewrite all that follows the user's last message, even a loop of tool calls.
@@ -45,7 +46,10 @@ def _spaced(places: Sequence[int], distance: int) -> list[int]:
 
 
 def _among_tools(prompt: str, tools: Sequence[Tool]) -> list[int]:
-    """A sub-agent has its parent's tools, but for a few. One tool's name may be in another's description."""
+    """A sub-agent lacks a few of its parent's tools, and parts from it at the first of those.
+
+    A tool is found by its description, since its name may be in another's.
+    """
     starts, at = [], 0
     for tool in tools:
         sample = _PLAIN.match(tool.description[:_SAMPLE])
@@ -54,9 +58,7 @@ def _among_tools(prompt: str, tools: Sequence[Tool]) -> list[int]:
         if (start := prompt.rfind(tool.name, at, described)) >= 0:
             starts.append(start)
         at = described + len(sample[0])
-    span = starts[-1] - starts[0] if starts else 0
-    forks = _spaced(starts, _TOOLS_APART)[1:]
-    return forks if len(forks) <= _MOST_AMONG_TOOLS else _spaced(starts, span // _MOST_AMONG_TOOLS)[1:]
+    return _spaced(starts, _TOOLS_APART)[1 : 1 + _MOST_AMONG_TOOLS]
 
 
 def _starts(prompt: str, samples: tuple[str, ...], opener: str) -> list[int]:
@@ -72,6 +74,8 @@ def _in_instructions(prompt: str, messages: Sequence[Message], first_question: i
     if not texts or (start := prompt.find(texts[0][:_SAMPLE])) < 0:
         return
     yield start
+    if len(texts) > 1 and prompt.startswith(texts[0], start):  # The first is the agent's own, and stays.
+        yield start + len(texts[0])
     if (last := prompt.find(texts[-1], start)) < 0:
         return
     end = last + len(texts[-1])
