@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from support.conversations import keeping, kept, settle
 from support.engines import distributions, ids, manage, prompt, request, running
 from support.tiny import N_VOCAB
 
@@ -89,6 +90,23 @@ def test_it_gives_way_after_a_pass_and_goes_on_later(models, name, layout):
         assert answer.outcome.usage.n_evaluated == len(RESULT) + 1
         assert ahead.read(REWRITTEN, answer, is_next=True).n_tokens == pytest.approx(300 - 64, abs=1)
         assert n_run(engine, REWRITTEN + NEXT_QUESTION) == len(NEXT_QUESTION)
+
+
+@pytest.mark.usefixtures("conversations")
+@pytest.mark.parametrize("layout", ["one slot", "a shared cache"])
+@pytest.mark.parametrize("name", KINDS)
+def test_a_later_prompt_and_the_next_one_both_outlive_a_restart(models, name, layout):
+    """The later one starts with the whole of the turn's prompt, as it does after a user's message."""
+    question, later = prompt(0, 400), prompt(0, 400) + prompt(2, 300)
+    with keeping(models[name], **LAYOUTS[layout]) as engine:
+        answer, ahead = engine.answer(request(question, 200)), Ahead(engine)
+        for length in (600, 700):
+            settle(engine)
+            assert ahead.read(later[:length], answer, is_next=False).n_tokens
+    assert len(kept("*.ending")) == 2
+    for history in (question + tuple(ids(answer)), later):
+        with keeping(models[name]) as engine:
+            assert n_run(engine, history + RESULT) <= len(RESULT) + 1
 
 
 def test_passes_grow_while_they_are_quick(models):

@@ -40,8 +40,8 @@ class Reader:
         own = None if order.slot is None else self._pool.slots[order.slot]
         if not (own and own.prefix is self._in_its_place and not order.is_next):
             self.moved = None
-        if job.on_disk:  # A later prompt would take the place of the next one there.
-            job.on_disk.is_kept = order.is_next
+        if job.on_disk:
+            job.on_disk.is_later = not order.is_next
         ended = self._read(order, job, own, must_stop)
         if own and self.moved and ended.is_done:
             self._pool.bring_back(own, self.moved)

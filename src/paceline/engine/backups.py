@@ -124,7 +124,7 @@ class Backups:
         self._disk.wait(deadline - perf_counter())
 
     def _turn_in(self, slot: Slot, *, has_ended: bool) -> _Turn | None:
-        if not (self._disk.is_on and slot.job.on_disk and slot.job.on_disk.is_kept and slot.depth >= BLOCK):
+        if not (self._disk.is_on and slot.job.on_disk and slot.depth >= BLOCK):
             return None
         if not self._cell_bytes:
             self._fleeting_bytes = self._target.fleeting_bytes(slot.id)
@@ -160,7 +160,8 @@ class Backups:
         turn.on_disk.names.update(content.name for content in contents)
         held = self._store.checkpoints(turn.text, turn.length)
         contents += _new_checkpoints(chains[0], held, turn)
-        self._disk.write(turn.text, Batch(chains, contents, [*turn.forks, *(one.length for one in held)]))
+        forks = [*turn.forks, *(one.length for one in held)]
+        self._disk.write(turn.text, Batch(chains, contents, forks, turn.on_disk.is_later))
         if is_complete:
             turn.on_disk.n_copied = turn.length
             if turn.has_ended:

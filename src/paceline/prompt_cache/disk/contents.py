@@ -73,6 +73,11 @@ def ending_file(chain: Chain, n_prompt: int, drafters: Sequence[DrafterState]) -
     return Plain(chain.name(stop, Kind.ENDING), sections)
 
 
+def has_an_answer(keys: Keys) -> bool:
+    """Whether an ending with these keys goes on past its prompt."""
+    return len(keys) > FEWEST_WORTH_A_COPY
+
+
 def drafters_in(ending: Sequence[bytearray]) -> list[DrafterState]:
     states = []
     for at in range(1, len(ending), _SECTIONS_OF_A_DRAFTER):

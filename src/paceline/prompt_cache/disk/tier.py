@@ -42,7 +42,7 @@ class OnDisk:
     length: int  # of the start that could be restored
     n_bytes: int  # likewise
     n_copied: int = 0  # how many of its tokens have nothing more to be written
-    is_kept: bool = True  # whether its own text is to be written
+    is_later: bool = False  # whether it is read ahead beside a turn that will go on first
 
 
 class Restored(NamedTuple):

@@ -11,7 +11,7 @@ from paceline.cache_folder.conversations import Kind, Limits, Name, is_own, make
 from paceline.core.paths import locked
 from paceline.prompt_cache.disk import files
 from paceline.prompt_cache.disk.chain import BLOCK, Chain, start_of
-from paceline.prompt_cache.disk.contents import CHECKPOINTS, Content
+from paceline.prompt_cache.disk.contents import CHECKPOINTS, Content, has_an_answer
 
 _N_RECENT = 4  # of a text's checkpoints stay, which are those of its last two turns
 _STEP = 8192  # tokens, in each stretch of which one checkpoint stays
@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     chains: Sequence[Chain]  # the target's, and then each draft model's
     contents: Sequence[Content]
     forks: Collection[int]  # the last checkpoint up to each of these lengths stays
+    is_later: bool  # If so, it replaces no turn that was answered, since that goes on first.
 
     @property
     def n_bytes(self) -> int:
@@ -37,6 +38,8 @@ def write(folder: Path, batch: Batch, limits: Limits) -> None:
         new = [one for one in batch.contents if one.name not in own or one.name.kind is Kind.ENDING]
         _mark_as_used(folder, own)
         earlier = {name: files.peek(folder, name) for name in own if name.kind is Kind.ENDING}
+        if batch.is_later:
+            earlier = {name: keys for name, keys in earlier.items() if not has_an_answer(keys)}
         room = make_room(folder.parent, limits, sum(map(_room_for, new)), spared=own)
         folder.mkdir(0o700, exist_ok=True)
         if not is_own(folder):
