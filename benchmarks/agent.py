@@ -23,15 +23,15 @@ from benchmarks.models.catalog import model, model_files
 from benchmarks.peer import build_llama_server
 from benchmarks.saving import check_writable, save
 from paceline.core.errors import PacelineError, UsageError
-from paceline.sweep.agent import summary
-from paceline.sweep.agent.hosts import Disturbance, Host, hosting
-from paceline.sweep.agent.options import add_replay_options, manner_of, sessions_of
-from paceline.sweep.agent.replay import Manner, Played, Replay, counted, play, replay
-from paceline.sweep.agent.sessions import Json, Session
-from paceline.sweep.arguments import count
-from paceline.sweep.client import Client
-from paceline.sweep.progress import Show, progress_bar
-from paceline.sweep.server import PATIENCE_SECONDS
+from paceline.tools.sweep.agent import summary
+from paceline.tools.sweep.agent.hosts import Disturbance, Host, hosting
+from paceline.tools.sweep.agent.options import add_replay_options, manner_of, sessions_of
+from paceline.tools.sweep.agent.replay import Manner, Played, Replay, counted, play, replay
+from paceline.tools.sweep.agent.sessions import Json, Session
+from paceline.tools.sweep.arguments import count
+from paceline.tools.sweep.client import Client
+from paceline.tools.sweep.progress import Show, progress_bar
+from paceline.tools.sweep.server import PATIENCE_SECONDS
 
 _MODEL = "twin-4b-chat"
 _ROUTED = "model"  # The name of a router's only model.

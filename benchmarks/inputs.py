@@ -26,8 +26,8 @@ from benchmarks.markdown import markdown
 from benchmarks.peer import build_llama_server
 from benchmarks.saving import check_writable, save
 from paceline.models.files import open_model
-from paceline.sweep.arguments import count, flags
-from paceline.sweep.server import PACELINE, Server, start_server
+from paceline.tools.sweep.arguments import count, flags
+from paceline.tools.sweep.server import PACELINE, Server, start_server
 
 N_PASSAGES, PASSAGE_WORDS = 1000, range(30, 130)
 PICTURE_SIZE, COLOURS = (1024, 256), ("red", "green", "blue", "orange", "purple", "black")
@@ -46,7 +46,7 @@ class Race(NamedTuple):
 
 def passages() -> list[str]:
     """They are cut from the text that the package has for phrases."""
-    packed = (files("paceline.drafting") / "phrase_text" / "answers.jsonl.xz").read_bytes()
+    packed = (files("paceline.worker.drafting") / "phrase_text" / "answers.jsonl.xz").read_bytes()
     words, chance = " ".join(map(json.loads, lzma.decompress(packed).splitlines())).split(), random.Random(0)
     starts = [chance.randrange(len(words) - PASSAGE_WORDS.stop) for _ in range(N_PASSAGES)]
     return [" ".join(words[start : start + chance.choice(PASSAGE_WORDS)]) for start in starts]

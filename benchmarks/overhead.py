@@ -18,8 +18,8 @@ from benchmarks.models.catalog import model, model_files
 from benchmarks.peer import build_llama_server
 from benchmarks.saving import check_writable, save
 from paceline.core.errors import PacelineError
-from paceline.sweep.arguments import count
-from paceline.sweep.server import PACELINE, Server, start_server
+from paceline.tools.sweep.arguments import count
+from paceline.tools.sweep.server import PACELINE, Server, start_server
 
 Json = dict[str, Any]
 

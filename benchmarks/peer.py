@@ -8,7 +8,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from paceline.cache_folder.receipts import keeping
+from paceline.core.cache_folder.receipts import keeping
 from paceline.core.errors import PacelineError
 from paceline.core.paths import cache_folder, locked
 from paceline.core.versions import BINDINGS_VERSION

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paceline.core.errors import UsageError
 from paceline.core.paths import replacing
-from paceline.sweep.machine import hardware
+from paceline.tools.sweep.machine import hardware
 
 _START = b'{"command": '
 

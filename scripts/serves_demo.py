@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from paceline.sweep.server import start_server
+from paceline.tools.sweep.server import start_server
 
 with start_server("Paceline", [str(Path(sys.executable).with_name("paceline-server"))]) as server:
     messages = [{"role": "user", "content": "Explain how a bicycle works."}]

@@ -15,11 +15,11 @@ from paceline.models.demo import assemble_demo
 from paceline.models.files import ModelFile
 from paceline.models.locate import locate
 from paceline.native.passes import Features, HiddenRows
-from paceline.training.course import Budget, Course
-from paceline.training.lexicon import Lexicon, weights
-from paceline.training.main import amount
-from paceline.training.network import BlockShape, Network
-from paceline.training.recipe import Recipe
+from paceline.tools.training.course import Budget, Course
+from paceline.tools.training.lexicon import Lexicon, weights
+from paceline.tools.training.main import amount
+from paceline.tools.training.network import BlockShape, Network
+from paceline.tools.training.recipe import Recipe
 
 _OF_NEXTN = ("enorm", "hnorm", "eh_proj")
 _DISK_BYTES = 20e9

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import httpx
 
-from paceline.sweep.server import PACELINE, start_server
-from paceline.training.openers import OPENERS
+from paceline.tools.sweep.server import PACELINE, start_server
+from paceline.tools.training.openers import OPENERS
 
 N_STREAMS, LONGEST_QUESTION, LONGEST_ANSWER = 16, 48, 256
-TEXT = Path("src/paceline/drafting/phrase_text/answers.jsonl.xz")
+TEXT = Path("src/paceline/worker/drafting/phrase_text/answers.jsonl.xz")
 
 
 def converse(client: httpx.Client, chance: random.Random) -> str:

@@ -17,7 +17,7 @@ from benchmarks.bench.workload import Workload
 from benchmarks.models.catalog import is_twin_file, model_files
 from benchmarks.peer import build_llama_server
 from benchmarks.saving import check_writable, save
-from paceline.sweep.prompts import read_categories
+from paceline.tools.sweep.prompts import read_categories
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

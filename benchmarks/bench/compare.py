@@ -11,7 +11,7 @@ from benchmarks.bench.settings import Kind, Setting, check_kernels, kernels_of, 
 from benchmarks.bench.steal import undisturbed
 from benchmarks.bench.turns import Precision, Result, take_turns
 from benchmarks.bench.workload import Script, Workload
-from paceline.sweep.server import Server, private_cache
+from paceline.tools.sweep.server import Server, private_cache
 
 
 def compare(

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from benchmarks.bench.samples import Sample
-from paceline.sweep.rows import STUDENT_95
+from paceline.tools.sweep.rows import STUDENT_95
 
 Part = Callable[[Sample], tuple[int, float]]  # It picks the tokens and the seconds that a rate counts.
 

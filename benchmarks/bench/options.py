@@ -14,7 +14,7 @@ from benchmarks.bench.starts import Start
 from benchmarks.models.catalog import NAMES, model
 from benchmarks.prompts import BUILT_IN
 from paceline.core.settings import CACHE_TYPES
-from paceline.sweep.arguments import count, flags
+from paceline.tools.sweep.arguments import count, flags
 
 _TOKENS, _START_TOKENS = 128, 300
 _NEW_DEPTH = 2048

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from paceline.core.errors import PacelineError
-from paceline.sweep.server import PATIENCE_SECONDS, Server
-from paceline.sweep.streaming import Event, Request, StreamingClient
+from paceline.tools.sweep.server import PATIENCE_SECONDS, Server
+from paceline.tools.sweep.streaming import Event, Request, StreamingClient
 
 
 @dataclass(frozen=True)

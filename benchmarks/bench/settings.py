@@ -8,7 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from paceline.core.errors import PacelineError
-from paceline.sweep.server import PACELINE, Server, start_server
+from paceline.tools.sweep.server import PACELINE, Server, start_server
 
 OURS, PEER = "Paceline", "llama-server"
 NO_DRAFTS = "--spec-type none"

@@ -12,8 +12,8 @@ from benchmarks.bench.settings import PLAIN, Setting, check_kernels, kernels_of
 from benchmarks.bench.turns import Precision, Result, Sampler, take_turns
 from benchmarks.bench.workload import Script, Workload
 from benchmarks.contention import busy_cores
-from paceline.cache_folder.derived import DERIVED
-from paceline.sweep.server import Server, private_cache
+from paceline.core.cache_folder.derived import DERIVED
+from paceline.tools.sweep.server import Server, private_cache
 
 
 class Start(StrEnum):

@@ -10,9 +10,9 @@ from typing import Protocol
 from benchmarks.bench.loads import Load, arrivals, n_streams
 from benchmarks.models.catalog import is_twin_file
 from benchmarks.models.twins import twin_tokens
-from paceline.sweep.prompts import evenly_spaced, spread_out
-from paceline.sweep.server import Server
-from paceline.sweep.streaming import Request
+from paceline.tools.sweep.prompts import evenly_spaced, spread_out
+from paceline.tools.sweep.server import Server
+from paceline.tools.sweep.streaming import Request
 
 Prompt = str | list[int]
 

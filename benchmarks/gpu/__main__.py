@@ -14,8 +14,8 @@ from benchmarks.models.catalog import NAMES, model
 from benchmarks.saving import check_writable, save
 from paceline.core.errors import PacelineError
 from paceline.core.paths import replacing
-from paceline.sweep.arguments import count, flags
-from paceline.sweep.machine import hardware
+from paceline.tools.sweep.arguments import count, flags
+from paceline.tools.sweep.machine import hardware
 
 
 def stages(text: str) -> list[str]:

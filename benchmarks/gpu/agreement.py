@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.bench.workload import Script, Workload
 from benchmarks.gpu.journal import Journal
 from benchmarks.markdown import markdown
-from paceline.sweep.server import start_server
+from paceline.tools.sweep.server import start_server
 
 _MTP = "--spec-type draft-mtp --spec-draft-n-max 3"
 _REFERENCE, _THEIR_DRAFTS, _OUR_DRAFTS = (

@@ -12,11 +12,11 @@ from benchmarks.kernels.passes import some_tokens
 from paceline.core.errors import UsageError
 from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings
-from paceline.drafting.stepwise import StepwiseDrafter
-from paceline.engine.job import Job
-from paceline.loading.load import Loaded, load
 from paceline.native.context import Context
 from paceline.native.tensors import Traffic
+from paceline.worker.drafting.stepwise import StepwiseDrafter
+from paceline.worker.engine.job import Job
+from paceline.worker.loading.load import Loaded, load
 
 HEADING = (
     "Streams", "Rounds", "Rows for a slot", "Tokens", "Target ms", "Head ms", "Host ms",

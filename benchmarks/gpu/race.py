@@ -17,8 +17,8 @@ from benchmarks.bench.workload import Script, Workload
 from benchmarks.gpu.journal import Journal
 from benchmarks.gpu.servers import LoadedServers
 from benchmarks.markdown import markdown
-from paceline.sweep.server import Server
-from paceline.sweep.streaming import Request
+from paceline.tools.sweep.server import Server
+from paceline.tools.sweep.streaming import Request
 
 Measure = Callable[[Server, Script, int], Sample]  # The number is the turn's.
 Samples = Mapping[str, Sample]  # of one turn, by measure

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.bench.settings import Setting
 from paceline.core.paths import cache_folder
-from paceline.sweep.server import Server
+from paceline.tools.sweep.server import Server
 
 
 class LoadedServers:

@@ -16,9 +16,9 @@ from benchmarks.gpu.servers import LoadedServers
 from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model_files
 from paceline.cli.parser import parse
-from paceline.sweep.options import PROMPTS
-from paceline.sweep.prompts import read_prompts
-from paceline.sweep.server import PACELINE
+from paceline.tools.sweep.options import PROMPTS
+from paceline.tools.sweep.prompts import read_prompts
+from paceline.tools.sweep.server import PACELINE
 
 _N_CHECKED_PROMPTS, _N_RACED_PROMPTS = 4, 24
 _SLOT_CONTEXT = 2048  # beside the depth and the answer

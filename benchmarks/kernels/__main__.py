@@ -12,8 +12,8 @@ from benchmarks.models.catalog import NAMES, model, model_files
 from benchmarks.prompts import BUILT_IN
 from benchmarks.saving import check_writable, save
 from paceline.core.settings import CACHE_TYPES, Compute, ContextSettings, Settings, with_values
-from paceline.sweep.arguments import count, counts
-from paceline.sweep.prompts import read_prompts
+from paceline.tools.sweep.arguments import count, counts
+from paceline.tools.sweep.prompts import read_prompts
 
 
 def _arguments() -> argparse.Namespace:

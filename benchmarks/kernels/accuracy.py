@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from benchmarks.kernels.passes import flat_instruction_set, some_tokens
 from paceline.core.settings import Settings, with_values
-from paceline.loading.sizing import asked_shape
 from paceline.models.files import open_model
 from paceline.native.context import Context
 from paceline.native.kernels import GGML, flat_kernels
 from paceline.native.model import Model, write_as_floats
 from paceline.native.passes import Entry
+from paceline.worker.loading.sizing import asked_shape
 
 HEADING = ("| Model | KL, flat | KL, ggml | Ratio |", "| --- | ---: | ---: | ---: |")
 N_TOKENS, WIDTH = 512, 16

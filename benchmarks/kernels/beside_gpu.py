@@ -20,7 +20,6 @@ import llama_cpp
 from benchmarks.kernels.passes import flat_instruction_set, some_tokens
 from paceline.core.errors import UsageError
 from paceline.core.settings import EXPERTS, Placement, Settings, TensorOverride, with_values
-from paceline.loading.sizing import asked_shape
 from paceline.models.files import open_model
 from paceline.native.context import Context
 from paceline.native.devices import CPU, gpus
@@ -29,6 +28,7 @@ from paceline.native.library import function
 from paceline.native.model import Model
 from paceline.native.passes import Entry
 from paceline.native.shape import context_params
+from paceline.worker.loading.sizing import asked_shape
 
 HEADING = (
     "| Model | On the CPU | Rows | ggml ms | In place ms | Faster by | Packed copy ms | Faster by |",

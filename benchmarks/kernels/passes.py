@@ -10,11 +10,11 @@ from pathlib import Path
 from benchmarks.models.twins import is_twin, twin_tokens
 from paceline.core.errors import UsageError
 from paceline.core.settings import Settings, with_values
-from paceline.loading.sizing import asked_shape
 from paceline.native.context import Context
 from paceline.native.kernels import GGML, flat_kernels
 from paceline.native.model import Model
 from paceline.native.passes import Entry
+from paceline.worker.loading.sizing import asked_shape
 
 WIDEST_VERIFY = 64  # A wider pass is timed as a prefill, with logits for its last row only.
 

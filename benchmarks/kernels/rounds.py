@@ -12,12 +12,12 @@ from benchmarks.kernels.passes import some_tokens
 from paceline.core.errors import UsageError
 from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings, with_values
-from paceline.drafting.stepwise import StepwiseDrafter
-from paceline.engine.job import Job
-from paceline.loading.calibration import guessed_costs
-from paceline.loading.load import Loaded, load
-from paceline.planning.acceptance import Acceptance
-from paceline.planning.planner import Outcome, Planner
+from paceline.worker.drafting.stepwise import StepwiseDrafter
+from paceline.worker.engine.job import Job
+from paceline.worker.loading.calibration import guessed_costs
+from paceline.worker.loading.load import Loaded, load
+from paceline.worker.planning.acceptance import Acceptance
+from paceline.worker.planning.planner import Outcome, Planner
 
 LENGTH, N_TOKENS = 3, 200
 SAMPLINGS = {

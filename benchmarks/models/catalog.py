@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.models import reference, twins, vocabularies
-from paceline.cache_folder.receipts import keeping
+from paceline.core.cache_folder.receipts import keeping
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
 from paceline.core.settings import Drafting, Source

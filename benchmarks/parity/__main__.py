@@ -21,7 +21,7 @@ from benchmarks.parity.verdict import Verdict
 from benchmarks.peer import build_llama_server, pinned_source
 from paceline.core.errors import PacelineError
 from paceline.core.media import NATIVE_MARKER
-from paceline.sweep.server import PACELINE, start_server
+from paceline.tools.sweep.server import PACELINE, start_server
 
 _COMMON = "-c 4096 -np 2 --temp 0 --offline --spec-type draft-mtp --spec-draft-n-max 2"
 _TEMPLATE = "models/templates/Qwen3.5-4B.jinja"  # It has reasoning and tools.

@@ -11,7 +11,7 @@ from benchmarks.planner import ablation, copies, two_drafters
 from benchmarks.planner.recorder import record
 from benchmarks.planner.replay import HEADING, RECORDINGS, replay
 from paceline.core.paths import replacing
-from paceline.sweep import prompts
+from paceline.tools.sweep import prompts
 
 
 def main() -> None:

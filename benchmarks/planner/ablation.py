@@ -11,7 +11,7 @@ from benchmarks.planner.replay import LOADS, N_WRONG_TABLES, ratios, recovery
 
 HEADING = ("Without", "Over no drafts", "Over the best fixed length", "From wrong prices, over right ones")
 
-# What is replaced in `paceline.planning` to take a mechanism out.
+# What is replaced in `paceline.worker.planning` to take a mechanism out.
 ABLATIONS: Mapping[str, Mapping[str, object]] = {
     "Nothing": {},
     "Trials": {"planner.Planner._consider_trial": lambda *_: None},
@@ -27,7 +27,7 @@ def ablate(paths: Sequence[Path]) -> Iterator[Sequence[str]]:
     for name, replacements in ABLATIONS.items():
         with ExitStack() as patches:
             for attribute, value in replacements.items():
-                patches.enter_context(patch(f"paceline.planning.{attribute}", value))
+                patches.enter_context(patch(f"paceline.worker.planning.{attribute}", value))
             over_plain, over_fixed = zip(*(ratios(*case) for case in product(paths, LOADS)), strict=True)
             recovered = [recovery(*case)[1] for case in product(paths, (1, 4), range(N_WRONG_TABLES))]
         yield name, *(f"{min(column):.3f}" for column in (over_plain, over_fixed, recovered))

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import llama_cpp
 
 from benchmarks.peer import pinned_source
-from paceline.chat.template import Template
+from paceline.front.chat.template import Template
 from paceline.native.library import start
 from paceline.native.vocabulary import Vocabulary
-from paceline.sweep.agent.sessions import Exchange, calls_in, read_sessions, text_in
+from paceline.tools.sweep.agent.sessions import Exchange, calls_in, read_sessions, text_in
 
 Json = dict[str, Any]
 TEMPLATES = {

@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks.planner.agent_turns import TEMPLATES, Written, exchanges_in, qwen_tokenizer, written
 from benchmarks.planner.replay import RECORDINGS
 from benchmarks.planner.simulation import Answer, Machine, Simulation, read_recording
-from paceline.drafting.copies import Copier
-from paceline.drafting.text_copies import TextCopier
 from paceline.native.vocabulary import Vocabulary
+from paceline.worker.drafting.copies import Copier
+from paceline.worker.drafting.text_copies import TextCopier
 
 HEADING = (
     "Line numbers", "Calls", "Mean prompt", "Cheap rows", "Cheap rows, better head", "Recorded prices",

@@ -12,13 +12,13 @@ from benchmarks.models.twins import twin_tokens
 from paceline.core.errors import UsageError
 from paceline.core.requests import Generate, Prompt, Sampling
 from paceline.core.settings import Settings, with_values
-from paceline.drafting.speculator import Drafts
-from paceline.engine.job import Job
-from paceline.loading.load import Loaded, load
 from paceline.native.chat_templates import apply_template
-from paceline.planning.fixed import FixedPlanner
-from paceline.planning.objective import Forecast, RoundPlan
-from paceline.sweep.machine import hardware
+from paceline.tools.sweep.machine import hardware
+from paceline.worker.drafting.speculator import Drafts
+from paceline.worker.engine.job import Job
+from paceline.worker.loading.load import Loaded, load
+from paceline.worker.planning.fixed import FixedPlanner
+from paceline.worker.planning.objective import Forecast, RoundPlan
 
 N_STEPS = 4  # of the drafter, at each position
 SLOT_COUNTS, LENGTHS = (1, 2, 3, 4, 6, 8), (0, 1, 2, 3, 5, 7, 11, 15)

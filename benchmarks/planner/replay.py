@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.bench.loads import CHANGING, Load, arrivals, load_name
 from benchmarks.planner.simulation import Answer, Machine, Simulation, read_recording
-from paceline.planning import costs
-from paceline.planning.objective import Prices
+from paceline.worker.planning import costs
+from paceline.worker.planning.objective import Prices
 
 RECORDINGS = Path(__file__).with_name("recordings")
 HEADING = ("Recording", "Load", "Over no drafts", "Over the best fixed length")

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from paceline.drafting.copies import Copier
-from paceline.drafting.draft import DraftRequest, DraftState
-from paceline.drafting.drafter import Block, Drafter, Proposal
-from paceline.drafting.speculator import Speculator
-from paceline.engine.verification import accept
 from paceline.native.passes import Candidates
-from paceline.planning.acceptance import Acceptance
-from paceline.planning.costs import ONE_SLOT, CostTable, Load, interpolate
-from paceline.planning.fixed import FixedPlanner
-from paceline.planning.limits import DraftLimits
-from paceline.planning.objective import Prices
-from paceline.planning.planner import Planner
-from paceline.planning.switching import ON_A_CPU, Device
+from paceline.worker.drafting.copies import Copier
+from paceline.worker.drafting.draft import DraftRequest, DraftState
+from paceline.worker.drafting.drafter import Block, Drafter, Proposal
+from paceline.worker.drafting.speculator import Speculator
+from paceline.worker.engine.verification import accept
+from paceline.worker.planning.acceptance import Acceptance
+from paceline.worker.planning.costs import ONE_SLOT, CostTable, Load, interpolate
+from paceline.worker.planning.fixed import FixedPlanner
+from paceline.worker.planning.limits import DraftLimits
+from paceline.worker.planning.objective import Prices
+from paceline.worker.planning.planner import Planner
+from paceline.worker.planning.switching import ON_A_CPU, Device
 
 _WIDEST_GAP = 2  # idle slots between busy ones that the engine fills, to keep one pass
 _BACKLOG = 8  # rows that a first step takes along

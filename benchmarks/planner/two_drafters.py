@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from benchmarks.planner.simulation import GivenConfidence
-from paceline.drafting.draft import DraftRequest, DraftState
-from paceline.drafting.drafter import Block, Drafter, Proposal
-from paceline.drafting.pair import Pair
-from paceline.drafting.speculator import Speculator
-from paceline.engine.verification import accept
 from paceline.native.passes import Candidates
-from paceline.planning.acceptance import Acceptance
-from paceline.planning.costs import ONE_SLOT, CostTable, Load
-from paceline.planning.limits import DraftLimits
-from paceline.planning.objective import Prices
-from paceline.planning.planner import Planner
+from paceline.worker.drafting.draft import DraftRequest, DraftState
+from paceline.worker.drafting.drafter import Block, Drafter, Proposal
+from paceline.worker.drafting.pair import Pair
+from paceline.worker.drafting.speculator import Speculator
+from paceline.worker.engine.verification import accept
+from paceline.worker.planning.acceptance import Acceptance
+from paceline.worker.planning.costs import ONE_SLOT, CostTable, Load
+from paceline.worker.planning.limits import DraftLimits
+from paceline.worker.planning.objective import Prices
+from paceline.worker.planning.planner import Planner
 
 TEXTS = ("code", "prose")
 HEADING = ("Tokens in a stretch", "Code", "Prose")

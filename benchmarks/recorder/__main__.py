@@ -16,7 +16,7 @@ from benchmarks.recorder.agents import AGENTS, Agent
 from benchmarks.recorder.model import ScriptedModel, serving
 from benchmarks.recorder.script import script_for
 from paceline.core.errors import PacelineError
-from paceline.sweep.agent.sessions import Json
+from paceline.tools.sweep.agent.sessions import Json
 
 _FILE_BYTES = range(2000, 3500)
 _PATIENCE_S = 300
@@ -60,7 +60,7 @@ def record(agent: Agent) -> list[Json]:
 def _fill(repository: Path, variables: Mapping[str, str]) -> list[Path]:
     """Makes a repository of Paceline's own shorter modules, and returns them."""
     repository.mkdir()
-    for path in Path(paceline.__file__).parent.glob("*/*.py"):
+    for path in Path(paceline.__file__).parent.rglob("*.py"):
         if path.stat().st_size in _FILE_BYTES:
             shutil.copy(path, repository / f"{path.parent.name}_{path.name}")
     for command in ("init", "add .", "commit -m Start"):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from benchmarks.recorder.script import Delegate, Read, Run, Step
-from paceline.sweep.agent.sessions import Json
+from paceline.tools.sweep.agent.sessions import Json
 
 CONTEXT = 200_000  # tokens, as the agents are told
 _KEPT = 100  # The recent tokens that a compaction leaves, which would otherwise be the whole short session.

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.arguments import run
 from benchmarks.recorder.model import USER_PAUSE_S
 from benchmarks.recorder.script import ANSWER
-from paceline.sweep.agent.sessions import Exchange, Json, Turn, read_sessions, text_in
+from paceline.tools.sweep.agent.sessions import Exchange, Json, Turn, read_sessions, text_in
 
 _ANSWERED = {"role": "assistant", "content": ANSWER}
 _REMINDER = "\n<system-reminder>Plan only, and change no file.</system-reminder>"

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from benchmarks.recorder.agents import Agent
 from benchmarks.recorder.script import ANSWER, SUMMARY, Script, Task, reasoning_about
 from benchmarks.recorder.wire import APIS, Reply, stream_of
-from paceline.sweep.agent.sessions import Json, text_in
+from paceline.tools.sweep.agent.sessions import Json, text_in
 
 USER_PAUSE_S, TOOL_PAUSE_S = 15, 0.3
 _GATHERING_S = 20  # How long a sub-agent's request waits for the others'.

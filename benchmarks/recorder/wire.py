@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from paceline.api.generation.anthropic import MessagesBody
-from paceline.api.generation.responses_input import OWN_REASONING, ResponsesBody
-from paceline.api.generation.turns import TurnBody
-from paceline.sweep.agent.sessions import Json, calls_in
+from paceline.front.api.generation.anthropic import MessagesBody
+from paceline.front.api.generation.responses_input import OWN_REASONING, ResponsesBody
+from paceline.front.api.generation.turns import TurnBody
+from paceline.tools.sweep.agent.sessions import Json, calls_in
 
 NAMESPACE_MARK = "__"  # between a namespace of Responses and its tool, in the name that a model sees
 

@@ -15,9 +15,9 @@ from benchmarks.soak.disk import Disk
 from benchmarks.soak.mix import mix
 from benchmarks.soak.trial import N_CLIENTS, Trial
 from paceline.core.errors import PacelineError
-from paceline.sweep.arguments import count, flags
-from paceline.sweep.prompts import read_prompts
-from paceline.sweep.server import PACELINE, private_cache, start_server
+from paceline.tools.sweep.arguments import count, flags
+from paceline.tools.sweep.prompts import read_prompts
+from paceline.tools.sweep.server import PACELINE, private_cache, start_server
 
 _FLAGS = f"-np {N_CLIENTS} -c {2048 * N_CLIENTS} --cache-ram 64 --sleep-idle-seconds 2 --metrics"
 _FEWEST_WAVES, _WAVES_PER_SLEEP = 6, 5

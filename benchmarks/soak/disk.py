@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from paceline.cache_folder.conversations import Kind
+from paceline.core.cache_folder.conversations import Kind
 from paceline.core.errors import PacelineError
 from paceline.core.paths import locked
 

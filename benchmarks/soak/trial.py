@@ -17,7 +17,7 @@ import psutil
 from benchmarks.soak.disk import Disk
 from benchmarks.soak.mix import Asked
 from paceline.core.errors import PacelineError
-from paceline.sweep.server import Server
+from paceline.tools.sweep.server import Server
 
 N_CLIENTS = 4
 _FAULTS = (signal.SIGKILL, signal.SIGSTOP, signal.SIGABRT)

@@ -22,10 +22,10 @@ log = logging.getLogger(__name__)
 _HELP = {"-h", "--help", "--usage"}
 # Each is imported when it is run.
 _TOOLS = {
-    "sweep": "paceline.sweep.main",
-    "doctor": "paceline.doctor.main",
-    "train": "paceline.training.main",
-    "cache": "paceline.cache_folder.main",
+    "sweep": "paceline.tools.sweep.main",
+    "doctor": "paceline.tools.doctor.main",
+    "train": "paceline.tools.training.main",
+    "cache": "paceline.tools.cache",
 }
 _OVERVIEW = """\
 Paceline serves GGUF models as llama-server does, and tunes its own drafting.
@@ -95,7 +95,7 @@ def _serve(arguments: Sequence[str]) -> None:
         log.warning("Ignoring --models-dir and --models-preset: a model is named, so only that is served.")
         is_router = False
 
-    from paceline.api.server import serve  # it is slow to import, and --help has no need of it
+    from paceline.front.api.server import serve  # it is slow to import, and --help has no need of it
 
     return serve(settings, partial(list_models, *layers) if is_router else None)
 

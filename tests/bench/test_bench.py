@@ -22,9 +22,9 @@ from benchmarks.prompts import BUILT_IN
 from benchmarks.saving import save
 from paceline.core.errors import PacelineError, UsageError
 from paceline.core.paths import cache_folder
-from paceline.sweep.prompts import evenly_spaced, read_prompts
-from paceline.sweep.server import start_server
-from paceline.sweep.streaming import Event
+from paceline.tools.sweep.prompts import evenly_spaced, read_prompts
+from paceline.tools.sweep.server import start_server
+from paceline.tools.sweep.streaming import Event
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from support.sessions import write_lines
 from benchmarks.recorder.agents import AGENTS
 from benchmarks.recorder.model import USER_PAUSE_S, ScriptedModel, serving
 from benchmarks.recorder.script import ANSWER, SUMMARY, script_for
-from paceline.sweep.agent.sessions import calls_in, read_sessions
+from paceline.tools.sweep.agent.sessions import calls_in, read_sessions
 
 SCRIPT = script_for([Path(f"{number}.py") for number in range(25)])
 TOOLS = [{"type": "function", "function": {"name": "read"}}]

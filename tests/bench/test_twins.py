@@ -8,7 +8,7 @@ from benchmarks.bench.workload import Script, Workload
 from benchmarks.models.catalog import RECIPES, is_twin_file, model_files, written
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
-from paceline.sweep.server import start_server
+from paceline.tools.sweep.server import start_server
 
 
 @pytest.fixture(scope="module")

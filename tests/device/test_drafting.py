@@ -17,11 +17,11 @@ from support.guesses import assert_as_from_scratch, spy_on_guesses
 from support.rollback import assert_as_without_drafts, wander
 
 from benchmarks.models.twins import twin_tokens
-from paceline.drafting.trimmed import TrimmedHead
-from paceline.loading import load
-from paceline.loading.calibration import calibrate
 from paceline.native.context import Context
 from paceline.native.tensors import Traffic
+from paceline.worker.drafting.trimmed import TrimmedHead
+from paceline.worker.loading import load
+from paceline.worker.loading.calibration import calibrate
 
 VARIED = {"temperature": 1.5, "top_k": 20, "top_p": 1, "min_p": 0}  # A greedy tiny model soon loops.
 

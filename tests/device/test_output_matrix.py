@@ -8,7 +8,7 @@ from support.engines import assert_same_until_a_near_tie, prompt, request, runni
 from support.servers import serving
 
 from benchmarks.models.twins import twin_tokens
-from paceline.drafting.trimmed import TrimmedHead
+from paceline.worker.drafting.trimmed import TrimmedHead
 
 _ON_THE_HOST = (r"^(output|token_embd)\.weight", "CPU")
 PLACEMENTS = {  # Each has its settings, and whether the matrix is then on the GPU.

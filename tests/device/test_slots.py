@@ -20,7 +20,7 @@ from support.servers import metric, serving
 
 from paceline.core.events import Progress
 from paceline.native.context import Context
-from paceline.prompt_cache.prefix import MARGIN
+from paceline.worker.prompt_cache.prefix import MARGIN
 
 SHARED = {"slots": 3, "unified_cache": True, "draft_fixed": True}
 

@@ -39,7 +39,9 @@ def test_layers_move_to_the_gpu_with_room_before_anything_is_given_up(two, tmp_p
     with running(model, **settings, tensor_split=(1, 1)) as engine:
         needed = sum(engine.info.memory[second].values())
     assert needed > sum(engine.info.memory[first].values())  # It has the output and the head.
-    monkeypatch.setattr("paceline.loading.layout.free_bytes", lambda _: dict.fromkeys(two, needed - 50_000))
+    monkeypatch.setattr(
+        "paceline.worker.loading.layout.free_bytes", lambda _: dict.fromkeys(two, needed - 50_000)
+    )
     with running(model, **settings) as engine:
         assert engine.answer(request(prompt(0, 20))).outcome.usage.n_accepted
     assert all(sum(engine.info.memory[gpu].values()) < needed for gpu in (first, second))

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.folders import PROJECT
 
 from benchmarks.peer import pinned_source
 from paceline.core.errors import UsageError
 from paceline.native import kernels
 
-KERNELS = Path(__file__).parents[2] / "kernels"
+KERNELS = PROJECT / "kernels"
 
 # A process can hook only one library, so this needs its own.
 WITHOUT_KERNELS = """

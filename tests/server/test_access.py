@@ -9,10 +9,10 @@ from starlette.datastructures import Headers
 from support.routers import error_of
 from support.servers import eventually, refusal, serving
 
-from paceline.api import adapters, metrics, models, page, slots, status, unsupported
-from paceline.api.generation.routes import ROUTERS
-from paceline.api.sites import Sites
 from paceline.core.settings import Http
+from paceline.front.api import adapters, metrics, models, page, slots, status, unsupported
+from paceline.front.api.generation.routes import ROUTERS
+from paceline.front.api.sites import Sites
 
 KEYS = ("first-secret", "zweiter-schlüssel")
 BEARER = {"Authorization": f"Bearer {KEYS[0]}"}

@@ -9,7 +9,7 @@ import pytest
 from support.servers import serving
 from support.templates import QWEN_JSON, QWEN_XML, template_file
 
-from paceline.prompt_cache.prefix import FEWEST_WORTH_A_COPY, MARGIN
+from paceline.worker.prompt_cache.prefix import FEWEST_WORTH_A_COPY, MARGIN
 
 CITY = {
     "type": "object",

@@ -11,7 +11,7 @@ ENDLESS = {"prompt": "Go on", "n_predict": -1, "ignore_eos": True}
 FREE_DRAFTS = """
 import sys
 if "paceline.worker" in sys.orig_argv:
-    from paceline.planning.costs import LoadCosts, Prices
+    from paceline.worker.planning.costs import LoadCosts, Prices
     LoadCosts.prices = lambda self: Prices([1] * len(self.verify), [0] * len(self.verify))
 """
 

@@ -6,7 +6,7 @@ from support.engines import prompt
 from support.routers import endless_model
 from support.servers import COMMAND, eventually, serving
 
-from paceline.sweep.server import start_server
+from paceline.tools.sweep.server import start_server
 
 ASK = {"n_predict": 150, "temperature": 0, "ignore_eos": True, "cache_prompt": False}
 

@@ -14,8 +14,8 @@ from paceline.core.errors import UnavailableError
 from paceline.core.events import Logprob, Token
 from paceline.core.requests import Generate, Sampling
 from paceline.core.settings import Settings
-from paceline.supervisor.lull import Lull
-from paceline.supervisor.supervisor import Supervisor
+from paceline.front.supervisor.lull import Lull
+from paceline.front.supervisor.supervisor import Supervisor
 
 
 @pytest.mark.parametrize(

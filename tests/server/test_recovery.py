@@ -110,7 +110,7 @@ def sabotaged(model, tmp_path):
 SABOTAGE = """
 import os, sys
 if "paceline.worker" in sys.orig_argv:
-    from paceline.engine.engine import Engine
+    from paceline.worker.engine.engine import Engine
     from paceline.native.library import function
 
     def abort():
@@ -167,7 +167,7 @@ def test_when_nothing_works_it_says_so_and_backs_off(sabotaged):
 CRASH_IN_A_LOAD = """
 import os, signal, sys
 if "paceline.worker" in sys.orig_argv:
-    from paceline.loading import load
+    from paceline.worker.loading import load
 
     def sabotaged(files, settings, *others):
         if {condition}:

@@ -3,7 +3,7 @@
 import pytest
 from support.servers import metric, serving
 
-from paceline.doctor.evidence import of_log, of_url
+from paceline.tools.doctor.evidence import of_log, of_url
 
 TOOL = {"type": "function", "function": {"name": "look", "description": "Looks"}}
 

@@ -10,13 +10,13 @@ from paceline.core.events import Failed
 from paceline.core.owners import NO_KEY
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Settings, with_values
-from paceline.loading.load import load
-from paceline.planning.acceptance import Acceptance
-from paceline.planning.costs import ONE_SLOT, CostTable
-from paceline.planning.objective import Prices
-from paceline.planning.planner import Planner
-from paceline.planning.switching import ON_A_CPU, ON_A_GPU
-from paceline.supervisor.ticket import Ticket
+from paceline.front.supervisor.ticket import Ticket
+from paceline.worker.loading.load import load
+from paceline.worker.planning.acceptance import Acceptance
+from paceline.worker.planning.costs import ONE_SLOT, CostTable
+from paceline.worker.planning.objective import Prices
+from paceline.worker.planning.planner import Planner
+from paceline.worker.planning.switching import ON_A_CPU, ON_A_GPU
 from paceline.worker.slot_actions import SlotActions
 
 DEFAULTS = {"slots": 1, "context_size": 1024, "threads": 1, "disk_mib": 0}  # A test may ask for the disk.
@@ -137,7 +137,7 @@ def running(model, *, row_ms=0.05, step_ms=0.1, clock=time.perf_counter, **setti
 
 
 def leave_free(monkeypatch, gpu, n_bytes):
-    monkeypatch.setattr("paceline.loading.layout.free_bytes", lambda _: {gpu: n_bytes})
+    monkeypatch.setattr("paceline.worker.loading.layout.free_bytes", lambda _: {gpu: n_bytes})
 
 
 def prompt(seed, length):

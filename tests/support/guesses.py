@@ -3,7 +3,7 @@
 import numpy as np
 
 from paceline.native.passes import Entry
-from paceline.sampling.sampler import Sampler
+from paceline.worker.sampling.sampler import Sampler
 from support.engines import running
 
 

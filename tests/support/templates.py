@@ -3,12 +3,12 @@
 import json
 
 from benchmarks.peer import pinned_source
-from paceline.chat.conversation import Conversation, Tool
-from paceline.chat.deltas import join
-from paceline.chat.results import read_result, write_result
-from paceline.chat.template import Template
-from paceline.chat.turn import plan_turn
 from paceline.core.settings import ChatSettings
+from paceline.front.chat.conversation import Conversation, Tool
+from paceline.front.chat.deltas import join
+from paceline.front.chat.results import read_result, write_result
+from paceline.front.chat.template import Template
+from paceline.front.chat.turn import plan_turn
 
 QWEN_XML, QWEN_JSON, GEMMA, GPT_OSS = (
     "Qwen3.5-4B",

@@ -12,8 +12,8 @@ from paceline.cli.parser import read_key
 from paceline.cli.presets import FOR_ALL, HIDE_CACHED, LOAD_AT_START, Section, read_presets, spelled
 from paceline.core.errors import UsageError
 from paceline.core.settings import Settings
+from paceline.front.supervisor.listing import Listing, Source
 from paceline.models.names import canonical_name
-from paceline.supervisor.listing import Listing, Source
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from paceline.cache_folder.receipts import keeping
+from paceline.core.cache_folder.receipts import keeping
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
 from paceline.core.settings import DRAFTERS, Drafting, Files, Settings, Source

@@ -28,15 +28,15 @@ from paceline.core.process import FINISHING_SECONDS
 from paceline.core.pulse import Pulse, Stage
 from paceline.core.requests import ApplyTemplate, Cancel, Embed, Generate, ManageSlot, ReadAhead, Request
 from paceline.core.settings import Settings
-from paceline.engine.ahead import Reader
-from paceline.engine.backups import Backups
-from paceline.engine.job import Job
-from paceline.loading.checks import check
-from paceline.loading.embedders import LoadedEncoder, load_encoder
-from paceline.loading.load import Loaded, load
 from paceline.models.locate import find_files
 from paceline.native import library
 from paceline.native.chat_templates import apply_template
+from paceline.worker.engine.ahead import Reader
+from paceline.worker.engine.backups import Backups
+from paceline.worker.engine.job import Job
+from paceline.worker.loading.checks import check
+from paceline.worker.loading.embedders import LoadedEncoder, load_encoder
+from paceline.worker.loading.load import Loaded, load
 from paceline.worker.requests import decodes_media, is_quick, pieces_for
 from paceline.worker.slot_actions import SlotActions, Task
 

@@ -15,9 +15,9 @@ from paceline.core.requests import (
     Request,
     Tokenize,
 )
-from paceline.engine.prompt import count_tokens
-from paceline.media.store import MediaStore
 from paceline.native.vocabulary import Vocabulary
+from paceline.worker.engine.prompt import count_tokens
+from paceline.worker.media.store import MediaStore
 
 _QUICK_SIZE = 2**15  # characters and tokens
 _QUICK_BIASES = 1000

@@ -24,12 +24,12 @@ from paceline.core.owners import Owner
 from paceline.core.paths import remove_abandoned
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Adapter
-from paceline.engine.job import Job
-from paceline.engine.slot import Phase, Slot
-from paceline.loading.load import Loaded
-from paceline.prompt_cache import slot_folder
-from paceline.prompt_cache.prefix import MARGIN, Prefix, Snapshot
-from paceline.prompt_cache.slot_file import SavedSlot
+from paceline.worker.engine.job import Job
+from paceline.worker.engine.slot import Phase, Slot
+from paceline.worker.loading.load import Loaded
+from paceline.worker.prompt_cache import slot_folder
+from paceline.worker.prompt_cache.prefix import MARGIN, Prefix, Snapshot
+from paceline.worker.prompt_cache.slot_file import SavedSlot
 
 log = logging.getLogger(__name__)
 

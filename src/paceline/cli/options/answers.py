@@ -39,7 +39,7 @@ _SCHEMA = Value("JSON", lambda text: Grammar("json_schema", json.dumps(_json_obj
 
 
 def _checked_template(source: str) -> str:
-    from paceline.chat.template import Template  # Jinja is slow to import, and few commands need it.
+    from paceline.front.chat.template import Template  # Jinja is slow to import, and few commands need it.
 
     try:
         Template(source).check()

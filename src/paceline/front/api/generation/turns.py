@@ -1,0 +1,108 @@
+"""What the bodies of the three chat APIs share: becoming a conversation, and then a turn."""
+
+import asyncio
+import logging
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from fastapi import Request
+from pydantic import Field, model_validator
+
+from paceline.core.errors import RequestError
+from paceline.core.requests import CountTokens
+from paceline.core.schemas.order import in_usual_order
+from paceline.front.api.errors import Json
+from paceline.front.api.generation.fields import GenerationBody
+from paceline.front.api.generation.media import MediaReader, n_media_characters
+from paceline.front.api.generation.parts import without_unread
+from paceline.front.api.generation.plans import PlannedTurn
+from paceline.front.api.generation.shapes import warnings_field
+from paceline.front.api.serving import supervisor_of, while_connected
+from paceline.front.chat.conversation import Conversation, Tool
+
+log = logging.getLogger(__name__)
+
+ToolChoice = Literal["auto", "none", "required"] | Tool
+
+# Claude Code opens its system prompt with this. It changes with each request, so no cache would get past it.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:(?:[ \t]*[\w-]+=[^;\n]*;?)*\s*")
+
+
+class TurnBody(GenerationBody):
+    may_hold_a_history = True
+
+    chat_template_kwargs: Json = Field(default_factory=dict)
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | str = False
+    parallel_tool_calls: bool | None = None
+    reasoning_format: str | None = None
+    reasoning_effort: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_extra_params(cls, data: Any) -> Any:
+        """Merges in `extra_params`, where llama-server takes its own fields in Messages and Responses."""
+        extra = data.get("extra_params") if isinstance(data, dict) else None
+        return data | {k: v for k, v in extra.items() if v is not None} if isinstance(extra, dict) else data
+
+    @abstractmethod
+    def conversation(self) -> Conversation:
+        """Returns the messages, the tools, and whatever else this API spells in its own way."""
+
+    def n_media_characters(self) -> int:
+        return n_media_characters(self)
+
+    def conversation_of(
+        self,
+        messages: Sequence[Json],
+        tools: Sequence[Tool],
+        tool_choice: ToolChoice,
+        left_out: Sequence[str] = (),
+    ) -> Conversation:
+        """`left_out` names the parts of the request that the model will not see."""
+        messages = without_unread(messages, left_out := list(left_out))
+        if not messages:
+            raise RequestError("there is no message to answer")
+        if (first := messages[0])["role"] == "system":
+            messages = [{**first, "content": _BILLING_LINE.sub("", first["content"])}, *messages[1:]]
+        return Conversation(
+            messages,
+            [replace(tool, parameters=in_usual_order(tool.parameters)) for tool in tools],
+            tool_choice,
+            parallel_tool_calls=self.parallel_tool_calls,
+            grammar=self.own_grammar(),
+            is_grammar_strict=self.has_strict_schema(),
+            variables={name: value for name, value in self.chat_template_kwargs.items() if value is not None},
+            reasoning_format=self.reasoning_format,
+            reasoning_effort=self.reasoning_effort or None,
+            reasoning_budget=self.reasoning_budget,
+            reasoning_budget_message=self.reasoning_budget_message,
+            add_generation_prompt=self.add_generation_prompt,
+            continue_final_message=self.continue_final_message,
+            echo=self.echo,
+            is_streamed=self.stream,
+            left_out=tuple(dict.fromkeys(left_out)),
+        )
+
+    async def planned(self, request: Request) -> PlannedTurn:
+        supervisor = supervisor_of(request)
+        media = MediaReader(supervisor, self.owner)
+        await while_connected(request, media.mark(self))
+        conversation = await asyncio.to_thread(self.conversation)
+        may_call = conversation.tools and conversation.tool_choice != "none"
+        if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
+            conversation = replace(conversation, grammar=supervisor.settings.generation.grammar)
+        planned = await PlannedTurn.of(conversation, media, supervisor)
+        if repairs := planned.repairs:
+            log.warning("A chat was changed so that it can be answered: %.1000s.", "; ".join(repairs))
+        return planned
+
+    async def count(self, request: Request) -> Json:
+        """Returns the fields of a reply that counts the prompt's tokens."""
+        supervisor, planned = supervisor_of(request), await self.planned(request)
+        owner = self.owner if self.uses_cache(supervisor.settings) else None
+        counted = await supervisor.ask(CountTokens(planned.prompt, owner))
+        return {"input_tokens": len(counted.tokens), **warnings_field([*self.warnings, *planned.repairs])}

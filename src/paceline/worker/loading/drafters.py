@@ -1,0 +1,159 @@
+"""Loading the drafter that goes with a model. `KINDS` has a row for each kind."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from paceline.core.drafter_names import SHARED_CACHE_HEADS
+from paceline.core.errors import ModelError
+from paceline.core.settings import Settings
+from paceline.models.files import ModelFile
+from paceline.models.layer_drafters import BlockLayout, layers_of
+from paceline.models.locate import Located
+from paceline.native.context import Context
+from paceline.native.model import Model
+from paceline.native.shape import ContextShape
+from paceline.native.shortlist import shortlist
+from paceline.worker.drafting.dflash import DFlash, DFlash2
+from paceline.worker.drafting.draft_model import DraftModel
+from paceline.worker.drafting.drafter import Drafter
+from paceline.worker.drafting.eagle import Eagle
+from paceline.worker.drafting.own_cache import ChainedHeads, SingleHead
+from paceline.worker.drafting.shared_cache import SharedCacheHead
+from paceline.worker.drafting.trimmed import TrimmedHead, common_tokens
+from paceline.worker.loading.drafter_shapes import DrafterShapes
+from paceline.worker.loading.footprint import DrafterParts
+from paceline.worker.loading.weights import Weights
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_STRIDE = 97  # of the tokens that are compared between two vocabularies
+
+
+class DrafterLoader:
+    """`file` is one of the drafters in `files`. What it allocates is freed when `resources` closes."""
+
+    def __init__(
+        self,
+        file: ModelFile,
+        files: Located,
+        settings: Settings,
+        target: Context,
+        weights: Weights,
+        resources: ExitStack,
+    ) -> None:
+        self.file, self.is_head, self.is_draft_model = file, file is files.head, file is files.draft_model
+        self._settings, self._target, self._resources = settings, target, resources
+        self._shapes, self._max_length = (
+            DrafterShapes(settings.drafting, target),
+            target.shape.max_draft_length,
+        )
+        # EAGLE may read hidden rows too, and only on the host.
+        self._is_beside_eagle = bool(files.layer_drafter and files.layer_drafter.architecture == "eagle3")
+        self.model = target.model if self.is_head and file is files.target else self._load(weights)
+        self._kind = next(kind for kind in KINDS if kind.applies(self))
+        context = Context(self.model, self._kind.shape(self._shapes), None if self.is_draft_model else target)
+        self._context = resources.enter_context(closing(context))
+        self.parts = DrafterParts(context, n_layers_read=len(layers_of(file)))
+
+    def dry_run(self) -> DrafterParts:
+        """Make all that `load` would keep, and run nothing."""
+        with suppress(ModelError):
+            self._trim(is_dry_run=True)
+        return self.parts
+
+    def load(self) -> Drafter:
+        drafter = self._kind.build(self, self._context)
+        self._target.outputs.expose(self._target.outputs.features.joined(drafter.reads))
+        if self._target.model.gpus:
+            self._use_the_device(self._context)
+        return drafter
+
+    def draft_model(self, context: Context) -> Drafter:
+        self._require_same_vocabulary("the draft model")
+        if not (self.model.is_decoder and context.is_causal):
+            raise ModelError(f"{self.file.path} is not a model that generates text token by token")
+        return DraftModel(context, self._target, self._max_length)
+
+    def eagle(self, context: Context) -> Drafter:
+        self._require_same_vocabulary("the drafter")
+        return Eagle(context, self._target.model, layers_of(self.file), self._max_length, self._shapes.window)
+
+    def dflash(self, context: Context) -> Drafter:
+        self._require_same_vocabulary("the drafter")
+        kind = DFlash2 if (layout := BlockLayout.of(self.file)).kind == "dflash2" else DFlash
+        return kind(context, layout, self._max_length, self._shapes.window)
+
+    def shared_cache_head(self, context: Context) -> Drafter:
+        return SharedCacheHead(context, self._max_length)
+
+    def chained_heads(self, context: Context) -> Drafter:
+        return ChainedHeads(context, min(self._max_length, self.model.n_heads), self._shapes.window)
+
+    def single_head(self, context: Context) -> Drafter:
+        try:
+            tokens = self._trim(is_dry_run=False)
+        except ModelError as error:
+            log.info("The head keeps its whole vocabulary: %s", error)
+        if self.parts.shortlist:
+            return TrimmedHead(context, self.parts.shortlist, tokens, self._max_length, self._shapes.window)
+        return SingleHead(context, self._max_length, self._shapes.window)
+
+    def _load(self, weights: Weights) -> Model:
+        """A drafter in a file of its own has flags of its own."""
+        loading = replace(self._settings.loading, metadata={})
+        placement = self._settings.drafting.placement_beside(self._settings.placement)
+        return weights.load(self.file, loading, placement, with_head=self.is_head, use="drafter")
+
+    def _require_same_vocabulary(self, title: str) -> None:
+        ours, theirs = self.model.vocabulary, self._target.model.vocabulary
+        for token in range(0, min(ours.size, theirs.size), _SAMPLE_STRIDE):
+            if ours.piece(token) != theirs.piece(token) and token not in ours.specials | theirs.specials:
+                raise ModelError(
+                    f"{title} {self.file.path} has another vocabulary: its token {token} differs"
+                )
+
+    def _trim(self, *, is_dry_run: bool) -> list[int]:
+        """Returns the tokens that are kept. A fixed draft has all, so its counters depend on it alone."""
+        drafting = self._settings.drafting
+        count = drafting.vocabulary if self._kind.is_single_head and not drafting.fixed else 0
+        if tokens := common_tokens(self._target.model.vocabulary, count):
+            made = shortlist(self._context, tokens, None if is_dry_run else self.file.tensors)
+            self.parts = DrafterParts(self._context, self._resources.enter_context(closing(made)))
+        return tokens
+
+    def _use_the_device(self, context: Context) -> None:
+        """Where the device cannot do a thing, the host does the same work."""
+        if self.file.architecture == "dflash":
+            rows = self._target.share_device_layers(context)
+        else:
+            can_share = self._kind.is_single_head and not self._is_beside_eagle
+            rows = can_share and self._target.share_device_rows(context)
+        log.info(
+            "On the device: hidden rows %s, the drafter's top-k %s",
+            *(["no", "yes"][x] for x in (rows, context.outputs.has_device_top_k)),
+        )
+
+
+class Kind(NamedTuple):
+    applies: Callable[[DrafterLoader], bool]
+    shape: Callable[[DrafterShapes], ContextShape]
+    build: Callable[[DrafterLoader, Context], Drafter]
+    is_single_head: bool = False  # only such a head can be trimmed, and read hidden rows on the device
+
+
+# The first row that applies is used.
+KINDS = (
+    Kind(lambda it: it.is_draft_model, DrafterShapes.draft_model, DrafterLoader.draft_model),
+    Kind(lambda it: it.file.architecture == "eagle3", DrafterShapes.eagle, DrafterLoader.eagle),
+    Kind(lambda it: it.file.architecture == "dflash", DrafterShapes.dflash, DrafterLoader.dflash),
+    Kind(
+        lambda it: it.file.architecture in SHARED_CACHE_HEADS,
+        DrafterShapes.shared_cache_head,
+        DrafterLoader.shared_cache_head,
+    ),
+    Kind(lambda it: it.model.n_heads > 1, DrafterShapes.chained_heads, DrafterLoader.chained_heads),
+    Kind(lambda it: True, DrafterShapes.single_head, DrafterLoader.single_head, is_single_head=True),
+)

@@ -1,0 +1,153 @@
+"""Where the weights go and how large the context is, settled before anything is allocated."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+from paceline.core.cgroups import available_memory
+from paceline.core.events import Footprint
+from paceline.core.settings import Layout, Settings, value_at, with_values
+from paceline.models.locate import Located
+from paceline.native.devices import CPU, add_rpc_worker, free_bytes, gpus, spread_over_numa
+from paceline.native.kernels import flat_kernels
+from paceline.native.shape import ContextShape
+from paceline.worker.loading.description import check_flags
+from paceline.worker.loading.dry_run import DryRun
+from paceline.worker.loading.fitting import Fitter, Layers, Room
+from paceline.worker.loading.projectors import ProjectorPlan, layout_with_projector, plan_projector
+from paceline.worker.loading.sizing import asked_shape, draft_policy, most_snapshots, with_spare_snapshots
+from paceline.worker.loading.weights import allow_packed_copies, load_mode
+from paceline.worker.planning.limits import DraftPolicy
+
+log = logging.getLogger(__name__)
+
+PLACEMENT = (
+    "placement.gpu_layers",
+    "placement.devices",
+    "placement.split_mode",
+    "placement.tensor_split",
+    "placement.main_gpu",
+    "placement.tensor_overrides",
+    "compute.expert_cache_mib",
+    "drafting.placement.gpu_layers",
+    "drafting.placement.devices",
+    "drafting.placement.tensor_overrides",
+)
+_NO_ROOM = "No memory is left for the drafter %s. Name it with -md to have room made for it."
+
+
+class Settled(NamedTuple):
+    """A layout, and what is to be loaded for it."""
+
+    layout: Layout
+    files: Located
+    settings: Settings
+    shape: ContextShape
+    policy: DraftPolicy
+    state_bytes: int  # of one copy of one slot's recurrent state
+    projector: ProjectorPlan | None = None
+
+
+def use_devices(settings: Settings) -> tuple[Settings, str]:
+    """Sets the process up for a model. Returns the settings that can apply, and the kernels' name."""
+    if settings.compute.numa:
+        spread_over_numa(settings.compute.numa)
+    for address in settings.compute.rpc_workers:
+        add_rpc_worker(address)
+    return without_missing_gpus(settings), flat_kernels().choose(settings.compute.kernels)
+
+
+def without_missing_gpus(settings: Settings) -> Settings:
+    if gpus():
+        return settings
+    defaults = {name: value_at(Settings(), name) for name in PLACEMENT}
+    if any(value_at(settings, name) not in (default, 0, ()) for name, default in defaults.items()):
+        log.warning("Ignoring the flags for GPU placement: this build of libllama finds no GPU.")
+    return with_values(settings, defaults)
+
+
+def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settled:
+    free, free_on_host = free_bytes(settings.placement.devices), available_memory()
+    maps_weights = load_mode(files.target, settings.loading, settings.placement) in ("auto", "mmap")
+    n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
+    with ExitStack() as resources:
+        dry_run = DryRun(files, settings, resources)
+        check_flags(files, settings, dry_run.model.vocabulary)
+        # A model that is split by tensor has one device that stands for them all.
+        in_use = {name: free[name] for name in dry_run.model.gpus if name in free} or free
+        room = Room(in_use | {CPU: free_on_host}, maps_weights)
+
+        def fitter_for(asked: Settled) -> Fitter:
+            def measure(layout: Layout) -> Footprint:
+                other = _changed_to(layout, asked)
+                memory = dry_run.footprint(other.shape, other.files, other.settings)
+                return asked.projector.added_to(memory) if asked.projector else memory
+
+            return Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
+
+        fitter = fitter_for(asked := _as_asked(files.required_by(settings.drafting), settings, dry_run))
+        layout = fitter.fit(asked.layout, earlier)
+        if projector := plan_projector(files.projector, settings, dry_run.model, asked.shape.batch_size):
+            with_it = fitter_for(seeing := asked._replace(projector=projector))
+            if fitted := layout_with_projector(with_it, asked.layout, layout, earlier):
+                fitter, asked, layout = with_it, seeing, fitted
+        _tell_changes(asked.layout, layout)
+        for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
+            log.warning("%s. Trying it as it is.", complaint)
+        if files.layer_drafter and not asked.files.layer_drafter and layout.max_draft_length:
+            if (with_all := fitter_for(whole := asked._replace(files=files))).has_room_for(layout):
+                fitter, asked = with_all, whole
+            else:
+                log.warning(_NO_ROOM, files.layer_drafter.path)
+        on_host = fitter.measure(layout)[CPU]
+        allow_packed_copies(settings, on_host)
+        settled = _changed_to(layout, asked)
+        if settled.state_bytes and dry_run.model.gpus and not on_host["snapshots"]:
+            shape = with_spare_snapshots(settled.shape, settled.state_bytes, fitter.spare_on_gpus(layout))
+            return settled._replace(shape=shape)
+        return settled
+
+
+def _as_asked(files: Located, settings: Settings, dry_run: DryRun) -> Settled:
+    drafting = settings.drafting
+    can_draft = drafting.is_enabled and (files.drafters or "copies" in drafting.sources)
+    policy = draft_policy(settings) if can_draft else DraftPolicy(drafting, 0)
+    shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth)
+    state_bytes = dry_run.state_bytes(shape)
+    shape = replace(
+        shape, most_snapshots=most_snapshots(dry_run.model, drafting, shape.n_slots * state_bytes)
+    )
+    layout = Layout(settings.placement, shape.n_slots, shape.n_cells, shape.unified, shape.max_draft_length)
+    return Settled(layout, files, settings, shape, policy, state_bytes)
+
+
+def _changed_to(layout: Layout, asked: Settled) -> Settled:
+    _, files, settings, shape, policy, *_ = asked
+    changes: dict[str, object] = {"placement": layout.placement}
+    if (length := layout.max_draft_length) < shape.max_draft_length:
+        changes["drafting.max_length"], policy = length, replace(policy, max_length=length)
+        files = files if length else replace(files, head=None)
+    shape = replace(shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length)
+    settings = with_values(settings, changes)
+    return asked._replace(layout=layout, files=files, settings=settings, shape=shape, policy=policy)
+
+
+def _tell_changes(asked: Layout, layout: Layout) -> None:
+    if layout.n_cells // layout.n_slots < asked.n_cells // asked.n_slots:
+        log.warning(
+            "The model's whole context does not fit in memory. Using %d tokens; -c sets another.",
+            layout.n_cells,
+        )
+    if layout.max_draft_length < asked.max_draft_length:
+        log.warning(
+            "Memory is short, so %s. To keep longer drafts, set --spec-draft-n-max or a shorter -c.",
+            f"drafts have at most {n} tokens" if (n := layout.max_draft_length) else "nothing is drafted",
+        )
+    if (placement := layout.placement) != asked.placement:
+        flags = [f"-ot '{pattern}={buffers}'" for pattern, buffers in placement.tensor_overrides]
+        if placement.gpu_layers is not None:
+            flags.append(f"-ngl {placement.gpu_layers}")
+        if placement.tensor_split:
+            flags.append(f"-ts {','.join(f'{share:g}' for share in placement.tensor_split)}")
+        log.warning("To fit in the GPUs' memory, the model runs as with %s", " ".join(flags))
