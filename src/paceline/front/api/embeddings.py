@@ -62,13 +62,13 @@ class EmbeddingsBody(InputsBody):
     dimensions: Annotated[int, Field(ge=1)] | None = None
     embd_normalize: Annotated[int, Field(ge=-1, le=2**31)] | None = None
 
-    async def prompts(self, supervisor: Supervisor) -> list[MixedPrompt]:
+    def inputs(self) -> list[Input]:
         given = self.content if self.input is None else self.input
         if given is None or given == []:
             raise RequestError("'input' or 'content' must have something to embed")
-        _check_count(inputs := each_prompt(given))
-        media = MediaReader(supervisor, self.owner)
-        return [await _read_input(one, media) for one in inputs]
+        inputs = each_prompt(given)
+        _check_count(inputs)
+        return inputs
 
 
 class Document(Body):
@@ -163,7 +163,7 @@ async def _embed(request: Request, body: EmbeddingsBody) -> Embedded:
         raise RequestError(f"'dimensions': this model has only {width}")
     usual = supervisor.settings.embedding.normalisation
     normalisation = usual if body.embd_normalize is None else body.embd_normalize
-    order = body.order(await while_connected(request, body.prompts(supervisor)))
+    order = body.order(await while_connected(request, _read_inputs(body, supervisor)))
     # LangChain, which calls through OpenAI's package, sends OpenAI's token ids to any model.
     has_ids = any(isinstance(part, int) for one in order.inputs for part in one[:1])
     if has_ids and request.headers.get("user-agent", "").lower().startswith(_OPENAIS_AGENTS):
@@ -171,6 +171,11 @@ async def _embed(request: Request, body: EmbeddingsBody) -> Embedded:
             raise RequestError(FOREIGN_IDS)
         order = replace(order, doubts_ids=True)
     return await _run(request, replace(order, normalisation=normalisation, n_dimensions=body.dimensions))
+
+
+async def _read_inputs(body: EmbeddingsBody, supervisor: Supervisor) -> list[MixedPrompt]:
+    media = MediaReader(supervisor, body.owner)
+    return [await _read_input(one, media) for one in body.inputs()]
 
 
 async def _read_input(given: Input, media: MediaReader) -> MixedPrompt:

@@ -5,7 +5,7 @@ A route depends on `USES_MODEL` or `DESCRIBES_MODEL`, and then calls `supervisor
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from fastapi import Depends, Request
@@ -50,6 +50,12 @@ def supervisor_of(request: Request) -> Supervisor:
     return instance_of(request).supervisor
 
 
+def resources_of(request: Request) -> ExitStack:
+    """They are let go of after the response's last byte, while the model is still held."""
+    resources: ExitStack = request.state.resources
+    return resources
+
+
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Awaits the work, and cancels it if the client leaves.
 
@@ -84,7 +90,9 @@ async def holding(request: Request, *, uses_model: bool) -> AsyncIterator[None]:
                 )
             finally:
                 pinging.cancel()
-        yield
+        with ExitStack() as resources:
+            request.state.resources = resources
+            yield
 
 
 async def _ping(request: Request, instance: Instance) -> None:

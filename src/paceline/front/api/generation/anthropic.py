@@ -11,15 +11,17 @@ from pydantic import BeforeValidator, Field
 
 from paceline.front.api.bodies import Body, aliased
 from paceline.front.api.errors import Json
-from paceline.front.api.generation.blocks import Block, BlockAnswer
+from paceline.front.api.generation.blocks import Block, BlockFormat
 from paceline.front.api.generation.choice import Choice
+from paceline.front.api.generation.delivery import Delivery
 from paceline.front.api.generation.fields import Stops
 from paceline.front.api.generation.grammar_fields import ResponseFormat
 from paceline.front.api.generation.parts import Part, Unread, as_result, call, content_of, flat
+from paceline.front.api.generation.plans import count_tokens, plan
 from paceline.front.api.generation.shapes import new_id
 from paceline.front.api.generation.thoughts import answer_of
+from paceline.front.api.generation.turn_answer import TurnAnswer
 from paceline.front.api.generation.turns import ToolChoice, TurnBody
-from paceline.front.api.serving import supervisor_of
 from paceline.front.chat.conversation import Conversation, Tool
 
 router = APIRouter()
@@ -104,6 +106,7 @@ class Thinking(Body):
 
 class MessagesBody(TurnBody):
     lacks = {"mcp_servers": ([],), "container": ()}  # noqa: RUF012
+    has_one_choice = True
 
     system: str | Sequence[Part] = ""
     messages: Annotated[list[Message], Field(min_length=1)]
@@ -140,16 +143,18 @@ class MessagesBody(TurnBody):
 
 @router.post("/v1/messages")
 async def create_message(request: Request) -> Response:
-    supervisor, body = supervisor_of(request), await MessagesBody.read(request)
-    return MessageAnswer(supervisor, body, await body.planned(request))
+    body = await MessagesBody.read(request)
+    answer = TurnAnswer(request, body, await plan(request, body))
+    await answer.submit()
+    return Delivery(MessageFormat(answer))
 
 
 @router.post("/v1/messages/count_tokens")
 async def count_message_tokens(request: Request) -> Json:
-    return await (await MessagesBody.read(request)).count(request)
+    return await count_tokens(request, await MessagesBody.read(request))
 
 
-class MessageAnswer(BlockAnswer):
+class MessageFormat(BlockFormat):
     def reply(self, choice: Choice) -> Json:
         usage = choice.finished.usage
         message = self._message(usage.n_prompt, usage.n_cached, usage.n_generated)
@@ -178,7 +183,7 @@ class MessageAnswer(BlockAnswer):
     def ended(self, choice: Choice) -> list[Json]:
         usage = {"output_tokens": choice.finished.usage.n_generated}
         return [
-            {"type": "message_delta", "delta": self._stop(choice), "usage": usage, **self.warnings()},
+            {"type": "message_delta", "delta": self._stop(choice), "usage": usage, **self.answer.warnings()},
             {"type": "message_stop"},
         ]
 
@@ -188,7 +193,7 @@ class MessageAnswer(BlockAnswer):
             "type": "message",
             "role": "assistant",
             "content": [],
-            "model": self.model.name,
+            "model": self.answer.model.name,
             "stop_reason": None,
             "stop_sequence": None,
             "usage": {
@@ -196,11 +201,11 @@ class MessageAnswer(BlockAnswer):
                 "input_tokens": n_prompt - n_cached,
                 "output_tokens": n_generated,
             },
-            **self.warnings(),
+            **self.answer.warnings(),
         }
 
     def _stop(self, choice: Choice) -> Json:
-        reason, stop_string = _STOP_REASONS[self.ending(choice)], choice.finished.stop_string or None
+        reason, stop_string = _STOP_REASONS[self.answer.ending(choice)], choice.finished.stop_string or None
         is_stopped = stop_string and reason == "end_turn"
         return {"stop_reason": "stop_sequence" if is_stopped else reason, "stop_sequence": stop_string}
 

@@ -6,15 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from paceline.core.errors import RequestError
 from paceline.core.events import Token
 from paceline.front.api.errors import Json
 from paceline.front.api.generation.choice import Choice
-from paceline.front.api.generation.plans import PlannedTurn
 from paceline.front.api.generation.turn_answer import TurnAnswer
-from paceline.front.api.generation.turns import TurnBody
+from paceline.front.api.generation.wire import WireFormat
 from paceline.front.chat.deltas import Arguments, CallStart, Content, Delta, Thought
-from paceline.front.supervisor.supervisor import Supervisor
 
 Kind = Literal["thought", "text", "call", "refusal"]
 Status = Literal["in_progress", "completed", "incomplete"]
@@ -36,15 +33,14 @@ class Block:
         return "".join(self.pieces)
 
 
-class BlockAnswer(TurnAnswer):
-    """An answer that has one block open at a time. A subclass gives the events."""
+class BlockFormat(WireFormat):
+    """It has one block open at a time. A subclass gives the events."""
 
     names_events = True
+    answer: TurnAnswer
 
-    def __init__(self, supervisor: Supervisor, body: TurnBody, planned: PlannedTurn) -> None:
-        if body.n_choices > 1:
-            raise RequestError("this route's reply holds one answer, so 'n' must be 1")
-        super().__init__(supervisor, body, planned)
+    def __init__(self, answer: TurnAnswer) -> None:
+        super().__init__(answer)
         self.blocks: list[Block] = []
         self.n_reasoned = self._n_tokens = 0  # The first counts tokens up to the last of the reasoning.
         self._has_begun = False
@@ -72,7 +68,7 @@ class BlockAnswer(TurnAnswer):
     def ended(self, choice: Choice) -> list[Json]: ...
 
     def whole(self) -> Json:
-        (choice,) = self.choices
+        (choice,) = self.answer.choices
         for token in choice.ticket.tokens:
             self.token_chunks(choice, token)
         self._finish(choice)
@@ -86,7 +82,7 @@ class BlockAnswer(TurnAnswer):
         return [] if had_begun else self.begun(choice)
 
     def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
-        deltas, self._n_tokens = self.deltas(choice, [token]), self._n_tokens + 1
+        deltas, self._n_tokens = self.answer.deltas(choice, [token]), self._n_tokens + 1
         if any(isinstance(delta, Thought) for delta in deltas):
             self.n_reasoned = self._n_tokens
         return self._add(deltas)
@@ -95,11 +91,11 @@ class BlockAnswer(TurnAnswer):
         return [*self._finish(choice), *self.ended(choice)]
 
     def _finish(self, choice: Choice) -> list[Json]:
-        events = self._add(self.deltas(choice, [], last=True))
-        if refusal := self.refusal(choice):
+        events = self._add(self.answer.deltas(choice, [], last=True))
+        if refusal := self.answer.refusal(choice):
             events += self._open("refusal") + self._grow(refusal)
         return events + self._close(
-            "completed" if self.ending(choice) in ("stop", "tool_calls") else "incomplete"
+            "completed" if self.answer.ending(choice) in ("stop", "tool_calls") else "incomplete"
         )
 
     def _add(self, deltas: Iterable[Delta]) -> list[Json]:

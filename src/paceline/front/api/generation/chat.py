@@ -15,13 +15,14 @@ from paceline.front.api.bodies import Body, aliased
 from paceline.front.api.errors import Json
 from paceline.front.api.generation import thoughts
 from paceline.front.api.generation.choice import Choice
+from paceline.front.api.generation.delivery import Delivery
 from paceline.front.api.generation.fields import TopLogprobCount
-from paceline.front.api.generation.openai import OpenAIAnswer
+from paceline.front.api.generation.openai import OpenAIFormat
 from paceline.front.api.generation.parts import Part, as_result, call, content_of
+from paceline.front.api.generation.plans import count_tokens, plan
 from paceline.front.api.generation.shapes import new_id
 from paceline.front.api.generation.turn_answer import TurnAnswer
 from paceline.front.api.generation.turns import TurnBody
-from paceline.front.api.serving import supervisor_of
 from paceline.front.chat.conversation import Conversation, Tool
 from paceline.front.chat.deltas import Arguments, CallStart, Content, Delta, Thought, join
 
@@ -113,57 +114,62 @@ class ChatBody(TurnBody):
 @router.post("/v1/chat/completions")
 @router.post("/chat/completions")
 async def complete_chat(request: Request) -> Response:
-    supervisor, body = supervisor_of(request), await ChatBody.read(request)
-    return ChatAnswer(supervisor, body, await body.planned(request))
+    body = await ChatBody.read(request)
+    answer = TurnAnswer(request, body, await plan(request, body))
+    await answer.submit()
+    return Delivery(ChatFormat(answer))
 
 
 @router.post("/v1/chat/completions/input_tokens")
 @router.post("/chat/completions/input_tokens")
 async def count_chat_tokens(request: Request) -> Json:
-    return {"object": "response.input_tokens", **await (await ChatBody.read(request)).count(request)}
+    return {"object": "response.input_tokens", **await count_tokens(request, await ChatBody.read(request))}
 
 
-class ChatAnswer(TurnAnswer, OpenAIAnswer):
+class ChatFormat(OpenAIFormat):
     whole_object, chunk_object = "chat.completion", "chat.completion.chunk"
     omits_null_logprobs = True
+    answer: TurnAnswer
     asked: ChatBody
 
     def finish_reason(self, choice: Choice) -> str:
         """Of the reasons that clients know, `content_filter` is the one for content that was withheld."""
-        ending = self.ending(choice)
+        ending = self.answer.ending(choice)
         return "content_filter" if ending == "refusal" else ending
 
     def whole_content(self, choice: Choice) -> Json:
-        reply = join(self.deltas(choice, choice.ticket.tokens, last=True))
+        reply = join(self.answer.deltas(choice, choice.ticket.tokens, last=True))
         message: Json = {"role": "assistant", "content": reply.content}
         if reply.reasoning:
             message["reasoning_content"] = reply.reasoning
         if reply.calls:
             message["tool_calls"] = [call(new_id("call_"), *made) for made in reply.calls]
-        if refusal := self.refusal(choice):
+        if refusal := self.answer.refusal(choice):
             message["refusal"] = refusal
         return {"message": message}
 
     def opening_chunks(self, choice: Choice) -> list[Json]:
-        return [self.chunk(choice, {"delta": {"role": "assistant", "content": None}}) | self.warnings()]
+        return [
+            self.chunk(choice, {"delta": {"role": "assistant", "content": None}}) | self.answer.warnings()
+        ]
 
     progress_chunks = opening_chunks
 
     def token_chunks(self, choice: Choice, token: Token) -> list[Json]:
         """Returns at most one chunk, since benchmarks count them. Text that is held back needs none."""
-        deltas = self.deltas(choice, [token])
+        deltas = self.answer.deltas(choice, [token])
         if not (deltas or token.logprob or self.asked.return_origins):
             return []
         origin = {"paceline": {"origin": token.origin.value}} if self.asked.return_origins else {}
         return [self.chunk(choice, {"delta": _merged(deltas)}, [token]) | origin]
 
     def closing_chunks(self, choice: Choice) -> list[Json]:
-        held = self.deltas(choice, [], last=True)
+        held = self.answer.deltas(choice, [], last=True)
         chunks = [self.chunk(choice, {"delta": _merged(held)})] if held else []
-        if refusal := self.refusal(choice):
+        if refusal := self.answer.refusal(choice):
             chunks.append(self.chunk(choice, {"delta": {"refusal": refusal}}))
         chunks.append(self.last_chunk(choice, {"delta": {}}))
-        if self.asked.stream_options.include_usage and all(other.is_closed for other in self.choices):
+        if self.asked.stream_options.include_usage and all(other.is_closed for other in self.answer.choices):
             chunks.append(self.envelope | {"choices": [], "usage": self.usage()})
         chunks[-1] |= self.extras(choice)
         return chunks
@@ -171,7 +177,7 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
     def usage(self) -> Json:
         if not self.asked.prediction:
             return super().usage()
-        usages = [choice.finished.usage for choice in self.choices if choice.has_finished]
+        usages = [choice.finished.usage for choice in self.answer.choices if choice.has_finished]
         n_accepted = sum(usage.n_predicted_accepted for usage in usages)
         details = {
             "accepted_prediction_tokens": n_accepted,
@@ -183,15 +189,15 @@ class ChatAnswer(TurnAnswer, OpenAIAnswer):
         extras, usage = super().extras(choice), choice.finished.usage
         if "__verbose" in extras:
             extras["__verbose"]["generation_settings"] |= {
-                "chat_format": self.turn.format_name,
-                "generation_prompt": self.turn.generation_prompt,
-                "reasoning_format": self.asked.reasoning_format or self.settings.chat.reasoning_format,
+                "chat_format": self.answer.turn.format_name,
+                "generation_prompt": self.answer.turn.generation_prompt,
+                "reasoning_format": self.asked.reasoning_format or self.answer.settings.chat.reasoning_format,
             }
         if self.asked.return_origins:
             extras["paceline"] = {
                 "n_drafts": usage.n_drafts,
                 "accepted_by_position": usage.accepted_by_position,
-                "context_full": usage.n_prompt + usage.n_generated == self.model.slot_context,
+                "context_full": usage.n_prompt + usage.n_generated == self.answer.model.slot_context,
             }
         return extras
 

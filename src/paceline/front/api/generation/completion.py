@@ -11,9 +11,11 @@ from paceline.core.events import Token
 from paceline.front.api.errors import Json
 from paceline.front.api.generation.answer import Answer
 from paceline.front.api.generation.choice import Choice
-from paceline.front.api.generation.prompts import PromptBody
+from paceline.front.api.generation.delivery import Delivery
+from paceline.front.api.generation.prompts import PromptBody, read_prompts
 from paceline.front.api.generation.shapes import probabilities, text_of
 from paceline.front.api.generation.summary import summary
+from paceline.front.api.generation.wire import WireFormat
 from paceline.front.api.serving import supervisor_of, while_connected
 
 router = APIRouter()
@@ -28,15 +30,17 @@ class CompletionBody(PromptBody):
 @router.post("/completions")
 async def complete(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await CompletionBody.read(request)
-    prompts = await while_connected(request, body.prompts(supervisor))
-    return CompletionAnswer(supervisor, body, body.to_requests(prompts, supervisor))
+    prompts = await while_connected(request, read_prompts(body, supervisor))
+    answer = Answer(request, body, body.to_requests(prompts, supervisor))
+    await answer.submit()
+    return Delivery(CompletionFormat(answer))
 
 
-class CompletionAnswer(Answer):
+class CompletionFormat(WireFormat):
     asked: CompletionBody
 
     def whole(self) -> Json | list[Json]:
-        replies = [self._reply(choice) for choice in self.choices]
+        replies = [self._reply(choice) for choice in self.answer.choices]
         return replies if len(replies) > 1 else replies[0]
 
     def progress_chunks(self, choice: Choice) -> list[Json]:
@@ -53,11 +57,11 @@ class CompletionAnswer(Answer):
         return [self._reply(choice)]
 
     def _reply(self, choice: Choice) -> Json:
-        reply = summary(self, choice, with_tokens=self.asked.return_tokens)
+        reply = summary(self.answer, choice, with_tokens=self.asked.return_tokens)
         if self.asked.echo and not self.asked.stream:
             reply["content"] = reply["prompt"] + reply["content"]
         wanted = self.asked.response_fields
-        return (_only(wanted, reply) if wanted else reply) | self.warnings()
+        return (_only(wanted, reply) if wanted else reply) | self.answer.warnings()
 
 
 def _chunk(choice: Choice, tokens: Sequence[Token]) -> Json:

@@ -41,6 +41,7 @@ class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
     # These fields would change the answer, and the route lacks them. Each maps to the values that ask for
     # nothing, and so are accepted.
     lacks: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    has_one_choice: ClassVar[bool] = False
 
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -134,6 +135,8 @@ class GenerationBody(SamplingFields, GrammarFields, OwnedBody):
         )
 
     def choices_of(self, request: Generate) -> list[Generate]:
+        if self.has_one_choice and self.n_choices > 1:
+            raise RequestError("this route's reply holds one answer, so 'n' must be 1")
         return [replace(request, choice=choice) for choice in range(self.n_choices)]
 
     def _adapter_scales(self, n_adapters: int) -> tuple[float, ...] | None:

@@ -7,7 +7,9 @@ from fastapi import APIRouter, Request, Response
 from paceline.core.errors import NotSupportedError
 from paceline.core.requests import Prompt
 from paceline.front.api.bodies import Body, Text, as_prompt
-from paceline.front.api.generation.completion import CompletionAnswer, CompletionBody
+from paceline.front.api.generation.answer import Answer
+from paceline.front.api.generation.completion import CompletionBody, CompletionFormat
+from paceline.front.api.generation.delivery import Delivery
 from paceline.front.api.generation.tokens import tokens_of
 from paceline.front.api.serving import supervisor_of
 from paceline.front.supervisor.supervisor import Supervisor
@@ -35,7 +37,9 @@ async def infill(request: Request) -> Response:
     if missing := [name for key, name in _NEEDED.items() if key not in supervisor.model.infill_tokens]:
         raise NotSupportedError(f"this model cannot fill in: it has no token for the {', '.join(missing)}")
     body = await InfillBody.read(request)
-    return CompletionAnswer(supervisor, body, body.to_requests([await _prompt(body, supervisor)], supervisor))
+    answer = Answer(request, body, body.to_requests([await _prompt(body, supervisor)], supervisor))
+    await answer.submit()
+    return Delivery(CompletionFormat(answer))
 
 
 async def _prompt(body: InfillBody, supervisor: Supervisor) -> Prompt:

@@ -11,7 +11,8 @@ from paceline.core.events import StopReason, Token
 from paceline.front.api.errors import Json
 from paceline.front.api.generation.answer import Answer
 from paceline.front.api.generation.choice import Choice
-from paceline.front.api.generation.prompts import PromptBody
+from paceline.front.api.generation.delivery import Delivery
+from paceline.front.api.generation.prompts import PromptBody, read_prompts
 from paceline.front.api.generation.shapes import (
     BUILD,
     classic_logprobs,
@@ -21,6 +22,7 @@ from paceline.front.api.generation.shapes import (
     timings,
 )
 from paceline.front.api.generation.summary import summary
+from paceline.front.api.generation.wire import WireFormat
 from paceline.front.api.serving import supervisor_of, while_connected
 
 router = APIRouter()
@@ -31,11 +33,13 @@ _VERBOSE_LEVEL = 10  # from this log verbosity on, llama-server adds `__verbose`
 @router.post("/v1/completions")
 async def complete_text(request: Request) -> Response:
     supervisor, body = supervisor_of(request), await PromptBody.read(request)
-    prompts = await while_connected(request, body.prompts(supervisor))
-    return TextAnswer(supervisor, body, body.to_requests(prompts, supervisor))
+    prompts = await while_connected(request, read_prompts(body, supervisor))
+    answer = Answer(request, body, body.to_requests(prompts, supervisor))
+    await answer.submit()
+    return Delivery(TextFormat(answer))
 
 
-class OpenAIAnswer(Answer):
+class OpenAIFormat(WireFormat):
     end_of_stream = b"data: [DONE]\n\n"
     whole_object: str
     chunk_object: str
@@ -56,9 +60,11 @@ class OpenAIAnswer(Answer):
                 choice.ticket.scored_prompt.followed_by(choice.ticket.tokens),
             )
             | {"finish_reason": self.finish_reason(choice)}
-            for choice in self.choices
+            for choice in self.answer.choices
         ]
-        return self.envelope | {"choices": choices, "usage": self.usage()} | self.extras(self.choices[0])
+        return (
+            self.envelope | {"choices": choices, "usage": self.usage()} | self.extras(self.answer.choices[0])
+        )
 
     def chunk(self, choice: Choice, content: Json, tokens: Sequence[Token] = ()) -> Json:
         return self.envelope | {"choices": [self._entry(choice, content, tokens)]}
@@ -70,7 +76,7 @@ class OpenAIAnswer(Answer):
 
     def usage(self) -> Json:
         """Returns the usage of the finished choices. A prompt counts once, however many choices it has."""
-        finished = [choice for choice in self.choices if choice.has_finished]
+        finished = [choice for choice in self.answer.choices if choice.has_finished]
         prompts = {choice.index // self.asked.n_choices: choice.finished.usage for choice in finished[::-1]}
         n_prompt = sum(usage.n_prompt for usage in prompts.values())
         n_generated = sum(choice.finished.usage.n_generated for choice in finished)
@@ -83,9 +89,9 @@ class OpenAIAnswer(Answer):
 
     def extras(self, choice: Choice) -> Json:
         """Returns the fields that llama-server adds to OpenAI's reply."""
-        verbose = self.asked.verbose or self.settings.log.verbosity >= _VERBOSE_LEVEL
-        details = {"__verbose": summary(self, choice)} if verbose else {}
-        return {"timings": timings(choice.finished.usage), **self.warnings(), **details}
+        verbose = self.asked.verbose or self.answer.settings.log.verbosity >= _VERBOSE_LEVEL
+        details = {"__verbose": summary(self.answer, choice)} if verbose else {}
+        return {"timings": timings(choice.finished.usage), **self.answer.warnings(), **details}
 
     def _entry(self, choice: Choice, content: Json, tokens: Sequence[Token]) -> Json:
         entry = {"index": choice.index, **content, "finish_reason": None}
@@ -102,12 +108,12 @@ class OpenAIAnswer(Answer):
             "id": new_id("chatcmpl-"),
             "object": self.chunk_object if self.asked.stream else self.whole_object,
             "created": int(time.time()),
-            "model": self.model.name,
+            "model": self.answer.model.name,
             "system_fingerprint": BUILD,
         }
 
 
-class TextAnswer(OpenAIAnswer):
+class TextFormat(OpenAIFormat):
     whole_object = chunk_object = "text_completion"
 
     def whole_content(self, choice: Choice) -> Json:

@@ -39,10 +39,6 @@ class PromptBody(GenerationBody):
         objects = (one for one in each_prompt(self.prompt) if isinstance(one, PromptObject))
         return sum(len(source) for one in objects for source in one.multimodal_data)
 
-    async def prompts(self, supervisor: Supervisor) -> list[MixedPrompt]:
-        media = MediaReader(supervisor, self.owner)
-        return [await read_prompt(one, media) for one in each_prompt(self.prompt)]
-
     def to_requests(self, prompts: Sequence[MixedPrompt], supervisor: Supervisor) -> list[Generate]:
         scores_prompt = self.echo and self.n_top_logprobs() is not None
         if scores_prompt and self.post_sampling_probs:
@@ -84,6 +80,11 @@ def each_prompt(given: Any) -> list[Any]:
     """A list is one prompt if it has a token id in it, and otherwise a list of prompts."""
     are_several = isinstance(given, list) and given and not any(isinstance(part, int) for part in given)
     return given if are_several else [given]
+
+
+async def read_prompts(body: PromptBody, supervisor: Supervisor) -> list[MixedPrompt]:
+    media = MediaReader(supervisor, body.owner)
+    return [await read_prompt(one, media) for one in each_prompt(body.prompt)]
 
 
 async def read_prompt(given: Text | PromptObject, media: MediaReader) -> MixedPrompt:

@@ -9,6 +9,7 @@ from paceline.front.api.bodies import Body
 from paceline.front.api.errors import Json
 from paceline.front.api.generation.anthropic import MessagesBody
 from paceline.front.api.generation.chat import ChatBody
+from paceline.front.api.generation.plans import plan
 from paceline.front.api.generation.responses_input import ResponsesBody
 from paceline.front.api.generation.shapes import warnings_field
 from paceline.front.api.generation.turns import TurnBody
@@ -47,7 +48,7 @@ class _Signs(Body):
 @router.post("/apply-template")
 async def apply_template(request: Request) -> Json:
     body = await (await _Signs.read(request)).kind(request).read(request)
-    planned = await body.planned(request)
+    planned = await plan(request, body)
     prompt = "".join(part if isinstance(part, str) else NATIVE_MARKER for part in planned.prompt)
     return {"prompt": prompt, **warnings_field([*body.warnings, *planned.repairs])}
 

@@ -7,11 +7,13 @@ from fastapi import APIRouter, Request, Response
 
 from paceline.core.errors import ContextExceededError, PacelineError
 from paceline.front.api.errors import Json
-from paceline.front.api.generation.blocks import Block, BlockAnswer
+from paceline.front.api.generation.blocks import Block, BlockFormat
 from paceline.front.api.generation.choice import Choice
+from paceline.front.api.generation.delivery import Delivery
+from paceline.front.api.generation.plans import count_tokens, plan
 from paceline.front.api.generation.responses_input import OWN_REASONING, ResponsesBody, free_text_of
 from paceline.front.api.generation.shapes import new_id, timings
-from paceline.front.api.serving import supervisor_of
+from paceline.front.api.generation.turn_answer import TurnAnswer
 
 router = APIRouter()
 
@@ -28,27 +30,31 @@ _SHORTFALLS = {"length": "max_output_tokens", "refusal": "content_filter"}
 @router.post("/v1/responses")
 @router.post("/responses")
 async def create_response(request: Request) -> Response:
-    supervisor, body = supervisor_of(request), await ResponsesBody.read(request)
-    answer = ResponseAnswer(supervisor, body, await body.planned(request))
-    answer.is_for_codex = any(
+    body = await ResponsesBody.read(request)
+    answer = TurnAnswer(request, body, await plan(request, body))
+    await answer.submit()
+    is_for_codex = any(
         "codex" in request.headers.get(name, "").lower() for name in ("originator", "user-agent")
     )
-    return answer
+    return Delivery(ResponsesFormat(answer, is_for_codex=is_for_codex))
 
 
 @router.post("/v1/responses/input_tokens")
 @router.post("/responses/input_tokens")
 async def count_response_tokens(request: Request) -> Json:
-    return {"object": "response.input_tokens", **await (await ResponsesBody.read(request)).count(request)}
+    body = await ResponsesBody.read(request)
+    return {"object": "response.input_tokens", **await count_tokens(request, body)}
 
 
-class ResponseAnswer(BlockAnswer):
+class ResponsesFormat(BlockFormat):
     asked: ResponsesBody
-    is_for_codex = False
-    _n_events = 0
+
+    def __init__(self, answer: TurnAnswer, *, is_for_codex: bool) -> None:
+        super().__init__(answer)
+        self._is_for_codex, self._n_events = is_for_codex, 0
 
     def reply(self, choice: Choice) -> Json:
-        usage, shortfall = choice.finished.usage, _SHORTFALLS.get(self.ending(choice))
+        usage, shortfall = choice.finished.usage, _SHORTFALLS.get(self.answer.ending(choice))
         incomplete = {"status": "incomplete", "incomplete_details": {"reason": shortfall}}
         return {
             **self._so_far(),
@@ -76,12 +82,12 @@ class ResponseAnswer(BlockAnswer):
 
     def streams_refusal(self, error: PacelineError) -> bool:
         """Codex recognises a full context only from an event, and then compacts its history."""
-        return self.is_for_codex and isinstance(error, ContextExceededError)
+        return self._is_for_codex and isinstance(error, ContextExceededError)
 
     def failure_chunks(self, error: PacelineError) -> list[Json]:
         code = "context_length_exceeded" if isinstance(error, ContextExceededError) else "server_error"
         failed = self._so_far() | {"status": "failed", "error": {"code": code, "message": str(error)}}
-        opening = self.opening_chunks(self.choices[0])
+        opening = self.opening_chunks(self.answer.choices[0])
         return [*opening, self._event("failed", response=failed), *super().failure_chunks(error)]
 
     def opened(self, block: Block) -> list[Json]:
@@ -130,12 +136,15 @@ class ResponseAnswer(BlockAnswer):
             "id": new_id("resp_"),
             "object": "response",
             "created_at": int(time.time()),
-            "model": self.model.name,
+            "model": self.answer.model.name,
             "status": "in_progress",
         }
 
     def _so_far(self) -> Json:
-        return self._envelope | {"output": [self._item(block) for block in self.blocks], **self.warnings()}
+        return self._envelope | {
+            "output": [self._item(block) for block in self.blocks],
+            **self.answer.warnings(),
+        }
 
     def _item(self, block: Block) -> Json:
         """Returns the item as far as the client has been told of it."""

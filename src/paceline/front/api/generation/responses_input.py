@@ -112,6 +112,7 @@ class NamedTool(Body):
 
 class ResponsesBody(TurnBody):
     lacks = {"background": (False,), "conversation": (), "prompt": (), "top_logprobs": (0,)}  # noqa: RUF012
+    has_one_choice = True
 
     instructions: str = ""
     input: str | list[Item]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
-from starlette.types import Receive, Scope, Send
+from fastapi import Request
 
 from paceline.core.errors import PacelineError
 from paceline.core.events import StopReason, Token
@@ -18,8 +18,8 @@ from paceline.front.api.generation.choice import Choice
 from paceline.front.api.generation.plans import PlannedTurn
 from paceline.front.api.generation.shapes import text_of
 from paceline.front.api.generation.turns import TurnBody
+from paceline.front.api.serving import supervisor_of
 from paceline.front.chat.deltas import Delta
-from paceline.front.supervisor.supervisor import Supervisor
 
 Ending = Literal["length", "refusal", "tool_calls", "stop"]
 
@@ -27,18 +27,18 @@ _MOST_ATTEMPTS = 3
 
 
 class TurnAnswer(Answer):
-    def __init__(self, supervisor: Supervisor, body: TurnBody, planned: PlannedTurn) -> None:
-        request = planned.applied_to(body.to_request((), supervisor.model, supervisor.settings))
-        super().__init__(supervisor, body, body.choices_of(request))
+    def __init__(self, request: Request, body: TurnBody, planned: PlannedTurn) -> None:
+        supervisor = supervisor_of(request)
+        generate = planned.applied_to(body.to_request((), supervisor.model, supervisor.settings))
+        super().__init__(request, body, body.choices_of(generate))
         self.turn, self.is_strict = planned.turn, planned.conversation.is_strict
         self.changes += planned.repairs
         self.unenforced += planned.turn.unenforced
         self._attempts: dict[Choice, Attempt] = defaultdict(lambda: Attempt(planned))
         self._planned = planned
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def conclude(self) -> None:
         """Of several answers, it is not known which will come back."""
-        await super().__call__(scope, receive, send)
         choice, *others = self.choices
         if choice.has_finished and not (others or self.refusal(choice)):
             has_calls = self.ending(choice) == "tool_calls"
@@ -61,7 +61,7 @@ class TurnAnswer(Answer):
             f"Refused, because {self._attempts[choice].breach}." if self.ending(choice) == "refusal" else ""
         )
 
-    async def review(self, choice: Choice) -> None:
+    async def _review(self, choice: Choice) -> None:
         """The model is told of its mistake and tries again, so that an agent can go on without its user."""
         attempt, reason = self._attempts[choice], choice.finished.reason
         await attempt.judge(
@@ -85,7 +85,7 @@ class TurnAnswer(Answer):
             ):
                 # With the same noise, it would tend to the same mistake.
                 sampling = replace(choice.request.sampling, seed=choice.request.sampling.seed + 1)
-                self.restart(choice, replace(planned.applied_to(choice.request), sampling=sampling))
+                self._restart(choice, replace(planned.applied_to(choice.request), sampling=sampling))
                 self._attempts[choice] = Attempt(planned, attempt.number + 1)
                 return True
         return False

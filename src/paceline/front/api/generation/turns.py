@@ -1,29 +1,20 @@
-"""What the bodies of the three chat APIs share: becoming a conversation, and then a turn."""
+"""What the bodies of the three chat APIs share: becoming a conversation."""
 
-import asyncio
-import logging
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from fastapi import Request
 from pydantic import Field, model_validator
 
 from paceline.core.errors import RequestError
-from paceline.core.requests import CountTokens
 from paceline.core.schemas.order import in_usual_order
 from paceline.front.api.errors import Json
 from paceline.front.api.generation.fields import GenerationBody
-from paceline.front.api.generation.media import MediaReader, n_media_characters
+from paceline.front.api.generation.media import n_media_characters
 from paceline.front.api.generation.parts import without_unread
-from paceline.front.api.generation.plans import PlannedTurn
-from paceline.front.api.generation.shapes import warnings_field
-from paceline.front.api.serving import supervisor_of, while_connected
 from paceline.front.chat.conversation import Conversation, Tool
-
-log = logging.getLogger(__name__)
 
 ToolChoice = Literal["auto", "none", "required"] | Tool
 
@@ -86,23 +77,3 @@ class TurnBody(GenerationBody):
             is_streamed=self.stream,
             left_out=tuple(dict.fromkeys(left_out)),
         )
-
-    async def planned(self, request: Request) -> PlannedTurn:
-        supervisor = supervisor_of(request)
-        media = MediaReader(supervisor, self.owner)
-        await while_connected(request, media.mark(self))
-        conversation = await asyncio.to_thread(self.conversation)
-        may_call = conversation.tools and conversation.tool_choice != "none"
-        if not (conversation.grammar or may_call):  # the flag's grammar would forbid a call
-            conversation = replace(conversation, grammar=supervisor.settings.generation.grammar)
-        planned = await PlannedTurn.of(conversation, media, supervisor)
-        if repairs := planned.repairs:
-            log.warning("A chat was changed so that it can be answered: %.1000s.", "; ".join(repairs))
-        return planned
-
-    async def count(self, request: Request) -> Json:
-        """Returns the fields of a reply that counts the prompt's tokens."""
-        supervisor, planned = supervisor_of(request), await self.planned(request)
-        owner = self.owner if self.uses_cache(supervisor.settings) else None
-        counted = await supervisor.ask(CountTokens(planned.prompt, owner))
-        return {"input_tokens": len(counted.tokens), **warnings_field([*self.warnings, *planned.repairs])}
