@@ -78,9 +78,6 @@ def _resolve(values: dict[str, Any]) -> None:
             values[field] = tuple(map(_unescaped, values[field]))
     if mode := _load_mode(*(values.pop(field, None) for field in ("mmap", "mlock", "direct_io"))):
         values.setdefault("loading.mode", mode)
-    if (cap := values.get("drafting.hard_max_length")) is not None:
-        for field in {"drafting.max_length", "drafting.tail_max_length"} & values.keys():
-            values[field] = min(cap, values[field])
 
 
 def _load_mode(mmap: bool | None, mlock: bool | None, direct_io: bool | None) -> str | None:

@@ -1,4 +1,4 @@
-"""What a server was started with. `None` means that Paceline chooses."""
+"""What a server was asked for. `None` means that Paceline chooses, and a `Layout` has what it chose."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -216,7 +216,7 @@ class Layout:
     n_slots: int
     n_cells: int
     unified: bool
-    max_draft_length: int
+    max_draft_length: int  # The contexts are shaped for it, and nothing else caps a draft at every depth.
 
     @property
     def slot_cells(self) -> int:
@@ -286,7 +286,8 @@ class Drafting:
 
     @property
     def is_enabled(self) -> bool:
-        return bool(self.sources and (self.max_length != 0 or self.tail_max_length))
+        has_a_length = self.max_length != 0 or self.tail_max_length
+        return bool(self.sources and has_a_length and self.hard_max_length != 0)
 
     def placement_beside(self, target: Placement) -> Placement:
         """Where a drafter in a file of its own goes.

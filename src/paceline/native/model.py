@@ -41,6 +41,7 @@ class Model:
         on_progress: Callable[[float], None] = lambda share_loaded: None,
     ) -> None:
         start()
+        self.placement = placement
         params = llama_cpp.llama_model_default_params()
         params.load_mtp = with_head
         params.no_alloc = is_dry_run

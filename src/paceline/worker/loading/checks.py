@@ -20,6 +20,7 @@ def check(settings: Settings, resources: ExitStack) -> None:
         open_model(adapter.path)
     # An RPC worker may be busy with the model that is loaded now.
     if not (settings.compute.rpc_workers or files.target.is_encoder):
-        dry_run = DryRun(files, settings := without_missing_gpus(settings), resources)
+        settings = without_missing_gpus(settings)
+        dry_run = DryRun(files, settings, resources)
         dry_run.footprint(asked_shape(dry_run.model, settings, max_draft_length=0))
         check_flags(files, settings, dry_run.model.vocabulary)

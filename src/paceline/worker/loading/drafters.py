@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from paceline.core.drafter_names import SHARED_CACHE_HEADS
@@ -103,9 +102,8 @@ class DrafterLoader:
 
     def _load(self, weights: Weights) -> Model:
         """A drafter in a file of its own has flags of its own."""
-        loading = replace(self._settings.loading, metadata={})
-        placement = self._settings.drafting.placement_beside(self._settings.placement)
-        return weights.load(self.file, loading, placement, with_head=self.is_head, use="drafter")
+        placement = self._settings.drafting.placement_beside(self._target.model.placement)
+        return weights.load_drafter(self.file, placement, is_head=self.is_head)
 
     def _require_same_vocabulary(self, title: str) -> None:
         ours, theirs = self.model.vocabulary, self._target.model.vocabulary

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from paceline.core.errors import ModelError
 from paceline.core.events import Footprint
-from paceline.core.settings import Settings
+from paceline.core.settings import Loading, Placement, Settings
 from paceline.models.locate import Located
 from paceline.native.context import Context
 from paceline.native.model import Model
@@ -16,21 +16,24 @@ from paceline.worker.loading.weights import Weights
 
 
 class DryRun:
-    """Measures a model with any shape of context. `model` is as the first files and settings load it."""
+    """Measures a model with any shape of context. `model` is as these files and settings load it."""
 
-    def __init__(self, files: Located, settings: Settings, resources: ExitStack) -> None:
-        self._files, self._settings, self._weights = files, settings, Weights(resources, is_dry_run=True)
-        self.model = self._weights.load_target(files, settings)
+    def __init__(
+        self, files: Located, settings: Settings, resources: ExitStack, loading: Loading | None = None
+    ) -> None:
+        self._files, self._settings = files, settings
+        self._weights = Weights(loading or settings.loading, resources, is_dry_run=True)
+        self.model = self._weights.load_target(files, settings.placement)
         if not self.model.is_decoder:
             raise self._not_generative()
         self._state_bytes: int | None = None
 
     def footprint(
-        self, shape: ContextShape, files: Located | None = None, settings: Settings | None = None
+        self, shape: ContextShape, files: Located | None = None, placement: Placement | None = None
     ) -> Footprint:
-        files, settings = files or self._files, settings or self._settings
+        files, settings = files or self._files, self._settings
         with ExitStack() as resources:
-            model = self._weights.load_target(files, settings)
+            model = self._weights.load_target(files, placement or settings.placement)
             target, drafters = resources.enter_context(closing(self._context(model, shape))), []
             for file in files.drafters if shape.max_draft_length else ():
                 with suppress(ModelError):  # The real load says what is wrong with the drafter.
@@ -57,7 +60,8 @@ class DryRun:
         return self._state_bytes
 
     def _context(self, model: Model, shape: ContextShape) -> Context:
-        if not (context := Context(model, shape)).is_causal:
+        context = Context(model, shape)
+        if not context.is_causal:
             context.close()
             raise self._not_generative()
         return context

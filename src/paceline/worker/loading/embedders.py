@@ -66,8 +66,8 @@ def load_encoder(files: Located, settings: Settings, resources: ExitStack, pulse
     """It needs no flag, and is not fitted to memory: beside its weights it takes only a pass's buffers."""
     settings, kernels = use_devices(settings)
     log.info("Loading %s", files.target.path)
-    weights = Weights(resources)
-    model = weights.load_target(files, settings)
+    weights = Weights(settings.loading, resources)
+    model = weights.load_target(files, settings.placement)
     longest = min(settings.context.size or model.trained_context, longest_context(model, settings))
     shape = asked_shape(model, with_values(settings, {"context.size": None}), max_draft_length=0)
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from paceline.core.cgroups import available_memory
 from paceline.core.events import Footprint
-from paceline.core.settings import Layout, Settings, value_at, with_values
+from paceline.core.settings import Layout, Loading, Settings, value_at, with_values
 from paceline.models.locate import Located
 from paceline.native.devices import CPU, add_rpc_worker, free_bytes, gpus, spread_over_numa
 from paceline.native.kernels import flat_kernels
@@ -16,13 +16,12 @@ from paceline.worker.loading.description import check_flags
 from paceline.worker.loading.dry_run import DryRun
 from paceline.worker.loading.fitting import Fitter, Layers, Room
 from paceline.worker.loading.projectors import ProjectorPlan, layout_with_projector, plan_projector
-from paceline.worker.loading.sizing import asked_shape, draft_policy, most_snapshots, with_spare_snapshots
-from paceline.worker.loading.weights import allow_packed_copies, load_mode
-from paceline.worker.planning.limits import DraftPolicy
+from paceline.worker.loading.sizing import asked_draft_cap, asked_shape, most_snapshots, with_spare_snapshots
+from paceline.worker.loading.weights import allow_packed_copies, load_mode, without_packing_if_short
 
 log = logging.getLogger(__name__)
 
-PLACEMENT = (
+_PLACEMENT = (
     "placement.gpu_layers",
     "placement.devices",
     "placement.split_mode",
@@ -38,13 +37,12 @@ _NO_ROOM = "No memory is left for the drafter %s. Name it with -md to have room 
 
 
 class Settled(NamedTuple):
-    """A layout, and what is to be loaded for it."""
+    """What was chosen for some settings. Those are never changed to match."""
 
     layout: Layout
     files: Located
-    settings: Settings
+    loading: Loading
     shape: ContextShape
-    policy: DraftPolicy
     state_bytes: int  # of one copy of one slot's recurrent state
     projector: ProjectorPlan | None = None
 
@@ -61,7 +59,7 @@ def use_devices(settings: Settings) -> tuple[Settings, str]:
 def without_missing_gpus(settings: Settings) -> Settings:
     if gpus():
         return settings
-    defaults = {name: value_at(Settings(), name) for name in PLACEMENT}
+    defaults = {name: value_at(Settings(), name) for name in _PLACEMENT}
     if any(value_at(settings, name) not in (default, 0, ()) for name, default in defaults.items()):
         log.warning("Ignoring the flags for GPU placement: this build of libllama finds no GPU.")
     return with_values(settings, defaults)
@@ -69,10 +67,12 @@ def without_missing_gpus(settings: Settings) -> Settings:
 
 def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settled:
     free, free_on_host = free_bytes(settings.placement.devices), available_memory()
-    maps_weights = load_mode(files.target, settings.loading, settings.placement) in ("auto", "mmap")
+    required = files.required_by(settings.drafting)
+    loading = without_packing_if_short(required, settings)
+    maps_weights = load_mode(files.target, loading, settings.placement) in ("auto", "mmap")
     n_layers, n_experts = (files.target.parameter(name) or 0 for name in ("block_count", "expert_count"))
     with ExitStack() as resources:
-        dry_run = DryRun(files, settings, resources)
+        dry_run = DryRun(files, settings, resources, loading)
         check_flags(files, settings, dry_run.model.vocabulary)
         # A model that is split by tensor has one device that stands for them all.
         in_use = {name: free[name] for name in dry_run.model.gpus if name in free} or free
@@ -81,22 +81,28 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
         def fitter_for(asked: Settled) -> Fitter:
             def measure(layout: Layout) -> Footprint:
                 other = _changed_to(layout, asked)
-                memory = dry_run.footprint(other.shape, other.files, other.settings)
+                memory = dry_run.footprint(other.shape, other.files, layout.placement)
                 return asked.projector.added_to(memory) if asked.projector else memory
 
             return Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
 
-        fitter = fitter_for(asked := _as_asked(files.required_by(settings.drafting), settings, dry_run))
+        asked = _as_asked(required, settings, loading, dry_run)
+        fitter = fitter_for(asked)
         layout = fitter.fit(asked.layout, earlier)
-        if projector := plan_projector(files.projector, settings, dry_run.model, asked.shape.batch_size):
-            with_it = fitter_for(seeing := asked._replace(projector=projector))
-            if fitted := layout_with_projector(with_it, asked.layout, layout, earlier):
+        projector = plan_projector(files.projector, settings, dry_run.model, asked.shape.batch_size)
+        if projector:
+            seeing = asked._replace(projector=projector)
+            with_it = fitter_for(seeing)
+            fitted = layout_with_projector(with_it, asked.layout, layout, earlier)
+            if fitted:
                 fitter, asked, layout = with_it, seeing, fitted
         _tell_changes(asked.layout, layout)
         for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
             log.warning("%s. Trying it as it is.", complaint)
         if files.layer_drafter and not asked.files.layer_drafter and layout.max_draft_length:
-            if (with_all := fitter_for(whole := asked._replace(files=files))).has_room_for(layout):
+            whole = asked._replace(files=files)
+            with_all = fitter_for(whole)
+            if with_all.has_room_for(layout):
                 fitter, asked = with_all, whole
             else:
                 log.warning(_NO_ROOM, files.layer_drafter.path)
@@ -109,28 +115,23 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
         return settled
 
 
-def _as_asked(files: Located, settings: Settings, dry_run: DryRun) -> Settled:
+def _as_asked(files: Located, settings: Settings, loading: Loading, dry_run: DryRun) -> Settled:
     drafting = settings.drafting
     can_draft = drafting.is_enabled and (files.drafters or "copies" in drafting.sources)
-    policy = draft_policy(settings) if can_draft else DraftPolicy(drafting, 0)
-    shape = asked_shape(dry_run.model, settings, policy.max_length_at_any_depth)
+    shape = asked_shape(dry_run.model, settings, asked_draft_cap(settings) if can_draft else 0)
     state_bytes = dry_run.state_bytes(shape)
     shape = replace(
         shape, most_snapshots=most_snapshots(dry_run.model, drafting, shape.n_slots * state_bytes)
     )
     layout = Layout(settings.placement, shape.n_slots, shape.n_cells, shape.unified, shape.max_draft_length)
-    return Settled(layout, files, settings, shape, policy, state_bytes)
+    return Settled(layout, files, loading, shape, state_bytes)
 
 
 def _changed_to(layout: Layout, asked: Settled) -> Settled:
-    _, files, settings, shape, policy, *_ = asked
-    changes: dict[str, object] = {"placement": layout.placement}
-    if (length := layout.max_draft_length) < shape.max_draft_length:
-        changes["drafting.max_length"], policy = length, replace(policy, max_length=length)
-        files = files if length else replace(files, head=None)
-    shape = replace(shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=length)
-    settings = with_values(settings, changes)
-    return asked._replace(layout=layout, files=files, settings=settings, shape=shape, policy=policy)
+    cap = layout.max_draft_length
+    shape = replace(asked.shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=cap)
+    files = asked.files if cap else replace(asked.files, head=None)
+    return asked._replace(layout=layout, files=files, shape=shape)
 
 
 def _tell_changes(asked: Layout, layout: Layout) -> None:

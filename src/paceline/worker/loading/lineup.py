@@ -28,11 +28,13 @@ def load_drafters(
     if not drafting.is_enabled:
         log.info("Decoding plainly: drafting is switched off.")
         return Drafter(), []
+    if not target.shape.max_draft_length and (files.drafters or "copies" in drafting.sources):
+        return Drafter(), []  # Fitting has said why.
     named = files.draft_model
     if drafting.path or drafting.repo:
         named = named or files.layer_drafter or (files.head if drafting.path else None)
     in_order = sorted(files.drafters, key=lambda file: file is not named)
-    for file in in_order if target.shape.max_draft_length else ():
+    for file in in_order:
         try:
             loader = DrafterLoader(file, files, settings, target, weights, resources)
             drafters.append(loader.load())
@@ -46,7 +48,7 @@ def load_drafters(
         for fault in faults + _lacking(files, drafting) * expects_all:
             log.warning("Drafting with one drafter: %s.", fault)
         return Pair(*drafters) if len(drafters) > 1 else drafters[0], parts
-    copies = "copies" in drafting.sources and target.shape.max_draft_length
+    copies = "copies" in drafting.sources
     phrases = copies and "phrases" in drafting.sources and not drafting.fixed
     if reasons := faults if files.drafters else _lacking(files, drafting):
         level = logging.INFO if drafting.sources == DRAFTERS else logging.WARNING

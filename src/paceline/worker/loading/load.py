@@ -41,14 +41,16 @@ from paceline.worker.loading.exactness import why_inexact
 from paceline.worker.loading.footprint import footprint
 from paceline.worker.loading.gpu_kernels import use_cuda_attention
 from paceline.worker.loading.identity import Identity
-from paceline.worker.loading.layout import PLACEMENT, settle, use_devices
+from paceline.worker.loading.layout import Settled, settle, use_devices
 from paceline.worker.loading.lineup import load_drafters
 from paceline.worker.loading.projectors import load_projector
-from paceline.worker.loading.weights import Weights, without_packing_if_short
+from paceline.worker.loading.sizing import usual_max_length
+from paceline.worker.loading.weights import Weights
 from paceline.worker.media.store import MediaStore
 from paceline.worker.planning.acceptance import Acceptance
 from paceline.worker.planning.costs import ONE_SLOT, LoadCosts
 from paceline.worker.planning.fixed import FixedPlanner
+from paceline.worker.planning.limits import DraftPolicy
 from paceline.worker.planning.planner import Planner
 from paceline.worker.planning.switching import ON_A_CPU, ON_A_GPU
 from paceline.worker.prompt_cache.disk.drafters import DrafterParts
@@ -56,13 +58,13 @@ from paceline.worker.prompt_cache.disk.tier import DiskTier
 
 log = logging.getLogger(__name__)
 
-_ALSO_BEARING_ON_COSTS = (
+_BEARING_ON_COSTS = (
+    "drafting.placement",
     "drafting.key_type",
     "drafting.value_type",
     "drafting.batch_size",
     "drafting.window",
     "drafting.vocabulary",
-    "loading.repack",
     "compute.numa",
     "loading.metadata",
 )
@@ -132,11 +134,11 @@ def _load(
     settings, kernels = use_devices(settings)
     log.info("Loading %s", found.target.path)
     identity = Identity.before_loading(found, settings)
-    settings = without_packing_if_short(found.required_by(settings.drafting), settings)
-    layout, files, settings, shape, policy, state_bytes, projector = settle(found, settings, earlier)
+    settled = settle(found, settings, earlier)
+    layout, files, loading, shape, state_bytes, projector = settled
     flat_kernels().pack_on(shape.batch_threads)
-    weights = Weights(resources)
-    model = weights.load_target(files, settings)
+    weights = Weights(loading, resources)
+    model = weights.load_target(files, layout.placement)
     derived = derived_folder(files.target.fingerprint, files.target.path)
     own_attention_on = use_cuda_attention(model.gpus, settings, derived)
     target = resources.enter_context(closing(_target_context(model, shape, files)))
@@ -149,7 +151,7 @@ def _load(
     # Looking for a model on a network drive that is gone can take any time.
     Thread(target=remove_orphans, args=[cache_folder()], daemon=True).start()
     drafter, drafter_parts = load_drafters(files, settings, target, weights, resources, derived)
-    circumstances = _circumstances(files, settings, target, drafter, kernels), own_attention_on
+    circumstances = _circumstances(settled, settings, target, drafter, kernels), own_attention_on
     cost_file = CostFile(derived, circumstances, shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts, state_bytes)
@@ -176,6 +178,7 @@ def _load(
         context.waits = heartbeat
     disk = DiskTier(settings.prompt_cache, identity, derived.name, DrafterParts(drafter), target.forgets)
     resources.callback(disk.close)
+    policy = DraftPolicy(settings.drafting, usual_max_length(settings))
     engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock, disk, media)
     engine.pool.restores.guess_prefill(one_row_s)
     return Loaded(
@@ -192,7 +195,8 @@ def _make_speculator(
     costs, acceptance = cost_file.read() or (guessed_costs(target.shape.max_draft_length), Acceptance())
     if not cost_file.is_calibrated:
         log.info("Measuring what drafts cost on this machine, once")
-        if prices := calibrate(target, drafter, clock):
+        prices = calibrate(target, drafter, clock)
+        if prices:
             costs.loads[ONE_SLOT], cost_file.is_calibrated = LoadCosts(prices), True
             cost_file.write(costs, acceptance)
         else:
@@ -221,16 +225,16 @@ def _moves_cells(settings: Settings, target: Context) -> bool:
 
 
 def _circumstances(
-    files: Located, settings: Settings, target: Context, drafter: Drafter, kernels: str
+    settled: Settled, settings: Settings, target: Context, drafter: Drafter, kernels: str
 ) -> tuple[object, ...]:
     """What the cost of a round depends on, besides its load."""
-    models = [(file.fingerprint, file.values) for file in (files.target, *files.drafters)]
-    placement = [value_at(settings, name) for name in PLACEMENT + _ALSO_BEARING_ON_COSTS]
+    models = [(file.fingerprint, file.values) for file in (settled.files.target, *settled.files.drafters)]
     return (
         models,
         descriptions(),
         kernels,
         replace(target.shape, n_cells=0),
-        placement,
+        (settled.layout.placement, settled.loading.repack),
+        [value_at(settings, name) for name in _BEARING_ON_COSTS],
         " ".join(type(one).__name__ for one in drafter.members or [drafter]),
     )

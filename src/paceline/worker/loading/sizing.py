@@ -7,7 +7,6 @@ from paceline.core.settings import ROPE_SCALINGS, Drafting, Rope, Settings
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 from paceline.worker.loading.threads import default_threads
-from paceline.worker.planning.limits import DraftPolicy
 
 log = logging.getLogger(__name__)
 
@@ -21,21 +20,24 @@ _SPARE_SHARE = 0.5  # and this share of a GPU's memory that nothing else needs
 _SNAPSHOT_COUNTS = (7, 15)  # They are few, so that stored costs outlast small changes in free memory.
 
 
-def draft_policy(settings: Settings) -> DraftPolicy:
+def usual_max_length(settings: Settings) -> int:
     """Memory bounds the automatic limit: each token of the longest draft costs every slot a row of logits."""
     drafting, n_slots = settings.drafting, settings.context.slots or AUTOMATIC_SLOTS
-    if (max_length := drafting.max_length) is None:
-        automatic = min(HIGHEST_MAX_DRAFT_LENGTH, MOST_LOGIT_ROWS // n_slots - 1)
-        max_length = max(LOWEST_MAX_DRAFT_LENGTH, 0 if drafting.fixed else automatic)
+    if drafting.max_length is not None:
+        return drafting.max_length
+    automatic = min(HIGHEST_MAX_DRAFT_LENGTH, MOST_LOGIT_ROWS // n_slots - 1)
+    return max(LOWEST_MAX_DRAFT_LENGTH, 0 if drafting.fixed else automatic)
+
+
+def asked_draft_cap(settings: Settings) -> int:
+    """Returns the longest draft at any depth. Only fitting may lower it."""
+    drafting = settings.drafting
+    cap = max(usual_max_length(settings), drafting.tail_max_length or 0)
     if drafting.hard_max_length is not None:
-        max_length = min(max_length, drafting.hard_max_length)
-    policy = DraftPolicy(drafting, max_length)
-    if drafting.min_length > policy.max_length_at_any_depth:
-        log.warning(
-            "--spec-draft-n-min is above the longest draft, %d, so nothing is drafted.",
-            policy.max_length_at_any_depth,
-        )
-    return policy
+        cap = min(cap, drafting.hard_max_length)
+    if drafting.min_length > cap:
+        log.warning("--spec-draft-n-min is above the longest draft, %d, so nothing is drafted.", cap)
+    return cap
 
 
 def most_snapshots(model: Model, drafting: Drafting, bytes_each: int) -> int | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from paceline.core.cgroups import available_memory
 from paceline.core.progress import LoadProgress
-from paceline.core.settings import Loading, Placement, Settings, with_values
+from paceline.core.settings import Loading, Placement, Settings
 from paceline.models.files import ModelFile
 from paceline.models.identity import MappedFiles
 from paceline.models.locate import Located
@@ -24,21 +24,21 @@ _MAPPING_MODES = ("auto", "mmap", "mmap+mlock")
 _COPIES_SHARE = 0.6  # of the spare main memory; the rest is left to the prompt cache and to other programs
 
 
-def without_packing_if_short(files: Located, settings: Settings) -> Settings:
+def without_packing_if_short(files: Located, settings: Settings) -> Loading:
     """Packing copies the weights into memory, so a model that fits only when mapped cannot be packed."""
     if not settings.loading.repack or gpus(settings.placement.devices):
-        return settings
+        return settings.loading
     distinct = {file.path: file for file in (files.target, *files.drafters)}
     sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]
     # The largest tensor is held once more while it is read, and again if it is a tied embedding.
     needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), available_memory()
     if needed <= free:
-        return settings
+        return settings.loading
     log.warning(
         "Packing this model needs %.1f GB and %.1f GB is free, so it is mapped and read as it lies.",
         *(needed / 1e9, free / 1e9),
     )
-    return with_values(settings, {"loading.repack": False})
+    return replace(settings.loading, repack=False)
 
 
 def allow_packed_copies(settings: Settings, on_host: Mapping[str, int]) -> None:
@@ -67,18 +67,21 @@ def load_mode(file: ModelFile, loading: Loading, placement: Placement) -> str:
 class Weights:
     """Loads each file once for each use and placement. All are freed when `resources` closes."""
 
-    def __init__(self, resources: ExitStack, *, is_dry_run: bool = False) -> None:
-        self._resources, self._is_dry_run = resources, is_dry_run
+    def __init__(self, loading: Loading, resources: ExitStack, *, is_dry_run: bool = False) -> None:
+        self._loading, self._resources, self._is_dry_run = loading, resources, is_dry_run
         self._loaded: dict[tuple[Path, Placement, bool, str], Model] = {}
         self.mapped = MappedFiles()
 
-    def load_target(self, files: Located, settings: Settings) -> Model:
+    def load_target(self, files: Located, placement: Placement) -> Model:
         with_head = files.head is files.target
-        return self.load(
-            files.target, settings.loading, settings.placement, with_head=with_head, use="target"
-        )
+        return self._load(files.target, self._loading, placement, with_head=with_head, use="target")
 
-    def load(
+    def load_drafter(self, file: ModelFile, placement: Placement, *, is_head: bool) -> Model:
+        """The overrides of metadata are the target's alone."""
+        loading = replace(self._loading, metadata={})
+        return self._load(file, loading, placement, with_head=is_head, use="drafter")
+
+    def _load(
         self, file: ModelFile, loading: Loading, placement: Placement, *, with_head: bool, use: str
     ) -> Model:
         if (key := (file.path, placement, with_head, use)) not in self._loaded:

@@ -16,18 +16,14 @@ class DraftLimits(NamedTuple):
 @dataclass(frozen=True)
 class DraftPolicy:
     drafting: Drafting
-    max_length: int  # `drafting.max_length`, or what was chosen in its place
-
-    @property
-    def max_length_at_any_depth(self) -> int:
-        return max(self.max_length, self.drafting.tail_max_length or 0)
+    usual_max_length: int  # before the tail's depth
 
     def is_too_deep(self, depth: int) -> bool:
         return 0 < self.drafting.max_depth < depth
 
     def limits(self, asked: Speculation, depth: int, room: int) -> DraftLimits:
-        """A request may lower the greatest length, and replace the other two limits."""
-        drafting, max_length = self.drafting, self.max_length
+        """`room` is within the layout's cap. A request may lower that, and replace the other two limits."""
+        drafting, max_length = self.drafting, self.usual_max_length
         if drafting.tail_max_length is not None and depth >= drafting.tail_depth:
             max_length = drafting.tail_max_length
         max_length = min(max_length, room, max_length if asked.n_max is None else asked.n_max)
