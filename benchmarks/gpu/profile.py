@@ -16,7 +16,7 @@ from paceline.native.context import Context
 from paceline.native.tensors import Traffic
 from paceline.worker.drafting.stepwise import StepwiseDrafter
 from paceline.worker.engine.job import Job
-from paceline.worker.loading.load import Loaded, load
+from paceline.worker.loading.load import LoadedModel, load_model
 
 HEADING = (
     "Streams", "Rounds", "Rows for a slot", "Tokens", "Target ms", "Head ms", "Host ms",
@@ -29,7 +29,7 @@ _N_PROMPT, _N_SETTLING, _N_PROFILED, _N_FUNCTIONS = 32, 16, 16, 25
 def profile(settings: Settings, texts: Sequence[str], n_rounds: int) -> tuple[list[list[str]], str]:
     """Returns a row of means for one stream and one for all slots, and Python's profile of more rounds."""
     with ExitStack() as resources:
-        loaded = load(settings, resources)
+        loaded = load_model(settings, resources)
         if not isinstance(head := loaded.speculator.drafter, StepwiseDrafter):
             raise UsageError(f"{loaded.info.name} runs with no head, so there is no drafting to profile")
         tokens, rows = some_tokens(loaded.target.model, texts, _N_PROMPT + loaded.info.n_slots), []
@@ -53,12 +53,12 @@ def profile(settings: Settings, texts: Sequence[str], n_rounds: int) -> tuple[li
     return rows, text.getvalue().strip()
 
 
-def _run(loaded: Loaded, n_rounds: int) -> None:
+def _run(loaded: LoadedModel, n_rounds: int) -> None:
     for _ in range(n_rounds):
         loaded.engine.step()
 
 
-def _steady_rounds(loaded: Loaded, head: Context, n_rounds: int) -> list[str]:
+def _steady_rounds(loaded: LoadedModel, head: Context, n_rounds: int) -> list[str]:
     def counts() -> list[float]:
         contexts = loaded.target, head
         return [

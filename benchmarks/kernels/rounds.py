@@ -15,7 +15,7 @@ from paceline.core.settings import Settings, with_values
 from paceline.worker.drafting.stepwise import StepwiseDrafter
 from paceline.worker.engine.job import Job
 from paceline.worker.loading.calibration import guessed_costs
-from paceline.worker.loading.load import Loaded, load
+from paceline.worker.loading.load import LoadedModel, load_model
 from paceline.worker.planning.acceptance import Acceptance
 from paceline.worker.planning.planner import Outcome, Planner
 
@@ -52,7 +52,7 @@ def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Ite
         },
     )
     with ExitStack() as resources:
-        loaded = load(settings, resources)
+        loaded = load_model(settings, resources)
         if not isinstance(head := loaded.speculator.drafter, StepwiseDrafter):
             raise UsageError(f"{loaded.info.name} has no head")
         loaded.speculator.planner = _EagerPlanner(guessed_costs(LENGTH), Acceptance())
@@ -67,7 +67,7 @@ def rows(settings: Settings, texts: Sequence[str], depths: Sequence[int]) -> Ite
 
 
 def _rounds(
-    loaded: Loaded, head: StepwiseDrafter, request: Generate
+    loaded: LoadedModel, head: StepwiseDrafter, request: Generate
 ) -> Iterator[tuple[float, float, float, int]]:
     """Yields the host's, the target's and a step's seconds, and the tokens, of each fully drafted round."""
     job = Job(0, request, loaded.target.model.vocabulary, loaded.info.slot_context)

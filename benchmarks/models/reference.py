@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paceline.models.conversion import Checkpoint, Tensors, add_tensors, finish
+from paceline.models.conversion import HubModel, Tensors, add_tensors, finish
 from paceline.models.demo import REPO, assemble_demo, read_head
 
 HEAD_SIZE, PADDED_SIZE, PADDING_BIAS = 64, 96, 1e4
@@ -16,7 +16,7 @@ RECURRENT_AFTER, RECURRENT_GAIN = (5, 11, 17, 23), 0.02
 
 def write_headless(repo: str, path: Path) -> None:
     is_moe = "granite" in repo
-    source = Checkpoint(repo, pretokenizer="refact" if is_moe else "smollm")
+    source = HubModel(repo, pretokenizer="refact" if is_moe else "smollm")
     writer = source.writer("granitemoe" if is_moe else "llama", source.n_layers)
     if is_moe:
         writer.add_expert_count(source.config["num_local_experts"])
@@ -33,7 +33,7 @@ def write_headless(repo: str, path: Path) -> None:
     finish(writer, path)
 
 
-def experts(source: Checkpoint, layer: int) -> Tensors:
+def experts(source: HubModel, layer: int) -> Tensors:
     at = f"layers.{layer}.block_sparse_moe"
     gate, up = np.split(source[f"{at}.input_linear"], 2, axis=1)
     router, down = source[f"{at}.router.layer"], source[f"{at}.output_linear"]
@@ -50,7 +50,7 @@ def in_pairs(rows: np.ndarray) -> np.ndarray:
 
 
 def write_hybrid(path: Path) -> None:
-    source, chance, blocks = Checkpoint(REPO), np.random.default_rng(0), []
+    source, chance, blocks = HubModel(REPO), np.random.default_rng(0), []
     width = source.config["hidden_size"]
     for layer in range(source.n_layers):
         blocks.append(gated(source.block(layer)))

@@ -14,9 +14,9 @@ from paceline.core.requests import Generate, Prompt, Sampling
 from paceline.core.settings import Settings, with_values
 from paceline.native.chat_templates import apply_template
 from paceline.tools.sweep.machine import hardware
-from paceline.worker.drafting.speculator import Drafts
+from paceline.worker.drafting.speculator import RoundDrafts
 from paceline.worker.engine.job import Job
-from paceline.worker.loading.load import Loaded, load
+from paceline.worker.loading.load import LoadedModel, load_model
 from paceline.worker.planning.fixed import FixedPlanner
 from paceline.worker.planning.objective import Forecast, RoundPlan
 
@@ -43,7 +43,7 @@ class _Script(FixedPlanner):
 def record(model: Path, texts: Sequence[str], n_tokens: int = 128) -> dict[str, Any]:
     values = {"source.model": model, "context.slots": SLOT_COUNTS[-1], "context.size": 1024 * SLOT_COUNTS[-1]}
     with ExitStack() as resources:
-        loaded = load(with_values(Settings(), values), resources)
+        loaded = load_model(with_values(Settings(), values), resources)
         if not loaded.speculator.drafter.max_length:
             raise UsageError(f"{loaded.info.name} has no drafter")
         loaded.speculator.copies = False
@@ -60,7 +60,7 @@ def _as_chat(text: str) -> str:
     return apply_template("chatml", [("user", text)], opens=True) or text
 
 
-def _rounds(loaded: Loaded, prompts: Sequence[Prompt], n_slots: int) -> Iterator[list[float]]:
+def _rounds(loaded: LoadedModel, prompts: Sequence[Prompt], n_slots: int) -> Iterator[list[float]]:
     """Yields each round's slots, length, and milliseconds of verifying and of a step, in their real order."""
     lengths = [length for length in LENGTHS if length <= loaded.target.shape.max_draft_length]
     plans = [RoundPlan(min(n, 2), n) for n in lengths for _ in range(_N_IN_A_ROW)] * _N_SWEEPS
@@ -75,15 +75,15 @@ def _rounds(loaded: Loaded, prompts: Sequence[Prompt], n_slots: int) -> Iterator
         loaded.engine.cancel(job.id)
 
 
-def _answers(loaded: Loaded, prompts: Sequence[Prompt], n_tokens: int) -> list[dict[str, Any]]:
+def _answers(loaded: LoadedModel, prompts: Sequence[Prompt], n_tokens: int) -> list[dict[str, Any]]:
     """Returns each answer's tokens, and at each position the drafter's guesses and percent confidence."""
     loaded.speculator.planner, answers = _Script(repeat(RoundPlan(N_STEPS, 0))), []
     for start in range(0, len(prompts), SLOT_COUNTS[-1]):
         jobs = _submit(loaded, prompts[start : start + SLOT_COUNTS[-1]], n_tokens + N_STEPS + 1)
         guesses: dict[int, list[list[int]]] = {job.id: [] for job in jobs}
         for drafts, _, _ in _run(loaded):
-            for slot, proposed in drafts.by_slot.items():
-                steps = proposed.draft.guesses if proposed.draft else ()
+            for slot, draft in drafts.by_slot.items():
+                steps = draft.builder.guesses if draft.builder else ()
                 guesses[slot].append([n for token, sure, _ in steps for n in (token, round(100 * sure))])
         answers += [
             {
@@ -96,7 +96,7 @@ def _answers(loaded: Loaded, prompts: Sequence[Prompt], n_tokens: int) -> list[d
     return answers
 
 
-def _submit(loaded: Loaded, prompts: Sequence[Prompt], n_tokens: int | None) -> list[Job]:
+def _submit(loaded: LoadedModel, prompts: Sequence[Prompt], n_tokens: int | None) -> list[Job]:
     sampling, jobs = Sampling(temperature=0, ignore_eos=True, seed=1), []
     for slot, prompt in enumerate(prompts):
         request = Generate(prompt, sampling, n_tokens, slot=slot)
@@ -106,8 +106,8 @@ def _submit(loaded: Loaded, prompts: Sequence[Prompt], n_tokens: int | None) -> 
 
 
 def _run(
-    loaded: Loaded, n_rounds: int | None = None
-) -> list[tuple[Drafts, Mapping[int, Sequence[int]], float | None]]:
+    loaded: LoadedModel, n_rounds: int | None = None
+) -> list[tuple[RoundDrafts, Mapping[int, Sequence[int]], float | None]]:
     """Run this many rounds, or to the end, and return what the speculator was to learn from each."""
     lessons: list[Any] = []
     with patch.object(loaded.speculator, "learn", lambda *lesson: lessons.append(lesson)):

@@ -50,7 +50,7 @@ def recovery(path: Path, n_streams: int, seed: int) -> tuple[float, float]:
     The first is over plain decoding's in answers 2 to 4, and the second over a right table's in 7 to 12.
     """
     machine, answers = read_recording(path, seed)
-    table = costs.CostTable({costs.Load(n_streams, 1, 0): _wrong_prices(seed, 1 + machine.max_length)})
+    table = costs.CostTable({costs.RoundLoad(n_streams, 1, 0): _wrong_prices(seed, 1 + machine.max_length)})
     servers = Simulation.planned(machine, table), Simulation.fixed(machine, 0), Simulation.planned(machine)
     turns = [turn(n_streams, cycle(answers[at:] + answers[:at]), 128) for at in range(12)]
     wrong, plain, right = ([1 / one.serve(requests) for requests in turns] for one in servers)

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from paceline.native.passes import Candidates
+from paceline.worker.drafting.builder import DraftRequest, DraftState
 from paceline.worker.drafting.copies import Copier
-from paceline.worker.drafting.draft import DraftRequest, DraftState
-from paceline.worker.drafting.drafter import Block, Drafter, Proposal
+from paceline.worker.drafting.drafter import Block, Drafter, Steps
 from paceline.worker.drafting.speculator import Speculator
 from paceline.worker.engine.verification import accept
 from paceline.worker.planning.acceptance import Acceptance
-from paceline.worker.planning.costs import ONE_SLOT, CostTable, Load, interpolate
+from paceline.worker.planning.costs import ONE_SLOT, CostTable, RoundLoad, interpolate
 from paceline.worker.planning.fixed import FixedPlanner
 from paceline.worker.planning.limits import DraftLimits
 from paceline.worker.planning.objective import Prices
@@ -158,7 +158,7 @@ class Simulation(Drafter):
             self._round()
         return (self.n_tokens - n_before) / (self.true_ms - ms_before)
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         for step in count():
             open_blocks = [block for block in blocks if block.is_open]
             self._spend(self.machine.step_ms(len(open_blocks)))
@@ -189,7 +189,7 @@ class Simulation(Drafter):
     def _round(self) -> None:
         self._noise, runs = next(self.machine.noise), self._runs()
         drafts = self.speculator.draft(
-            self._requests(), Load.at(sum(runs), len(runs), self.depth), beside_prefill=False
+            self._requests(), RoundLoad.at(sum(runs), len(runs), self.depth), beside_prefill=False
         )
         is_switch, self._last = self._last != (sum(runs), drafts.length), (sum(runs), drafts.length)
         self.n_rounds, self.n_switches = self.n_rounds + 1, self.n_switches + is_switch

@@ -12,13 +12,13 @@ import numpy as np
 
 from benchmarks.planner.simulation import GivenConfidence
 from paceline.native.passes import Candidates
-from paceline.worker.drafting.draft import DraftRequest, DraftState
-from paceline.worker.drafting.drafter import Block, Drafter, Proposal
+from paceline.worker.drafting.builder import DraftRequest, DraftState
+from paceline.worker.drafting.drafter import Block, Drafter, Steps
 from paceline.worker.drafting.pair import Pair
 from paceline.worker.drafting.speculator import Speculator
 from paceline.worker.engine.verification import accept
 from paceline.worker.planning.acceptance import Acceptance
-from paceline.worker.planning.costs import ONE_SLOT, CostTable, Load
+from paceline.worker.planning.costs import ONE_SLOT, CostTable, RoundLoad
 from paceline.worker.planning.limits import DraftLimits
 from paceline.worker.planning.objective import Prices
 from paceline.worker.planning.planner import Planner
@@ -56,7 +56,7 @@ class _Guesser(Drafter):
         draws = np.random.default_rng([seed, *profile.mode.encode()]).random((n_tokens, _MAX_LENGTH))
         self._is_right = draws < chances[:, None]
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         for step in count():
             self._clock.ms += self._profile.later_step_ms if step else self._profile.first_step_ms
             yield {
@@ -83,7 +83,7 @@ def rates(profiles: Sequence[Profile], stretch: int, n_stretches: int, seed: int
     while len(tokens) < n_tokens:
         started, text = clock.ms, len(tokens) // stretch % len(TEXTS)
         request = DraftRequest(0, tokens, state, DraftLimits(_MAX_LENGTH, 0, 0.0))
-        drafts = speculator.draft([request], Load.at(1, 1, 0), beside_prefill=False)
+        drafts = speculator.draft([request], RoundLoad.at(1, 1, 0), beside_prefill=False)
         clock.ms += (verify_ms := 1 + _ROW_MS * drafts.length)
         picks = accept(drafts.by_slot[0].tokens if drafts.by_slot else (), count(len(tokens)))
         tokens += picks

@@ -12,7 +12,7 @@ from paceline.cli.presets import read_presets
 from paceline.core.errors import RequestError, UsageError
 from paceline.worker.drafting.drafter import DrafterState
 from paceline.worker.prompt_cache import slot_file
-from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
+from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, SlotDump
 
 
 def test_presets(tmp_path):
@@ -88,7 +88,7 @@ def test_slot_files(tmp_path):
     drafter = DrafterState(2, bytearray(b"head"), np.ones((2, 4), np.float32))
     slot_file.write(
         path := tmp_path / "slot",
-        slot_file.SavedSlot(Snapshot(prefix, bytearray(b"all"), drafter, checkpoints), "m", "f", "i"),
+        slot_file.SavedSlot(SlotDump(prefix, bytearray(b"all"), drafter, checkpoints), "m", "f", "i"),
     )
     chance, whole = random.Random(0), path.read_bytes()
     for _ in range(1500):
@@ -100,5 +100,5 @@ def test_slot_files(tmp_path):
         )
         with suppress(RequestError):
             saved = slot_file.read(path)
-            assert (saved.snapshot.prefix, saved.snapshot.target, saved.fingerprint) == (prefix, b"all", "m")
-            assert saved.snapshot.checkpoints == checkpoints
+            assert (saved.dump.prefix, saved.dump.target, saved.fingerprint) == (prefix, b"all", "m")
+            assert saved.dump.checkpoints == checkpoints

@@ -11,7 +11,7 @@ from paceline.core.owners import NO_KEY
 from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Settings, with_values
 from paceline.front.supervisor.ticket import Ticket
-from paceline.worker.loading.load import load
+from paceline.worker.loading.load import load_model
 from paceline.worker.planning.acceptance import Acceptance
 from paceline.worker.planning.costs import ONE_SLOT, CostTable
 from paceline.worker.planning.objective import Prices
@@ -128,7 +128,9 @@ def running(model, *, row_ms=0.05, step_ms=0.1, clock=time.perf_counter, **setti
     With `row_ms` None, it measures.
     """
     with ExitStack() as resources:
-        loaded = load(settings := settings_of(model=model, **DEFAULTS | settings), resources, clock=clock)
+        loaded = load_model(
+            settings := settings_of(model=model, **DEFAULTS | settings), resources, clock=clock
+        )
         if row_ms is not None and isinstance(loaded.speculator.planner, Planner):
             target = loaded.target
             device = ON_A_GPU if target.model.gpus else ON_A_CPU

@@ -1,4 +1,4 @@
-"""Writing a small Llama-like checkpoint from the hub as a GGUF file in Q8_0."""
+"""Writing a small Llama-like model from the hub as a GGUF file in Q8_0."""
 
 import json
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _Q8_0 = gguf.GGMLQuantizationType.Q8_0
 _UNQUANTISED = ("ssm_conv1d", "ffn_gate_inp")
 
 
-class Checkpoint:
+class HubModel:
     def __init__(self, repo: str, *, offline: bool = False, pretokenizer: str = "smollm") -> None:
         self._name, self._pretokenizer = repo.partition("/")[2], pretokenizer
         self._folder = Repositories(Source(offline=offline)).together(repo, _FILES)

@@ -10,14 +10,14 @@ import gguf
 from rich.console import Console
 from rich.progress import track
 
-from paceline.models.conversion import Checkpoint, Tensors, add_tensors, finish
+from paceline.models.conversion import HubModel, Tensors, add_tensors, finish
 
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 HEAD = Path(__file__).parent / "demo_head" / "smollm2-360m-head.gguf"
 
 
 def assemble_demo(path: Path, *, offline: bool, head: Path = HEAD) -> None:
-    source = Checkpoint(REPO, offline=offline)
+    source = HubModel(REPO, offline=offline)
     writer = source.writer("mimo2", source.n_layers + 1)
     writer.add_nextn_predict_layers(1)
     writer.add_expert_feed_forward_length(0)

@@ -1,7 +1,7 @@
 """Taking a draft's rejected tokens out of a slot's cache.
 
 Attention's cells are simply freed. Recurrent state has absorbed those tokens, and there are three ways back:
-libllama's snapshots, a rerun from a checkpoint, and the flat kernels' replay, which is in replay.py.
+libllama's snapshots, a rerun from a copy, and the flat kernels' replay, which is in replay.py.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from paceline.core.errors import ComputeError
 from paceline.native.library import take_error
 from paceline.native.passes import Entry
 
-_CHECKPOINT = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY | llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE
+_FLEETING_ON_DEVICE = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY | llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE
 
 
 class Rollback:
@@ -62,10 +62,10 @@ class Rerun(Rollback):
     def __init__(self, context_handle: int, n_snapshots: int) -> None:
         super().__init__(context_handle)
         self._n_snapshots = n_snapshots
-        self._checkpoints: dict[int, tuple[Entry, bytes]] = {}  # by slot
+        self._before_drafts: dict[int, tuple[Entry, bytes]] = {}  # by slot
 
     def prepare(self, batch: Sequence[Entry]) -> None:
-        self._checkpoints = {
+        self._before_drafts = {
             entry.slot: (entry, self._save(entry.slot) if entry.position else b"")
             for entry in batch
             if entry.n_outputs > self._n_snapshots + 1
@@ -74,8 +74,8 @@ class Rerun(Rollback):
     def truncate(self, slot: int, length: int) -> bool:
         if slot in self._reruns and length <= self._reruns[slot].position:
             del self._reruns[slot]
-        if checkpoint := self._checkpoints.pop(slot, None):
-            entry, description = checkpoint
+        if slot in self._before_drafts:
+            entry, description = self._before_drafts.pop(slot)
             if 0 < (n_kept := length - entry.position) < len(entry.tokens):
                 self._restore(slot, description)
                 could = super().truncate(slot, entry.position)
@@ -84,20 +84,22 @@ class Rerun(Rollback):
         return super().truncate(slot, length)
 
     def forget(self, slot: int) -> None:
-        self._checkpoints.pop(slot, None)
+        self._before_drafts.pop(slot, None)
         self._reruns.pop(slot, None)
 
     def _save(self, slot: int) -> bytes:
         """libllama keeps the values, and gives only their description."""
-        size = llama_cpp.llama_state_seq_get_size_ext(self._handle, slot, _CHECKPOINT)
+        size = llama_cpp.llama_state_seq_get_size_ext(self._handle, slot, _FLEETING_ON_DEVICE)
         description = (ctypes.c_uint8 * size)()
-        if not llama_cpp.llama_state_seq_get_data_ext(self._handle, description, size, slot, _CHECKPOINT):
+        if not llama_cpp.llama_state_seq_get_data_ext(
+            self._handle, description, size, slot, _FLEETING_ON_DEVICE
+        ):
             raise ComputeError(f"the state of slot {slot} could not be copied: {take_error()}")
         return bytes(description)
 
     def _restore(self, slot: int, description: bytes) -> None:
         memory = (ctypes.c_uint8 * len(description)).from_buffer_copy(description)
         if memory and not llama_cpp.llama_state_seq_set_data_ext(
-            self._handle, memory, len(memory), slot, _CHECKPOINT
+            self._handle, memory, len(memory), slot, _FLEETING_ON_DEVICE
         ):
             raise ComputeError(f"the state of slot {slot} could not be brought back: {take_error()}")

@@ -36,7 +36,7 @@ from paceline.worker.engine.backups import Backups
 from paceline.worker.engine.job import Job
 from paceline.worker.loading.checks import check
 from paceline.worker.loading.embedders import LoadedEncoder, load_encoder
-from paceline.worker.loading.load import Loaded, load
+from paceline.worker.loading.load import LoadedModel, load_model
 from paceline.worker.requests import decodes_media, is_quick, pieces_for
 from paceline.worker.slot_actions import SlotActions, Task
 
@@ -49,7 +49,7 @@ _PREPARING_THREADS = 4
 
 class Worker:
     # The front sends no request before `serve` has set these.
-    _loaded: Loaded | LoadedEncoder
+    _loaded: LoadedModel | LoadedEncoder
     _slot_actions: SlotActions  # An encoder has none.
     _reader: Reader  # Nor this.
 
@@ -88,10 +88,10 @@ class Worker:
             traceback.print_exc()
             os._exit(1)
 
-    def serve(self, loaded: Loaded | LoadedEncoder) -> NoReturn:
+    def serve(self, loaded: LoadedModel | LoadedEncoder) -> NoReturn:
         """Rounds and the embedder's passes take turns. With neither, ended turns are copied for the disk."""
         self._loaded, embedder, engine, backups = loaded, loaded.embedder, None, None
-        if isinstance(loaded, Loaded):
+        if isinstance(loaded, LoadedModel):
             engine, backups = loaded.engine, loaded.engine.pool.backups
             self._front.before_exit = partial(self._finish, backups)
             folder, adapters = self._settings.prompt_cache.slot_folder, self._settings.loading.adapters
@@ -146,7 +146,7 @@ class Worker:
     def _send_reports(self) -> None:
         while self._unsent:
             self._front.send(self._unsent.pop(0))
-            if isinstance(self._loaded, Loaded):
+            if isinstance(self._loaded, LoadedModel):
                 self._loaded.keep_costs()
 
     def _reply(self, request_id: int, event: Event) -> None:
@@ -159,7 +159,7 @@ class Worker:
             os._exit(1)
         match request:
             case Cancel():
-                if isinstance(loaded, Loaded):
+                if isinstance(loaded, LoadedModel):
                     self._inbox.put(partial(loaded.engine.cancel, request_id))
                     self._inbox.put(partial(self._slot_actions.cancel, request_id))
                     self._inbox.put(partial(self._cancel_ahead, request_id))
@@ -173,17 +173,17 @@ class Worker:
             case Generate() | ManageSlot():
                 self._take_for_a_slot(request_id, request)
             case ReadAhead():
-                assert isinstance(loaded, Loaded)  # It has answered a chat.
+                assert isinstance(loaded, LoadedModel)  # It has answered a chat.
                 self._inbox.put(partial(self._expect, request, loaded.new_job(request_id, request.request)))
             case ApplyTemplate():
                 prompt = apply_template(info.chat_template or "chatml", request.messages, opens=request.opens)
                 self._reply(request_id, Pieces((), [(prompt or "").encode()]))
             case _:
-                media = loaded.media if isinstance(loaded, Loaded) else None
+                media = loaded.media if isinstance(loaded, LoadedModel) else None
                 self._reply(request_id, pieces_for(request, loaded.vocabulary, media))
 
     def _take_for_a_slot(self, request_id: int, request: Generate | ManageSlot) -> None:
-        if not isinstance(loaded := self._loaded, Loaded):
+        if not isinstance(loaded := self._loaded, LoadedModel):
             raise NotSupportedError("this model is an encoder: it embeds or reranks, and cannot generate")
         if request.slot:  # Some clients count past the last, since llama-server starts again from 0.
             request = replace(request, slot=request.slot % loaded.info.n_slots)
@@ -226,7 +226,7 @@ def main() -> None:
             loaded = (
                 load_encoder(files, settings, resources, pulse)
                 if files.target.is_encoder
-                else load(settings, resources, pulse, earlier=earlier, files=files)
+                else load_model(settings, resources, pulse, earlier=earlier, files=files)
             )
         except PacelineError as error:
             front.send(error)

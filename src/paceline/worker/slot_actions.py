@@ -26,9 +26,9 @@ from paceline.core.requests import Generate, ManageSlot, Sampling
 from paceline.core.settings import Adapter
 from paceline.worker.engine.job import Job
 from paceline.worker.engine.slot import Phase, Slot
-from paceline.worker.loading.load import Loaded
+from paceline.worker.loading.load import LoadedModel
 from paceline.worker.prompt_cache import slot_folder
-from paceline.worker.prompt_cache.prefix import MARGIN, Prefix, Snapshot
+from paceline.worker.prompt_cache.prefix import MARGIN, Prefix, SlotDump
 from paceline.worker.prompt_cache.slot_file import SavedSlot
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class SlotActions:
 
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: LoadedModel,
         folder: Path | None,
         adapters: tuple[Adapter, ...],
         in_engine: Callable[[Task], object],
@@ -64,7 +64,7 @@ class SlotActions:
         self._in_engine, self._in_background, self._reply = in_engine, in_background, reply
         self._adapters = adapters
         self._waiting: list[tuple[_Action, Task]] = []  # these wait for their slots to be idle
-        self._replays: dict[int, _Action] = {}
+        self._rereadings: dict[int, _Action] = {}
         if folder:
             remove_abandoned(folder)
 
@@ -85,26 +85,26 @@ class SlotActions:
             self._cancelled(one[0])
 
     def conclude(self, report: Report) -> Report:
-        """Runs the actions whose slots are now idle, and takes the events of replays out of the report.
+        """Runs the actions whose slots are now idle, and takes the events of rereadings out of the report.
 
         Call it after each round, and send the report that it returns.
         """
-        if self._replays:
-            report = replace(report, events=self._without_replays(report.events))
+        if self._rereadings:
+            report = replace(report, events=self._without_rereadings(report.events))
         self._run_ready()
         return report
 
-    def _without_replays(self, reported: Sequence[tuple[int, Event]]) -> list[tuple[int, Event]]:
+    def _without_rereadings(self, reported: Sequence[tuple[int, Event]]) -> list[tuple[int, Event]]:
         events = []
         for request_id, event in reported:
-            if request_id not in self._replays:
+            if request_id not in self._rereadings:
                 events.append((request_id, event))
             elif isinstance(event, Finished) and event.reason is StopReason.CANCELLED:
-                self._cancelled(self._replays.pop(request_id))
+                self._cancelled(self._rereadings.pop(request_id))
             elif isinstance(event, Finished):
-                self._done(self._replays.pop(request_id), event.usage.n_prompt)
+                self._done(self._rereadings.pop(request_id), event.usage.n_prompt)
             elif isinstance(event, Failed):
-                self._reply(self._replays.pop(request_id).id, event)
+                self._reply(self._rereadings.pop(request_id).id, event)
         return events
 
     def _when_idle(self, action: _Action, task: Task) -> None:
@@ -122,8 +122,8 @@ class SlotActions:
                 task()
 
     def _is_free(self, slot: Slot) -> bool:
-        """A replay has its slot from when it is submitted, so that no later action overtakes it."""
-        return slot.phase is Phase.IDLE and all(one.slot is not slot for one in self._replays.values())
+        """A rereading has its slot from when it is submitted, so that no later action overtakes it."""
+        return slot.phase is Phase.IDLE and all(one.slot is not slot for one in self._rereadings.values())
 
     def _erase(self, action: _Action) -> None:
         self._done(action, self._loaded.engine.pool.erase(action.slot, action.key))
@@ -133,58 +133,58 @@ class SlotActions:
         slot = action.slot
         if slot.text.tokens and slot.text.owner.key != action.key:
             raise ForbiddenError(f"slot {slot.id} now holds the text of another API key")
-        snapshot = slot.snapshot()
-        is_meant = bool(snapshot.prefix.tokens) or slot.erased_by == action.key
-        if not snapshot.prefix.tokens:
-            snapshot = snapshot._replace(prefix=Prefix(owner=Owner(action.key)))
+        dump = slot.dump()
+        is_meant = bool(dump.prefix.tokens) or slot.erased_by == action.key
+        if not dump.prefix.tokens:
+            dump = dump._replace(prefix=Prefix(owner=Owner(action.key)))
         slot.erased_by = None
-        self._in_background(partial(self._write, action, path, snapshot, is_meant))
+        self._in_background(partial(self._write, action, path, dump, is_meant))
 
-    def _write(self, action: _Action, path: Path, snapshot: Snapshot, is_meant: bool) -> None:
+    def _write(self, action: _Action, path: Path, dump: SlotDump, is_meant: bool) -> None:
         with self._failing(action):
             identity = self._loaded.identity
-            saved = SavedSlot(snapshot, identity.fingerprint, identity.family, self._identity_of(snapshot))
+            saved = SavedSlot(dump, identity.fingerprint, identity.family, self._identity_of(dump))
             slot_folder.save(path, saved, may_lose_tokens=is_meant)
             action.n_bytes = path.stat().st_size
-            self._done(action, len(snapshot.prefix.tokens))
+            self._done(action, len(dump.prefix.tokens))
 
     def _read(self, action: _Action, path: Path) -> None:
         with self._failing(action):
             saved, identity = slot_folder.load(path, action.key), self._loaded.identity
-            snapshot, action.n_bytes = saved.snapshot, path.stat().st_size
+            dump, action.n_bytes = saved.dump, path.stat().st_size
             if saved.family != identity.family and saved.fingerprint != identity.fingerprint:
                 raise RequestError(f"{path.name} was saved from another model")
-            if (n_tokens := len(snapshot.prefix.tokens)) >= (room := self._loaded.info.slot_context):
+            if (n_tokens := len(dump.prefix.tokens)) >= (room := self._loaded.info.slot_context):
                 raise RequestError(f"{path.name} has {n_tokens} tokens, and a slot's context holds {room}")
-            if saved.identity == self._identity_of(snapshot) or not n_tokens:
-                self._when_idle(action, partial(self._restore, action, snapshot))
+            if saved.identity == self._identity_of(dump) or not n_tokens:
+                self._when_idle(action, partial(self._restore, action, dump))
             else:
                 log.info("The slot was saved with other files or settings, so its tokens are run again.")
-                self._replay(action, snapshot)
+                self._reread(action, dump)
 
-    def _identity_of(self, snapshot: Snapshot) -> str:
-        return self._loaded.identity.of_state(has_media=bool(snapshot.prefix.attachments))
+    def _identity_of(self, dump: SlotDump) -> str:
+        return self._loaded.identity.of_state(has_media=bool(dump.prefix.attachments))
 
-    def _restore(self, action: _Action, snapshot: Snapshot) -> None:
+    def _restore(self, action: _Action, dump: SlotDump) -> None:
         pool = self._loaded.engine.pool
-        if not pool.has_room_for(action.slot, snapshot.prefix):
+        if not pool.has_room_for(action.slot, dump.prefix):
             raise UnavailableError("running requests leave the shared cache no room for the saved slot")
         try:
-            pool.restore(action.slot, snapshot)
+            pool.restore(action.slot, dump)
         except ComputeError as error:
             log.warning("The slot could not be restored, so its tokens are run again: %s", error)
-            self._in_background(partial(self._replay, action, snapshot))
+            self._in_background(partial(self._reread, action, dump))
         else:
-            self._done(action, len(snapshot.prefix.tokens))
+            self._done(action, len(dump.prefix.tokens))
 
-    def _replay(self, action: _Action, snapshot: Snapshot) -> None:
+    def _reread(self, action: _Action, dump: SlotDump) -> None:
         """Its images may have to be decoded, so keep this off the engine's thread."""
         with self._failing(action):
-            self._when_idle(action, partial(self._submit, action, self._job_for(action, snapshot)))
+            self._when_idle(action, partial(self._submit, action, self._job_for(action, dump)))
 
-    def _job_for(self, action: _Action, snapshot: Snapshot) -> Job:
+    def _job_for(self, action: _Action, dump: SlotDump) -> Job:
         """Returns one that runs the text again, from its tokens and its media."""
-        prefix = snapshot.prefix
+        prefix = dump.prefix
         prompt: list[int | Medium] = list(prefix.tokens)
         for start, stop, medium, _ in reversed(prefix.attachments):
             prompt[start:stop] = [medium]
@@ -192,12 +192,12 @@ class SlotActions:
         if len(prefix.adapter_scales) == len(self._adapters):
             request = replace(request, adapter_scales=prefix.adapter_scales)
         job = self._loaded.new_job(action.id, request)
-        job.forks = [prefix.n_prompt - MARGIN, *(one.length for one in snapshot.checkpoints)]
+        job.forks = [prefix.n_prompt - MARGIN, *(one.length for one in dump.checkpoints)]
         return job
 
     def _submit(self, action: _Action, job: Job) -> None:
         self._loaded.engine.submit(job)
-        self._replays[action.id] = action
+        self._rereadings[action.id] = action
 
     def _done(self, action: _Action, n_tokens: int) -> None:
         self._reply(

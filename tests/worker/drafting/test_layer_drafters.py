@@ -91,11 +91,11 @@ def test_guesses_after_a_reused_or_restored_prefix_are_those_from_scratch(
         engine.answer(request(prompt(2, 9), 1))
         engine.answer(first)
         slot_file.write(
-            tmp_path / "slot", slot_file.SavedSlot(engine.engine.pool.slots[0].snapshot(), "", "", "")
+            tmp_path / "slot", slot_file.SavedSlot(engine.engine.pool.slots[0].dump(), "", "", "")
         )
         reused = guessed(engine, second)
     with running(targets[target], **flags) as engine:
-        engine.engine.pool.slots[0].load(slot_file.read(tmp_path / "slot").snapshot)
+        engine.engine.pool.slots[0].load(slot_file.read(tmp_path / "slot").dump)
         restored = guessed(engine, second)
     for n_cached, logits in (reused, restored):
         assert n_cached > 100
@@ -204,8 +204,8 @@ def test_the_better_of_two_drafters_takes_over_and_both_are_saved(targets, tmp_p
             used += [plan.drafter for plan in engine.step().plans.values() if plan.drafter]
         assert (used[0], set(used[-20:]), list(map(ids, tickets))) == (kind, {"single"}, expected)
         slot = engine.engine.pool.slots[0]
-        slot_file.write(tmp_path / "slot", slot_file.SavedSlot(slot.snapshot(), "", "", ""))
-        slot.load(slot_file.read(tmp_path / "slot").snapshot)
+        slot_file.write(tmp_path / "slot", slot_file.SavedSlot(slot.dump(), "", "", ""))
+        slot.load(slot_file.read(tmp_path / "slot").dump)
         backlogs = [one.backlogs[0] for one in engine.loaded.speculator.drafter.members]
         assert [one.position + len(one.rows) for one in backlogs] == [230, 230]
 

@@ -28,7 +28,7 @@ def size(request, monkeypatch):
     return request.param
 
 
-def is_replayed(model, folder, change, text=TEXT, **settings):
+def is_reread(model, folder, change, text=TEXT, **settings):
     """Saves, makes the change and restores. What follows must be what it would have been with no cache."""
     with running(model, slot_folder=folder, **settings) as engine:
         engine.answer(request(text, 1, owner=OWNER))
@@ -48,18 +48,18 @@ def test_the_same_files_need_no_pass(tmp_path):
     settings = {"adapters": (Adapter(tiny.adapter(tmp_path / "lora.gguf"), 1),)}
     settings["projector"] = projectors.qwen(tmp_path / "mmproj.gguf")
     text = (*TEXT, IMAGE, 5)
-    assert not is_replayed(tiny.dense(tmp_path / "tiny.gguf"), tmp_path, lambda: None, text, **settings)
+    assert not is_reread(tiny.dense(tmp_path / "tiny.gguf"), tmp_path, lambda: None, text, **settings)
 
 
 @pytest.mark.parametrize("tensor", ["token_embd.weight", "blk.0.ffn_down_exps.weight"])
 def test_a_few_rows_make_another_model(tmp_path, tensor):
     model = tiny.experts(tmp_path / "tiny.gguf")
-    assert is_replayed(model, tmp_path, lambda: tiny.retrain(model, tensor))
+    assert is_reread(model, tmp_path, lambda: tiny.retrain(model, tensor))
 
 
 def test_every_part_of_a_split_model_counts(tmp_path):
     model = tiny.dense(tmp_path / "tiny.gguf", tensors_per_part=8)
-    assert is_replayed(
+    assert is_reread(
         model, tmp_path, lambda: tiny.retrain(sorted(tmp_path.glob("*.gguf"))[1], "blk.0.ffn_up.weight")
     )
 
@@ -68,7 +68,7 @@ def test_another_quantisation_runs_the_tokens(tmp_path):
     def quantise():
         tiny.dense(tmp_path / "tiny.gguf", quant=tiny.Q8_0)
 
-    assert is_replayed(tiny.dense(tmp_path / "tiny.gguf"), tmp_path, quantise)
+    assert is_reread(tiny.dense(tmp_path / "tiny.gguf"), tmp_path, quantise)
 
 
 def test_an_adapter_that_is_retrained_at_its_path_is_another(models, tmp_path):
@@ -77,7 +77,7 @@ def test_an_adapter_that_is_retrained_at_its_path_is_another(models, tmp_path):
     def change():
         tiny.retrain(path, "blk.1.ffn_down.weight.lora_b")
 
-    assert is_replayed(models["single"], tmp_path, change, adapters=(Adapter(path, 1),))
+    assert is_reread(models["single"], tmp_path, change, adapters=(Adapter(path, 1),))
 
 
 def test_a_retrained_drafter_is_another(models, tmp_path):
@@ -86,7 +86,7 @@ def test_a_retrained_drafter_is_another(models, tmp_path):
     def change():
         tiny.retrain(folder / "mtp-tiny.gguf", "blk.2.attn_qkv.weight")
 
-    assert is_replayed(folder / "tiny.gguf", tmp_path, change)
+    assert is_reread(folder / "tiny.gguf", tmp_path, change)
 
 
 @pytest.mark.parametrize("has_image", [False, True])
@@ -96,11 +96,11 @@ def test_a_retrained_projector_matters_to_a_slot_with_an_image(models, tmp_path,
     def change():
         tiny.retrain(path, "mm.2.weight")
 
-    assert is_replayed(models["single"], tmp_path, change, text, projector=path) == has_image
+    assert is_reread(models["single"], tmp_path, change, text, projector=path) == has_image
 
 
 def test_another_release_is_another_build(models, tmp_path, monkeypatch):
-    assert is_replayed(models["single"], tmp_path, lambda: monkeypatch.setattr(identity, "VERSION", "9"))
+    assert is_reread(models["single"], tmp_path, lambda: monkeypatch.setattr(identity, "VERSION", "9"))
 
 
 def test_a_rebuilt_library_is_another_build(models, tmp_path, monkeypatch):
@@ -112,7 +112,7 @@ def test_a_rebuilt_library_is_another_build(models, tmp_path, monkeypatch):
     def rebuild():
         library.write_text("the other")
 
-    assert is_replayed(models["single"], tmp_path, rebuild)
+    assert is_reread(models["single"], tmp_path, rebuild)
 
 
 def test_the_size_of_the_context_matters_only_to_long_rope(models, tmp_path):
@@ -124,8 +124,8 @@ def test_the_size_of_the_context_matters_only_to_long_rope(models, tmp_path):
     model.ends()
     model.attention("blk.0.")
     model.feed_forward("blk.0.")
-    assert is_replayed(model.finish(), tmp_path, lambda: {"context_size": 512})
-    assert not is_replayed(models["hybrid"], tmp_path, lambda: {"context_size": 512})
+    assert is_reread(model.finish(), tmp_path, lambda: {"context_size": 512})
+    assert not is_reread(models["hybrid"], tmp_path, lambda: {"context_size": 512})
 
 
 def test_a_state_that_libllama_refuses_is_run_again(models, tmp_path, monkeypatch, caplog):
@@ -135,7 +135,7 @@ def test_a_state_that_libllama_refuses_is_run_again(models, tmp_path, monkeypatc
         monkeypatch.setenv("LLAMA_ATTN_ROT_DISABLE", "1")
 
     monkeypatch.setattr(tiny, "HEAD_SIZE", 64)
-    assert is_replayed(tiny.dense(tmp_path / "tiny.gguf"), tmp_path, change, key_type="q8_0")
+    assert is_reread(tiny.dense(tmp_path / "tiny.gguf"), tmp_path, change, key_type="q8_0")
     assert "could not be restored" in caplog.text
 
 

@@ -151,8 +151,9 @@ def test_stretched_positions_lift_the_limit_on_the_context(models):
         assert_mixed_drafting(engine.answer(request(prompt(0, 3000))))
 
 
-def test_a_cap_holds_for_an_automatic_draft_length(models):
-    with running(models["single"], draft_cap=2) as engine:
+@pytest.mark.parametrize("lengths", [{}, {"draft_max": 5}, {"tail_max": 5, "tail_depth": 1}])
+def test_a_cap_holds_for_any_other_draft_length(models, lengths):
+    with running(models["single"], draft_cap=2, **lengths) as engine:
         assert len(engine.answer(request(prompt(0, 20))).outcome.usage.accepted_by_position) == 2
 
 

@@ -130,7 +130,7 @@ def test_a_saved_slot_keeps_its_image(serve, settings, n_to_encode):
 
 def test_a_slot_of_format_2_opens(pairs, tmp_path):
     sample = Path(shutil.copy(SAMPLES / "slot-2.safetensors", tmp_path))
-    (attachment,) = slot_file.read(sample).snapshot.prefix.attachments
+    (attachment,) = slot_file.read(sample).dump.prefix.attachments
     asked = request((*prompt(0, 30), attachment.medium, *prompt(1, 20)))
     with running(pairs["m-rope"][0], projector=pairs["m-rope"][1], slot_folder=tmp_path) as engine:
         manage(engine, "restore", sample.name)

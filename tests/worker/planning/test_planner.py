@@ -9,7 +9,7 @@ from paceline.worker.engine.verification import accept
 from paceline.worker.loading.calibration import is_disturbed
 from paceline.worker.planning.acceptance import Acceptance
 from paceline.worker.planning.collapse import CollapseMonitor
-from paceline.worker.planning.costs import ONE_SLOT, CostTable, Load, LoadCosts
+from paceline.worker.planning.costs import ONE_SLOT, CostTable, LoadCosts, RoundLoad
 from paceline.worker.planning.objective import Forecast, Prices, best_plan, expected_tokens, fastest_plan
 from paceline.worker.planning.planner import Outcome, Planner
 
@@ -78,7 +78,7 @@ def test_a_slow_spell_and_a_stall_change_no_price():
 
 def test_a_new_load_is_guessed_by_its_rows():
     table = CostTable({ONE_SLOT: Prices([1, 1, 1.5, 2], [0, 0.1, 0.2, 0.3])})
-    assert [price.value for price in table.at(Load(2, 1, 0)).verify[:2]] == [1, 2]
+    assert [price.value for price in table.at(RoundLoad(2, 1, 0)).verify[:2]] == [1, 2]
 
 
 @pytest.mark.parametrize(("planning_ms", "n_planned"), [(0.01, range(190, 201)), (1, range(25, 35))])

@@ -13,7 +13,7 @@ from benchmarks.planner import two_drafters
 from benchmarks.planner.replay import LOADS, N_WRONG_TABLES, RECORDINGS, ratios, recovery, turn
 from benchmarks.planner.simulation import Answer, Machine, Simulation, read_recording
 from paceline.worker.planning.acceptance import Acceptance
-from paceline.worker.planning.costs import ONE_SLOT, CostTable, Load
+from paceline.worker.planning.costs import ONE_SLOT, CostTable, RoundLoad
 from paceline.worker.planning.objective import Prices
 from paceline.worker.planning.planner import Planner
 from paceline.worker.planning.switching import ON_A_GPU
@@ -162,7 +162,7 @@ def test_a_busy_load_gets_its_trials_though_its_streams_end_apart(n_streams):
     for seed in range(4):
         machine = machine_of(lambda n, k: 14 + 0.2 * n * (k + 1), seed=seed)
         dear = Prices([1, 2, 3, 4], [0, 0.1, 0.2, 0.3])
-        table = CostTable({ONE_SLOT: machine.calibration(), Load(n_streams, 1, 0): dear})
+        table = CostTable({ONE_SLOT: machine.calibration(), RoundLoad(n_streams, 1, 0): dear})
         planned, fixed = Simulation.planned(machine, table), Simulation.fixed(machine, 2)
         wave = [(0, answer(at, 64, CHANCES), 64 - 24 * at // n_streams) for at in range(n_streams)]
         shares += [planned.serve(wave) / fixed.serve(wave) for _ in range(8)][3:]

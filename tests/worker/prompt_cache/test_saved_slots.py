@@ -250,7 +250,7 @@ def test_an_action_that_was_given_up_is_not_done_later(models, serve):
         assert manage(engine, "save").n_tokens == 159
 
 
-def test_a_replay_keeps_the_scales_of_adapters(models, serve, tmp_path):
+def test_a_rereading_keeps_the_scales_of_adapters(models, serve, tmp_path):
     adapters = parse(["--lora", str(tiny.adapter(tmp_path / "lora.gguf"))]).loading.adapters
     with serve(models["single"], adapters=adapters) as engine:
         engine.answer(replace(FIRST, adapter_scales=(0.5,)))

@@ -18,7 +18,7 @@ from paceline.tools.training.learning import Learner, best_device, free_device, 
 from paceline.tools.training.lexicon import Lexicon, check_readable
 from paceline.tools.training.recipe import Recipe
 from paceline.tools.training.writing import Writer, has_room_for
-from paceline.worker.loading.load import load
+from paceline.worker.loading.load import load_model
 
 N_STREAMS, SHORTEST_CONVERSATION, LONGEST_CONVERSATION = 32, 512, 2048
 WRITING_SHARE_ON_A_CPU, WRITING_SHARE_ON_A_GPU = 0.5, 0.75  # of the time; torch's device decides
@@ -86,7 +86,7 @@ class Course:
 
     def _write(self, corpus: Corpus, seconds: float, most_tokens: int) -> None:
         with ExitStack() as resources:
-            loaded = load(self._settings, resources)
+            loaded = load_model(self._settings, resources)
             loaded.target.outputs.expose(self._recipe.reads)
             script = Script(loaded.info, loaded.target.model.vocabulary, self._prompts, self._length)
             progress = _Progress("Writing conversations")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from paceline.core.clock import Clock
 from paceline.core.errors import ComputeError
 from paceline.core.tokens import common_length
-from paceline.worker.drafting.draft import Draft, DraftRequest
+from paceline.worker.drafting.builder import DraftBuilder, DraftRequest
 from paceline.worker.drafting.pair import Pair
 from paceline.worker.drafting.steps import take_steps
 from paceline.worker.planning.acceptance import Acceptance
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Audition:
     """One slot's two drafts, which wait for the text that will judge them."""
 
-    draft: Draft  # the standby's
+    builder: DraftBuilder  # the standby's
     start: int  # the length of the text when they were made
     standby: Sequence[int]  # the tokens that would have been verified
     active: Sequence[int]  # those that were
@@ -41,12 +41,16 @@ class Auditions:
         self._acceptance, self._steps = Acceptance(), StepPrices([])
 
     def hold(
-        self, requests: Sequence[DraftRequest], drafts: Sequence[Draft], plan: RoundPlan, terms: Terms
+        self,
+        requests: Sequence[DraftRequest],
+        builders: Sequence[DraftBuilder],
+        plan: RoundPlan,
+        terms: Terms,
     ) -> None:
-        """Holds an audition if one is due. `drafts` and `plan` are the active drafter's."""
+        """Holds an audition if one is due. `builders` and `plan` are the active drafter's."""
         if self._contest.is_audition_due and not self._has_failed:
             with self._giving_up_on_failure():
-                self._hold(requests, drafts, plan, terms)
+                self._hold(requests, builders, plan, terms)
 
     def follow_prompt(self, slot: int, tokens: Sequence[int]) -> None:
         if not self._has_failed:
@@ -77,7 +81,11 @@ class Auditions:
             self._waiting.clear()
 
     def _hold(
-        self, requests: Sequence[DraftRequest], drafts: Sequence[Draft], plan: RoundPlan, terms: Terms
+        self,
+        requests: Sequence[DraftRequest],
+        builders: Sequence[DraftBuilder],
+        plan: RoundPlan,
+        terms: Terms,
     ) -> None:
         standby = self._pair.standby
         prices = terms.prices._replace(propose=self._steps.totals(len(terms.prices.verify) - 1))
@@ -85,7 +93,7 @@ class Auditions:
         def revise(forecasts: Sequence[Forecast], n_taken: int) -> RoundPlan:
             return best_plan(forecasts, prices, terms.rate, n_taken)
 
-        rivals = [Draft(one, self._acceptance, standby, copies=self._copies) for one in requests]
+        rivals = [DraftBuilder(one, self._acceptance, standby, copies=self._copies) for one in requests]
         own_plan, steps_ms = take_steps(standby, rivals, revise, self._clock)
         if not steps_ms:
             return
@@ -93,8 +101,8 @@ class Auditions:
         self._contest.spend(sum(steps_ms) / terms.plain_ms)
         self._acceptance.n_rounds += 1
         extra_time = own_plan.time(prices) / plan.time(terms.prices) - 1
-        for rival, draft in zip(rivals, drafts, strict=True):
-            tokens = rival.tokens(own_plan.length)[0], draft.tokens(plan.length)[0]
+        for rival, builder in zip(rivals, builders, strict=True):
+            tokens = rival.tokens(own_plan.length)[0], builder.tokens(plan.length)[0]
             start = len(rival.block.tokens)
             self._waiting.append(Audition(rival, start, *tokens, extra_time, len(prices.verify)))
 
@@ -107,10 +115,10 @@ class Auditions:
 
 def _lead(audition: Audition) -> int | None:
     """Returns how many more tokens the standby would have given, or None if the text cannot tell yet."""
-    text = audition.draft.block.tokens[audition.start :]
-    whole, _ = audition.draft.tokens(audition.draft.limits.max_length)
+    text = audition.builder.block.tokens[audition.start :]
+    whole, _ = audition.builder.tokens(audition.builder.limits.max_length)
     n_right = common_length(whole, text)
     if not text or n_right == len(text) < len(whole):
         return None
-    audition.draft.score(text[: n_right + 1])
+    audition.builder.score(text[: n_right + 1])
     return common_length(audition.standby, text) - common_length(audition.active, text)

@@ -12,7 +12,7 @@ from paceline.models.layer_drafters import BlockLayout
 from paceline.native.context import Context
 from paceline.native.passes import NO_TOKEN, Candidates, Entry, Features, HiddenRows, Output, Row
 from paceline.worker.drafting.backlog import BackloggedDrafter
-from paceline.worker.drafting.drafter import Block, Proposal, candidates_in
+from paceline.worker.drafting.drafter import Block, Steps, candidates_in
 
 
 class DFlash(BackloggedDrafter):
@@ -33,7 +33,7 @@ class DFlash(BackloggedDrafter):
     def take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int = 0) -> Entry:
         return super().take(slot, tokens, count)._replace(tokens=[NO_TOKEN] * count)
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         """The context's batch has room for a block from every slot."""
         blocks = sorted(blocks, key=lambda block: block.slot)
         try:

@@ -19,7 +19,7 @@ class DraftModel(StepwiseDrafter):
         self._n_vocab = min(one.model.vocabulary.size for one in (context, target))  # either may be padded
         self._n_fed = [0] * context.shape.n_slots
         self._n_observed = [0] * context.shape.n_slots
-        self._checkpoints: dict[int, bytearray] = {}  # recurrent state cannot go back over several passes
+        self._before_drafts: dict[int, bytearray] = {}  # recurrent state cannot go back over several passes
 
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         return [self._entry(step, block) for block in blocks]
@@ -29,7 +29,8 @@ class DraftModel(StepwiseDrafter):
         return Candidates([token for token, _ in known], [logit for _, logit in known])
 
     def discard(self, block: Block) -> None:
-        if state := self._checkpoints.pop(block.slot, None):
+        state = self._before_drafts.pop(block.slot, None)
+        if state:
             self.context.restore(block.slot, state, fleeting=True)
         self.context.truncate(block.slot, self._n_fed[block.slot])
 
@@ -44,7 +45,7 @@ class DraftModel(StepwiseDrafter):
         return self._n_observed[slot] - self._n_fed[slot] < min(MAX_BACKLOG, size)
 
     def rewind(self, slot: int, length: int) -> None:
-        self._checkpoints.pop(slot, None)
+        self._before_drafts.pop(slot, None)
         self._n_observed[slot] = length
         if length == 0 or length < self._n_fed[slot]:
             self._n_fed[slot] = length if self.context.can_resume(slot, length) else 0
@@ -71,7 +72,7 @@ class DraftModel(StepwiseDrafter):
         if step == 0:
             return self._take(slot, block.tokens, len(block.tokens) - self._n_fed[slot], n_outputs=1)
         if step == 1 and self.context.is_recurrent:
-            self._checkpoints[slot] = self.context.save(slot, fleeting=True)
+            self._before_drafts[slot] = self.context.save(slot, fleeting=True)
         return Entry(slot, block.start + step, self._known(block.drafted[-1:]), n_outputs=1)
 
     def _take(self, slot: int, tokens: Sequence[int], count: int, n_outputs: int) -> Entry:

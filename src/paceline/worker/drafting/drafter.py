@@ -11,7 +11,7 @@ from paceline.native.top import best_of
 
 N_CANDIDATES = 20
 
-Proposal = Generator[Mapping[int, Candidates], None, None]
+Steps = Generator[Mapping[int, Candidates], None, None]
 
 
 def candidates_in(logits: Logits) -> Candidates:
@@ -60,7 +60,7 @@ class Drafter:
         """The drafters that it consists of."""
         return (self,) if self.mode else ()
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         """Yield the open blocks' candidates by slot, a step for each position.
 
         After each step the caller adds a token to each block or closes it, and at last it closes the

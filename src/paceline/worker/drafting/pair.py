@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from paceline.native.passes import Output
-from paceline.worker.drafting.drafter import Block, Drafter, DrafterState, Proposal
+from paceline.worker.drafting.drafter import Block, Drafter, DrafterState, Steps
 
 
 class Pair(Drafter):
@@ -19,7 +19,7 @@ class Pair(Drafter):
         self.active, self.standby = self.standby, self.active
         self.mode, self.max_length = self.active.mode, self.active.max_length
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         return self.active.propose(blocks)
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from paceline.core.events import Origin
 from paceline.native.passes import Candidates
-from paceline.worker.drafting.drafter import Block, Drafter, Proposal
+from paceline.worker.drafting.drafter import Block, Drafter, Steps
 from paceline.worker.drafting.phrase_table import LONGEST_CONTEXT, PhraseTable
 
 _SUREST = 0.999
@@ -18,7 +18,7 @@ class Phrases(Drafter):
         self._table, self.max_length = table, max_length
         self._common: list[int] = table.common.tolist()
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         while True:
             yield {block.slot: self._candidates(block) for block in blocks if block.is_open}
 

@@ -6,36 +6,36 @@ from typing import NamedTuple
 from paceline.core.clock import Clock
 from paceline.core.events import Origin, Plan, Reason
 from paceline.worker.drafting.auditions import Auditions
-from paceline.worker.drafting.draft import Draft, DraftRequest
+from paceline.worker.drafting.builder import DraftBuilder, DraftRequest
 from paceline.worker.drafting.drafter import Drafter
 from paceline.worker.drafting.pair import Pair
 from paceline.worker.drafting.steps import take_steps
-from paceline.worker.planning.costs import Load
+from paceline.worker.planning.costs import RoundLoad
 from paceline.worker.planning.fixed import FixedPlanner
 from paceline.worker.planning.objective import RoundPlan
 from paceline.worker.planning.planner import Outcome, Planner
 
 
-class Proposed(NamedTuple):
+class Draft(NamedTuple):
     """One slot's draft as it is verified."""
 
     tokens: Sequence[int] = ()
     origins: Sequence[Origin] = ()
     plan: Plan = Plan(0, Reason.DOES_NOT_PAY)
-    draft: Draft | None = None
+    builder: DraftBuilder | None = None
     predicted: Sequence[bool] = ()  # whether each token is from the request's prediction
 
 
-class Drafts(NamedTuple):
+class RoundDrafts(NamedTuple):
     """A round's drafts, and the times that they took. A round that was not planned has none."""
 
     length: int = 0  # to pad each to
-    by_slot: Mapping[int, Proposed] = {}
+    by_slot: Mapping[int, Draft] = {}
     steps_ms: Sequence[float] = ()
     total_ms: float = 0
 
 
-NOTHING_PROPOSED, NO_DRAFTS = Proposed(), Drafts()
+EMPTY_DRAFT, NO_DRAFTS = Draft(), RoundDrafts()
 
 
 class Speculator:
@@ -50,32 +50,37 @@ class Speculator:
         """Whether a drafter may have many rows to read before its next step."""
         return not self.planner.uses_drafter or self._auditions is not None
 
-    def draft(self, requests: Iterable[DraftRequest], load: Load, *, beside_prefill: bool) -> Drafts:
+    def draft(
+        self, requests: Iterable[DraftRequest], load: RoundLoad, *, beside_prefill: bool
+    ) -> RoundDrafts:
         planner, started = self.planner, self.clock()
         if not planner.begin(load, beside_prefill=beside_prefill):
             return NO_DRAFTS
         requests = list(requests)
-        drafts = [
-            Draft(request, planner.acceptance, self.drafter, copies=self.copies) for request in requests
+        builders = [
+            DraftBuilder(request, planner.acceptance, self.drafter, copies=self.copies)
+            for request in requests
         ]
         plan, steps_ms = RoundPlan(0, 0), list[float]()
-        if any(draft.limits.max_length for draft in drafts):
-            plan = planner.plan([draft.forecast() for draft in drafts])
+        if any(builder.limits.max_length for builder in builders):
+            plan = planner.plan([builder.forecast() for builder in builders])
         if plan.n_steps:
-            plan, steps_ms = take_steps(self.drafter, drafts, planner.revise, self.clock)
-        by_slot = {draft.slot: self._proposed(draft, plan.length) for draft in drafts}
+            plan, steps_ms = take_steps(self.drafter, builders, planner.revise, self.clock)
+        by_slot = {builder.slot: self._finished(builder, plan.length) for builder in builders}
         total_ms = 1000 * (self.clock() - started)
         if self._auditions and isinstance(planner, Planner) and (terms := planner.terms):
-            self._auditions.hold(requests, drafts, plan._replace(n_steps=len(steps_ms)), terms)
-        return Drafts(plan.length, by_slot, steps_ms, total_ms)
+            self._auditions.hold(requests, builders, plan._replace(n_steps=len(steps_ms)), terms)
+        return RoundDrafts(plan.length, by_slot, steps_ms, total_ms)
 
-    def learn(self, drafts: Drafts, picks: Mapping[int, Sequence[int]], verify_ms: float | None) -> None:
+    def learn(self, drafts: RoundDrafts, picks: Mapping[int, Sequence[int]], verify_ms: float | None) -> None:
         """`picks` are the tokens that the round gave, by slot. A round that allowed no draft is ignored."""
         length, by_slot, steps_ms, total_ms = drafts
         if by_slot and all(one.plan.reason is Reason.LIMITED for one in by_slot.values()):
             return
-        judged = [(one.draft, picks[slot]) for slot, one in by_slot.items() if one.draft and slot in picks]
-        guesses = [guess for draft, tokens in judged for guess in draft.score(tokens)]
+        judged = [
+            (one.builder, picks[slot]) for slot, one in by_slot.items() if one.builder and slot in picks
+        ]
+        guesses = [guess for builder, tokens in judged for guess in builder.score(tokens)]
         n_tokens = sum(map(len, picks.values()))
         self.planner.learn(Outcome(length, n_tokens, verify_ms, steps_ms, total_ms, guesses))
         if self._auditions and isinstance(self.planner, Planner) and verify_ms and picks:
@@ -88,9 +93,9 @@ class Speculator:
             if self._auditions:
                 self._auditions.follow_prompt(slot, tokens)
 
-    def _proposed(self, draft: Draft, length: int) -> Proposed:
-        tokens, origins = draft.tokens(length)
-        reason = self.planner.reason(len(tokens), len(draft.block.drafted))
-        drafter = self.drafter.mode if draft.block.drafted else None
-        plan = Plan(len(tokens), reason if draft.limits.max_length else Reason.LIMITED, drafter)
-        return Proposed(tokens, origins, plan, draft, draft.predicted(len(tokens)))
+    def _finished(self, builder: DraftBuilder, length: int) -> Draft:
+        tokens, origins = builder.tokens(length)
+        reason = self.planner.reason(len(tokens), len(builder.block.drafted))
+        drafter = self.drafter.mode if builder.block.drafted else None
+        plan = Plan(len(tokens), reason if builder.limits.max_length else Reason.LIMITED, drafter)
+        return Draft(tokens, origins, plan, builder, builder.predicted(len(tokens)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from paceline.native.context import Context
 from paceline.native.passes import Candidates, Entry, Logits, Row
-from paceline.worker.drafting.drafter import Block, Drafter, Proposal, candidates_in
+from paceline.worker.drafting.drafter import Block, Drafter, Steps, candidates_in
 
 
 class Stepped(NamedTuple):
@@ -27,7 +27,7 @@ class StepwiseDrafter(Drafter, ABC):
     def __init__(self, context: Context, max_length: int) -> None:
         self.context, self.max_length = context, max_length
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         by_slot = {block.slot: block for block in blocks}
         try:
             for step in count():

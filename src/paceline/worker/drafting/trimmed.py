@@ -11,7 +11,7 @@ from paceline.native.context import Context
 from paceline.native.passes import Candidates, Logits, Output
 from paceline.native.shortlist import Shortlist
 from paceline.native.vocabulary import Vocabulary
-from paceline.worker.drafting.drafter import Block, Proposal
+from paceline.worker.drafting.drafter import Block, Steps
 from paceline.worker.drafting.own_cache import SingleHead
 from paceline.worker.planning.acceptance import Tally
 
@@ -49,7 +49,7 @@ class TrimmedHead(SingleHead):
             self._is_common[token] = True
         self._uncommon = Tally(prior=0, weight=_MEMORY / 8, memory=_MEMORY)
 
-    def propose(self, blocks: Sequence[Block]) -> Proposal:
+    def propose(self, blocks: Sequence[Block]) -> Steps:
         suits_the_text = self._uncommon.chance < (_LEAVE if self._is_trimmed else _RETURN)
         if suits_the_text != self._is_trimmed:
             log.debug("Drafting from the %s vocabulary", "trimmed" if suits_the_text else "full")

@@ -25,14 +25,14 @@ from paceline.core.settings import Settings
 from paceline.native.adapters import Adapters
 from paceline.native.context import Context, Launched
 from paceline.native.passes import Entry, Output
-from paceline.worker.drafting.draft import DraftRequest
-from paceline.worker.drafting.speculator import NO_DRAFTS, NOTHING_PROPOSED, Drafts, Proposed, Speculator
+from paceline.worker.drafting.builder import DraftRequest
+from paceline.worker.drafting.speculator import EMPTY_DRAFT, NO_DRAFTS, Draft, RoundDrafts, Speculator
 from paceline.worker.engine.heartbeat import Heartbeat, work_of
 from paceline.worker.engine.job import Job
 from paceline.worker.engine.pool import SlotPool
 from paceline.worker.engine.slot import Phase, Slot
 from paceline.worker.media.store import MediaStore
-from paceline.worker.planning.costs import Load
+from paceline.worker.planning.costs import RoundLoad
 from paceline.worker.planning.limits import DraftPolicy
 from paceline.worker.prompt_cache.disk.tier import DiskTier
 
@@ -49,7 +49,7 @@ class Schedule(NamedTuple):
     """What a round runs."""
 
     batches: Sequence[Sequence[Entry]]  # each is one pass of the target
-    drafts: Drafts | None  # None if nothing can be drafted, and so there is nothing to learn
+    drafts: RoundDrafts | None  # None if nothing can be drafted, and so there is nothing to learn
     plans: dict[int, Plan]  # by request
     n_slots: int  # in all passes, without the fillers
     is_timed: bool  # the passes hold only drafts of the planned length, so their time is that length's price
@@ -142,10 +142,10 @@ class Engine:
         length, by_slot, *_ = drafts or NO_DRAFTS
         room = min(length, self.pool.draft_room)
         entries = [
-            slot.verify_entry(by_slot.get(slot.id, NOTHING_PROPOSED).tokens, room)
+            slot.verify_entry(by_slot.get(slot.id, EMPTY_DRAFT).tokens, room)
             for slot in self.pool.in_phase(Phase.GENERATE)
         ]
-        plans = {self.pool.slots[index].job.id: proposed.plan for index, proposed in by_slot.items()}
+        plans = {self.pool.slots[index].job.id: draft.plan for index, draft in by_slot.items()}
         is_timed = not prefills and all(len(entry.tokens) > length for entry in entries)
         batches = self._target.rules.divide([*entries, *(s.filler_entry(length) for s in fillers), *prefills])
         return Schedule(batches, drafts, plans, len(entries) + len(prefills), is_timed, bool(prefills))
@@ -170,7 +170,7 @@ class Engine:
         self._host_waited = bool(self._target.model.gpus) and seconds > 2 * flight.launch_s
         return outputs, 1000 * seconds
 
-    def _commit(self, batch: Sequence[Entry], outputs: Sequence[Output], drafts: Drafts) -> Picks:
+    def _commit(self, batch: Sequence[Entry], outputs: Sequence[Output], drafts: RoundDrafts) -> Picks:
         """Give each job the tokens that the target accepts, and roll the rest of its rows back."""
         picks = {}
         for entry, output in zip(batch, outputs, strict=False):
@@ -179,8 +179,8 @@ class Engine:
                 if slot.phase is Phase.IDLE:  # It was a filler.
                     self._target.truncate(slot.id, 0)
                 else:
-                    proposed = drafts.by_slot.get(slot.id, NOTHING_PROPOSED)
-                    picks[slot.id] = self._advance(slot, entry, output, proposed)
+                    draft = drafts.by_slot.get(slot.id, EMPTY_DRAFT)
+                    picks[slot.id] = self._advance(slot, entry, output, draft)
             except ComputeError as error:
                 self._fail([slot], error)
         return picks
@@ -265,11 +265,13 @@ class Engine:
         n_generating = sum(slot.phase is Phase.GENERATE for slot in others)
         return shape.n_outputs - len(others) - n_generating * shape.max_draft_length
 
-    def _draft(self, slots: list[Slot], fillers: list[Slot], *, beside_prefill: bool) -> Drafts | None:
+    def _draft(self, slots: list[Slot], fillers: list[Slot], *, beside_prefill: bool) -> RoundDrafts | None:
         if not (slots and self._target.shape.max_draft_length):
             return None
         ids, rules = [slot.id for slot in (*slots, *fillers)], self._target.rules
-        load = Load.at(len(ids), rules.count_runs(ids), sum([slot.depth for slot in slots]) // len(slots))
+        load = RoundLoad.at(
+            len(ids), rules.count_runs(ids), sum([slot.depth for slot in slots]) // len(slots)
+        )
         self._heartbeat.begin(
             Stage.DRAFT, rules.max_tokens if self._speculator.may_be_behind else _DRAFTING_ROWS
         )
@@ -285,14 +287,14 @@ class Engine:
         limits = self._policy.limits(job.request.speculation, len(job.tokens), room)
         return DraftRequest(slot.id, job.tokens, job.draft_state, limits)
 
-    def _advance(self, slot: Slot, entry: Entry, output: Output, proposed: Proposed) -> list[int]:
+    def _advance(self, slot: Slot, entry: Entry, output: Output, draft: Draft) -> list[int]:
         """Returns the slot's new tokens. A chunk that does not end its prompt gives none."""
         job, is_prefill = slot.job, slot.phase is Phase.PREFILL
         tokens: list[Token] = []
         if job.scorer:
             self._events.append((job.id, job.scorer.score(slot.depth, output.logits)))
         if slot.ends_prompt(entry):
-            tokens = job.advance(output.logits[-1:] if is_prefill else output.logits, proposed)
+            tokens = job.advance(output.logits[-1:] if is_prefill else output.logits, draft)
             slot.phase = Phase.GENERATE
         slot.keep(entry, output, len(entry.tokens if is_prefill else tokens))
         if is_prefill:

@@ -23,8 +23,8 @@ from paceline.core.requests import Generate, SoFar
 from paceline.core.reuse import NO_REUSE, ChatPart, Reuse
 from paceline.native.passes import Logits, on_host
 from paceline.native.vocabulary import Vocabulary
-from paceline.worker.drafting.draft import DraftState
-from paceline.worker.drafting.speculator import Proposed
+from paceline.worker.drafting.builder import DraftState
+from paceline.worker.drafting.speculator import Draft
 from paceline.worker.drafting.text_copies import TOKEN_BYTES, TextCopier
 from paceline.worker.engine.prompt import ReadPrompt
 from paceline.worker.engine.scoring import PromptScorer
@@ -93,7 +93,7 @@ class Job:
         self._started: float | None = None
         self._first_token: float | None = None
         if request.so_far:
-            self._replay(request.so_far)
+            self._take_up(request.so_far)
 
     @property
     def room(self) -> int:
@@ -147,7 +147,7 @@ class Job:
         self.draft_state, self.forks = DraftState(self.sampler), ()
         return span
 
-    def advance(self, logits: Iterable[Logits], draft: Proposed) -> list[Token]:
+    def advance(self, logits: Iterable[Logits], draft: Draft) -> list[Token]:
         """Take the tokens that the target accepts. `logits` has one row more than `draft` has tokens."""
         if self._max_tokens == 0:
             self.stop = StopReason.LIMIT
@@ -176,7 +176,7 @@ class Job:
             return b"".join(map(self._vocabulary.piece, parts)).decode(errors="replace")
         return "".join(NATIVE_MARKER if isinstance(part, Medium) else part for part in parts)
 
-    def _replay(self, so_far: SoFar) -> None:
+    def _take_up(self, so_far: SoFar) -> None:
         """Take up an answer's earlier tokens. Their text has been sent, except what `_text` holds back."""
         for token in so_far.tokens:
             self.tokens.append(token)
@@ -214,17 +214,17 @@ class Job:
             if token in self._vocabulary.ends:
                 return
 
-    def _emit(self, tokens: Sequence[int], details: Sequence[_Details], proposed: Proposed) -> list[Token]:
+    def _emit(self, tokens: Sequence[int], details: Sequence[_Details], draft: Draft) -> list[Token]:
         """Make the events of accepted tokens. Those after the end of the answer's text are dropped again."""
-        draft, origins, events = proposed.tokens, proposed.origins, []
-        self._n_drafts += bool(draft)
-        self._n_drafted += len(draft)
-        self._n_predicted += sum(proposed.predicted)
-        self._accepted += [0] * (len(draft) - len(self._accepted))
+        drafted, origins, events = draft.tokens, draft.origins, []
+        self._n_drafts += bool(drafted)
+        self._n_drafted += len(drafted)
+        self._n_predicted += sum(draft.predicted)
+        self._accepted += [0] * (len(drafted) - len(self._accepted))
         for place, (token, (logprobs, steering)) in enumerate(zip(tokens, details, strict=True)):
-            if was_drafted := place < len(draft) and token == draft[place]:
+            if was_drafted := place < len(drafted) and token == drafted[place]:
                 self._accepted[place] += 1
-                self._n_predicted_accepted += proposed.predicted[place]
+                self._n_predicted_accepted += draft.predicted[place]
             origin, text = origins[place] if was_drafted else Origin.TARGET, self._spell(token)
             usage = self.usage() if self.request.reports_usage else None
             events.append(Token(token, text, *self._logprobs(logprobs), origin, usage, steering))

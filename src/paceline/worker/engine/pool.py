@@ -18,7 +18,7 @@ from paceline.worker.engine.restores import Restores
 from paceline.worker.engine.slot import Phase, Slot
 from paceline.worker.prompt_cache.disk.tier import DiskTier
 from paceline.worker.prompt_cache.moves import movable_runs
-from paceline.worker.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Prefix, Snapshot, is_worth_a_copy
+from paceline.worker.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Prefix, SlotDump, is_worth_a_copy
 from paceline.worker.prompt_cache.store import Store, Stored
 
 log = logging.getLogger(__name__)
@@ -109,20 +109,20 @@ class SlotPool:
             slot.prepare_fork(n_shared)
         self.store.trim()
 
-    def restore(self, slot: Slot, snapshot: Snapshot) -> None:
-        """Load a snapshot into an idle slot, which is then the last to be given away."""
+    def restore(self, slot: Slot, dump: SlotDump) -> None:
+        """Load a dump into an idle slot, which is then the last to be given away."""
         self._vacate(slot)
-        self._clear_for(slot, len(snapshot.prefix.tokens))
-        slot.load(snapshot)
+        self._clear_for(slot, len(dump.prefix.tokens))
+        slot.load(dump)
         self._idle.remove(slot)
         self._idle.append(slot)
         self.store.trim()
 
     def bring_back(self, slot: Slot, text: Prefix) -> None:
         """Have an idle slot's text change places with one in the store, if all of that is still there."""
-        if snapshot := self.store.snapshot(text):
+        if dump := self.store.dump(text):
             with _costing_only_time():
-                self.restore(slot, snapshot)
+                self.restore(slot, dump)
 
     def give_away_first(self, slot: Slot) -> None:
         """Make an idle slot the first to lose its text."""

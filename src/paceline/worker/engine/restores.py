@@ -8,7 +8,7 @@ from typing import NamedTuple
 from paceline.core.cgroups import available_memory
 from paceline.worker.engine.job import Job
 from paceline.worker.prompt_cache.disk.tier import DiskTier, Restored
-from paceline.worker.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Snapshot
+from paceline.worker.prompt_cache.prefix import FEWEST_WORTH_A_COPY, SlotDump
 
 # These two stand until something is measured.
 _READ_IN_A_SECOND = 500e6  # bytes
@@ -56,18 +56,18 @@ class Restores:
         is_done = bool(wait([future], _IDLE_WAIT_S * is_idle).done)
         return not is_done and perf_counter() - started < patience_s
 
-    def take(self, job: Job, n_in_memory: Callable[[], int]) -> Snapshot | None:
+    def take(self, job: Job, n_in_memory: Callable[[], int]) -> SlotDump | None:
         """Returns what has been read for a job that is no longer held back, if it is still the most."""
         if not (job.on_disk and job in self._reads):
             return None
         future, started, _ = self._reads.pop(job)
         job.on_disk.length = 0
         late = Restored(None, job.on_disk.names, perf_counter() - started)
-        snapshot, job.on_disk.names, seconds = future.result() if future.done() else late
+        dump, job.on_disk.names, seconds = future.result() if future.done() else late
         if job.on_disk.n_bytes >= _FEWEST_TIMED_BYTES:
             self.bytes_per_s = (self.bytes_per_s + job.on_disk.n_bytes / seconds) / 2
         future.cancel()
-        return snapshot if snapshot and len(snapshot.prefix.tokens) > n_in_memory() else None
+        return dump if dump and len(dump.prefix.tokens) > n_in_memory() else None
 
     def keep_only(self, waiting: Collection[Job]) -> None:
         """Drops what was read for jobs that have been cancelled."""

@@ -14,7 +14,7 @@ from paceline.worker.drafting.drafter import Drafter, DrafterState
 from paceline.worker.engine.job import Job
 from paceline.worker.engine.prompt import media_entry
 from paceline.worker.prompt_cache.places import Places
-from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
+from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, SlotDump
 from paceline.worker.prompt_cache.store import Store, Stored
 
 
@@ -100,19 +100,19 @@ class Slot:
         self._drafter.rewind(self.id, n_common)
         self._drafter.skip_to(self.id, self.depth)
 
-    def snapshot(self) -> Snapshot:
+    def dump(self) -> SlotDump:
         """It is empty if the text has gone to the store, and been dropped there."""
         if self.moved:
-            return self._store.snapshot(self.moved) or Snapshot(Prefix())
+            return self._store.dump(self.moved) or SlotDump(Prefix())
         target, drafter = self._target.save(self.id, fleeting=False), self._drafter.save(self.id)
         checkpoints = self._store.checkpoints(self.prefix, self.depth)
-        return Snapshot(self.prefix.first(self.depth), target, drafter, checkpoints)
+        return SlotDump(self.prefix.first(self.depth), target, drafter, checkpoints)
 
-    def load(self, snapshot: Snapshot) -> None:
+    def load(self, dump: SlotDump) -> None:
         """Replace what the slot holds. An error leaves it empty."""
         self.erased_by = self.moved = None
-        self._replace(snapshot.prefix.first(len(snapshot.prefix.tokens)), snapshot.target, snapshot.drafter)
-        for checkpoint in snapshot.checkpoints:
+        self._replace(dump.prefix.first(len(dump.prefix.tokens)), dump.target, dump.drafter)
+        for checkpoint in dump.checkpoints:
             self._store.add_checkpoint(self.prefix, checkpoint)
 
     def fetch(self, stored: Stored) -> None:

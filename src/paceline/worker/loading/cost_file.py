@@ -12,7 +12,7 @@ import numpy as np
 from paceline.core.cache_folder.derived import key_of
 from paceline.core.paths import replacing
 from paceline.worker.planning.acceptance import Acceptance
-from paceline.worker.planning.costs import CostTable, Load
+from paceline.worker.planning.costs import CostTable, RoundLoad
 from paceline.worker.planning.objective import Prices
 
 log = logging.getLogger(__name__)
@@ -80,8 +80,8 @@ class CostFile:
         return Prices(verify, propose)
 
 
-def _load(stored: list[int]) -> Load:
-    if not 1 <= (load := Load(*map(int, stored))).n_passes <= load.n_slots:
+def _load(stored: list[int]) -> RoundLoad:
+    if not 1 <= (load := RoundLoad(*map(int, stored))).n_passes <= load.n_slots:
         raise ValueError(f"{load} is no load")
     return load
 

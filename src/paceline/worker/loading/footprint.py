@@ -26,11 +26,11 @@ def footprint(target: Context, drafters: Sequence[DrafterParts], state_bytes: in
     """
     parts: dict[str, Counter[str]] = defaultdict(Counter)
     copy_share = state_bytes and target.shape.n_slots * state_bytes / cache_bytes(target)
-    n_checkpoints = int(target.max_rollback < target.shape.max_draft_length)  # They lie outside the cache.
+    n_for_reruns = int(target.max_rollback < target.shape.max_draft_length)  # They lie outside the cache.
     for device, (weights, cache, buffers) in memory_of(target).items():
-        snapshots, checkpoints = (round(n * copy_share * cache) for n in (target.n_snapshots, n_checkpoints))
+        snapshots, for_reruns = (round(n * copy_share * cache) for n in (target.n_snapshots, n_for_reruns))
         parts[device].update(weights=weights, cache=cache - snapshots, buffers=buffers)
-        parts[device].update(snapshots=snapshots + checkpoints)
+        parts[device].update(snapshots=snapshots + for_reruns)
     parts[CPU].update(snapshots=target.rollback.n_bytes)
     for context, shortlist, n_layers_read in drafters:
         layers_bytes = 4 * n_layers_read * target.model.layer_width * target.rules.max_tokens_alone

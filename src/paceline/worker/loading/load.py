@@ -71,7 +71,7 @@ _BEARING_ON_COSTS = (
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     engine: Engine
     target: Context
     speculator: Speculator
@@ -102,7 +102,7 @@ class Loaded:
             self.cost_file.write(planner.costs, planner.acceptance, 60 if self.engine.has_work else 1)
 
 
-def load(
+def load_model(
     settings: Settings,
     resources: ExitStack,
     pulse: Pulse | None = None,
@@ -110,7 +110,7 @@ def load(
     *,
     earlier: Layout | None = None,
     files: Located | None = None,
-) -> Loaded:
+) -> LoadedModel:
     """Loads a model that generates. What it allocates is freed when `resources` closes.
 
     `earlier` is the layout that the last worker found for these settings, which is kept if it still fits.
@@ -130,7 +130,7 @@ def _load(
     pulse: Pulse,
     clock: Clock,
     earlier: Layout | None,
-) -> Loaded:
+) -> LoadedModel:
     settings, kernels = use_devices(settings)
     log.info("Loading %s", found.target.path)
     identity = Identity.before_loading(found, settings)
@@ -181,7 +181,7 @@ def _load(
     policy = DraftPolicy(settings.drafting, usual_max_length(settings))
     engine = Engine(target, speculator, settings, policy, adapters, heartbeat, clock, disk, media)
     engine.pool.restores.guess_prefill(one_row_s)
-    return Loaded(
+    return LoadedModel(
         engine, target, speculator, cost_file, info, embedder, media, identity, weights.mapped, disk
     )
 

@@ -21,7 +21,7 @@ _N_COMPARED = 5  # earlier rounds that a round is compared with
 _STALE_AFTER = 300  # rounds
 
 
-class Load(NamedTuple):
+class RoundLoad(NamedTuple):
     """Rounds of one load differ only in their draft length."""
 
     n_slots: int
@@ -29,19 +29,19 @@ class Load(NamedTuple):
     octave: int  # of the slots' mean depth: 0 is below 512 tokens, and 1 is below 1024
 
     @classmethod
-    def at(cls, n_slots: int, n_passes: int, depth: int) -> "Load":
+    def at(cls, n_slots: int, n_passes: int, depth: int) -> "RoundLoad":
         return cls(n_slots, n_passes, max(0, depth.bit_length() - 9))
 
     @property
     def slots_in_a_pass(self) -> float:
         return self.n_slots / self.n_passes
 
-    def distance(self, other: "Load") -> float:
+    def distance(self, other: "RoundLoad") -> float:
         widths_apart = abs(math.log(self.slots_in_a_pass / other.slots_in_a_pass))
         return widths_apart + abs(self.octave - other.octave) / 8
 
 
-ONE_SLOT = Load(1, 1, 0)
+ONE_SLOT = RoundLoad(1, 1, 0)
 
 
 class Price:
@@ -132,12 +132,12 @@ class LoadCosts:
 class CostTable:
     """It starts from at least one load's prices, and guesses each new load's from the most similar."""
 
-    def __init__(self, known: Mapping[Load, Prices], switch: float = 0.03) -> None:
+    def __init__(self, known: Mapping[RoundLoad, Prices], switch: float = 0.03) -> None:
         self.loads = {load: LoadCosts(prices) for load, prices in known.items()}
         # What a pass costs on top when its shape differs from the last one's, since its graph is built anew.
         self.switch = Price(switch, n_votes=5, n_kept=31)
 
-    def at(self, load: Load) -> LoadCosts:
+    def at(self, load: RoundLoad) -> LoadCosts:
         """A new load's prices are guessed as if a pass's cost depended only on its number of rows."""
         if load not in self.loads:
             nearest = min(self.loads, key=load.distance)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from paceline.core.events import Reason
 from paceline.worker.planning.acceptance import Acceptance
-from paceline.worker.planning.costs import Load
+from paceline.worker.planning.costs import RoundLoad
 from paceline.worker.planning.objective import Forecast, RoundPlan
 from paceline.worker.planning.planner import Outcome
 
@@ -18,7 +18,7 @@ class FixedPlanner:
     def __init__(self) -> None:
         self.acceptance = Acceptance()
 
-    def begin(self, load: Load, *, beside_prefill: bool) -> bool:
+    def begin(self, load: RoundLoad, *, beside_prefill: bool) -> bool:
         return True
 
     def plan(self, forecasts: Sequence[Forecast]) -> RoundPlan:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from paceline.core.events import CostCurve, Reason
 from paceline.worker.planning.acceptance import Acceptance
 from paceline.worker.planning.collapse import CollapseMonitor
-from paceline.worker.planning.costs import N_TO_CHECK, CostTable, Load, StepPrices
+from paceline.worker.planning.costs import N_TO_CHECK, CostTable, RoundLoad, StepPrices
 from paceline.worker.planning.objective import Forecast, Prices, RoundPlan, best_plan, fastest_plan
 from paceline.worker.planning.switching import ON_A_CPU, Device, Switches
 from paceline.worker.planning.trials import TrialBudget, choose_trial
@@ -58,7 +58,7 @@ class Planner:
         self._max_rollback = max_rollback
         self.costs, self.acceptance, self._monitor = costs, acceptance, CollapseMonitor()
         self._state, self._n_left = State.PLANNING, 0  # rounds until it is planning again
-        self._budgets: dict[Load, TrialBudget] = {}
+        self._budgets: dict[RoundLoad, TrialBudget] = {}
         self._take_up(next(iter(costs.loads)))
         self._n_to_review = self._n_since_step = 0
         # `_usual` is the last review's plan for a round with nothing to copy, and `_plan` is this round's.
@@ -95,7 +95,7 @@ class Planner:
         self._state, self._n_to_review = State.PLANNING, 0
         return last, StepPrices(propose)
 
-    def begin(self, load: Load, *, beside_prefill: bool) -> bool:
+    def begin(self, load: RoundLoad, *, beside_prefill: bool) -> bool:
         """Returns whether the round is to be planned. Otherwise it is plain."""
         if load != self._load:
             self._take_up(load)
@@ -147,7 +147,7 @@ class Planner:
         verify, propose, *_ = self._load_costs.prices()
         return CostCurve(self._load.n_slots, [plain_ms * price for price in verify], plain_ms * propose[1])
 
-    def _take_up(self, load: Load) -> None:
+    def _take_up(self, load: RoundLoad) -> None:
         self._load, self._load_costs = load, self.costs.at(load)
         self._budget = self._budgets.setdefault(load, TrialBudget(load.n_slots))
 

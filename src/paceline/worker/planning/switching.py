@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from paceline.worker.planning.costs import Load, Price
+from paceline.worker.planning.costs import Price, RoundLoad
 
 
 class Device(NamedTuple):
@@ -23,14 +23,14 @@ class Switches:
     def __init__(self, price: Price, device: Device) -> None:
         self._price, self._device = price, device
         self.n_uncounted = 0 if device.counts_slow_passes else device.n_slow  # passes after each change
-        self.last: tuple[Load, int] | None = None  # the shape of the last pass, if it was timed
+        self.last: tuple[RoundLoad, int] | None = None  # the shape of the last pass, if it was timed
         self._first_ms: list[float] = []  # the times of the first passes of that shape
 
     @property
     def price(self) -> float:
         return max(self._price.value, self._device.least_price)
 
-    def steady_ms(self, shape: tuple[Load, int], ms: float | None, plain_ms: float) -> float | None:
+    def steady_ms(self, shape: tuple[RoundLoad, int], ms: float | None, plain_ms: float) -> float | None:
         """Notes a pass. Returns what it would have taken in a run of its shape, if that can be told."""
         if shape != self.last:
             self._first_ms = []

@@ -60,7 +60,7 @@ class Checkpoint(NamedTuple):
     state: bytearray
 
 
-class Snapshot(NamedTuple):
+class SlotDump(NamedTuple):
     """A slot's whole state, as a file has it. It can go into any slot."""
 
     prefix: Prefix

@@ -20,7 +20,7 @@ from paceline.core.errors import RequestError
 from paceline.core.media import Attachment, Attachments, Kind, Medium, Span
 from paceline.core.owners import Owner
 from paceline.worker.drafting.drafter import DrafterState
-from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
+from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, SlotDump
 
 FORMAT = 2  # It added images and sounds.
 _KEY = "paceline.slot"
@@ -28,7 +28,7 @@ _LONGEST_HEADER = 2**24  # bytes
 
 
 class SavedSlot(NamedTuple):
-    snapshot: Snapshot
+    dump: SlotDump
     fingerprint: str
     family: str | None  # A file may name its model by the fingerprint alone.
     identity: str
@@ -40,7 +40,7 @@ class Label(NamedTuple):
 
 
 def write(path: Path, saved: SavedSlot) -> None:
-    prefix, target, drafter, checkpoints = saved.snapshot
+    prefix, target, drafter, checkpoints = saved.dump
     blobs = {"target": target, "drafter": drafter.cache}
     blobs |= {f"checkpoint.{one.length}": one.state for one in checkpoints}
     arrays: dict[str, NDArray[Any]] = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
@@ -112,8 +112,8 @@ def read(path: Path) -> SavedSlot:
         return DrafterState(facts[f"{of}drafter_position"], cache, arrays[f"{of}rows"])
 
     drafter = drafter_state("")._replace(second=drafter_state("second.") if "second.rows" in arrays else None)
-    snapshot = Snapshot(prefix, bytearray(arrays["target"].data), drafter, checkpoints)
-    return SavedSlot(snapshot, facts["model"], facts.get("family"), facts["circumstances"])
+    dump = SlotDump(prefix, bytearray(arrays["target"].data), drafter, checkpoints)
+    return SavedSlot(dump, facts["model"], facts.get("family"), facts["circumstances"])
 
 
 def _owner(facts: Mapping[str, Any]) -> Owner:

@@ -21,7 +21,7 @@ def path_in(folder: Path, name: str) -> Path:
 
 def save(path: Path, saved: SavedSlot, *, may_lose_tokens: bool) -> None:
     """Whatever happens, `path` is either as it was or complete."""
-    key = saved.snapshot.prefix.owner.key
+    key = saved.dump.prefix.owner.key
     _check_replaceable(path, key, may_lose_tokens)
     with replacing(path) as unfinished:
         slot_file.write(unfinished, saved)
@@ -33,8 +33,8 @@ def load(path: Path, key: str) -> SavedSlot:
     if not path.is_file():
         raise RequestError(f"there is no saved slot named {path.name}")
     saved = slot_file.read(path)
-    _check_key(path, saved.snapshot.prefix.owner.key, key)
-    saved.snapshot.prefix.give_to(key)
+    _check_key(path, saved.dump.prefix.owner.key, key)
+    saved.dump.prefix.give_to(key)
     return saved
 
 

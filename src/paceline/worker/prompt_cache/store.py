@@ -9,7 +9,7 @@ from paceline.core.settings import PromptCache
 from paceline.native.state import Cells, Parts
 from paceline.worker.drafting.drafter import DrafterState
 from paceline.worker.prompt_cache.places import Places
-from paceline.worker.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Checkpoint, Prefix, Snapshot
+from paceline.worker.prompt_cache.prefix import FEWEST_WORTH_A_COPY, Checkpoint, Prefix, SlotDump
 from paceline.worker.prompt_cache.tree import Ending, Node, Reason, Tree, below
 from paceline.worker.prompt_cache.worth import drop_least, last_checkpoint, losses, thin
 
@@ -86,12 +86,12 @@ class Store:
             if node.checkpoint and node.stop <= limit
         ]
 
-    def snapshot(self, text: Prefix) -> Snapshot | None:
+    def dump(self, text: Prefix) -> SlotDump | None:
         """Returns None unless the whole text is here."""
         length = len(text.tokens)
         if not (found := self.find(text, length)) or found.length < length:
             return None
-        return Snapshot(text, found.target, found.ending.drafter, self.checkpoints(text, length - 1))
+        return SlotDump(text, found.target, found.ending.drafter, self.checkpoints(text, length - 1))
 
     def visit(self, text: Prefix) -> int:
         """Marks a request's text as used. Returns where it parts from an earlier prompt, or else 0."""

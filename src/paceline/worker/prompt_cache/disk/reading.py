@@ -17,7 +17,7 @@ from paceline.worker.prompt_cache.disk.chain import BLOCK, Chain, digest_after, 
 from paceline.worker.prompt_cache.disk.contents import CHECKPOINTS, Block, drafters_in
 from paceline.worker.prompt_cache.disk.drafters import DrafterParts
 from paceline.worker.prompt_cache.disk.files import DamagedError
-from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, Snapshot
+from paceline.worker.prompt_cache.prefix import Checkpoint, Prefix, SlotDump
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Reader:
         """About how much there is to read."""
         return len(start.blocks) * self._size(next(iter(start.blocks), None)) + self._size(start.checkpoint)
 
-    def read(self, limit: int, drafters: DrafterParts) -> Snapshot | None:
+    def read(self, limit: int, drafters: DrafterParts) -> SlotDump | None:
         """Returns the longest start that is sound."""
         while (start := self.find(limit)).length:
             length, checkpoints = start.length, []
@@ -68,7 +68,7 @@ class Reader:
                 self._drop_past(self.find(limit).length, self._chain, start.blocks)
             else:
                 drafter = drafters.joined(self._drafters(length, drafters))
-                return Snapshot(self._text.first(length), target, drafter, checkpoints)
+                return SlotDump(self._text.first(length), target, drafter, checkpoints)
         return None
 
     def _size(self, name: Name | None) -> int:

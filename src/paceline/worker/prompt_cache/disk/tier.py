@@ -22,7 +22,7 @@ from paceline.worker.prompt_cache.disk.chain import BLOCK, Chain, keys_of
 from paceline.worker.prompt_cache.disk.drafters import DrafterParts
 from paceline.worker.prompt_cache.disk.reading import Reader
 from paceline.worker.prompt_cache.disk.writing import Batch
-from paceline.worker.prompt_cache.prefix import Prefix, Snapshot
+from paceline.worker.prompt_cache.prefix import Prefix, SlotDump
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class OnDisk:
 
 
 class Restored(NamedTuple):
-    snapshot: Snapshot | None
+    dump: SlotDump | None
     names: set[Name]  # of the owner's files, without any that proved damaged
     seconds: float
 
@@ -91,10 +91,10 @@ class DiskTier:
 
     def read(self, text: Prefix, limit: int) -> Future[Restored]:
         def read() -> Restored:
-            started, reader, snapshot = perf_counter(), self._reader(text), None
+            started, reader, dump = perf_counter(), self._reader(text), None
             with suppress(MemoryError):
-                snapshot = reader.read(limit, self.drafters)
-            return Restored(snapshot, reader.names, perf_counter() - started)
+                dump = reader.read(limit, self.drafters)
+            return Restored(dump, reader.names, perf_counter() - started)
 
         return self._readers.submit(read)
 

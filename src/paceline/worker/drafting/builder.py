@@ -1,4 +1,4 @@
-"""One slot's draft in one round: tokens from the drafter's steps, then any that are forced or copied."""
+"""Building one slot's draft: tokens from the drafter's steps, then any that are forced or copied."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ class DraftRequest(NamedTuple):
     limits: DraftLimits
 
 
-class Draft:
+class DraftBuilder:
     def __init__(self, request: DraftRequest, acceptance: Acceptance, drafter: Drafter, copies: bool) -> None:
         self.slot, tokens, self._state, self.limits = request
         self._acceptance, self._copies, self._origin = acceptance, copies, drafter.origin
