@@ -135,7 +135,8 @@ def _rotated(items: Sequence[_Item], steps: int) -> list[_Item]:
 def _model_flags(path: Path, disturbance: Disturbance | None) -> Iterator[list[str]]:
     if disturbance is Disturbance.SWAP:
         with tempfile.TemporaryDirectory() as folder:
-            (preset := Path(folder) / "models.ini").write_text(f"[{_ROUTED}]\nmodel = {path.absolute()}\n")
+            preset = Path(folder) / "models.ini"
+            preset.write_text(f"[{_ROUTED}]\nmodel = {path.absolute()}\n")
             yield ["--models-preset", str(preset)]
     else:
         yield ["-m", str(path), *(["--sleep-idle-seconds", "2"] if disturbance is Disturbance.SLEEP else [])]

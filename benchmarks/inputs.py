@@ -57,7 +57,8 @@ def picture(number: int) -> str:
     chance, image = random.Random(number), Image.new("RGB", PICTURE_SIZE, "white")
     draw, left = ImageDraw.Draw(image), chance.randrange(100, 700)
     chance.choice([draw.ellipse, draw.rectangle])((left, 28, left + 200, 228), fill=chance.choice(COLOURS))
-    image.save(png := io.BytesIO(), "PNG")
+    png = io.BytesIO()
+    image.save(png, "PNG")
     return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
 

@@ -188,7 +188,8 @@ def with_fresh_tables(page: Path) -> str:
 
 
 def plot_streams() -> Figure:
-    axes = (figure := Figure(figsize=(6, 3.2), layout="constrained")).subplots()
+    figure = Figure(figsize=(6, 3.2), layout="constrained")
+    axes = figure.subplots()
     loads = [run["streams"] for run in saved("streams")]
     points = [(settings[OURS], settings[PLAIN], _best_peer(settings)) for _, settings in runs(["streams"])]
     labels = "Paceline", "Paceline without drafts", "llama-server's best"

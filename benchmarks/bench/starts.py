@@ -52,7 +52,8 @@ def compare_starts(
         for setting, cache in zip(settings, caches, strict=True):
             if setting.name == PLAIN and start is not Start.RESTART:
                 # Plain decoding stores no costs and learns no depth, so one warm server saves those starts.
-                check_kernels(plain := stack.enter_context(setting.start(flags, cache)), scenario.kernels)
+                plain = stack.enter_context(setting.start(flags, cache))
+                check_kernels(plain, scenario.kernels)
                 samplers[PLAIN] = _warm_sampler(plain, timed)
             else:
                 samplers[setting.name] = _Starter(scenario, setting, cache).sample

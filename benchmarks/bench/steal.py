@@ -19,7 +19,8 @@ def undisturbed(measure: Callable[[], Measured]) -> Measured:
     for _ in range(MOST_TRIES):
         before, measured, after = psutil.cpu_times(), measure(), psutil.cpu_times()
         stolen = getattr(after, "steal", 0) - getattr(before, "steal", 0)  # Only Linux counts it.
-        tries.append((share := stolen and stolen / (sum(after) - sum(before)), measured))
+        share = stolen and stolen / (sum(after) - sum(before))
+        tries.append((share, measured))
         if share <= MOST_STOLEN:
             break
     return min(tries, key=lambda one: one[0])[1]

@@ -47,9 +47,8 @@ def profile(settings: Settings, texts: Sequence[str], n_rounds: int) -> tuple[li
                 python.runcall(_run, loaded, _N_PROFILED)
             for slot in range(n_streams):
                 loaded.engine.cancel(slot)
-    pstats.Stats(python, stream=(text := io.StringIO())).strip_dirs().sort_stats("time").print_stats(
-        _N_FUNCTIONS
-    )
+    text = io.StringIO()
+    pstats.Stats(python, stream=text).strip_dirs().sort_stats("time").print_stats(_N_FUNCTIONS)
     return rows, text.getvalue().strip()
 
 

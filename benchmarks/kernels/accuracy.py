@@ -25,7 +25,8 @@ def divergences(path: Path, settings: Settings, texts: Sequence[str]) -> tuple[f
     """Returns the mean KL divergence in nats, for the flat kernels and for ggml's."""
     flat, path = flat_instruction_set(settings), open_model(path).path
     with tempfile.TemporaryDirectory() as scratch:
-        write_as_floats(path, floats := Path(scratch) / "float32.gguf")
+        floats = Path(scratch) / "float32.gguf"
+        write_as_floats(path, floats)
         precise = with_values(
             settings,
             {"context.key_type": "f32", "context.value_type": "f32", "compute.flash_attention": "off"},

@@ -50,7 +50,8 @@ class Contender:
 
 
 def flat_instruction_set(settings: Settings) -> str:
-    if (name := flat_kernels().choose(settings.compute.kernels)) == GGML:
+    name = flat_kernels().choose(settings.compute.kernels)
+    if name == GGML:
         raise UsageError("there are no flat kernels to measure")
     return name
 

@@ -39,7 +39,8 @@ def main() -> None:
     if given.record:
         (path,) = model_files([given.record])
         recording = record(path, prompts.read_prompts(Path(prompts.__file__).with_name("prompts.txt")))
-        with replacing(written := Path("build", f"{path.stem}.json")) as unfinished:
+        written = Path("build", f"{path.stem}.json")
+        with replacing(written) as unfinished:
             unfinished.write_text(json.dumps(recording, separators=(",", ":")) + "\n")
         paths = [written]
     if given.ablate:

@@ -62,7 +62,8 @@ def _compare(turns: Iterator[Written], vocabulary: Vocabulary) -> list[str]:
         prompt, answer = (vocabulary.tokenize((text,), add_special=False) for text in turn)
         sizes.append(len(prompt))
         for of_tokens, of_texts in pairs:
-            (copier := Copier()).read(prompt)
+            copier = Copier()
+            copier.read(prompt)
             of_tokens.serve(prompt, answer, copier)
             started = time.process_time()
             copier = TextCopier(vocabulary, prompt, turn.prompt)

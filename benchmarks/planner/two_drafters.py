@@ -84,7 +84,8 @@ def rates(profiles: Sequence[Profile], stretch: int, n_stretches: int, seed: int
         started, text = clock.ms, len(tokens) // stretch % len(TEXTS)
         request = DraftRequest(0, tokens, state, DraftLimits(_MAX_LENGTH, 0, 0.0))
         drafts = speculator.draft([request], RoundLoad.at(1, 1, 0), beside_prefill=False)
-        clock.ms += (verify_ms := 1 + _ROW_MS * drafts.length)
+        verify_ms = 1 + _ROW_MS * drafts.length
+        clock.ms += verify_ms
         picks = accept(drafts.by_slot[0].tokens if drafts.by_slot else (), count(len(tokens)))
         tokens += picks
         speculator.learn(drafts, {0: picks}, verify_ms)

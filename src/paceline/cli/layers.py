@@ -67,7 +67,8 @@ def in_force(layers: Sequence[Sequence[Given]]) -> list[Given]:
 def _resolve(values: dict[str, Any]) -> None:
     """Applies the options that only modify others, and removes those that are not settings."""
     values.pop("lists_devices", None)
-    if aliases := sorted(set(values.pop("aliases", ()))):
+    aliases = sorted(set(values.pop("aliases", ())))
+    if aliases:
         values["source.alias"], values["source.other_aliases"] = aliases[0], tuple(aliases[1:])
     if values.pop("adapters_start_off", False):
         values["loading.adapters"] = tuple(
@@ -76,7 +77,8 @@ def _resolve(values: dict[str, Any]) -> None:
     if values.pop("escapes", True):
         for field in {"generation.stop", "dry_sequence_breakers"} & values.keys():
             values[field] = tuple(map(_unescaped, values[field]))
-    if mode := _load_mode(*(values.pop(field, None) for field in ("mmap", "mlock", "direct_io"))):
+    mode = _load_mode(*(values.pop(field, None) for field in ("mmap", "mlock", "direct_io")))
+    if mode:
         values.setdefault("loading.mode", mode)
 
 

@@ -67,7 +67,8 @@ def option_named(name: str) -> tuple[Option | Unsupported, bool] | None:
 def _read_words(words: Iterator[str]) -> Iterator[Given]:
     for word in words:
         flag, joined, text = word.partition("=") if word.startswith("--") else (word, "", "")
-        option = _find(flag := flag.replace("_", "-") if flag.startswith("--") else flag)
+        flag = flag.replace("_", "-") if flag.startswith("--") else flag
+        option = _find(flag)
         if joined and not option.n_values:
             raise UsageError(f"{flag} takes no value")
         texts = [text] if joined else list(islice(words, option.n_values))

@@ -62,7 +62,8 @@ def entries(path: Path) -> Iterator[Entry]:
     name = "default"
     for place, line in _lines(path):
         if header := re.fullmatch(r"\[\s*([^]]*[^]\s])\s*]\s*(?:[;#].*)?", line):
-            yield Entry(place, name := listed_name(header[1]), written=header[1])
+            name = listed_name(header[1])
+            yield Entry(place, name, written=header[1])
         elif pair := re.fullmatch(r"([\w.-]+)\s*=\s*(.*)", line):
             yield Entry(place, name, pair[1], _value(pair[1], pair[2]))
         else:  # the line is not quoted, since it may hold an API key

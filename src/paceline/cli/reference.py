@@ -28,7 +28,8 @@ def help_text() -> str:
     for title, options in OPTIONS.items():
         lines += ["", f"{title}:"]
         for option in options:
-            default = f" Default: {default}." if (default := _default(option)) else ""
+            default = _default(option)
+            default = f" Default: {default}." if default else ""
             variables = f" Variable: {', '.join(option.variables)}." if option.variables else ""
             lines += _entry(
                 _usage(option) or option.variables[0],

@@ -46,5 +46,6 @@ def _folders(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
     for line in words_in(root / "proc/self/cgroup", "\n"):
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            for folder in (own := Path(group.lstrip("/")), *own.parents):
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
                 yield root / "sys/fs/cgroup" / controllers / folder, not controllers

@@ -43,6 +43,7 @@ class Front:
             self._socket.sendall(frame(body))
 
     def _read(self, size: int) -> bytes:
-        if len(data := self._reader.read(size)) < size:
+        data = self._reader.read(size)
+        if len(data) < size:
             raise ConnectionResetError
         return data

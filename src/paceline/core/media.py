@@ -65,7 +65,8 @@ class Attachments(tuple[Attachment, ...]):
         return next((span for span in self.spans if span.start < length <= span.stop), None)
 
     def resumable(self, length: int) -> int:
-        return span.start if (span := self.span_ending(length)) else length
+        span = self.span_ending(length)
+        return span.start if span else length
 
     def before(self, length: int) -> "Attachments":
         return Attachments(one for one in self if one.start < length)

@@ -23,7 +23,8 @@ def cache_folder() -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, which replaces `path` only if the block ends without an error."""
     with scratch_in(path.parent) as scratch:
-        yield (unfinished := scratch / path.name)
+        unfinished = scratch / path.name
+        yield unfinished
         unfinished.replace(path)
 
 

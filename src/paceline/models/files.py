@@ -80,7 +80,8 @@ def _checked_header(path: Path) -> Header:
         raise FileError(f"cannot open {path}: {error.strerror}") from None
     if magic != b"GGUF":
         raise FileError(f"{path} is not a GGUF file")
-    if not (header := read_header(path)):
+    header = read_header(path)
+    if not header:
         raise FileError(f"{path} is cut short, damaged or too new: its GGUF header cannot be read")
     size = path.stat().st_size
     needed = max((tensor.start + tensor.size_bytes for tensor in header.tensors.values()), default=0)

@@ -71,11 +71,13 @@ def kind_of(file: ModelFile) -> str:
 
 
 def layers_of(file: ModelFile) -> tuple[int, ...]:
-    return layers if isinstance(layers := file.parameter("target_layers"), tuple) else ()
+    layers = file.parameter("target_layers")
+    return layers if isinstance(layers, tuple) else ()
 
 
 def checked_layer_drafter(file: ModelFile, target: ModelFile, sources: Collection[str]) -> ModelFile:
-    title = TITLES[kind := kind_of(file)]
+    kind = kind_of(file)
+    title = TITLES[kind]
     if _SOURCES[kind].isdisjoint(sources):
         wanted = SPEC_TYPES[max(_SOURCES[kind])]
         raise ModelError(f"{file.path} is {title}, so --spec-type must be auto or include {wanted}")
@@ -93,7 +95,8 @@ def find_layer_drafter(
     named = sorted(path for path in paths if source_in(path.name) in wanted)
     for path in sorted(named, key=lambda path: -name_similarity(path.name, target.path.name)):
         try:
-            if (file := open_model(path)).reads_layers:
+            file = open_model(path)
+            if file.reads_layers:
                 return checked_layer_drafter(file, target, sources)
         except ModelError as error:
             log.warning("Not using a drafter: %s", error)

@@ -48,7 +48,8 @@ class Located:
 
 
 def reopen(files: Files, drafting: Drafting) -> Located:
-    found = Located(files.name, target := open_model(files.target), projector=files.projector)
+    target = open_model(files.target)
+    found = Located(files.name, target, projector=files.projector)
     if target.is_encoder or not drafting.is_enabled:
         return found
     if files.head == files.target:
@@ -102,14 +103,16 @@ def find_files(settings: Settings, found: Files | None = None) -> Located:
 
 def with_drafter(found: Located, path: Path, sources: Sequence[str]) -> Located:
     """Adds the drafter in this file, of whichever kind it is, or raises with the reason why it cannot."""
-    if (file := open_model(path)).reads_layers:
+    file = open_model(path)
+    if file.reads_layers:
         return replace(found, layer_drafter=checked_layer_drafter(file, found.target, sources))
     head, draft_model = as_head_or_model(file, found.target, sources)
     return replace(found, head=head, draft_model=draft_model)
 
 
 def _open_target(path: Path) -> ModelFile:
-    if (target := open_model(path)).is_only_head or target.reads_layers:
+    target = open_model(path)
+    if target.is_only_head or target.reads_layers:
         what = "an MTP head" if target.is_only_head else "a drafter"
         raise ModelError(f"{path} is only {what}: name its model with -m, and this file with -md")
     if target.architecture == "clef":

@@ -48,7 +48,8 @@ class Outline:
 
 def holds_model(path: Path) -> bool:
     """A file that cannot be read is judged by its name, so that its load can say what is wrong."""
-    if path.name.startswith(".") or not (outline := read_outline(path)):
+    outline = None if path.name.startswith(".") else read_outline(path)
+    if not outline:
         return is_model(path.name)
     return bool(outline.tensors) and not (
         outline.values.get("general.type") in _COMPANION_TYPES
@@ -105,7 +106,8 @@ class _Reader:
         return None
 
     def _text(self) -> str:
-        if (size := self._number("Q")) <= _LONGEST_TEXT:
+        size = self._number("Q")
+        if size <= _LONGEST_TEXT:
             return self._file.read(size).decode(errors="replace")
         self._file.seek(size, os.SEEK_CUR)
         return ""

@@ -46,7 +46,8 @@ def projector_beside(model: Path, *, is_quiet: bool = False) -> Path | None:
 
 
 def kinds_of(projector: Path) -> tuple[Kind, ...]:
-    values = outline.values if (outline := read_outline(projector)) else {}
+    outline = read_outline(projector)
+    values = outline.values if outline else {}
     return tuple(kind for kind, key in _ENCODERS.items() if values.get(key))
 
 

@@ -57,7 +57,8 @@ class Repositories:
             return self._newest(repo, choose) or kept
         if self._is_offline:
             raise _not_downloaded(repo)
-        if not (path := self._download(repo, choose)):
+        path = self._download(repo, choose)
+        if not path:
             raise ModelError(f"{repo} has no such file")
         self._patience_s = None
         return path
@@ -107,7 +108,8 @@ class Repositories:
             )
 
     def _download(self, repo: str, choose: Choose) -> Path | None:
-        if not (name := choose(self._listing(repo))):
+        name = choose(self._listing(repo))
+        if not name:
             return None
         with _explained(repo):
             return open_model(download_files(HubClient(repo, self._token), part_names(name))[0]).path
@@ -128,7 +130,8 @@ def on_disk(repo: str, choose: Choose) -> Path | None:
     """Returns the newest version that opens, from whichever commit."""
     for snapshot in snapshots(repo):
         with suppress(ModelError):
-            if name := choose([name for name in files_in(snapshot) if is_of_its_kind(snapshot / name)]):
+            name = choose([name for name in files_in(snapshot) if is_of_its_kind(snapshot / name)])
+            if name:
                 return open_model(snapshot / name).path
     return None
 

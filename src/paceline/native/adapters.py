@@ -31,7 +31,8 @@ class Adapters:
 
 
 def _load(model: Model, path: Path) -> object:
-    if not (handle := llama_cpp.llama_adapter_lora_init(model.handle, bytes(path))):
+    handle = llama_cpp.llama_adapter_lora_init(model.handle, bytes(path))
+    if not handle:
         raise ModelError(f"cannot load the adapter {path}: {take_error()}")
     if llama_cpp.llama_adapter_get_alora_n_invocation_tokens(handle):
         raise ModelError(f"{path} is an activated LoRA, which starts in mid-prompt: that is not supported")

@@ -50,7 +50,8 @@ class Batch:
         width = len(hidden[0]) if hidden else 0
         numbers = array("i", [len(entries), len(tokens), width, len(on_device), *places, *tokens, *on_device])
         _fill(b"".join([self._addresses, numbers, *hidden]))
-        for index, axes in enumerate(cells.axes if (cells := entries[0].cells) else ()):
+        cells = entries[0].cells
+        for index, axes in enumerate(cells.axes if cells else ()):
             llama_cpp.llama_batch_ext_set_pos(self.handle, index, (ctypes.c_int32 * 4)(*axes))
         return len(tokens)
 

@@ -24,7 +24,9 @@ def apply_template(template: str, messages: Sequence[tuple[str, str]], *, opens:
         raise RequestError("libllama's templates cannot take a message that holds a NUL character")
     chat = (llama_cpp.llama_chat_message * len(messages))(*((r.encode(), c.encode()) for r, c in messages))
     arguments = template.encode(), chat, len(chat), opens
-    if (size := llama_cpp.llama_chat_apply_template(*arguments, None, 0)) < 0:
+    size = llama_cpp.llama_chat_apply_template(*arguments, None, 0)
+    if size < 0:
         return None
-    llama_cpp.llama_chat_apply_template(*arguments, text := ctypes.create_string_buffer(size), size)
+    text = ctypes.create_string_buffer(size)
+    llama_cpp.llama_chat_apply_template(*arguments, text, size)
     return text.raw.decode()

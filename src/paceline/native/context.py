@@ -205,7 +205,8 @@ class Context:
 
     def rerun(self) -> None:
         """Run the accepted tokens that rolling back has dropped, if any. It overwrites the last outputs."""
-        if entries := self.rollback.take_reruns():
+        entries = self.rollback.take_reruns()
+        if entries:
             for batch in self.rules.divide(entries):
                 self.forward(batch)
 

@@ -62,7 +62,8 @@ class DeviceRows:
     def take_from(self, other: "DeviceRows", row: DeviceRow, slot: int) -> DeviceRow:
         """Copies another buffer's row to the slot's spare row, where it lasts until that is next written."""
         assert self._tensor and other._tensor
-        copy_row(other._tensor, row.index, self._tensor, index := self._first_spare + slot, self._width)
+        index = self._first_spare + slot
+        copy_row(other._tensor, row.index, self._tensor, index, self._width)
         return DeviceRow(index)
 
     def _read(self, first: int, values: NDArray[np.float32]) -> None:

@@ -59,7 +59,8 @@ class FlatKernels:
             log.warning(
                 "The %s kernels failed their self-test, so ggml's are used. Please report this.", name
             )
-            self.select(name := GGML)
+            name = GGML
+            self.select(name)
         elif name == GGML and wanted == "auto":
             log.warning("There are no flat kernels for this CPU or platform, so ggml's are used.")
         return name

@@ -139,7 +139,8 @@ class Projector:
                     mtmd.mtmd_input_chunk_get_type(chunk := mtmd.mtmd_input_chunks_get(chunks, index))
                     == _TEXT
                 ):
-                    tokens = mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count := c_size_t()))
+                    count = c_size_t()
+                    tokens = mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count))
                     split.parts.append(tokens[: count.value])
                 else:
                     split.parts.append(Chunk(medium, len(split.signals), self._handle, chunk))

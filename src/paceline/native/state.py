@@ -149,7 +149,8 @@ class _Reader:
     def read_cache(self, n_words: int, has_values: bool) -> None:
         (n_streams,), n_used = self._numbers("I"), 0
         for _ in range(n_streams):
-            if (count := self._numbers("I")[0]) and (count != self._n_cells or n_used):
+            count = self._numbers("I")[0]
+            if count and (count != self._n_cells or n_used):
                 raise ValueError("these are not the text's cells")
             if count:
                 self.pieces[-1], n_used = None, 1
@@ -173,12 +174,14 @@ class _Reader:
 
     def _numbers(self, kinds: str) -> tuple[int, ...]:
         start = self._skip(struct.calcsize(f"={kinds}"))
-        self.pieces.append(written := bytes(self._state[start : self.at]))
+        written = bytes(self._state[start : self.at])
+        self.pieces.append(written)
         return struct.unpack(f"={kinds}", written)
 
     def _column(self, n_rows: int, width: int) -> tuple[_Shape, int]:
         start = self._skip(n_rows * width * self._n_cells)
-        self.pieces.append(shape := _Shape(n_rows, width))
+        shape = _Shape(n_rows, width)
+        self.pieces.append(shape)
         return shape, start
 
     def _skip(self, size: int) -> int:

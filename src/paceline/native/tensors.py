@@ -41,7 +41,8 @@ def rebuild_graphs(context_handle: int, shape: ContextShape) -> int | None:
 
 def find_in_graph(context_handle: int, shape: ContextShape, name: str) -> int | None:
     find = function("ggml_graph_get_tensor", c_void_p, c_void_p, c_char_p)
-    return find(graph, name.encode()) if (graph := rebuild_graphs(context_handle, shape)) else None
+    graph = rebuild_graphs(context_handle, shape)
+    return find(graph, name.encode()) if graph else None
 
 
 def element_bytes(tensor: int) -> int:

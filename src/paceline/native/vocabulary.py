@@ -202,7 +202,8 @@ class Vocabulary:
         """Each run is tokenized after the character before it, or some tokenizers would put a space first."""
         start = 0
         while start < len(text):
-            cut = _BETWEEN_WORDS.search(text, start + _RUN_CHARACTERS, end := start + 2 * _RUN_CHARACTERS)
+            end = start + 2 * _RUN_CHARACTERS
+            cut = _BETWEEN_WORDS.search(text, start + _RUN_CHARACTERS, end)
             before, own = text[start - 1 : start].encode(), text[start : cut.start() if cut else end]
             lead, tokens = (
                 self._encode(one, False, parse_special) for one in (before, before + own.encode())

@@ -69,7 +69,8 @@ def entries(root: Path) -> Iterator[Entry]:
             yield Entry(folder, TRAINING, "the work of a `paceline train`", parts)
     for path in with_receipts(root / "models"):
         yield Entry(path, "benchmarks", "a model for benchmarks", [path])
-    for folder in (peers := _named(root / "peer", ".+")):
+    peers = _named(root / "peer", ".+")
+    for folder in peers:
         if parts := with_receipts(folder):
             yield Entry(folder, "benchmarks", "llama.cpp's source and server", parts)
     for folder in (root, root / "models", *peers):
@@ -112,7 +113,8 @@ def _derived(root: Path) -> Iterator[Entry]:
 
 
 def _model_of(derived: Path) -> str:
-    return models[0].name if (models := models_of(derived)) else "a model or a release that is gone"
+    models = models_of(derived)
+    return models[0].name if models else "a model or a release that is gone"
 
 
 def _own_parts(folder: Path, pattern: str) -> list[Path]:

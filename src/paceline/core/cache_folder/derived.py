@@ -26,7 +26,8 @@ def key_of(content: bytes) -> str:
 def derived_folder(fingerprint: str, model: Path) -> Path:
     """Returns the model's folder, after noting its path there. The folder may not be writable."""
     folder = cache_folder() / DERIVED / key_of(f"{fingerprint} {VERSION} {BINDINGS_VERSION}".encode())
-    note = folder / (_NOTE + key_of(seen_at := os.fsencode(model.absolute())))
+    seen_at = os.fsencode(model.absolute())
+    note = folder / (_NOTE + key_of(seen_at))
     with suppress(OSError):
         with replacing(note) as unfinished:
             unfinished.write_bytes(seen_at)

@@ -96,7 +96,8 @@ class _Bundler:
         """Generators give every node an `$id`, and then still point from the root. So that is tried too."""
         for base in (resolver, self._top):
             with suppress(Unresolvable, *_MALFORMED):
-                if isinstance((target := base.lookup(reference)).contents, dict | bool):
+                target = base.lookup(reference)
+                if isinstance(target.contents, dict | bool):
                     if id(target.contents) not in self._names:
                         self._names[id(target.contents)] = f"d{len(self._targets)}"
                         self._targets.append(target)

@@ -81,7 +81,8 @@ class Body(BaseModel):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        _stop_at_first_error(schema := handler(source))
+        schema = handler(source)
+        _stop_at_first_error(schema)
         return schema
 
     @model_validator(mode="before")

@@ -57,7 +57,8 @@ class Door:
             if len(self._connections) + len(self._arriving) < self._most_accepted:
                 with suppress(OSError):
                     client, _ = await loop.sock_accept(listener)
-                    self._arriving.add(task := asyncio.create_task(connect(client)))
+                    task = asyncio.create_task(connect(client))
+                    self._arriving.add(task)
                     task.add_done_callback(self._arriving.discard)
                     continue
             await asyncio.sleep(_PAUSE_SECONDS)

@@ -124,7 +124,8 @@ async def rerank(request: Request) -> Response:
     given, is_for_tei = body.documents or body.texts, body.texts not in (None, False)
     if not (given and isinstance(given, list)):
         raise RequestError("'documents' or 'texts' must have something to rank")
-    _check_count(texts := list(map(str, given)))
+    texts = list(map(str, given))
+    _check_count(texts)
     order = replace(body.order((text,) for text in texts), query=str(body.query))
     if body.max_tokens_per_doc:  # Clients send Cohere's usual 4096 to models with shorter contexts too.
         order = replace(order, most_document_tokens=body.max_tokens_per_doc, truncates=True)

@@ -52,7 +52,8 @@ async def error_response(request: Request, error: Exception) -> JSONResponse:
         return refusal(404, message)  # a wrong method gets 404 too, as in llama-server
     if not isinstance(error, PacelineError):
         error = PacelineError(f"an internal error, which the server's log describes: {type(error).__name__}")
-    code = (body := error_body(error))["error"]["code"]
+    body = error_body(error)
+    code = body["error"]["code"]
     if request.method == "POST" or code != 503:  # Monitors ask all the time whether the model is there yet.
         log.warning("Refused %s %.200s with %d: %.500s", request.method, request.url.path, code, error)
     return JSONResponse(body, code)

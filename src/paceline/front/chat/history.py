@@ -28,7 +28,8 @@ def with_calls_read(messages: Iterable[Message], warn: Warn) -> Iterator[Message
     """Gives each call an object for its arguments, and each result the name of its tool."""
     names: dict[str, str] = {}
     for message in map(dict, messages):
-        if not isinstance(made := message.pop("tool_calls", None) or [], list):
+        made = message.pop("tool_calls", None) or []
+        if not isinstance(made, list):
             raise RequestError("a message's 'tool_calls' must be a list")
         calls = [_read_call(call, warn) for call in made]
         names |= {str(call.get("id")): call["function"]["name"] for call in calls}

@@ -213,7 +213,8 @@ def _joined(keyword: str, schemas: list[Schema]) -> Schema:
 
 
 def _mapping(node: Schema, keyword: str) -> Mapping[Any, Any]:
-    return value if isinstance(value := node.get(keyword), dict) else {}
+    value = node.get(keyword)
+    return value if isinstance(value, dict) else {}
 
 
 def _as_list(value: object) -> list[Any]:

@@ -98,7 +98,8 @@ class Parser:
         while tool := (yield from self._read_heading(calls)):
             self.start_call(tool.name)
             yield from calls.arguments.read(self.reader, parameters_of(tool.parameters), self.arguments)
-            if (end := (yield from self.reader.one_of(*ends))) is None:
+            end = yield from self.reader.one_of(*ends)
+            if end is None:
                 if self.reader.has_ended:  # the answer was cut off, and at most part of a marker is left
                     self.reader.text = ""
                 return
@@ -113,6 +114,7 @@ class Parser:
 
     def _read_heading(self, calls: CallFormat) -> Reading[Tool | None]:
         tools = {calls.heading(tool.name): tool for tool in self.expected.tools}
-        if not (text := (yield from self.reader.one_of(*tools))):
+        text = yield from self.reader.one_of(*tools)
+        if not text:
             return None
         return tools.get(text) or next(tool for heading, tool in tools.items() if matches(heading, text))

@@ -58,7 +58,8 @@ def with_switch(template: Template) -> Template:
 
 def describe_preserving(template: Template) -> Description:
     """Describes the template as `--reasoning-preserve` has it."""
-    description = describe(template := with_switch(template))
+    template = with_switch(template)
+    description = describe(template)
     if preserves(template):
         return description
     return description._replace(problem=f"{description.problem} {CANNOT_PRESERVE}".strip())

@@ -60,7 +60,8 @@ class Reader:
         wanted = _markers(markers)
         while wanted.may_grow_from(self.text) and not self.has_ended:
             yield
-        return match[0] if (match := wanted.pattern.match(self.text)) else None
+        match = wanted.pattern.match(self.text)
+        return match[0] if match else None
 
     def space(self, sink: Sink = len) -> Reading[None]:
         yield from self._run_of(_SPACE, sink)
@@ -106,7 +107,8 @@ class Reader:
             sink(self._take_match(pattern))
 
     def _take_match(self, pattern: re.Pattern[str]) -> str:
-        return self._take(match.end()) if (match := pattern.match(self.text)) else ""
+        match = pattern.match(self.text)
+        return self._take(match.end()) if match else ""
 
     def _take(self, count: int) -> str:
         taken, self.text = self.text[:count], self.text[count:]

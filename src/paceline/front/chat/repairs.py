@@ -55,13 +55,15 @@ def render_repaired(template: Template, given: Input, warn: Warn) -> str:
             if (changed := repair.change(so_far)) == so_far:
                 continue
             used, so_far = [*used, repair], changed
-            if (prompt := attempt(so_far)) is not None:
+            prompt = attempt(so_far)
+            if prompt is not None:
                 break
         else:
             raise
     for repair in used[:-1]:
         fewer = [one for one in used if one is not repair]
-        if (without := attempt(_changed(given, fewer))) is not None:
+        without = attempt(_changed(given, fewer))
+        if without is not None:
             prompt, used = without, fewer
     for repair in filter(lambda repair: repair.warning, used):
         warn(repair.warning)

@@ -155,7 +155,8 @@ class Router:
 
     @contextmanager
     def watching(self) -> Iterator[Watcher]:
-        self._watchers.append(watcher := Watcher())
+        watcher = Watcher()
+        self._watchers.append(watcher)
         try:
             yield watcher
         finally:

@@ -119,7 +119,8 @@ class Supervisor:
             nonlocal has_served
             settings = self.recovery.settings
             worker.send(Order(settings, self.model.layout if settings == self._fitted else None, self._files))
-            if isinstance(reply := await worker.receive(), PacelineError):
+            reply = await worker.receive()
+            if isinstance(reply, PacelineError):
                 if not has_served:
                     raise reply
                 return Fault(
@@ -351,11 +352,13 @@ async def _dry_run(settings: Settings) -> Fault:
 
     async def ask(worker: WorkerProcess) -> Fault:
         worker.send(Order(settings, only_checks=True))
-        if error := await worker.receive():
+        error = await worker.receive()
+        if error:
             raise error
         return Fault("has checked the model", Stage.LOAD)
 
-    (watchdog := Watchdog(settings.watchdog)).is_needed.set()
+    watchdog = Watchdog(settings.watchdog)
+    watchdog.is_needed.set()
     return await run_worker(ask, watchdog, Totals())
 
 

@@ -84,11 +84,12 @@ class Watchdog:
                 if not self.is_needed.is_set():
                     self._detector.reset()
                     await self.is_needed.wait()
-                await asyncio.sleep(tick_s := self._detector.tick_s)
-                if self.is_needed.is_set() and (
-                    why := self._detector.judge(pulse.latest(), _activity(pid), tick_s)
-                ):
-                    return why
+                tick_s = self._detector.tick_s
+                await asyncio.sleep(tick_s)
+                if self.is_needed.is_set():
+                    why = self._detector.judge(pulse.latest(), _activity(pid), tick_s)
+                    if why:
+                        return why
         finally:
             self._detector.reset()
 

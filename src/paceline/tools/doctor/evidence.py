@@ -121,11 +121,8 @@ def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -
         yield _of_speedup(float(speedup[1]))
     yield from of_reuse(CacheUse.in_metrics(metrics.text))
     if n_restarts := int(totals.get("restarts", 0)):
-        advice = (
-            f"It now runs with {steps}"
-            if (steps := props.get("paceline", {}).get("stepped_down"))
-            else "See its log."
-        )
+        steps = props.get("paceline", {}).get("stepped_down")
+        advice = f"It now runs with {steps}" if steps else "See its log."
         yield Finding(
             "fault",
             "warning",

@@ -100,7 +100,8 @@ def _memory(setup: Setup, files: Located) -> Finding:
     """Estimates the memory from libllama's own figures, without allocating any."""
 
     def kind(name: str, default: str = "f16") -> str:
-        return given if (given := setup.texts.get(name, default).lower()) in CACHE_TYPES else "q8_0"
+        given = setup.texts.get(name, default).lower()
+        return given if given in CACHE_TYPES else "q8_0"
 
     window = setup.number("drafting.window")
     context = ContextSettings(

@@ -68,7 +68,8 @@ def _refused_by_paceline(setup: Setup) -> Iterator[str]:
     """Asks the server's own parser. Files and folders are left out, since they may be on another machine."""
     taken = []
     for key, text in setup.given:
-        option = named[0] if (named := option_named(key)) else None
+        named = option_named(key)
+        option = named[0] if named else None
         if isinstance(option, Option) and isinstance(option.value, Value) and option.value.touches_disk:
             continue
         try:

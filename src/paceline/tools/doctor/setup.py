@@ -57,7 +57,8 @@ class Setup:
 
     @property
     def length(self) -> int:
-        return _USUAL_LENGTH if (given := self.number("drafting.max_length")) is None else given
+        given = self.number("drafting.max_length")
+        return _USUAL_LENGTH if given is None else given
 
     @property
     def drafters(self) -> set[str]:
@@ -102,7 +103,8 @@ def _pairs(words: Iterable[str]) -> Iterator[tuple[str, str | None]]:
     for word in rest:
         if word.startswith("-") and not word[1:2].isdigit():
             flag, is_joined, text = word.partition("=")
-            takes_value = (named := option_named(flag)) and named[0].n_values
+            named = option_named(flag)
+            takes_value = named and named[0].n_values
             yield flag, text if is_joined else next(rest, "") if takes_value else None
 
 

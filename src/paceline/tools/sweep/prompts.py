@@ -18,7 +18,8 @@ def read_prompts(path: Path) -> list[str]:
 
 def read_categories(path: Path) -> list[tuple[str, str]]:
     """Returns each prompt with its `category`, which may be empty."""
-    if not (lines := read_lines(path)):
+    lines = read_lines(path)
+    if not lines:
         raise UsageError(f"{path} has no prompts")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         return [_from_json(line, f"{path}, line {number}") for number, line in lines]

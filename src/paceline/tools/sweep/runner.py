@@ -145,4 +145,5 @@ class Runner:
 
 
 def _with_memory(trial: Trial, server: Server) -> Trial:
-    return replace(trial, memory_mb=(peak := server.peak_bytes()) and peak / 1e6, gpu_mb=gpu_megabytes())
+    peak = server.peak_bytes()
+    return replace(trial, memory_mb=peak and peak / 1e6, gpu_mb=gpu_megabytes())

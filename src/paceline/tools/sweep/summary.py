@@ -135,7 +135,8 @@ def as_json(summary: Json) -> str:
 
 def as_csv(summary: Json) -> str:
     names = list(dict.fromkeys(name for row in summary["rows"] for name in row))
-    writer = csv.DictWriter(text := io.StringIO(), sorted(names, key=lambda name: name not in _VARYING))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, sorted(names, key=lambda name: name not in _VARYING))
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in summary["rows"])
     return text.getvalue()

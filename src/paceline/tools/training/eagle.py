@@ -40,7 +40,8 @@ class Eagle(Network):
         self.register_buffer("row_scales", normalised(sample).square().mean(0).add(_EPSILON**2).rsqrt())
         # Softmax ignores the mean, and the block learns sooner to aim at rows that are spread evenly.
         output = torch.from_numpy(lexicon.output_matrix())
-        output = (centred := output - output.mean(0)) @ _whitening(centred)
+        centred = output - output.mean(0)
+        output = centred @ _whitening(centred)
         self.register_buffer("output", output * _LOGIT_GAIN / width**0.5, persistent=False)
         self._start_by_copying(normalised(torch.from_numpy(lexicon.embeddings(lexicon.kept))), sample)
 

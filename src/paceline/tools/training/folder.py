@@ -40,7 +40,8 @@ class WorkFolder:
         """
         older = self._named(name)
         with scratch_in(self.path) as scratch:
-            write(written := scratch / name)
+            written = scratch / name
+            write(written)
             sealed = written.rename(self.path / f"{name}.{_checksum(written)}")
         for path in set(older) - {sealed}:
             path.unlink()

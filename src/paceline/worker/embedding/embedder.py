@@ -87,7 +87,8 @@ class Embedder:
         inputs = [self._take(first, first.waiting.popleft())]
         text, scales = inputs[0].text, first.request.adapter_scales
         try:
-            self._heartbeat.begin(Stage.PREFILL, length := len(text.tokens))
+            length = len(text.tokens)
+            self._heartbeat.begin(Stage.PREFILL, length)
             context = self._contexts.with_room_for(length, scales)
             if not text.attachments:
                 n_free = self._contexts.batch_size - length
@@ -143,7 +144,8 @@ class Embedder:
         started = time.perf_counter()
         for one, rows in zip(inputs, context.embed(batch), strict=True):
             one.pool.add(rows)
-        self._heartbeat.end(seconds := time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        self._heartbeat.end(seconds)
         n_tokens = sum(len(entry.tokens) for entry in batch)
         for one, entry in zip(inputs, batch, strict=True):
             one.job.seconds += seconds * len(entry.tokens) / n_tokens

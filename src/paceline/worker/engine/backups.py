@@ -79,7 +79,8 @@ class Backups:
 
     def add(self, slot: Slot) -> None:
         """The slot's job is about to leave it."""
-        if turn := self._turn_in(slot, has_ended=True):
+        turn = self._turn_in(slot, has_ended=True)
+        if turn:
             self._ended.append(turn)
 
     def forget(self, text: Prefix) -> None:

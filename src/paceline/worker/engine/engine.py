@@ -166,7 +166,8 @@ class Engine:
         except ComputeError as error:
             self._fail([self.pool.slots[entry.slot] for entry in flight.launched.batch], error)
             return [], 0.0
-        self._heartbeat.end(seconds := self._clock() - flight.started)
+        seconds = self._clock() - flight.started
+        self._heartbeat.end(seconds)
         self._host_waited = bool(self._target.model.gpus) and seconds > 2 * flight.launch_s
         return outputs, 1000 * seconds
 
@@ -254,7 +255,8 @@ class Engine:
         for slot in sorted(slots, key=lambda slot: len(slot.job.tokens) - slot.depth):
             size = min(budget, rows_left, self._target.most_outputs_of_a_slot) if slot.job.scorer else budget
             if size > 0:
-                entries.append(entry := slot.prefill_entry(size))
+                entry = slot.prefill_entry(size)
+                entries.append(entry)
                 budget -= len(entry.tokens)
                 rows_left -= entry.n_outputs if slot.job.scorer else 0
         return entries

@@ -256,7 +256,8 @@ class Job:
         if token in self._vocabulary.ends:
             self.stop, piece = StopReason.EOS, self._piece(token) if self.request.shows_special else b""
         else:
-            piece = self._indentation.allowed(whole := self._piece(token))
+            whole = self._piece(token)
+            piece = self._indentation.allowed(whole)
             if self.n_generated == self._max_tokens or piece != whole or self._is_overdue(piece):
                 self.stop = StopReason.LIMIT
         text = self._text.add(piece, last=self.stop is not None)

@@ -60,7 +60,8 @@ class ReadPrompt:
         start, spans = len(self.tokens), []
         for part in prepared.parts:
             if isinstance(part, Chunk):
-                self.chunks[at := len(self.tokens)] = part
+                at = len(self.tokens)
+                self.chunks[at] = part
                 spans.append(Span(at, at + part.n_cells, part.n_positions))
                 self.tokens += [prepared.stand_in] * part.n_cells
             else:

@@ -82,7 +82,8 @@ class DrafterLoader:
 
     def dflash(self, context: Context) -> Drafter:
         self._require_same_vocabulary("the drafter")
-        kind = DFlash2 if (layout := BlockLayout.of(self.file)).kind == "dflash2" else DFlash
+        layout = BlockLayout.of(self.file)
+        kind = DFlash2 if layout.kind == "dflash2" else DFlash
         return kind(context, layout, self._max_length, self._shapes.window)
 
     def shared_cache_head(self, context: Context) -> Drafter:

@@ -93,7 +93,8 @@ class Fitter:
 
     def _with_drafting_for_a_cut(self, layout: Layout) -> Layout:
         """Decides how much drafting stays, where doing without it would not avoid a cut."""
-        plain = self._contexts(leanest := self._economies(layout)[-1])
+        leanest = self._economies(layout)[-1]
+        plain = self._contexts(leanest)
         if self._gpu_shortage(plain[-1]) > 0:
             return layout if self._may_move_weights else leanest
         enough = _CONTEXT_KEPT * _first(plain, self._gpu_shortage).n_cells

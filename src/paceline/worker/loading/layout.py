@@ -141,9 +141,10 @@ def _tell_changes(asked: Layout, layout: Layout) -> None:
             layout.n_cells,
         )
     if layout.max_draft_length < asked.max_draft_length:
+        n = layout.max_draft_length
         log.warning(
             "Memory is short, so %s. To keep longer drafts, set --spec-draft-n-max or a shorter -c.",
-            f"drafts have at most {n} tokens" if (n := layout.max_draft_length) else "nothing is drafted",
+            f"drafts have at most {n} tokens" if n else "nothing is drafted",
         )
     if (placement := layout.placement) != asked.placement:
         flags = [f"-ot '{pattern}={buffers}'" for pattern, buffers in placement.tensor_overrides]

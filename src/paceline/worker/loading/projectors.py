@@ -50,12 +50,12 @@ def plan_projector(
     try:
         if open_model(path).architecture != "clip":
             raise ModelError(f"{path} is not a projector")
-        if (needs := projector_needs(path, options)).most_tokens_at_once > batch_size:
+        needs = projector_needs(path, options)
+        if needs.most_tokens_at_once > batch_size:
             log.info("An image gets at most %d tokens. A larger --ubatch-size allows more.", batch_size)
             fewest = options.min_tokens and min(options.min_tokens, batch_size)
-            needs = projector_needs(
-                path, options := options._replace(min_tokens=fewest, max_tokens=batch_size)
-            )
+            options = options._replace(min_tokens=fewest, max_tokens=batch_size)
+            needs = projector_needs(path, options)
         return ProjectorPlan(path, options, needs.n_bytes)
     except PacelineError as error:
         log.warning(_LEFT_OUT, error)

@@ -79,11 +79,14 @@ def best_plan(forecasts: Sequence[Forecast], prices: Prices, rate: float, n_take
             for n_tokens, price, n_reruns in zip(tokens, prices.verify, reruns, strict=False)
         ]
 
-    gains = gains_of(stopped, reruns := expected_reruns(stopped, prices))
-    length = gains.index(best := max(gains))
+    reruns = expected_reruns(stopped, prices)
+    gains = gains_of(stopped, reruns)
+    best = max(gains)
+    length = gains.index(best)
     plan = RoundPlan(n_taken, length, stopped[length], reruns[length])
     if stepped[0]:
-        gains = gains_of(not_stepped, reruns := expected_reruns(list(map(add, stepped, not_stepped)), prices))
+        reruns = expected_reruns(list(map(add, stepped, not_stepped)), prices)
+        gains = gains_of(not_stepped, reruns)
         for n_steps in range(n_taken + 1, max_length + 1):
             gain = stepped[n_steps] - rate * (prices.propose[n_steps] - prices.propose[n_taken])
             if gain + (rest := max(gains[n_steps:])) > best:

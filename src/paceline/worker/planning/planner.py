@@ -185,7 +185,8 @@ class Planner:
 
     def _record_times(self, outcome: Outcome) -> None:
         costs = self._load_costs
-        if ms := self._switches.steady_ms((self._load, outcome.length), outcome.verify_ms, costs.plain_ms):
+        ms = self._switches.steady_ms((self._load, outcome.length), outcome.verify_ms, costs.plain_ms)
+        if ms:
             costs.record(outcome.length, ms, outcome.steps_ms)
 
     def _advance(self, outcome: Outcome) -> None:

@@ -84,7 +84,8 @@ def read(path: Path) -> SavedSlot:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            facts = json.loads(text := metadata[_KEY])
+            text = metadata[_KEY]
+            facts = json.loads(text)
             if facts["format"] > FORMAT:
                 raise RequestError(f"{path.name} is in format {facts['format']}, from a later Paceline")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

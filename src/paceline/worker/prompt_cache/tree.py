@@ -123,7 +123,8 @@ class Tree:
         path = []
         for node in nodes:
             while cuts and cuts[-1] < node.stop:
-                if (cut := cuts.pop()) > node.start:
+                cut = cuts.pop()
+                if cut > node.start:
                     path.append(node.split(cut))
             path.append(node)
         return path
@@ -139,5 +140,6 @@ def below(tops: Iterable[Node]) -> Iterator[Node]:
     """Yields these nodes and all that are under them, each before its children."""
     stack = list(tops)
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         stack += node.children.values()

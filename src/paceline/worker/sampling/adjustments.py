@@ -52,7 +52,8 @@ class Adjustments:
             before[token] = logit = row[token]
             row[token] = _bounded(logit + bias)
         for token, count in Counter(history[self._window]).items():
-            before.setdefault(token, logit := row[token])
+            logit = row[token]
+            before.setdefault(token, logit)
             row[token] = self._penalised(logit, count)
         return logits, before
 

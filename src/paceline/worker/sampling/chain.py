@@ -83,7 +83,8 @@ class SamplerChain:
     ) -> None:
         self._xtc_chance = sampling.xtc_probability
         self._narrowings = [(name, _narrowing(name, sampling, vocabulary, context_size)) for name in names]
-        self.feedback = last if isinstance(last := self._narrowings[-1][1], Mirostat | AdaptiveP) else None
+        last = self._narrowings[-1][1]
+        self.feedback = last if isinstance(last, Mirostat | AdaptiveP) else None
 
     def tell(self, tokens: Sequence[int]) -> None:
         """Tells the samplers that these tokens were added to the history."""
@@ -128,7 +129,8 @@ def _finite(tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
 
 
 def _best(count: int, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
-    return tokens[best := top(logits, count)], logits[best]
+    best = top(logits, count)
+    return tokens[best], logits[best]
 
 
 def _temper(sampling: Sampling, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:

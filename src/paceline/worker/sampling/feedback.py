@@ -45,7 +45,8 @@ class Mirostat:
     def _zipf_count(self, logits: Floats) -> float:
         drops = -np.diff(logits[top(logits, _ZIPF_TOKENS)].astype(np.float64))
         steps = np.diff(np.log(np.arange(1, len(drops) + 2)))
-        excess = (exponent := steps @ drops / (steps @ steps)) - 1
+        exponent = steps @ drops / (steps @ steps)
+        excess = exponent - 1
         return float((excess * np.exp2(self.steering) / (1 - self._n_vocab**-excess)) ** (1 / exponent))
 
 

@@ -93,7 +93,8 @@ class _Reader:
         self._bodies[rule], self._uses[rule] = [], Counter()
         while not self._bodies[rule] or self._take(_BAR):
             self._skip(_LINES)
-            self._bodies[rule].append(option := [])
+            self._bodies[rule].append([])
+            option = self._bodies[rule][-1]
             while item := self._read_item(rule):
                 self._skip(space)
                 while repeat := self._take(_REPEAT):
@@ -107,7 +108,8 @@ class _Reader:
             while not self._take('"'):
                 text += self._read_character("a closing quote")
             return lambda whole: " ".join(_literal(part) for part in ([text] if whole else text or [""]))
-        if opening := self._take(r"\[\^?"):
+        opening = self._take(r"\[\^?")
+        if opening:
             members = opening[0]
             while not self._take(r"\]"):
                 members += self._read_member()
@@ -115,17 +117,20 @@ class _Reader:
             return lambda _: f"/{members}]/"
         if self._take(r"\."):
             return lambda _: "/(?s:.)/"
-        if token := self._take(r"(!?)(<\[([\d,-]+)\]>|<[^>]*>)"):
+        token = self._take(r"(!?)(<\[([\d,-]+)\]>|<[^>]*>)")
+        if token:
             self._names_tokens = True
             tokens = f"<[{'^' * len(token[1])}{token[3] or self._token_id(token[2])}]>"
             return lambda _: tokens
         if self._take(r"\("):
-            self._read_body(used := self._number(f"({self._at}"), _LINES)
+            used = self._number(f"({self._at}")
+            self._read_body(used, _LINES)
             self._expect(r"\)", "')'")
-        elif name := self._take(_NAME):
-            used = self._number(name[0])
         else:
-            return None
+            name = self._take(_NAME)
+            if not name:
+                return None
+            used = self._number(name[0])
         self._uses[rule][used] += 1
         return _Use(used)
 
@@ -166,7 +171,8 @@ class _Reader:
         return match
 
     def _expect(self, pattern: str, what: str) -> str:
-        return match[0] if (match := self._take(pattern)) else self._fail(what)
+        match = self._take(pattern)
+        return match[0] if match else self._fail(what)
 
     def _fail(self, expected: str) -> NoReturn:
         line, rest = self._source.count("\n", 0, self._at) + 1, self._source[self._at : self._at + 20]

@@ -146,7 +146,8 @@ def _least_loosened(lark: str, grammar: Grammar, vocabulary: Vocabulary, markers
     failures: dict[str, RequestError | ComputeError] = {}  # by the text that was tried
     for loosening in Loosening:
         dropped: list[str] = []
-        if (source := rewrite_schemas(lark, loosening, dropped.append)) in failures:
+        source = rewrite_schemas(lark, loosening, dropped.append)
+        if source in failures:
             continue
         try:
             matcher = Matcher(source, vocabulary, markers)

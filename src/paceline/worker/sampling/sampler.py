@@ -155,10 +155,12 @@ class Sampler:
         if self._constraint or self._chain:
             self._follow(history)
         if (constraint := self._constraint) and constraint.forced:
-            return Draw(token := constraint.forced[0], [token], [0.0])
+            token = constraint.forced[0]
+            return Draw(token, [token], [0.0])
         index, before = len(history) - self._start, None
         if isinstance(logits, DeviceLogits):
-            if settled := self._draw_if_settled(logits, history, index):
+            settled = self._draw_if_settled(logits, history, index)
+            if settled:
                 return settled
             logits = logits.whole()
         if self._adjustments:
@@ -208,7 +210,8 @@ class Sampler:
                 return self._draw_from_best(best, logits[best].tolist(), index)
             logits = np.where(constraint.mask(), logits, _BANNED)
         for _ in range(_MOST_REFUSALS):
-            if constraint.allows((drawn := self._draw(logits, index)).token):
+            drawn = self._draw(logits, index)
+            if constraint.allows(drawn.token):
                 return drawn
             logits = logits.copy()
             logits[drawn.token] = _BANNED
@@ -225,7 +228,8 @@ class Sampler:
             everyone = np.arange(len(logits))
             tokens, logits = self._chain.narrow(everyone, logits, self._noise, index, is_guess=False)
         else:
-            logits = logits[tokens := candidates(logits, self._sampling)]
+            tokens = candidates(logits, self._sampling)
+            logits = logits[tokens]
         if not len(tokens):
             raise ComputeError(_NO_TOKEN)
         scores = logits + self._temperature * self._noise.gumbel(index, tokens)

@@ -45,7 +45,8 @@ class Attempt:
         if grammar and conversation.is_grammar_strict and not (self._reply.calls or is_cut_off):
             values.append(("the answer", self._reply.content, json.loads(grammar.source)))
         for what, value, schema in values:
-            if how := await supervisor.chats.breach_of(value, schema):
+            how = await supervisor.chats.breach_of(value, schema)
+            if how:
                 self.breach = f"{what} breaks its strict schema: {how}"
                 return
 

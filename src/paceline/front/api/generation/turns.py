@@ -54,7 +54,8 @@ class TurnBody(GenerationBody):
         left_out: Sequence[str] = (),
     ) -> Conversation:
         """`left_out` names the parts of the request that the model will not see."""
-        messages = without_unread(messages, left_out := list(left_out))
+        left_out = list(left_out)
+        messages = without_unread(messages, left_out)
         if not messages:
             raise RequestError("there is no message to answer")
         if (first := messages[0])["role"] == "system":
