@@ -92,26 +92,40 @@ class Sandboxes:
     """Runs tasks in one sandbox. While a slow task has that, a few others get a sandbox each."""
 
     def __init__(self) -> None:
-        self._usual, self._line, self._spares = Sandbox(), asyncio.Lock(), asyncio.Semaphore(_MOST_SPARES)
-        self._is_free, self._slow_from = asyncio.Event(), 0.0
-        self._is_free.set()
+        self._usual, self._line, self._changed = Sandbox(), asyncio.Lock(), asyncio.Event()
+        self._is_busy = self._is_slow = False
+        self._n_spares = 0
 
     async def run(self, task: Callable[[], T]) -> T:
         async with self._line:
-            while not self._is_free.is_set() and (
-                time.monotonic() < self._slow_from or self._spares.locked()
-            ):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._is_free.wait(), _SLOW_SECONDS)
-        if not self._is_free.is_set():
-            async with self._spares, aclosing(Sandbox()) as spare:
-                return await spare.run(task)
-        self._is_free.clear()
-        self._slow_from = time.monotonic() + _SLOW_SECONDS + _STARTING_SECONDS * (not self._usual.has_process)
+            while self._is_busy and not (self._is_slow and self._n_spares < _MOST_SPARES):
+                self._changed.clear()
+                await self._changed.wait()
+        try:
+            return await (self._run_in_a_spare if self._is_busy else self._run_in_the_usual)(task)
+        finally:
+            self._changed.set()
+
+    async def _run_in_the_usual(self, task: Callable[[], T]) -> T:
+        def become_slow() -> None:
+            self._is_slow = True
+            self._changed.set()
+
+        seconds = _SLOW_SECONDS + _STARTING_SECONDS * (not self._usual.has_process)
+        timer, self._is_busy = asyncio.get_running_loop().call_later(seconds, become_slow), True
         try:
             return await self._usual.run(task)
         finally:
-            self._is_free.set()
+            timer.cancel()
+            self._is_busy = self._is_slow = False
+
+    async def _run_in_a_spare(self, task: Callable[[], T]) -> T:
+        self._n_spares += 1
+        try:
+            async with aclosing(Sandbox()) as spare:
+                return await spare.run(task)
+        finally:
+            self._n_spares -= 1
 
     async def aclose(self) -> None:
         await self._usual.aclose()
