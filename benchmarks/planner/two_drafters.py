@@ -6,6 +6,7 @@ the same places hard, which makes them easier to compare.
 
 from collections.abc import Iterator, Sequence
 from itertools import count
+from statistics import harmonic_mean
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -24,7 +25,7 @@ from paceline.worker.planning.objective import Prices
 from paceline.worker.planning.planner import Planner
 
 TEXTS = ("code", "prose")
-HEADING = ("Tokens in a stretch", "Code", "Prose")
+HEADING = ("Tokens in a stretch", "Code", "Prose", "The whole run")
 _MAX_LENGTH, _ROW_MS = 15, 0.05  # A plain round takes 1 ms.
 
 
@@ -94,8 +95,9 @@ def rates(profiles: Sequence[Profile], stretch: int, n_stretches: int, seed: int
 
 
 def shares_of_the_better(stretch: int, n_stretches: int, seed: int = 0) -> list[float]:
-    """For each of `TEXTS`, the pair's rate over that of the better drafter alone on the same text."""
-    pair, *alone = (rates(one, stretch, n_stretches, seed) for one in ([HEAD, BLOCK], [HEAD], [BLOCK]))
+    """The pair's rate over that of the better drafter alone: on each of `TEXTS`, and then on all of them."""
+    by_text = (rates(one, stretch, n_stretches, seed) for one in ([HEAD, BLOCK], [HEAD], [BLOCK]))
+    pair, *alone = ([*each, harmonic_mean(each)] for each in by_text)
     return list(np.array(pair) / np.max(alone, axis=0))
 
 

@@ -240,4 +240,6 @@ def test_on_a_gpu_nine_passes_in_ten_have_the_shape_of_the_last(n_streams, chang
 
 
 def test_two_drafters_come_close_to_the_better_one_on_each_stretch():
-    assert min(two_drafters.shares_of_the_better(stretch=4000, n_stretches=4)) >= 0.95
+    *on_each, on_the_whole = two_drafters.shares_of_the_better(stretch=4000, n_stretches=4)
+    assert min(on_each) >= 0.95
+    assert on_the_whole >= 1.05

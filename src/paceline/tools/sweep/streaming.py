@@ -1,7 +1,8 @@
 """The streaming client of the sweep and the benchmarks.
 
 It shares its cores with the server that it measures. So while answers stream, it only cuts them into events
-and notes the time. It parses HTTP in C, and parses JSON once all answers have ended.
+and notes the time. It parses HTTP in C, and parses JSON once all answers have ended. httpx takes over twice
+the processor time for an event, about 0.2 ms, which at 500 tokens a second is a tenth of a core.
 """
 
 import asyncio
