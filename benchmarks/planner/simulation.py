@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from paceline.core.settings import Drafting
 from paceline.native.passes import Candidates
 from paceline.worker.drafting.builder import DraftRequest, DraftState
 from paceline.worker.drafting.copies import Copier
@@ -166,7 +167,8 @@ class Simulation(Drafter):
 
     def catch_up(self, slot: int, tokens: Sequence[int]) -> bool:
         stream = self._streams[slot]
-        self._spend(self.machine.catch_up_ms * max(0, len(tokens) - stream.n_fed - _BACKLOG))
+        n_behind = min(len(tokens) - stream.n_fed, Drafting.window)
+        self._spend(self.machine.catch_up_ms * max(0, n_behind - _BACKLOG))
         stream.n_fed = len(tokens)
         return True
 
