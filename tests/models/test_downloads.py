@@ -15,8 +15,11 @@ from support import projectors, tiny
 from support.hubs import PAGE, REPO, standing_in
 from support.servers import eventually
 
+from paceline.cli.discovery import cached_models, models_in
 from paceline.core.errors import ModelError
+from paceline.core.paths import replacing
 from paceline.core.settings import Drafting, Source
+from paceline.models.hub_cache import files_in
 from paceline.models.locate import locate
 from paceline.models.repositories import Repositories
 
@@ -273,6 +276,14 @@ def test_starts_at_the_same_time_get_the_same_file(hub, old, blobs):
     with ThreadPoolExecutor() as pool:
         assert set(pool.map(start, [""] * 4)) == {old}
     assert len(list(blobs.iterdir())) == 1
+
+
+def test_a_file_that_another_start_is_writing_is_not_listed(hub, old):
+    snapshot = found().target.path.parent
+    with replacing(snapshot / "another-Q4_0.gguf") as unfinished:
+        unfinished.write_bytes(old)
+        assert files_in(snapshot) == [NAME]
+        assert len(models_in(snapshot)) == len(cached_models()) == 1
 
 
 def test_a_paged_list_and_a_store_behind_a_redirect_which_gets_no_token(hub, old):

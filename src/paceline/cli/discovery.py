@@ -6,6 +6,7 @@ from pathlib import Path
 
 from paceline.core.errors import UsageError
 from paceline.core.media import Kind
+from paceline.core.paths import UNFINISHED
 from paceline.core.settings import Settings
 from paceline.models.names import choose_file, is_model, part_names
 from paceline.models.outline import holds_model
@@ -15,7 +16,7 @@ from paceline.models.projectors import best_projector, kinds_of, projector_besid
 def models_in(folder: Path) -> dict[str, Path]:
     """Returns the models by name. A file gives its own name, and a subfolder gives its name to its model."""
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith(UNFINISHED))
         found = {path.stem: path for path in _models(entries)}
         for entry in entries:
             if inside := _models(entry.glob("*.gguf")):
@@ -27,11 +28,12 @@ def models_in(folder: Path) -> dict[str, Path]:
 
 def cached_models() -> dict[str, tuple[str, ...]]:
     """Returns each model that `-hf` has downloaded as `repo:QUANT`, with `repo` if that means it too."""
-    from paceline.models.hub_cache import cached_repos, snapshots  # a server with one model has no need of it
+    # A server with one model has no need of it.
+    from paceline.models.hub_cache import cached_repos, files_in, snapshots
 
     found: dict[str, tuple[str, ...]] = {}
     for repo in cached_repos():
-        paths = [path for snapshot in snapshots(repo) for path in _models(snapshot.rglob("*.gguf"))]
+        paths = _models(snapshot / name for snapshot in snapshots(repo) for name in files_in(snapshot))
         if names := [path.name for path in paths if is_model(path.name)]:
             found |= {f"{repo}:{quant}": () for quant in map(quant_of, names) if quant}
             usual = quant_of(choose_file(repo, names, ""))

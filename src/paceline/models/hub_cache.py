@@ -1,5 +1,6 @@
 """Where the hub is, and where its files are kept. llama-server's variables come before the hub's own."""
 
+import glob
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -36,7 +37,9 @@ def snapshots(repo: str) -> list[Path]:
 
 
 def files_in(snapshot: Path) -> list[str]:
-    return sorted(path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*.gguf"))
+    """Hidden folders are left out, since another start may be writing in one."""
+    names = glob.glob("**/*.gguf", root_dir=snapshot, recursive=True)
+    return sorted(Path(name).as_posix() for name in names)
 
 
 def cached_files(repo: str) -> list[str]:
