@@ -115,7 +115,7 @@ def test_the_command_lists_each_kind_with_its_size(used, capsys):
     assert run(["cache"]) == 0
     listing = capsys.readouterr().out
     assert re.findall(r"  (\w+) +\S+: ", listing) == [*KINDS[1:4], "benchmarks", "benchmarks", "unfinished"]
-    assert (f"2.0 kB  training    training/{KEY}" in listing, "\x1b" in listing) == (True, False)
+    assert (f"2.0 kB  training       training/{KEY}" in listing, "\x1b" in listing) == (True, False)
 
 
 def test_only_what_paceline_wrote_is_removed(used, capsys):

@@ -168,6 +168,13 @@ class Pool(RuleBasedStateMachine):
                 self.step(int(bool(self.open_ids())))
             assert not self.open_ids() and not self.served.engine.has_work
 
+    def store_two_texts_with_one_start(self):
+        """Random steps seldom get there."""
+        for text in (3, 2, 4):
+            self.submit(text, OWNERS[0], slot=0, goes_on=True)
+            self.step(2 * MOST_TOKENS)
+        self.teardown()
+
     def open_ids(self):
         return [*self.orders, *(ticket.id for ticket in self.served.tickets if not ticket.outcome)]
 
@@ -228,5 +235,6 @@ def test_the_pool_stays_whole_and_every_answer_is_right(models, configuration):
             suppress_health_check=list(HealthCheck),
         )
         run_state_machine_as_test(machine, settings=quick)
+        machine().store_two_texts_with_one_start()
     assert seen >= {"cached", "save", "restore", "erase", "ForbiddenError"}
     assert seen >= {"stored", "shared"} or configuration == "no store"

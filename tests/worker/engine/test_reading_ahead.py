@@ -105,7 +105,7 @@ def test_a_later_prompt_and_the_next_one_both_outlive_a_restart(models, name, la
             assert ahead.read(later[:length], answer, is_next=False).n_tokens
     assert len(kept("*.ending")) == 2
     for history in (question + tuple(ids(answer)), later):
-        with keeping(models[name]) as engine:
+        with keeping(models[name], **LAYOUTS[layout]) as engine:
             assert n_run(engine, history + RESULT) <= len(RESULT) + 1
 
 
