@@ -7,11 +7,11 @@ import argparse
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
-from importlib.resources import files
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import paceline
 from benchmarks.arguments import file, run
 from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model, model_files
@@ -42,7 +42,7 @@ class Session:
     """A made-up session. Its texts are cut from Paceline's source, and each step has others."""
 
     def __init__(self, name: str) -> None:
-        sources = sorted(Path(str(files("paceline"))).rglob("*.py"))
+        sources = sorted(Path(paceline.__file__).parent.rglob("*.py"))
         self._name, self._source, self._n_cut = name, "".join(path.read_text() for path in sources), 0
         self.system, self.question = self._cut(_SYSTEM), "Make the tests pass."
         self.tools = [self._tool(f"tool_{number}") for number in range(_N_TOOLS)]
