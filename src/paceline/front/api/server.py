@@ -1,6 +1,7 @@
 """The front process: it listens, serves until a signal, and leaves nothing behind."""
 
 import asyncio
+import gc
 import signal
 import socket
 import ssl
@@ -44,7 +45,9 @@ def _import_app(router: Router) -> ASGIApp:
     """Imports and builds the app. That takes half a second, during which the worker is already loading."""
     from paceline.front.api.app import create_app
 
-    return create_app(router)
+    app = create_app(router)
+    gc.freeze()  # A long history's objects set off full collections, which need not walk every module.
+    return app
 
 
 class _Server(uvicorn.Server):

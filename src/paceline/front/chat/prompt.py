@@ -101,8 +101,10 @@ class Prompter:
         return self._render([{"role": "user", "content": MARK}])
 
     def _opening(self) -> str:
-        opened = self._render([{"role": "user", "content": MARK}], opens=True)
-        return opened[len(commonprefix([self._closed_question, opened])) :]  # noqa: RUF071
+        closed, opened = self._closed_question, self._render([{"role": "user", "content": MARK}], opens=True)
+        # `commonprefix` takes milliseconds over an agent's tools.
+        common = closed if opened.startswith(closed) else commonprefix([closed, opened])  # noqa: RUF071
+        return opened.removeprefix(common)
 
     def _is_closed(self, prompt: str) -> bool:
         """Whether the prompt ends with a closed turn.
