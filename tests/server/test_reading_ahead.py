@@ -122,10 +122,16 @@ def test_responses(server):
 
 
 def has_begun(server):
-    """Returns whether the one worker that there is has work, although there is no request."""
-    before = sum(server.worker.cpu_times()[:2])
+    """Returns whether the one engine that there is has work, although there is no request."""
+    before = engine_seconds(server.worker)
     time.sleep(0.2)
-    return sum(server.worker.cpu_times()[:2]) > before + 0.03
+    return engine_seconds(server.worker) > before + 0.03
+
+
+def engine_seconds(worker):
+    """The engine has the main thread. Others tokenize the prompt, before any of it is read."""
+    main = next(thread for thread in worker.threads() if thread.id == worker.pid)
+    return main.user_time + main.system_time
 
 
 def test_it_gives_way_goes_on_and_keeps_nothing_awake(model):
