@@ -21,7 +21,7 @@ DELIBERATE = (
                "A client's mistake gets 400, and an image with no projector 501"),
     Deliberate("unknown (sampler|adapter)|suffix", r"status 200 -> (400|501)",
                "An unknown sampler or adapter, and `suffix`, are refused and not ignored"),
-    Deliberate("more choices than slots|whole-context|late system|two prefills|not JSON",
+    Deliberate("more choices than slots|whole-context|late system|two prefills|prefill with a call|not JSON",
                r"status (400|500) -> 200",
                "More choices than slots, a `repeat_last_n` of -1, a late system message and a history that "
                "needs repair work"),
