@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any
 
 from paceline.core.errors import RequestError
 from paceline.core.schemas.references import Warn
 from paceline.core.settings import ChatSettings
+from paceline.core.tokens import common_length
 from paceline.front.chat.capabilities import KEEPS_REASONING, Capabilities
 from paceline.front.chat.conversation import Conversation, Message
 from paceline.front.chat.deltas import Content, Delta, Thought
@@ -102,9 +102,7 @@ class Prompter:
 
     def _opening(self) -> str:
         closed, opened = self._closed_question, self._render([{"role": "user", "content": MARK}], opens=True)
-        # `commonprefix` takes milliseconds over an agent's tools.
-        common = closed if opened.startswith(closed) else commonprefix([closed, opened])  # noqa: RUF071
-        return opened.removeprefix(common)
+        return opened[common_length(closed, opened) :]
 
     def _is_closed(self, prompt: str) -> bool:
         """Whether the prompt ends with a closed turn.
