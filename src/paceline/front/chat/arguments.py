@@ -12,10 +12,11 @@ from paceline.front.chat.parameters import Parameter
 from paceline.front.chat.reader import Reader, Reading, Sink
 
 AS_PYTHON = {"None": "null", "True": "true", "False": "false"}  # as some templates write them
+_ENCODER = json.JSONEncoder(ensure_ascii=False)  # `json.dumps` would make one for each value
 
 
 def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def escaping(sink: Sink) -> Sink:

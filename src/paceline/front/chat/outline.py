@@ -1,10 +1,10 @@
 """Finding where each of a chat's messages ends in its prompt, so as to say which one has changed."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 
 from paceline.core.reuse import OTHER_ROLE, ROLES, TOOLS, Outline
+from paceline.front.chat.arguments import to_json
 from paceline.front.chat.conversation import Message, Tool
 
 # All but the last are in characters.
@@ -15,7 +15,6 @@ _TRAIL = 4  # of the template's text after a message, which may agree with text 
 _MOST_MISSES = 32  # Each costs a search of the whole prompt.
 
 _ESCAPED = re.compile(r'["\\\x00-\x1f]')  # A template may write a text as JSON.
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def outline_of(prompt: str, messages: Sequence[Message], tools: Sequence[Tool]) -> Outline:
@@ -62,7 +61,7 @@ class _BackwardReader:
             self._n_misses += not is_near
             return None
         rest = tail[tail.rfind(sample) :]
-        escaped = _to_json(rest)[1:-1]
+        escaped = to_json(rest)[1:-1]
         end = min(found + len(escaped if self._prompt.startswith(escaped, found) else rest), self.at)
         self.at = max(end - len(text), 0)
         return end
