@@ -9,12 +9,16 @@
 //   from_bytes(p)             LANES signed bytes, widened
 //   to_bytes(p, v)            the reverse, for values that fit
 //   nearest(v)                Floats rounded to Ints
+//   sqrt(v)                   each lane's square root
 //   sum_of(v), max_of(v)      the sum and the maximum of the lanes
 //   transpose(v[LANES])       transposes a square of LANES vectors in place
 //   look_up(table, v)         each byte of v, from 0 to 15, replaced by that entry of the table
 //   look_up_pairs(table, v)   the same for each 16-bit half and a table of 16-bit entries
+//   add_pair_products(sum, arrange_pairs(v), pair)
+//                             sum, plus the dot product of each lane's two 16-bit halves with those of `pair`
 //   Dot<Codes>                in each lane, a running dot product of weight bytes with activation bytes;
 //                             a weight byte b stands for b - Dot::ZERO
+//   HAS_WHOLE_BYTE_DOT        whether a Dot of unsigned codes is also right for any unsigned and signed bytes
 //   TwoRowDot                 optionally, with HAS_TWO_ROW_DOT: the same for two rows at once
 #pragma once
 
@@ -37,7 +41,7 @@ struct SignedCodes {
 
 template <int MAX, int CODE_ZERO = 0> struct UnsignedCodes {
     static_assert(MAX <= 127);
-    static constexpr int ZERO = CODE_ZERO;
+    static constexpr int LARGEST = MAX, ZERO = CODE_ZERO;
 };
 
 using ByteTable = std::array<int8_t, 16>;
@@ -62,13 +66,35 @@ namespace paceline::ISA {
 
 constexpr int BLOCK = 32;  // This many values are decoded, or quantised, together.
 
+// Adding a whole number of magnitude under 2^22 to the bits of this float adds the same amount to its value.
+constexpr float CARRIER = 0x1.8p23f;
+
 using Words = uint32_t __attribute__((vector_size(4 * LANES)));
+using ByteLanes = uint8_t __attribute__((vector_size(4 * LANES)));
 
 INLINE Floats splat(float value) { return value - Floats{}; }
 INLINE Ints splat(int32_t value) { return value - Ints{}; }
 INLINE Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
 INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Floats abs(Floats v) { return Floats(Ints(v) & 0x7fffffff); }
+
+INLINE Ints lane_numbers() {
+    Ints numbers;
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+// Returns a vector whose lane r is the sum of the lanes of `vectors[r]`. It overwrites `vectors`.
+INLINE Floats sums_of(Floats (&vectors)[LANES]) {
+    transpose(vectors);
+    UNROLL
+    for (int half = LANES / 2; half; half /= 2) {
+        UNROLL
+        for (int i = 0; i < half; i++) vectors[i] += vectors[i + half];
+    }
+    return vectors[0];
+}
 
 // Shifts each lane so that bit `from` lands on bit `to`.
 INLINE Ints move_bits(Ints v, int from, int to) {

@@ -17,14 +17,17 @@ struct Walk {
 
 constexpr int MOST_STREAMS = 8;
 
+inline bool is_amd() {
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 // Intel's prefetchers limit the reads in flight for one stream, so eight streams give about a third
 // more bandwidth than one. Zen 4 and 5 do best with few streams that are prefetched from far ahead,
 // which gives them about half as much again.
-inline Walk best_walk() {
-#if defined(__x86_64__)
-    if (__builtin_cpu_is("amd")) return {2, 3072, true};
-#endif
-    return {MOST_STREAMS, 256, false};
-}
+inline Walk best_walk() { return is_amd() ? Walk{2, 3072, true} : Walk{MOST_STREAMS, 256, false}; }
 
 }  // namespace paceline

@@ -1,4 +1,4 @@
-// This small float matrix product computes both the scores and the weighted sums of values.
+// This small matrix product of 16-bit numbers computes both the scores and the weighted sums of values.
 #pragma once
 
 #include <utility>
@@ -18,38 +18,43 @@ struct Lookahead {
     }
 };
 
-// out[q][v] += the sum over k, in order, of left[q][k] * right[k][v]. Strides count elements, not bytes.
+// out[q][v] += steps[q] * the sum over k of left[q][k] . right[k][v], where each factor is a pair of numbers.
+// Strides count elements, not bytes.
 struct Product {
-    const float * left;
+    const int32_t * left;
     int left_stride;
-    const Floats * right;
+    const float * steps;
+    const Ints * right;
     int right_stride;
     Floats * out;
     int out_stride;
     int depth;
+    bool is_first;  // If so, `out` is taken to hold zeros.
 };
 
 template <int Q, int V> void add_block(const Product & p, Lookahead & shared) {
     Lookahead lookahead = shared;
-    Floats held[Q][V];
-    UNROLL
-    for (int q = 0; q < Q; q++) {
-        UNROLL
-        for (int v = 0; v < V; v++) held[q][v] = p.out[q * p.out_stride + v];
-    }
-    for (int k = 0; k < p.depth; k++) {
+    Ints held[Q][V] = {};
+    int k = 0;
+    do {
         lookahead.fetch();
         UNROLL
         for (int q = 0; q < Q; q++) {
-            const Floats factor = splat(p.left[q * p.left_stride + k]);
+            const int32_t pair = p.left[q * p.left_stride + k];
             UNROLL
-            for (int v = 0; v < V; v++) held[q][v] = fma(factor, p.right[k * p.right_stride + v], held[q][v]);
+            for (int v = 0; v < V; v++)
+                held[q][v] = add_pair_products(held[q][v], p.right[k * p.right_stride + v], pair);
         }
-    }
+    } while (++k < p.depth);
+    const Product after = p;  // The stores below could otherwise alias its fields.
     UNROLL
     for (int q = 0; q < Q; q++) {
+        const Floats step = splat(after.steps[q]);
         UNROLL
-        for (int v = 0; v < V; v++) p.out[q * p.out_stride + v] = held[q][v];
+        for (int v = 0; v < V; v++) {
+            Floats & out = after.out[q * after.out_stride + v];
+            out = fma(to_floats(held[q][v]), step, after.is_first ? Floats{} : out);
+        }
     }
     shared = lookahead;
 }
@@ -68,7 +73,7 @@ inline void add_product(Product p, int n_rows, int n_vectors, Lookahead & lookah
             const int width = v >= WIDE ? WIDE : 2;
             part.right += width, part.out += width, v -= width;
         }
-        p.left += count * p.left_stride, p.out += count * p.out_stride, n_rows -= count;
+        p.left += count * p.left_stride, p.steps += count, p.out += count * p.out_stride, n_rows -= count;
     }
 }
 

@@ -6,15 +6,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "attention/pairs.h"
 #include "attention/product.h"
-#include "formats/rows.h"
 #include "kernels.h"
 
 namespace paceline::ISA {
 
-constexpr int SPAN = 128;  // This many positions share one softmax. Spans are merged in order.
-constexpr int STEP = 64;   // This many positions, and this many dimensions, are decoded at a time.
-constexpr int MAX_QUERIES = 96;
+constexpr int SPAN = 128;   // This many positions share one softmax. Spans are merged in order.
+constexpr int STEP = 64;    // This many positions are decoded at a time,
+constexpr int WIDTH = 128;  // and this many of their dimensions.
+constexpr int MAX_QUERIES = 192;
 constexpr uint16_t HIDDEN = 0xFC00;  // This is minus infinity as a half float.
 constexpr int MAX_RUN_BYTES = 2048;  // At most this much of a cache cell is read in one run.
 
@@ -43,8 +44,10 @@ public:
         : op(op),
           key_size(op.keys.shape[0]),
           value_size(op.values.shape[0]),
-          queries(arena.take<float>(MAX_QUERIES * key_size)),
-          decoded(arena.take<Floats>(STEP * STEP / LANES)),
+          queries(arena.take<int32_t>(MAX_QUERIES * key_size / 2)),
+          weights(arena.take<int32_t>(MAX_QUERIES * STEP / 2)),
+          decoded(arena.take<Ints>(STEP * WIDTH / 2 / LANES)),
+          key_steps(arena.take<Floats>(MAX_QUERIES * SPAN / LANES)),
           scores(arena.take<Floats>(MAX_QUERIES * SPAN / LANES)),
           lines(arena.take<const uint8_t *>(STEP * (MAX_RUN_BYTES / 64 + 1))),
           edge_masks(arena.take<uint16_t>(MAX_QUERIES * SPAN)) {}
@@ -65,9 +68,11 @@ public:
             at + STEP < end ? look_ahead(op.keys, at + STEP) : look_ahead(op.values, first);
             score(at, (at - first) / LANES);
         }
-        for (int q = 0; q < bundle.size(); q++)
-            partials[q] = soften(mask_at(q, first), end - first, scores + q * SPAN / LANES);
-        std::fill_n(sums, bundle.size() * value_size / LANES, Floats{});
+        for (int head = 0, q = 0; head < bundle.n_heads; head++) {
+            for (const int last = q + bundle.per_head; q < last; q++)
+                partials[q] = soften(mask_at(q, first), end - first, key_steps + head * SPAN / LANES,
+                                     scores + q * SPAN / LANES);
+        }
         for (int64_t at = first; at < end; at += STEP) {
             if (at + STEP < end) look_ahead(op.values, at + STEP);
             else if (limit + STEP <= op.mask.shape[0] && is_visible(limit))
@@ -79,8 +84,10 @@ public:
 private:
     const Attention & op;
     const int key_size, value_size;
-    float * const queries;
-    Floats *const decoded, *const scores;
+    int32_t *const queries, *const weights;
+    Ints * const decoded;
+    Floats *const key_steps, *const scores;
+    float query_steps[MAX_QUERIES], weight_steps[MAX_QUERIES];
     const uint8_t ** const lines;
     uint16_t * const edge_masks;
     const uint16_t * mask_rows[MAX_QUERIES];
@@ -96,8 +103,8 @@ private:
             if (op.mask.data)
                 mask_rows[q] = op.mask.row<uint16_t>(bundle.row(q), 0, bundle.sequence % op.mask.shape[3]);
             const float * query = op.queries.row<float>(bundle.row(q), bundle.head(q), bundle.sequence);
-            for (int i = 0; i < key_size; i += LANES)
-                store(queries + q * key_size + i, load<Floats>(query + i) * op.scale);
+            query_steps[q] =
+                op.scale * round_row(query, key_size, SCORING_LENGTH, queries + q * key_size / 2);
         }
     }
 
@@ -147,23 +154,6 @@ private:
         return cells;
     }
 
-    // Points the positions that no query sees at a visible cell. Their own cells may hold an infinity
-    // from an overflow in an earlier request, and a weight of 0 times infinity is NaN.
-    void avoid_hidden(int64_t at, std::array<const uint8_t *, STEP> & cells) const {
-        float best[STEP];
-        Floats worst = splat(-INFINITY);
-        for (int i = 0; i < STEP; i += LANES) {
-            Floats most = from_halves(mask_at(bundle.per_head - 1, at + i));
-            for (int q = 0; q < bundle.per_head; q += bundle.group)
-                most = max(most, from_halves(mask_at(q, at + i)));
-            store(best + i, most);
-            worst = max(worst, -most);
-        }
-        if (max_of(worst) < INFINITY) return;
-        const uint8_t * seen = cells[std::max_element(best, best + STEP) - best];
-        for (int p = 0; p < STEP; p++) cells[p] = best[p] == -INFINITY ? seen : cells[p];
-    }
-
     // Prefetches any lines that are still queued, then queues those of the STEP positions from `at`.
     void look_ahead(const View & cache, int64_t at) {
         while (lookahead.next != lookahead.end) lookahead.fetch();
@@ -177,87 +167,145 @@ private:
         lookahead = {lines, line};
     }
 
-    // Keys are transposed, so that lanes are positions and nothing is summed across them.
+    // This holds the rounding of one head's rows at STEP positions.
+    struct Roundings {
+        Floats steps[STEP / LANES];
+        float inverses[STEP];
+    };
+
+    template <class F>
+    Roundings measure(const uint8_t * const * cells, size_t offset, int size, float new_length) {
+        Lookahead ahead = lookahead;
+        Roundings found;
+        for (int p = 0; p < STEP; p += LANES) {
+            Floats squares[LANES];
+            for (int lane = 0; lane < LANES; lane++) {
+                squares[lane] = squares_of<F>(cells[p + lane] + offset, size);
+                for (int line = 0; line < size / WIDTH; line++) ahead.fetch();
+            }
+            const Rounding rounding(sqrt(sums_of(squares)), new_length);
+            found.steps[p / LANES] = rounding.step;
+            store(found.inverses + p, rounding.inverse);
+        }
+        lookahead = ahead;
+        return found;
+    }
+
     void score(int64_t at, int column) {
         const auto cells = cells_at(op.keys, at);
-        for (int q = 0; q < bundle.size(); q++)
-            std::fill_n(scores + q * SPAN / LANES + column, STEP / LANES, Floats{});
-        for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
-            for (int from = 0; from < key_size; from += STEP) {
-                const int count = std::min(STEP, key_size - from);
-                rows::with_cache_format(op.key_format, [&]<class F>(F) {
-                    decode_keys<F>(cells.data(), head * op.keys.stride[2] + from / BLOCK * F::BYTES, count);
-                });
-                const Product product = {
-                    queries + q * key_size + from,      key_size,     decoded, STEP / LANES,
-                    scores + q * SPAN / LANES + column, SPAN / LANES, count};
-                add_product(product, bundle.per_head, STEP / LANES, lookahead);
+        rows::with_cache_format(op.key_format, [&]<class F>(F) {
+            for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
+                const size_t offset = head * op.keys.stride[2];
+                const Roundings keys = measure<F>(cells.data(), offset, key_size, SCORING_LENGTH);
+                std::copy_n(keys.steps, STEP / LANES, key_steps + head * SPAN / LANES + column);
+                for (int from = 0; from < key_size; from += WIDTH) {
+                    const int count = std::min(WIDTH, key_size - from);
+                    decode_keys<F>(cells.data(), offset + from / BLOCK * F::BYTES, count, keys.inverses);
+                    add_product({.left = queries + (q * key_size + from) / 2,
+                                 .left_stride = key_size / 2,
+                                 .steps = query_steps + q,
+                                 .right = decoded,
+                                 .right_stride = STEP / LANES,
+                                 .out = scores + q * SPAN / LANES + column,
+                                 .out_stride = SPAN / LANES,
+                                 .depth = count / 2,
+                                 .is_first = from == 0},
+                                bundle.per_head, STEP / LANES, lookahead);
+                }
             }
-        }
+        });
     }
 
     void weigh(int64_t at, int column, Floats * sums) {
-        auto cells = cells_at(op.values, at);
-        avoid_hidden(at, cells);
-        for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
-            const float * weights = reinterpret_cast<const float *>(scores + q * SPAN / LANES + column);
-            for (int from = 0; from < value_size; from += STEP) {
-                const int count = std::min(STEP, value_size - from);
-                rows::with_cache_format(op.value_format, [&]<class F>(F) {
-                    decode_values<F>(cells.data(), head * op.values.stride[2] + from / BLOCK * F::BYTES,
-                                     count);
-                });
-                const Product product = {weights,
-                                         SPAN,
-                                         decoded,
-                                         STEP / LANES,
-                                         sums + (q * value_size + from) / LANES,
-                                         value_size / LANES,
-                                         STEP};
-                add_product(product, bundle.per_head, count / LANES, lookahead);
+        const auto cells = cells_at(op.values, at);
+        rows::with_cache_format(op.value_format, [&]<class F>(F) {
+            for (int head = 0, q = 0; head < bundle.n_heads; head++, q += bundle.per_head) {
+                const size_t offset = head * op.values.stride[2];
+                const Roundings values = measure<F>(cells.data(), offset, value_size, WEIGHING_LENGTH);
+                round_weights(scores + q * SPAN / LANES + column, values.steps);
+                for (int from = 0; from < value_size; from += WIDTH) {
+                    const int count = std::min(WIDTH, value_size - from);
+                    decode_values<F>(cells.data(), offset + from / BLOCK * F::BYTES, count, values.inverses);
+                    add_product({.left = weights,
+                                 .left_stride = STEP / 2,
+                                 .steps = weight_steps,
+                                 .right = decoded,
+                                 .right_stride = WIDTH / LANES,
+                                 .out = sums + (q * value_size + from) / LANES,
+                                 .out_stride = value_size / LANES,
+                                 .depth = STEP / 2,
+                                 .is_first = column == 0},
+                                bundle.per_head, count / LANES, lookahead);
+                }
             }
+        });
+    }
+
+    // Rounds one head's weights, with the values' steps in them. A hidden cell's step may be NaN, from an overflow
+    // in an earlier request, so a weight of 0 stays 0. So do those whose squares would be slow denormals.
+    void round_weights(const Floats * softened, const Floats * value_steps) {
+        for (int q = 0; q < bundle.per_head; q++, softened += SPAN / LANES) {
+            float scaled[STEP];
+            UNROLL
+            for (int v = 0; v < STEP / LANES; v++)
+                store(scaled + v * LANES, softened[v] < 1e-10f ? Floats{} : softened[v] * value_steps[v]);
+            weight_steps[q] = round_row(scaled, STEP, WEIGHING_LENGTH, weights + q * STEP / 2);
         }
     }
 
-    template <class F> void decode_keys(const uint8_t * const * cells, size_t offset, int count) {
+    // Keys are transposed, so that lanes are positions and nothing is summed across them.
+    template <class F>
+    void decode_keys(const uint8_t * const * cells, size_t offset, int count, const float * inverses) {
         Lookahead ahead = lookahead;
+        Ints * const to = decoded;
         for (int p = 0; p < STEP; p += LANES) {
-            for (int i = 0; i < count; i += LANES) {
+            for (int i = 0; i < count; i += 2 * LANES) {
                 Floats square[LANES];
                 UNROLL
-                for (int lane = 0; lane < LANES; lane++)
-                    square[lane] = F::floats(cells[p + lane] + offset + i / BLOCK * F::BYTES, i % BLOCK);
+                for (int lane = 0; lane < LANES; lane++) {
+                    const uint8_t * block = cells[p + lane] + offset + i / BLOCK * F::BYTES;
+                    square[lane] =
+                        Floats(rounded_pairs(F::floats(block, i % BLOCK), inverses[p + lane],
+                                             F::floats(block, i % BLOCK + LANES), inverses[p + lane]));
+                }
                 transpose(square);
                 UNROLL
                 for (int lane = 0; lane < LANES; lane++)
-                    decoded[((i + lane) * STEP + p) / LANES] = square[lane];
+                    to[((i / 2 + lane) * STEP + p) / LANES] = arrange_pairs(Ints(square[lane]));
                 UNROLL
-                for (int line = 0; line < LANES * LANES / STEP; line++) ahead.fetch();
+                for (int line = 0; line < 2 * LANES * LANES / STEP; line++) ahead.fetch();
             }
         }
         lookahead = ahead;
     }
 
-    template <class F> void decode_values(const uint8_t * const * cells, size_t offset, int count) {
+    // Position p is paired with position p + LANES, as their weights are.
+    template <class F>
+    void decode_values(const uint8_t * const * cells, size_t offset, int count, const float * inverses) {
         Lookahead ahead = lookahead;
-        for (int p = 0; p < STEP; p++) {
-            ahead.fetch();
-            Floats * to = decoded + p * STEP / LANES;
-            for (int block = 0; block < count / BLOCK; block++) {
+        for (int pair = 0; pair < STEP / 2; pair++) {
+            const int p = pair / LANES * LANES + pair;
+            const uint8_t *low = cells[p] + offset, *high = cells[p + LANES] + offset;
+            const float low_inverse = inverses[p], high_inverse = inverses[p + LANES];
+            Ints * to = decoded + pair * WIDTH / LANES;
+            for (int block = 0; block < count / BLOCK; block++, low += F::BYTES, high += F::BYTES) {
+                ahead.fetch();
                 UNROLL
                 for (int i = 0; i < BLOCK; i += LANES)
-                    *to++ = F::floats(cells[p] + offset + block * F::BYTES, i);
+                    *to++ = arrange_pairs(
+                        rounded_pairs(F::floats(low, i), low_inverse, F::floats(high, i), high_inverse));
             }
         }
         lookahead = ahead;
     }
 
     // Turns a query's scores into weights, in place.
-    Partial soften(const uint16_t * mask, int count, Floats * row) const {
+    Partial soften(const uint16_t * mask, int count, const Floats * steps, Floats * row) const {
         Floats largest = splat(-INFINITY), mass = {};
         for (int v = 0; v < count / LANES; v++) {
             const Floats added = from_halves(mask + v * LANES);
-            const Floats capped = op.soft_cap == 0 ? row[v] : tanh(row[v] / op.soft_cap) * op.soft_cap;
+            const Floats score = row[v] * steps[v];
+            const Floats capped = op.soft_cap == 0 ? score : tanh(score / op.soft_cap) * op.soft_cap;
             row[v] = added == -INFINITY ? added : capped + added;
             largest = max(largest, row[v]);
         }

@@ -8,17 +8,6 @@
 
 namespace paceline::ISA {
 
-// Returns a vector whose lane r is the sum of the lanes of `vectors[r]`. It overwrites `vectors`.
-INLINE Floats sums_of(Floats (&vectors)[LANES]) {
-    transpose(vectors);
-    UNROLL
-    for (int half = LANES / 2; half; half /= 2) {
-        UNROLL
-        for (int i = 0; i < half; i++) vectors[i] += vectors[i + half];
-    }
-    return vectors[0];
-}
-
 struct Token {
     const float *query, *key;
     Floats values;

@@ -7,7 +7,7 @@ namespace paceline::ISA {
 
 INLINE Ints multiply_bytes(Ints a, Ints b) { return Ints(_mm512_maddubs_epi16(__m512i(a), __m512i(b))); }
 INLINE Ints add_halves(Ints a, Ints b) { return Ints(_mm512_add_epi16(__m512i(a), __m512i(b))); }
-INLINE Ints add_pairs(Ints halves) { return Ints(_mm512_madd_epi16(__m512i(halves), _mm512_set1_epi16(1))); }
+INLINE Ints multiply_halves(Ints a, Ints b) { return Ints(_mm512_madd_epi16(__m512i(a), __m512i(b))); }
 INLINE Ints magnitudes(Ints v) { return Ints(_mm512_abs_epi8(__m512i(v))); }
 
 INLINE Ints with_signs(Ints v, Ints signs) {

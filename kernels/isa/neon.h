@@ -19,6 +19,7 @@ INLINE Ints from_bytes(const void * p) {
     return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(p)))));
 }
 INLINE Ints nearest(Floats v) { return vcvtnq_s32_f32(v); }
+INLINE Floats sqrt(Floats v) { return vsqrtq_f32(v); }
 INLINE float sum_of(Floats v) { return vaddvq_f32(v); }
 INLINE float max_of(Floats v) { return vmaxvq_f32(v); }
 
@@ -43,6 +44,17 @@ template <int N> INLINE Ints look_up_pairs(const PairTable<N> & table, Ints v) {
     for (int i = 0; i < 8; i++) halves[i] = table.entries[halves[i]];
     return Ints(halves);
 }
+
+// The lanes' first halves go together, and then their second halves, as the widening multiply takes them.
+INLINE Ints arrange_pairs(Ints v) { return Ints(vcombine_s16(vmovn_s32(v), vshrn_n_s32(v, 16))); }
+
+INLINE Ints add_pair_products(Ints sum, Ints arranged, int32_t pair) {
+    const int16x4_t factors = vcreate_s16(uint32_t(pair));
+    sum = vmlal_lane_s16(sum, vget_low_s16(int16x8_t(arranged)), factors, 0);
+    return vmlal_high_lane_s16(sum, int16x8_t(arranged), factors, 1);
+}
+
+constexpr bool HAS_WHOLE_BYTE_DOT = false;
 
 // Unsigned codes are at most 127, so the signed instruction works for both kinds of code.
 template <class Codes> struct Dot {

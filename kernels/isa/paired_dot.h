@@ -4,10 +4,18 @@
 
 namespace paceline::ISA {
 
+constexpr bool HAS_WHOLE_BYTE_DOT = false;
+
 // Stops the compiler from regrouping a chain of additions into a tree, which would spill every term.
 INLINE Ints pinned(Ints v) {
     asm("" : "+v"(v));
     return v;
+}
+
+INLINE Ints add_pairs(Ints halves) { return multiply_halves(halves, 0x00010001 - Ints{}); }
+
+INLINE Ints add_pair_products(Ints sum, Ints pairs, int32_t pair) {
+    return pinned(sum + multiply_halves(pairs, pair - Ints{}));
 }
 
 template <class Codes> struct Dot;

@@ -21,6 +21,8 @@ INLINE Ints from_bytes(const void * p) {
     return Ints(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(p))));
 }
 INLINE Ints nearest(Floats v) { return Ints(_mm256_cvtps_epi32(v)); }
+INLINE Floats sqrt(Floats v) { return _mm256_sqrt_ps(v); }
+INLINE Ints arrange_pairs(Ints v) { return v; }
 
 INLINE void to_bytes(void * p, Ints v) {
     const __m128i words =

@@ -20,6 +20,8 @@ INLINE float from_half(const void * p) { return _cvtsh_ss(load<uint16_t>(p)); }
 INLINE Ints from_bytes(const void * p) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(p))); }
 INLINE void to_bytes(void * p, Ints v) { store(p, _mm512_cvtepi32_epi8(__m512i(v))); }
 INLINE Ints nearest(Floats v) { return Ints(_mm512_cvtps_epi32(v)); }
+INLINE Floats sqrt(Floats v) { return _mm512_sqrt_ps(v); }
+INLINE Ints arrange_pairs(Ints v) { return v; }
 INLINE float sum_of(Floats v) { return _mm512_reduce_add_ps(v); }
 INLINE float max_of(Floats v) { return _mm512_reduce_max_ps(v); }
 

@@ -8,6 +8,13 @@
 
 namespace paceline::ISA {
 
+constexpr bool HAS_WHOLE_BYTE_DOT = true;
+
+INLINE Ints add_pair_products(Ints sum, Ints pairs, int32_t pair) {
+    asm(VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(pairs), "v"(pair - Ints{}));
+    return sum;
+}
+
 template <class Codes> struct Dot {
     static constexpr int ZERO = std::is_same_v<Codes, SignedCodes> ? 128 : Codes::ZERO;
     Ints sum;

@@ -18,11 +18,12 @@ namespace {
 
 // A task covers up to this many bytes of weights, but at least one tile.
 constexpr int64_t TASK_BYTES = 32 << 10;
-// This many bytes of inputs stay in L2 while the weights stream by. Every core with a matrix unit has 2 MB of it.
+// This many bytes of inputs stay in L2 while the weights stream by. A core with a matrix unit has 2 MB of
+// it, and nearly every one with AVX-512 has 1 MB.
 #ifdef HAS_MATRIX_UNIT
 constexpr int64_t PANEL_BYTES = 1 << 20;
 #else
-constexpr int64_t PANEL_BYTES = 384 << 10;
+constexpr int64_t PANEL_BYTES = (LANES == 16 ? 704 : 384) << 10;
 #endif
 // A matrix unit multiplies this many rows at once, so panels are cut to hold whole sets of them.
 constexpr int64_t ROW_SET = 16;

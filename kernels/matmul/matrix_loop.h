@@ -10,7 +10,6 @@ namespace paceline::ISA {
 template <class F, class Packed> struct MatrixLoop {
     using Activations = typename Packed::Activations;
     using Decoded = typename Packed::Decoded;
-    using Codes = uint8_t __attribute__((vector_size(sizeof(Ints))));
     static constexpr int ROWS = MatrixUnit::ROWS, N_BLOCKS = Packed::N_BLOCKS;
 
     // Sums leave the unit once for each group of weights. With groups of 16 that costs what the unit saves.
@@ -45,7 +44,7 @@ private:
         for (int way = 0; way < WAYS; way++) {
             UNROLL
             for (int j = 0; j < BLOCK / 4; j++)
-                to.quads[way][j] = Ints(Codes(from.quads[way][j]) - uint8_t(Packed::Product::ZERO));
+                to.quads[way][j] = Ints(ByteLanes(from.quads[way][j]) - uint8_t(Packed::Product::ZERO));
             to.scaling[way][0] = from.scaling[way][0];
         }
     }

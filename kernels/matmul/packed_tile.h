@@ -11,22 +11,23 @@
 #include "formats/format.h"
 #include "matmul/in_place.h"
 #include "matmul/streams.h"
+#include "matmul/winograd.h"
 #ifdef HAS_MATRIX_UNIT
 #include "matmul/matrix_loop.h"
 #endif
 
 namespace paceline::ISA {
 
-// Adding an integer of magnitude under 2^22 to the bits of this float adds the same amount to its
-// value. So an integer dot product that starts from those bits needs no conversion to float, and one
-// fused multiply-add removes the carrier and scales the result exactly.
-constexpr float CARRIER = 0x1.8p23f;
-
 template <class F> struct PackedTile {
     using Product = Dot<typename F::Codes>;
     static constexpr int N_GROUPS = BLOCK / F::GROUP, N_BLOCKS = F::WEIGHTS / BLOCK;
     static_assert(!Biased<F> || Product::ZERO == 0);
     static_assert(sizeof(F) <= 1.1 * F::GGUF_BYTES * LANES);
+
+    static constexpr float LARGEST_INPUT = [] {
+        if constexpr (Pairable<F>) return Winograd<F>::LARGEST_INPUT;
+        else return 127;
+    }();
 
     // This holds a block of 32 inputs, rounded to signed bytes.
     struct Activations {
@@ -35,9 +36,12 @@ template <class F> struct PackedTile {
         // Each group's dot product starts from the carrier, minus what the weights' zero point will add.
         [[no_unique_address]] std::array<int32_t, Product::ZERO ? N_GROUPS : 0> starts;
         [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
+        // A paired dot product starts from the carrier, minus the row's own term.
+        [[no_unique_address]] std::array<int32_t, Pairable<F>> paired_start;
     };
 
-    // This turns a group's dot products, which started from the carrier, into its share of a row's sums.
+    // This turns a group's dot products into its share of a row's sums. They started from the carrier, so they
+    // need no conversion to float, and one fused multiply-add removes the carrier and scales them exactly.
     struct Scaling {
         Floats scale, carried;
         [[no_unique_address]] std::array<Floats, Biased<F>> bias;
@@ -54,6 +58,15 @@ template <class F> struct PackedTile {
         Scaling scaling[WAYS][N_GROUPS];
     };
 
+    struct Paired : Decoded {
+        Ints column_terms[WAYS];
+
+        INLINE explicit Paired(const Decoded & weights) : Decoded(weights) {
+            UNROLL
+            for (int way = 0; way < WAYS; way++) column_terms[way] = Winograd<F>::shift(this->quads[way]);
+        }
+    };
+
     static void pack(const Tile & from, const Tile & to) {
         const InPlace<F> source(from);
         const Streams<F> streams(to);
@@ -67,8 +80,8 @@ template <class F> struct PackedTile {
             Floats largest = {};
             UNROLL
             for (int i = 0; i < BLOCK; i += LANES) largest = max(largest, abs(load<Floats>(from + i)));
-            const float top = max_of(largest), inverse = top > 1e-30f ? 127 / top : 0;
-            out->scale = top / 127;
+            const float top = max_of(largest), inverse = top > 1e-30f ? LARGEST_INPUT / top : 0;
+            out->scale = top / LARGEST_INPUT;
             UNROLL
             for (int g = 0; g < N_GROUPS; g++) {
                 Ints total = {};
@@ -83,6 +96,8 @@ template <class F> struct PackedTile {
                 if constexpr (Product::ZERO != 0)
                     out->starts[g] = std::bit_cast<int32_t>(CARRIER - Product::ZERO * sum);
             }
+            if constexpr (Pairable<F>)
+                out->paired_start[0] = std::bit_cast<int32_t>(CARRIER) - Winograd<F>::row_term(out->codes);
         }
     }
 
@@ -131,6 +146,11 @@ template <class F> struct PackedTile {
         }
     }
 
+    template <int N> static INLINE void multiply_codes(const Paired & weights, const Activations * inputs,
+                                                       Ints (&totals)[N][WAYS][N_GROUPS]) {
+        Winograd<F>::multiply(weights.quads, weights.column_terms, inputs, totals);
+    }
+
 #ifdef HAS_TWO_ROW_DOT
     template <int N>
         requires(N % 2 == 0)
@@ -154,7 +174,7 @@ template <class F> struct PackedTile {
 
     // Adds a block's products to the sums of N rows.
     template <int N>
-    static INLINE void accumulate(const Decoded & weights, const Activations * inputs, Floats (*sums)[WAYS]) {
+    static INLINE void accumulate(const auto & weights, const Activations * inputs, Floats (*sums)[WAYS]) {
         Ints totals[N][WAYS][N_GROUPS];
         multiply_codes<N>(weights, inputs, totals);
         UNROLL
@@ -170,7 +190,7 @@ template <class F> struct PackedTile {
         }
     }
 
-    static INLINE void accumulate_all(const Decoded & weights, const Activations * inputs, int n_rows,
+    static INLINE void accumulate_all(const auto & weights, const Activations * inputs, int n_rows,
                                       Floats (*sums)[WAYS]) {
         // This many rows give enough independent chains of additions to hide the latency of each.
         constexpr int TOGETHER = 4 / N_GROUPS;
@@ -188,6 +208,15 @@ template <class F> struct PackedTile {
         if (Loop::is_faster(tile, n_rows))
             return Loop::template run<Units>(tile, inputs, n_rows, sums, Ints(splat(CARRIER)));
 #endif
+        if constexpr (Pairable<F>) {
+            if (Winograd<F>::is_faster(n_rows)) return run_blocks<Units, Paired>(tile, inputs, n_rows, sums);
+        }
+        run_blocks<Units, Decoded>(tile, inputs, n_rows, sums);
+    }
+
+    template <class Units, class Weights> static INLINE void run_blocks(const Tile & tile,
+                                                                        const Activations * inputs,
+                                                                        int n_rows, Floats (*sums)[WAYS]) {
         Units source(tile);
         for (unsigned unit = 0; unit < unsigned(tile.n_blocks) / N_BLOCKS; unit++) {
             const F * units[WAYS];
@@ -196,7 +225,7 @@ template <class F> struct PackedTile {
             _Pragma("GCC unroll 1")
             for (unsigned block = 0; block < N_BLOCKS; block++, inputs += n_rows) {
                 source.prefetch(unit, block);
-                accumulate_all(decode(units, block), inputs, n_rows, sums);
+                accumulate_all(Weights(decode(units, block)), inputs, n_rows, sums);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.attention import N_CELLS, assert_attention, causal_mask, operands
+from support.attention import N_CELLS, assert_attention, attention, causal_mask, operands
 from support.kernels import Encoded, Type
 
 
@@ -76,3 +76,23 @@ def test_any_number_of_positions_with_or_without_a_mask(kernels, n_positions, ha
     assert_attention(
         kernels.attend(queries, keys, values, mask), queries, keys, values, mask if has_mask else 0
     )
+
+
+@pytest.mark.parametrize("size", [32, 256, 576])
+@pytest.mark.parametrize("n_alike", [1, 2, 32])
+def test_no_sum_overflows_where_all_rows_point_the_same_way(kernels, size, n_alike):
+    queries, keys, values = operands(1, 2, 1, 3, (size, size))
+    row = np.where(np.arange(size) < n_alike, -3.0, 0)
+    queries[:], keys.data[:], values.data[:] = row, row, row
+    actual = kernels.attend(queries, keys, values, causal_mask(1, 3, 400))
+    np.testing.assert_allclose(actual, np.broadcast_to(row, actual.shape), rtol=1e-3)
+
+
+def test_values_of_very_different_sizes_lose_little_to_rounding(kernels):
+    """A real model gives its first token nearly all of the weight, and a value near zero."""
+    (queries, keys, values), mask = operands(1, 4, 1, 5, (256, 256)), causal_mask(1, 5, 300)
+    values.data[:] *= 10 ** np.random.default_rng(1).uniform(-2, 2, (N_CELLS, 1))
+    values.data[:, :, 0], mask[..., 0] = 1e-4, 14
+    expected = attention(queries, keys, values, mask)
+    error = kernels.attend(queries, keys, values, mask) - expected
+    assert np.linalg.norm(error) < 1e-3 * np.linalg.norm(expected)

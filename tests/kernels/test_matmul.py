@@ -30,12 +30,18 @@ def random_weights(chance, kind, *shape, smallest=0.05, largest=20):
     )
 
 
-def exact_rows(chance, *shape, spread=3):
-    """Inputs that lose nothing to rounding: each block is whole numbers up to 127, times a power of two."""
-    blocks = chance.integers(-127, 128, (*shape[:-1], shape[-1] // 32, 32))
-    blocks[..., chance.integers(32)] = 127
+def exact_rows(chance, *shape, spread=3, largest=127):
+    """Inputs that lose nothing to rounding: each block is whole numbers times a power of two."""
+    blocks = chance.integers(-largest, largest + 1, (*shape[:-1], shape[-1] // 32, 32))
+    blocks[..., chance.integers(32)] = largest
     scales = 2.0 ** chance.integers(-spread, spread + 1, (*blocks.shape[:-1], 1))
     return (blocks * scales * (chance.random(scales.shape) > 0.1)).reshape(shape).astype(np.float32)
+
+
+def largest_input(kernels, kind):
+    """Winograd's pairing needs room in a byte for an input plus a code."""
+    has_vnni = kernels.isa.endswith("vnni") or kernels.isa == "amx"
+    return {Type.Q4_K: 120, Type.Q5_K: 112}.get(kind, 127) if has_vnni else 127
 
 
 def assert_products(actual, rows, weights):
@@ -49,7 +55,8 @@ def test_odd_shapes_and_thread_counts(kernels, kind):
     chance, unit = np.random.default_rng(kind), max(32, gguf.GGML_QUANT_SIZES[kind][0])
     for n_rows, n_columns, n_threads in [(1, 64, 1), (2, 1, 2), (7, 45, 3), (16, 131, 2), (70, 33, 9)]:
         length = unit * chance.integers(1, 5)
-        weights, rows = random_weights(chance, kind, n_columns, length), exact_rows(chance, n_rows, length)
+        weights = random_weights(chance, kind, n_columns, length)
+        rows = exact_rows(chance, n_rows, length, largest=largest_input(kernels, kind))
         assert_products(kernels.multiply(weights, rows, n_threads=n_threads), rows, weights.values)
 
 
@@ -119,9 +126,10 @@ def test_extreme_scales_and_codes(kernels, kind):
         weights.data[row] = byte
     with np.errstate(all="ignore"):
         weights.data[~(np.abs(weights.values) <= 1e12).all(axis=1)] = 0
-    rows = exact_rows(chance, 6, 256, spread=40)
+    rows = exact_rows(chance, 12, 256, spread=40, largest=largest_input(kernels, kind))
     rows[:3] = [[127], [-127], [0]]
-    assert_products(kernels.multiply(weights, rows), rows, weights.values)
+    for some in (rows[:6], rows):  # Wide panels may pair their products.
+        assert_products(kernels.multiply(weights, some), some, weights.values)
 
 
 @every_format
@@ -149,7 +157,7 @@ def test_experts(kernels, kind):
     weights = random_weights(chance, kind, 5, 40, 256)
     for n_tokens, n_inputs in [(1, 1), (4, 3), (150, 1)]:
         chosen = np.argsort(chance.random((n_tokens, 6)))[:, :3].astype(np.int32) - 1  # -1 asks for zeros
-        rows = exact_rows(chance, n_tokens, n_inputs, 256)
+        rows = exact_rows(chance, n_tokens, n_inputs, 256, largest=largest_input(kernels, kind))
         matrices = np.concatenate([weights.values, np.zeros((1, 40, 256))])[chosen]
         assert_products(kernels.multiply(weights, rows, chosen, 3)[:, :, None], rows[:, :, None], matrices)
 

@@ -20,11 +20,18 @@ def operands(n_sequences, n_heads, n_key_heads, n_rows, sizes, kinds=(Type.F16, 
     return chance.normal(size=(n_sequences, n_heads, n_rows, sizes[0])).astype(np.float32), *caches
 
 
-def assert_attention(actual, queries, keys, values, mask, sinks=None, soft_cap=0, atol=3e-5):
+def attention(queries, keys, values, mask, sinks=None, soft_cap=0):
     keys, values = (
         cache.values.repeat(queries.shape[1] // cache.shape[1], axis=1) for cache in (keys, values)
     )
     scores = SCALE * queries @ keys.mT
     weights = np.exp((soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores) + mask)
     mass = weights.sum(3, keepdims=True) + (1e-300 if sinks is None else np.exp(sinks)[:, None, None])
-    np.testing.assert_allclose(actual, (weights / mass @ values).swapaxes(1, 2), atol=atol)
+    return (weights / mass @ values).swapaxes(1, 2)
+
+
+def assert_attention(actual, *operands, atol=4e-3, **extras):
+    """Rounding the queries to half floats, as ggml does, would make errors of about this size."""
+    expected = attention(*operands, **extras)
+    np.testing.assert_allclose(actual, expected, atol=atol)
+    assert np.linalg.norm(actual - expected) < atol / 4 * np.linalg.norm(expected)

@@ -41,10 +41,10 @@ class ThroughGgml:
     """As libllama calls them."""
 
     def __init__(self, isa):
-        self._isa = isa
+        self.isa = isa
 
     def multiply(self, weights, rows, experts=None, n_threads=2, *, in_place=False):
-        flat_kernels().select(self._isa)
+        flat_kernels().select(self.isa)
         packs = flat_kernels().packs(TensorInfo(weights.kind, weights.shape[::-1], 0, None, 0))
         with Graph() as graph:
             placed = graph.encoded(
@@ -60,7 +60,7 @@ class ThroughGgml:
             return graph.compute(product, n_threads).reshape(_product_shape(weights, rows, experts))
 
     def attend(self, queries, keys, values, mask, sinks=None, soft_cap=0, n_threads=2):
-        flat_kernels().select(self._isa)
+        flat_kernels().select(self.isa)
         with Graph() as graph:
             caches = [graph.encoded(cache.data, cache.kind, cache.shape) for cache in (keys, values)]
             operands = graph.tensor(queries), *caches, None if mask is None else graph.tensor(mask)
@@ -72,12 +72,12 @@ class ThroughGgml:
             return graph.compute(result, n_threads).reshape(_attention_shape(queries, values))
 
     def activate(self, name, values, n_threads=2):
-        flat_kernels().select(self._isa)
+        flat_kernels().select(self.isa)
         with Graph() as graph:
             return graph.compute(graph.operation(name, graph.tensor(values)), n_threads).reshape(values.shape)
 
     def recur(self, queries, keys, values, log_decays, rates, states, n_snapshots, n_threads=2):
-        flat_kernels().select(self._isa)
+        flat_kernels().select(self.isa)
         with Graph() as graph:
             operands = map(graph.tensor, (queries, keys, values, log_decays, rates, states))
             result = graph.operation("gated_delta_net", *operands, n_snapshots)
@@ -86,7 +86,7 @@ class ThroughGgml:
 
 class ThroughRunner:
     def __init__(self, *command):
-        self._command = command
+        self._command, self.isa = command, command[-1]
 
     def multiply(self, weights, rows, experts=None, n_threads=2, *, in_place=False, bands=None):
         arguments = n_threads, "matmul", int(weights.kind), int(not in_place)
