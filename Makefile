@@ -3,9 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 BUNDLE := build/bundle.tar.xz
-CPP_FILES := $(shell find kernels tests/kernels -name "*.cpp" -o -name "*.h" -o -name "*.cu" -o -name "*.cuh")
+CONFIGURE := PATH=$(abspath $(BIN)):$$PATH cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(abspath $(BIN))/python
+CPP_FILES := $(shell find binding kernels llama tests/kernels -name "*.cpp" -o -name "*.h" -o -name "*.cu" -o -name "*.cuh")
 
-.PHONY: run test test-vulkan lint bench bench-agent bench-kernels bench-planner bench-inputs bench-overhead bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
+.PHONY: run test test-vulkan lint lint-cpp bench bench-agent bench-kernels bench-planner bench-inputs bench-overhead bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -15,10 +16,15 @@ test: $(INSTALLED)
 
 # ggml hides a software driver unless it is named. Named twice, it makes two GPUs.
 GGML_VK_VISIBLE_DEVICES ?= 0,0
-test-vulkan: $(INSTALLED) $(BUNDLE)
-	@BACK_END=vulkan scripts/build-llama-cpp >/dev/null
-	LLAMA_CPP_LIB_PATH=$(CURDIR)/build/vulkan/bin GGML_VK_VISIBLE_DEVICES=$(GGML_VK_VISIBLE_DEVICES) \
+test-vulkan: $(INSTALLED)
+	$(CONFIGURE) -B build/test-vulkan -DGGML_VULKAN=ON $(CMAKE_ARGS)
+	$(BIN)/cmake --build build/test-vulkan --target ggml-vulkan
+	GGML_BACKEND_PATH=$(CURDIR)/build/test-vulkan/bin/libggml-vulkan.so GGML_VK_VISIBLE_DEVICES=$(GGML_VK_VISIBLE_DEVICES) \
 		$(BIN)/pytest --numprocesses 2 --dist loadgroup --gpu Vulkan tests/device $(ARGS)
+
+# Compiles our own C++ with GCC and with Clang, and stops at any warning.
+lint-cpp: $(INSTALLED)
+	@$(BIN)/python scripts/check_warnings.py $(VENV)/engine g++ clang++
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -40,7 +46,8 @@ bench-planner: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.planner $(ARGS)
 
 bench-gpu: $(BUNDLE)
-	@venv=$$(scripts/setup-offline) && exec $$venv/bin/python -m benchmarks.gpu --back-end $${venv#.venv-} $(ARGS)
+	@venv=$$(scripts/setup-offline) && PACELINE_LLAMA_SOURCE=$(CURDIR)/build/bundle/source \
+		exec $$venv/bin/python -m benchmarks.gpu --back-end $${venv#.venv-} $(ARGS)
 
 bench-inputs: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.inputs $(ARGS)
@@ -75,12 +82,20 @@ setup-offline: $(BUNDLE)
 dist:
 	@scripts/make-dist
 
-bundle:
-	@$(or $(PYTHON),python3) scripts/make_bundle.py $(BUNDLE) $(ARGS)
+bundle: $(INSTALLED)
+	@$(BIN)/python -m scripts.make_bundle $(BUNDLE) $(ARGS)
 
 $(BUNDLE):
-	@$(or $(PYTHON),python3) scripts/make_bundle.py $@
+	@$(MAKE) --no-print-directory bundle ARGS=
 
-$(INSTALLED): pyproject.toml $(shell find kernels -type f)
+# New options are a reason to build again. The build remembers those of CMAKE_ARGS.
+OPTIONS := $(CMAKE_ARGS) $(PACELINE_LLAMA_SOURCE)
+ifneq ($(strip $(OPTIONS)),)
+ifneq ($(strip $(OPTIONS)),$(strip $(shell cat $(INSTALLED) 2>/dev/null)))
+.PHONY: $(INSTALLED)
+endif
+endif
+
+$(INSTALLED): pyproject.toml CMakeLists.txt $(shell find binding kernels llama -type f -not -name '*.pyc')
 	@scripts/setup $(VENV)
-	@touch $@
+	@echo '$(OPTIONS)' >$@

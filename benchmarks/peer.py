@@ -1,17 +1,16 @@
-"""Build llama-server from the source package that Paceline's own libllama comes from."""
+"""Build llama-server from the pinned source, without our hooks."""
 
 import os
 import platform
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
+from llama.source import pinned_source, pinned_version
 from paceline.core.cache_folder.receipts import keeping
 from paceline.core.errors import PacelineError
-from paceline.core.paths import cache_folder, locked
-from paceline.core.versions import BINDINGS_VERSION
+from paceline.core.paths import cache_folder
 
 _OPTIONS = Path(__file__).parents[1] / "scripts" / "llama-server.cmake"
 
@@ -25,6 +24,7 @@ def build_llama_server() -> Path:
     if not shutil.which("cmake"):
         raise PacelineError("building llama-server needs cmake, which is not on PATH")
     print(f"Building llama-server in {build} (about 10 minutes, once)", file=sys.stderr)
+    _folder().mkdir(parents=True, exist_ok=True)
     with keeping(build) as empty:
         empty.mkdir()
     _run("cmake", "-C", _OPTIONS, "-S", pinned_source(), "-B", build)
@@ -32,27 +32,8 @@ def build_llama_server() -> Path:
     return executable
 
 
-def pinned_source() -> Path:
-    """Returns the folder of llama.cpp's source, downloading it the first time."""
-    _folder().mkdir(parents=True, exist_ok=True)
-    with locked(_folder(), waits=True):
-        if not (source := _folder() / "source").exists():
-            _unpack(source)
-    return source / "vendor" / "llama.cpp"
-
-
 def _folder() -> Path:
-    return cache_folder() / "peer" / f"{BINDINGS_VERSION}-{platform.machine()}"
-
-
-def _unpack(source: Path) -> None:
-    with keeping(source) as unfinished:
-        scratch = unfinished.parent
-        pip = (sys.executable, "-m", "pip", "download", "--no-deps", "--no-cache-dir", "-d", scratch)
-        _run(*pip, "--no-binary", "llama-cpp-python", f"llama-cpp-python=={BINDINGS_VERSION}")
-        with tarfile.open(next(scratch.glob("*.tar.gz"))) as archive:
-            archive.extractall(scratch, filter="data")
-        (scratch / f"llama_cpp_python-{BINDINGS_VERSION}").rename(unfinished)
+    return cache_folder() / "peer" / f"{pinned_version()}-{platform.machine()}"
 
 
 def _run(*command: str | Path) -> None:

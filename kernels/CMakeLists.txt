@@ -55,11 +55,3 @@ foreach(isa ${PACELINE_ISAS})
   target_compile_definitions(kernels PRIVATE HAVE_${isa})
   target_sources(kernels PRIVATE $<TARGET_OBJECTS:${isa}>)
 endforeach()
-
-add_library(paceline_kernels MODULE bandwidth.cpp host/batch.cpp host/draw.cpp host/outline.cpp
-                                    host/top.cpp
-                                    ggml/editor.cpp ggml/hook.cpp ggml/memory.cpp ggml/output_matrix.cpp
-                                    ggml/replay.cpp ggml/shortlist.cpp ggml/top_k.cpp)
-find_package(Threads REQUIRED)
-target_link_libraries(paceline_kernels PRIVATE kernels Threads::Threads ${CMAKE_DL_LIBS})
-install(TARGETS paceline_kernels DESTINATION paceline/native)

@@ -12,10 +12,11 @@ namespace paceline {
 // Each of these formats has a struct of the same name under formats/. The numbers are GGUF's type ids,
 // except the sketch's.
 // clang-format off
-#define PACKED_FORMATS(X)                                                                          \
+#define GGUF_FORMATS(X)                                                                            \
     X(Q4_0, 2) X(Q4_1, 3) X(Q5_0, 6) X(Q5_1, 7) X(Q8_0, 8) X(Q2_K, 10) X(Q3_K, 11) X(Q4_K, 12)     \
     X(Q5_K, 13) X(Q6_K, 14) X(IQ2_XXS, 16) X(IQ2_XS, 17) X(IQ3_XXS, 18) X(IQ4_NL, 20) X(IQ3_S, 21) \
-    X(IQ2_S, 22) X(IQ4_XS, 23) X(MXFP4, 39) X(SKETCH, 1000)
+    X(IQ2_S, 22) X(IQ4_XS, 23) X(MXFP4, 39)
+#define PACKED_FORMATS(X) GGUF_FORMATS(X) X(SKETCH, 1000)
 // clang-format on
 
 #define ENUMERATOR(name, id) name = id,

@@ -1,13 +1,12 @@
 """Pack all that Paceline and llama-server are built from, for a machine with no network.
 
-This runs before anything is installed, so it needs only the standard library and pip.
+Run it as a module, in the project's folder.
 """
 
 import argparse
 import lzma
 import platform
 import re
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -16,15 +15,16 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+from llama.source import pinned_source
+
 PROJECT = Path(__file__).parents[1]
-BINDINGS = "llama-cpp-python"
-# Of the bindings' source package, these are built. The rest is history, documents and tests' data.
-BUILT = ("CMakeLists.txt", "LICENSE.md", "README.md", "pyproject.toml", "llama_cpp")
-BUILT_OF_LLAMA_CPP = (
+# Of llama.cpp's source, these are built. The rest is history, documents and tests' data.
+BUILT = (
     "CMakeLists.txt", "LICENSE", "cmake", "common", "ggml", "include", "licenses", "src", "tools", "vendor",
     "scripts/ui-assets.cmake",
     *(f"ui/apps/chat/{name}" for name in ("CMakeLists.txt", "ui.cpp.in", "ui.h.in")),
 )  # fmt: skip
+FOR_CHAT_TWINS = ("models/ggml-vocab-qwen2.gguf", "models/templates/Qwen3.5-4B.jinja")
 # Most of the bytes are machine code, which the first filter makes more regular.
 FILTERS = ({"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 9})
 # A wheel's own tests, and the C that its extensions were compiled from.
@@ -39,17 +39,14 @@ def main() -> None:
     options.bundle.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.bundle.parent) as scratch:
         folder = Path(scratch)
-        [pin] = [one for one in requirements(PROJECT) if one.startswith(BINDINGS)]
-        source = download_source(pin, folder)
-        needed = {"pip", *requirements(PROJECT), *requirements(source)} - {pin}
-        download(folder, "--only-binary", ":all:", "--python-version", options.python, *sorted(needed))
+        download(folder, "--only-binary", ":all:", "--python-version", options.python, *requirements())
         print("Compressing: about 3 minutes.", file=sys.stderr)
         with (
             lzma.open(folder / "bundle", "w", filters=FILTERS) as packed,
             tarfile.open(fileobj=packed, mode="w|") as bundle,
         ):
-            for name in (*BUILT, *(f"vendor/llama.cpp/{one}" for one in BUILT_OF_LLAMA_CPP)):
-                bundle.add(source / name, f"source/{name}")
+            for name in (*BUILT, *FOR_CHAT_TWINS):
+                bundle.add(pinned_source() / name, f"source/{name}")
             for wheel in sorted(folder.glob("*.whl")):
                 bundle.add(uncompressed(wheel), f"wheels/{wheel.name}")
         (folder / "bundle").replace(options.bundle)
@@ -57,9 +54,9 @@ def main() -> None:
     print(f"Wrote {options.bundle}: {size:.1f} MB, for Python {options.python} on {platform.machine()}.")
 
 
-def requirements(project: Path) -> list[str]:
-    """What a project needs to be built and to run."""
-    tables = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))
+def requirements() -> list[str]:
+    """What Paceline needs to be built and to run."""
+    tables = tomllib.loads((PROJECT / "pyproject.toml").read_text(encoding="utf-8"))
     return [*tables["build-system"]["requires"], *tables["project"]["dependencies"]]
 
 
@@ -67,13 +64,6 @@ def download(folder: Path, *arguments: str) -> None:
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder), *arguments]
     if subprocess.run(command, check=False).returncode:
         sys.exit("The download failed. With no network here, run `make bundle` elsewhere and copy its file.")
-
-
-def download_source(pin: str, folder: Path) -> Path:
-    download(folder, "--no-deps", "--no-binary", BINDINGS, pin)
-    [package] = folder.glob("*.tar.gz")
-    shutil.unpack_archive(package, folder, filter="data")
-    return folder / package.name.removesuffix(".tar.gz")
 
 
 def uncompressed(wheel: Path) -> Path:

@@ -33,7 +33,7 @@ jobs:
           PACKAGES: ${{ matrix.packages }}
         run: |
           apt-get update
-          echo "$PACKAGES" | DEBIAN_FRONTEND=noninteractive xargs apt-get install --yes build-essential git python3-venv
+          echo "$PACKAGES" | DEBIAN_FRONTEND=noninteractive xargs apt-get install --yes build-essential git python3-dev python3-venv
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         if: ${{ !matrix.container }}

@@ -4,7 +4,6 @@ A dense model has all its layers on the CPU, so that part is its whole pass. A m
 experts there, and their operations are timed one by one.
 """
 
-import ctypes
 import sys
 import time
 from collections import defaultdict
@@ -15,8 +14,6 @@ from statistics import median
 from typing import Any
 from unittest.mock import patch
 
-import llama_cpp
-
 from benchmarks.kernels.passes import flat_instruction_set, some_tokens
 from paceline.core.errors import UsageError
 from paceline.core.settings import EXPERTS, Placement, Settings, TensorOverride, with_values
@@ -24,7 +21,6 @@ from paceline.models.files import open_model
 from paceline.native.context import Context
 from paceline.native.devices import CPU, gpus
 from paceline.native.kernels import GGML, flat_kernels
-from paceline.native.library import function
 from paceline.native.model import Model
 from paceline.native.passes import Entry
 from paceline.native.shape import context_params
@@ -41,15 +37,13 @@ class _ExpertsClock:
 
     def __init__(self) -> None:
         self.seconds = self._started = 0.0
-        self.callback = llama_cpp.ggml_backend_sched_eval_callback(self._observe)
 
-    def _observe(self, tensor: int, is_question: bool, _: object) -> bool:
+    def observe(self, operation: str, is_question: bool) -> bool:
         if not is_question:
             self.seconds += time.perf_counter() - self._started
             return True
-        is_wanted = function("ggml_op_desc", ctypes.c_char_p, ctypes.c_void_p)(tensor) == b"MUL_MAT_ID"
         self._started = time.perf_counter()
-        return bool(is_wanted)
+        return operation == "MUL_MAT_ID"
 
 
 def rows(
@@ -83,7 +77,7 @@ def _open(
     def with_clock(*arguments: Any, **options: Any) -> Any:
         params = context_params(*arguments, **options)
         if clock:
-            params.cb_eval = clock.callback
+            params.at_operation = clock.observe
         return params
 
     placement = (

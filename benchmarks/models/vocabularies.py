@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gguf import GGUFReader, TokenType
 from gguf.vocab import bytes_to_unicode
 
-from benchmarks.peer import pinned_source
+from llama.source import pinned_source
 
 N_VOCAB, EOS = 248_320, 257
 COMMON_TOKENS = range(300, 80_000)  # A twin's answers stay below the end of this range.

@@ -18,7 +18,8 @@ from benchmarks.parity.deliberate import DELIBERATE
 from benchmarks.parity.input_cases import INPUT_CASES
 from benchmarks.parity.outline import Facts, differences, outline
 from benchmarks.parity.verdict import Verdict
-from benchmarks.peer import build_llama_server, pinned_source
+from benchmarks.peer import build_llama_server
+from llama.source import pinned_source
 from paceline.core.errors import PacelineError
 from paceline.core.media import NATIVE_MARKER
 from paceline.tools.sweep.server import PACELINE, start_server

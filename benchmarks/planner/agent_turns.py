@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import llama_cpp
-
-from benchmarks.peer import pinned_source
+from llama.source import pinned_source
 from paceline.front.chat.template import Template
-from paceline.native.library import start
+from paceline.native.model import vocabulary_in
 from paceline.native.vocabulary import Vocabulary
 from paceline.tools.sweep.agent.sessions import Exchange, calls_in, read_sessions, text_in
 
@@ -28,13 +26,7 @@ class Written(NamedTuple):
 
 
 def qwen_tokenizer() -> Vocabulary:
-    start()
-    params = llama_cpp.llama_model_default_params()
-    params.vocab_only = True
-    path = pinned_source() / "models" / "ggml-vocab-qwen2.gguf"
-    return Vocabulary(
-        llama_cpp.llama_model_get_vocab(llama_cpp.llama_model_load_from_file(bytes(path), params))
-    )
+    return vocabulary_in(pinned_source() / "models" / "ggml-vocab-qwen2.gguf")
 
 
 def exchanges_in(path: Path) -> list[Exchange]:

@@ -2,20 +2,36 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 
-#include "ggml/imports.h"
+#include "ggml-backend-impl.h"
+#include "hooks/cpu.h"
 #include "kernels.h"
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace paceline {
 
-using ggml::Tensor;
+using Tensor = ggml_tensor;
 
 inline const Kernels * kernels = nullptr;  // While this is null, the hook declines everything.
+inline const CpuHook * cpu = nullptr;
 inline Backlog backlogs[MAX_THREADS];
+
+// Computes ops of one kind, in ggml's place.
+struct Operation {
+    virtual ~Operation() = default;
+    virtual size_t scratch_bytes(const Tensor * op, int n_threads) = 0;
+    virtual void run(Tensor * op, const Team &, void * scratch) = 0;
+};
+
+#define SAME_TYPE(name, id) static_assert(id == GGML_TYPE_##name);
+GGUF_FORMATS(SAME_TYPE)
+#undef SAME_TYPE
+
+inline float float_parameter(const Tensor * op, int index) {
+    return std::bit_cast<float>(op->op_params[index]);
+}
 
 inline Format format_of(const Tensor * tensor) { return Format(tensor->type); }
 
@@ -31,10 +47,6 @@ inline View view_of(const Tensor * tensor) {
 
 // Returns the tensor whose memory this one is, or is a view of.
 inline Tensor * root_of(Tensor * tensor) { return tensor->view_src ? tensor->view_src : tensor; }
-
-inline Team team_of(const ggml::ComputeParams * params, int n_planned) {
-    return {params->ith, params->nth, n_planned, backlogs, imports.barrier, params->threadpool};
-}
 
 // Describes a product that the flat kernels take, and otherwise returns nothing.
 std::optional<MatMul> as_flat_product(const Tensor * op);

@@ -1,27 +1,29 @@
-// ggml lets a back end optimise each graph. The CPU's does nothing there, which leaves the place to an editor.
 #include "ggml/editor.h"
 
-#include <unordered_map>
+#include <map>
+#include <mutex>
+
+#include "hooks/graphs.h"
 
 namespace paceline {
 
-static std::unordered_map<ggml::Backend *, Editor *> editors;
+// These are never destroyed, since an editor may outlast the library's other statics.
+static auto & editors = *new std::multimap<const llama_context *, Editor *>;
+static auto & guard = *new std::mutex;
 
-Editor::Editor(ggml::Backend * backend) : backend(backend) {
-    editors[backend] = this;
-    backend->graph_optimize = [](ggml::Backend * caller, ggml::Graph * graph, void *) {
-        editors.at(caller)->edit({graph->nodes, size_t(graph->n_nodes)});
-    };
+Editor::Editor(const llama_context * context) {
+    const std::scoped_lock lock(guard);
+    editors.emplace(context, this);
+    paceline_listen_for_graphs([](const llama_context * builder, ggml_cgraph * graph) {
+        const std::scoped_lock lock(guard);
+        for (auto [entry, end] = editors.equal_range(builder); entry != end; entry++)
+            entry->second->edit({ggml_graph_nodes(graph), size_t(ggml_graph_n_nodes(graph))});
+    });
 }
 
-Editor::~Editor() {
-    backend->graph_optimize = nullptr;
-    editors.erase(backend);
+void Editor::close() {
+    const std::scoped_lock lock(guard);
+    std::erase_if(editors, [this](const auto & entry) { return entry.second == this; });
 }
-
-EXPORT size_t paceline_editor_bytes(const Editor * editor) { return editor->n_bytes(); }
-
-// The context's last graph may still point to the editor, so it must run no further pass of that graph.
-EXPORT void paceline_editor_free(Editor * editor) { delete editor; }
 
 }  // namespace paceline

@@ -1,39 +1,51 @@
 // An editor sees each graph of one context before its memory is planned. It may switch ops off, and claim
-// ops to compute in a way of its own.
+// ops to compute on the CPU in a way of its own.
 #pragma once
 
 #include <span>
 
 #include "ggml/adapter.h"
 
+struct llama_context;
+
 namespace paceline {
 
-class Editor : public ggml::TensorTraits {
+class Editor : public Operation {
 public:
-    // `backend` is the context's CPU back end. It must outlive the editor.
-    explicit Editor(ggml::Backend * backend);
-    ~Editor() override;
+    explicit Editor(const llama_context *);
+    Editor(const Editor &) = delete;
+    ~Editor() override { Editor::close(); }
 
+    // The context's last graph may still point to the editor, so it must run no further pass of that graph.
+    virtual void close();
     virtual void edit(std::span<Tensor *> nodes) = 0;
-    virtual size_t n_bytes() const = 0;  // of the memory that it holds
+    virtual size_t n_bytes() const { return 0; }  // of the memory that it holds
 
-    // Returns the editor that has claimed an op of one of the two kinds that can be claimed, or null.
+    size_t scratch_bytes(const Tensor *, int) override { return 0; }
+    void run(Tensor *, const Team &, void *) override {}
+
+    // Returns the editor that has claimed an op, or null.
     static Editor * of(const Tensor * op) {
         Editor * editor = nullptr;
-        if (op->op == ggml::MUL_MAT || op->op == ggml::GATED_DELTA_NET)
-            std::memcpy(&editor, op->op_params + CLAIM, sizeof editor);
+        if (can_be_claimed(op)) std::memcpy(&editor, op->op_params + CLAIM, sizeof editor);
         return editor;
     }
 
 protected:
+    static void switch_off(Tensor * op) { op->flags &= ~GGML_TENSOR_FLAG_COMPUTE; }
+
     void claim(Tensor * op) {
+        GGML_ASSERT(can_be_claimed(op) && !of(op));
         Editor * editor = this;
         std::memcpy(op->op_params + CLAIM, &editor, sizeof editor);
     }
 
 private:
-    static constexpr int CLAIM = 14;  // ggml leaves the last two parameters of those ops at zero.
-    ggml::Backend * const backend;
+    // ggml leaves the last parameters of these two kinds of op at zero.
+    static constexpr int CLAIM = (GGML_MAX_OP_PARAMS - sizeof(void *)) / sizeof(int32_t);
+    static bool can_be_claimed(const Tensor * op) {
+        return op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_GATED_DELTA_NET;
+    }
 };
 
 }  // namespace paceline

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "arena.h"
-#include "ggml/imports.h"
+#include "ggml/adapter.h"
 #include "kernels.h"
 
 namespace paceline::row_by_row {
@@ -14,13 +14,13 @@ namespace paceline::row_by_row {
 constexpr int64_t TASK_COLUMNS = 16;
 
 struct Operands {
-    const ggml::TypeTraits &weights, &inputs;
+    const ggml_type_traits_cpu &weights, &inputs;
     size_t input_bytes;
 
     explicit Operands(const MatMul & op)
-        : weights(*imports.type_traits(ggml::Type(op.format))),
-          inputs(*imports.type_traits(weights.vec_dot_type)),
-          input_bytes(round_up(imports.row_bytes(weights.vec_dot_type, op.input.shape[0]), 64)) {}
+        : weights(*cpu->type_traits(ggml_type(op.format))),
+          inputs(*cpu->type_traits(weights.vec_dot_type)),
+          input_bytes(round_up(ggml_row_size(weights.vec_dot_type, op.input.shape[0]), 64)) {}
 };
 
 inline bool accepts(const MatMul & op) {

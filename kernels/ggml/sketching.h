@@ -21,7 +21,7 @@ inline SketchUnit unit_of(const float * weights) {
     }
     for (const float part : squares) total += part;
     const float gap = std::sqrt(total / UNIT);
-    SketchUnit unit = {imports.to_half(gap / 2), {}};
+    SketchUnit unit = {ggml_fp32_to_fp16(gap / 2), {}};
     for (int i = 0; i < PER_PLANE; i++) {
         int32_t codes = 0;
         for (int plane = 0; plane < 4; plane++) {
@@ -34,10 +34,10 @@ inline SketchUnit unit_of(const float * weights) {
 }
 
 // The mean row is left out. It adds the same amount to every product, and would use up the four levels.
-inline PackedCopy sketch_of(ggml::Type type, const View & weights) {
+inline PackedCopy sketch_of(ggml_type type, const View & weights) {
     constexpr int64_t N_SAMPLED = 256, TASK_ROWS = 256;
     const int64_t length = weights.shape[0], n_rows = weights.shape[1], n_units = length / UNIT;
-    const auto to_floats = imports.base_traits(type)->to_float;
+    const auto to_floats = ggml_get_type_traits(type)->to_float;
     std::vector<float> mean(length), sample(length);
     for (int64_t i = 0; i < N_SAMPLED; i++) {
         to_floats(weights.row<char>(i * n_rows / N_SAMPLED), sample.data(), length);

@@ -6,20 +6,10 @@
 #include <numeric>
 #include <vector>
 
+#include "host/host.h"
+
+namespace paceline {
 namespace {
-
-// native/draw.py packs this. The candidates' logits and then their ids follow it in memory.
-struct Request {
-    int64_t top_k;
-    double top_p, min_p, temperature;
-    uint64_t key;
-    int64_t size;
-};
-
-struct Result {
-    int64_t place, n_kept;
-    double confidence;
-};
 
 // This is the noise of sampling/noise.py, from one step of SplitMix64.
 double gumbel(uint64_t key, uint64_t token) {
@@ -31,16 +21,16 @@ double gumbel(uint64_t key, uint64_t token) {
 }
 
 // Returns how many of the logits pass the filters. Any filter that is on needs them sorted best first.
-int64_t count_kept(const Request & request, const double * logits, double best) {
-    int64_t count = request.top_k > 0 ? std::min(request.top_k, request.size) : request.size;
-    if (request.top_p < 1) {
+int64_t count_kept(const Filters & filters, const double * logits, int64_t size, double best) {
+    int64_t count = filters.top_k > 0 ? std::min(filters.top_k, size) : size;
+    if (filters.top_p < 1) {
         std::vector<double> masses(logits, logits + count);
         for (double & mass : masses) mass = std::exp(mass - best);
         std::partial_sum(masses.begin(), masses.end(), masses.begin());
-        count = std::lower_bound(masses.begin(), masses.end(), request.top_p * masses.back()) -
+        count = std::lower_bound(masses.begin(), masses.end(), filters.top_p * masses.back()) -
                 masses.begin() + 1;
     }
-    const double floor = request.min_p > 0 ? best + std::log(std::min(request.min_p, 1.0))
+    const double floor = filters.min_p > 0 ? best + std::log(std::min(filters.min_p, 1.0))
                                            : std::numeric_limits<float>::lowest();
     while (count > 1 && logits[count - 1] < floor) count--;
     return count;
@@ -48,20 +38,19 @@ int64_t count_kept(const Request & request, const double * logits, double best) 
 
 }  // namespace
 
-// No candidate is kept if the best logit is not a finite number.
-extern "C" __attribute__((visibility("default"))) void paceline_draw(const Request * request,
-                                                                     Result * result) {
-    const auto * logits = reinterpret_cast<const double *>(request + 1);
-    const auto * tokens = reinterpret_cast<const int64_t *>(logits + request->size);
-    const double best = request->size ? *std::max_element(logits, logits + request->size) : NAN;
-    *result = {};
-    if (!std::isfinite(best)) return;
+Drawn draw(std::span<const int64_t> tokens, std::span<const double> logits, const Filters & filters,
+           uint64_t key) {
+    const double best = logits.empty() ? NAN : *std::max_element(logits.begin(), logits.end());
+    if (!std::isfinite(best)) return {};
 
-    std::vector<double> scores(logits, logits + count_kept(*request, logits, best));
-    for (size_t at = 0; request->temperature > 0 && at < scores.size(); at++)
-        scores[at] += request->temperature * gumbel(request->key, tokens[at]);
+    std::vector<double> scores(logits.begin(),
+                               logits.begin() + count_kept(filters, logits.data(), logits.size(), best));
+    for (size_t at = 0; filters.temperature > 0 && at < scores.size(); at++)
+        scores[at] += filters.temperature * gumbel(key, tokens[at]);
     const auto winner = std::max_element(scores.begin(), scores.end());
     double rivalry = 0;
     for (const double score : scores) rivalry += std::exp(score - *winner);
-    *result = {winner - scores.begin(), int64_t(scores.size()), rivalry >= 1 ? 1 / rivalry : 0};
+    return {winner - scores.begin(), int64_t(scores.size()), rivalry >= 1 ? 1 / rivalry : 0};
 }
+
+}  // namespace paceline

@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <limits>
 
+#include "host/host.h"
+
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define WIDEST_VECTORS
 #endif
 
+namespace paceline {
 namespace {
 
 constexpr int64_t RUN = 64;
@@ -26,10 +29,11 @@ WIDEST_VECTORS int64_t next_run(const float * values, int64_t start, int64_t siz
 
 }  // namespace
 
-// Writes the ids of up to `count` values to `ids`, best first, and returns how many. The values follow
-// the `count` places for ids. Ties go to the lower id. Minus infinity and NaN are left out.
-extern "C" __attribute__((visibility("default"))) int64_t paceline_top(const float * values, int64_t size,
-                                                                       int64_t count, int64_t * ids) {
+std::vector<int64_t> top(std::span<const float> row, int64_t count) {
+    const float * const values = row.data();
+    const int64_t size = row.size();
+    std::vector<int64_t> best(count = std::min(count, size));
+    int64_t * const ids = best.data();
     const auto better = [values](int64_t a, int64_t b) {
         return values[a] > values[b] || (values[a] == values[b] && a < b);
     };
@@ -46,7 +50,8 @@ extern "C" __attribute__((visibility("default"))) int64_t paceline_top(const flo
         }
     }
     std::sort_heap(ids, ids + n_kept, better);
-    auto * best = reinterpret_cast<float *>(ids + count);
-    for (int64_t i = 0; i < n_kept; i++) best[i] = values[ids[i]];
-    return n_kept;
+    best.resize(n_kept);
+    return best;
 }
+
+}  // namespace paceline

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.folders import PROJECT
 
-from benchmarks.peer import pinned_source
+from llama.source import pinned_source
 from paceline.cli.option import Option
 from paceline.cli.options import ALL
 from paceline.cli.parser import parse

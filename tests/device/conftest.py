@@ -1,13 +1,23 @@
 """These tests run on libllama's GPU if it has one, as under `make test-vulkan`, and else on an RPC worker."""
 
-from ctypes import c_void_p
+from ctypes import CDLL, c_void_p
 
 import pytest
 from support import engines, remote
 
 from benchmarks.models import twins
 from paceline.native.devices import add_rpc_worker, free_bytes
-from paceline.native.library import function
+from paceline.native.library import FOLDER
+
+
+def forget_rpc_worker(address):
+    """A server never needs to. Holding the back end open keeps it from being unloaded with its devices."""
+    ggml, rpc = (CDLL(next(FOLDER.glob(f"lib{name}.*"))) for name in ("ggml", "ggml-rpc"))
+    rpc.ggml_backend_rpc_reg.restype = rpc.ggml_backend_rpc_add_server.restype = c_void_p
+    owner = c_void_p(rpc.ggml_backend_rpc_reg())
+    ggml.ggml_backend_unload(c_void_p(rpc.ggml_backend_rpc_add_server(address.encode())))
+    ggml.ggml_backend_unload(owner)  # The devices go with it.
+    ggml.ggml_backend_register(owner)
 
 
 @pytest.fixture(scope="session")
@@ -27,12 +37,10 @@ def all_gpus(request):
         return
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLAMA_GRAPH_REUSE_DISABLE", "1")  # so that it is unset afterwards
-        registry = add_rpc_worker(request.getfixturevalue("rpc_address"))
+        address = request.getfixturevalue("rpc_address")
+        add_rpc_worker(address)
         yield list(free_bytes(None))
-    owner = function("ggml_backend_rpc_reg", c_void_p)()  # The devices go with it, if it is registered.
-    function("ggml_backend_register", None, c_void_p)(owner)
-    for one in (registry, owner):
-        function("ggml_backend_unload", None, c_void_p)(one)
+    forget_rpc_worker(address)
     assert not free_bytes(None)
 
 

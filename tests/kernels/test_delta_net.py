@@ -93,10 +93,10 @@ def test_states_are_picked_and_copied_whole(length):
     flat_kernels().select(flat_kernels().instruction_sets[0])
     states, picks = np.random.default_rng(0).random((2, 2, length), np.float32), np.array([1, 1, 0], np.int32)
     with Graph() as graph:
-        picked = graph.operation("get_rows", graph.tensor(states[0]), graph.tensor(picks))
+        picked = graph.ops.get_rows(graph.tensor(states[0]), graph.tensor(picks))
         assert np.array_equal(graph.compute(picked, 3), states[0, picks].ravel())
         for shape in (states.shape, (1, 2 * length, 2), (4, length)):
-            copied = graph.operation("cpy", graph.tensor(states), graph.tensor(np.zeros(shape, np.float32)))
+            copied = graph.ops.cpy(graph.tensor(states), graph.tensor(np.zeros(shape, np.float32)))
             assert np.array_equal(graph.compute(copied, 3), states.ravel())
 
 
@@ -108,7 +108,7 @@ def test_short_rows_are_stored_in_their_places_and_no_others(length, places, dty
     stored, new = (chance.random((2, 1100, n_rows, length), np.float32) for n_rows in (4, len(places)))
     with Graph() as graph:
         indices = graph.encoded(np.array(places, dtype), ggml_type, [len(places)])
-        scattered = graph.operation("set_rows", graph.tensor(stored), graph.tensor(new), indices)
+        scattered = graph.ops.set_rows(graph.tensor(stored), graph.tensor(new), indices)
         result = graph.compute(scattered, 3)
     stored[:, :, places] = new
     assert np.array_equal(result, stored.ravel())

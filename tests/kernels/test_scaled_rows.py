@@ -12,5 +12,5 @@ def test_a_product_is_exact_however_its_factors_are_spread(factors):
     chance = np.random.default_rng(0)
     rows, factors = chance.random((5, 3, 77), np.float32), chance.random(factors, np.float32)
     with Graph() as graph:
-        result = graph.compute(graph.operation("mul", graph.tensor(rows), graph.tensor(factors)), 3)
+        result = graph.compute(graph.ops.mul(graph.tensor(rows), graph.tensor(factors)), 3)
     assert np.array_equal(result, (rows * factors).ravel())

@@ -111,11 +111,11 @@ SABOTAGE = """
 import os, sys
 if "paceline.worker" in sys.orig_argv:
     from paceline.worker.engine.engine import Engine
-    from paceline.native.library import function
+    from paceline.native.library import FOLDER
 
     def abort():
-        from ctypes import c_char_p, c_int
-        function("ggml_abort", None, c_char_p, c_int, c_char_p)(b"kernel.c", 7, b"out of luck")
+        from ctypes import CDLL
+        CDLL(next(FOLDER.glob("libggml-base.*"))).ggml_abort(b"kernel.c", 7, b"out of luck")
 
     def spin():
         while True:

@@ -133,7 +133,7 @@ def running(model, *, row_ms=0.05, step_ms=0.1, clock=time.perf_counter, **setti
         )
         if row_ms is not None and isinstance(loaded.speculator.planner, Planner):
             target = loaded.target
-            device = ON_A_GPU if target.model.gpus else ON_A_CPU
+            device = ON_A_GPU if target.traits.records_graphs else ON_A_CPU
             loaded.speculator.planner = ToldPlanner(target.shape.max_draft_length, row_ms, step_ms, device)
         yield Running(loaded, settings)
 

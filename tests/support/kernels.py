@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from ctypes import c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import numpy as np
 from paceline.native.graph import Graph
 from paceline.native.header import TensorInfo
 from paceline.native.kernels import flat_kernels
-from paceline.native.library import function
 
 Type = gguf.GGMLQuantizationType
 SCALE = 0.2  # of attention scores
@@ -54,9 +52,9 @@ class ThroughGgml:
                 flat_kernels().buffers if packs and not in_place else None,
             )
             if experts is None:
-                product = graph.operation("mul_mat", placed, graph.tensor(rows))
+                product = graph.ops.mul_mat(placed, graph.tensor(rows))
             else:
-                product = graph.operation("mul_mat_id", placed, graph.tensor(rows), graph.tensor(experts))
+                product = graph.ops.mul_mat_id(placed, graph.tensor(rows), graph.tensor(experts))
             return graph.compute(product, n_threads).reshape(_product_shape(weights, rows, experts))
 
     def attend(self, queries, keys, values, mask, sinks=None, soft_cap=0, n_threads=2):
@@ -64,23 +62,23 @@ class ThroughGgml:
         with Graph() as graph:
             caches = [graph.encoded(cache.data, cache.kind, cache.shape) for cache in (keys, values)]
             operands = graph.tensor(queries), *caches, None if mask is None else graph.tensor(mask)
-            result = graph.operation("flash_attn_ext", *operands, floats=(SCALE, 0, soft_cap))
+            result = graph.ops.flash_attn_ext(*operands, SCALE, 0, soft_cap)
             if sinks is not None:
-                function("ggml_flash_attn_ext_add_sinks", None, c_void_p, c_void_p)(
-                    result, graph.tensor(sinks)
-                )
+                result.add_sinks(graph.tensor(sinks))
             return graph.compute(result, n_threads).reshape(_attention_shape(queries, values))
 
     def activate(self, name, values, n_threads=2):
         flat_kernels().select(self.isa)
         with Graph() as graph:
-            return graph.compute(graph.operation(name, graph.tensor(values)), n_threads).reshape(values.shape)
+            return graph.compute(getattr(graph.ops, name)(graph.tensor(values)), n_threads).reshape(
+                values.shape
+            )
 
     def recur(self, queries, keys, values, log_decays, rates, states, n_snapshots, n_threads=2):
         flat_kernels().select(self.isa)
         with Graph() as graph:
             operands = map(graph.tensor, (queries, keys, values, log_decays, rates, states))
-            result = graph.operation("gated_delta_net", *operands, n_snapshots)
+            result = graph.ops.gated_delta_net(*operands, n_snapshots)
             return _outputs_and_states(graph.compute(result, n_threads), values, states)
 
 

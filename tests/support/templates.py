@@ -2,7 +2,7 @@
 
 import json
 
-from benchmarks.peer import pinned_source
+from llama.source import pinned_source
 from paceline.core.settings import ChatSettings
 from paceline.front.chat.conversation import Conversation, Tool
 from paceline.front.chat.deltas import join

@@ -15,7 +15,7 @@ from paceline.commands import run
 from paceline.core.cache_folder.contents import KINDS, UNUSED_DAYS, entries
 from paceline.core.cache_folder.receipts import keeping
 from paceline.core.paths import locked
-from paceline.core.versions import BINDINGS_VERSION
+from paceline.core.versions import LLAMA_VERSION
 from paceline.models.locate import DEMO_NAME
 from paceline.tools.training.folder import WorkFolder
 
@@ -83,7 +83,7 @@ LOOK_ALIKES = {
     "notes.txt",
     DEMO_NAME.replace("-1-", "-7-"),
     "peer/2024-review/report.docx",
-    f"peer/{BINDINGS_VERSION}-x86_64/source/main.c",
+    f"peer/{LLAMA_VERSION}-x86_64/source/main.c",
     f"heads/mine-{KEY}.gguf",
     f"costs/{KEY}.json",
     f"phrases/{KEY}.npz",

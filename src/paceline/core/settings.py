@@ -13,11 +13,11 @@ from paceline.core.requests import Grammar
 CACHE_TYPES = {
     "f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2, "iq4_nl": 20,
 }  # fmt: skip
-FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
-LOAD_MODES = {"auto": -1, "none": 0, "mmap": 1, "mlock": 2, "mmap+mlock": 3, "dio": 4}
-SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
-LAZY_MODES = {"off": 0, "auto": 1, "on": 2}
-NUMA_STRATEGIES = {"distribute": 1, "isolate": 2, "numactl": 3}
+FLASH_ATTENTION = ("auto", "off", "on")
+LOAD_MODES = ("auto", "none", "mmap", "mlock", "mmap+mlock", "dio")
+SPLIT_MODES = ("none", "layer", "row", "tensor")
+LAZY_MODES = ("off", "auto", "on")
+NUMA_STRATEGIES = ("distribute", "isolate", "numactl")
 ROPE_SCALINGS = {"none": 0, "linear": 1, "yarn": 2}
 POOLINGS = ("none", "mean", "cls", "last", "rank")  # in libllama's order
 REASONING_FORMATS = ("deepseek", "auto", "deepseek-legacy", "none")

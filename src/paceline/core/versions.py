@@ -1,8 +1,8 @@
-"""The versions that the code is written against."""
+"""The versions of Paceline, and of the source that its libllama was built from."""
 
 from importlib.metadata import version
+from importlib.resources import files
 
 VERSION = version("paceline")
-
-# The ABI of libllama and ggml moves between releases. pyproject.toml pins the same number.
-BINDINGS_VERSION = "0.3.38"
+# The build writes it, from llama/pin.txt. It ends in "+local" if another checkout was named.
+LLAMA_VERSION = (files("paceline.core") / "llama_version.txt").read_text("utf-8").strip()

@@ -1,30 +1,27 @@
 """A model's working state: one sequence of cache for each slot, and the forward pass."""
 
-import ctypes
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import llama_cpp
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from paceline.core.errors import ComputeError, ModelError
 from paceline.core.settings import ROPE_SCALINGS
+from paceline.native import binding
 from paceline.native.batch import Batch
 from paceline.native.hidden import DeviceRow
 from paceline.native.library import take_error
 from paceline.native.model import Model
 from paceline.native.outputs import Outputs
 from paceline.native.passes import NO_TOKEN, Entry, Floats, Output, PassRules, Row
-from paceline.native.replay import Replay, can_replay
+from paceline.native.replay import attach_replay, can_replay
 from paceline.native.rollback import Rerun, Rollback
 from paceline.native.shape import ContextShape, context_params
 from paceline.native.state import Parts, take_apart
-from paceline.native.tensors import element_bytes, find_in_graph
-from paceline.native.thread_pool import attach_thread_pool
+from paceline.native.tensors import find_in_graph
 from paceline.native.waits import Waits, kind_of_pass
 
-_STATE_FLAGS = {False: 0, True: llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY}  # by whether it is fleeting
-_DECODE, _ENCODE = llama_cpp.LLAMA_PROCESS_TYPE_DECODE, llama_cpp.LLAMA_PROCESS_TYPE_ENCODE
+_STATE_FLAGS = {False: 0, True: binding.STATE_FLEETING}  # by whether it is fleeting
+_POLLING = 1  # of 100. Idle threads spin for a few milliseconds, which spans the work between two passes.
 
 
 class Launched(NamedTuple):
@@ -39,42 +36,46 @@ class Context:
 
     def __init__(self, model: Model, shape: ContextShape, target: "Context | None" = None) -> None:
         self.model, self.shape, self._has_target = model, shape, target is not None
+        self.traits = model.traits
         is_head = self._has_target and not model.reads_layers
         self.is_recurrent = model.has_recurrent_state and target is None
         replays = self.is_recurrent and can_replay(model)
-        params = context_params(
+        self._params = context_params(
             shape,
             target.handle if target else None,
             is_head=is_head,
             with_snapshots=self.is_recurrent and not replays,
         )
-        self.handle: int = llama_cpp.llama_init_from_model(model.handle, params)
-        if not self.handle:
+        handle = self._params.new_context(model.handle)
+        if not handle:
             raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
-        attach_thread_pool(self.handle, max(shape.threads, shape.batch_threads))
-        self._memory = llama_cpp.llama_get_memory(self.handle)
-        self._batch = Batch(self.handle, is_head=is_head)
+        self.handle: binding.Context = handle
+        # Without OpenMP, a context that has no pool starts its threads again for every pass.
+        handle.attach_thread_pool(max(shape.threads, shape.batch_threads), _POLLING)
+        self._cache = handle.cache()
+        self._batch = Batch(handle, is_head=is_head)
+        self._pruner = binding.Pruner(handle) if is_head and model.can_be_pruned else None
         self.outputs = Outputs(self.handle, model, shape)
         self.waits = Waits()
         self._kinds_run: set[tuple[int, ...]] = set()
         self.n_passes = self.n_rows = 0
         self.busy_s = 0.0  # in libllama's passes, and in waiting for a GPU's outputs
-        self.n_cells: int = llama_cpp.llama_n_ctx(self.handle)
-        self.slot_cells: int = llama_cpp.llama_n_ctx_seq(self.handle)
+        self.n_cells, self.slot_cells = handle.n_cells, handle.slot_cells
         # Its cache cannot be cut back to any length.
         self.forgets = self.is_recurrent or 0 < model.sliding_window < self.slot_cells
-        self.has_cache = bool(self._memory)
-        self.is_causal: bool = self.has_cache and llama_cpp.llama_get_causal_attn(self.handle)
-        self.shares_target_cache: bool = is_head and bool(llama_cpp.llama_get_ctx_other(self.handle))
-        self.n_snapshots: int = llama_cpp.llama_n_rs_seq(self.handle)  # for each slot
+        self.has_cache = bool(self._cache)
+        self.is_causal = self.has_cache and handle.is_causal
+        self.shares_target_cache = is_head and handle.uses_targets_cache
+        self.n_snapshots = handle.n_snapshots  # for each slot
+        replay = attach_replay(handle, shape) if replays else None
         # Rejecting part of a draft that is longer than this costs a rerun.
-        self.max_rollback = self.n_snapshots if self.is_recurrent and not replays else shape.max_draft_length
-        self.rollback = Replay(self.handle, shape) if replays else Rollback(self.handle)
+        self.max_rollback = self.n_snapshots if self.is_recurrent and not replay else shape.max_draft_length
+        self.rollback = replay or Rollback(handle)
         if self.max_rollback < shape.max_draft_length:
-            self.rollback = Rerun(self.handle, self.n_snapshots)
+            self.rollback = Rerun(handle, self.n_snapshots)
         self.rules = PassRules(
-            max_tokens=llama_cpp.llama_n_ubatch(self.handle),
-            max_tokens_alone=llama_cpp.llama_n_batch(self.handle),
+            max_tokens=handle.pass_size,
+            max_tokens_alone=handle.batch_size,
             equal_widths=self.is_recurrent or not shape.unified,
             consecutive_slots=model.never_shares_cache or not shape.unified,
         )
@@ -83,7 +84,7 @@ class Context:
         """Leave hidden rows on the device for this head to read, and its own too, if the back end can."""
         if not self.outputs.leave_rows_on_device():
             return False
-        if not llama_cpp.llama_set_ctx_state_src(head.handle, self.handle):
+        if not head.handle.take_device_rows_from(self.handle):
             self.outputs.bring_rows_to_host()
             return False
         head._batch.device_rows = self.outputs.device_rows
@@ -111,7 +112,7 @@ class Context:
     def has_flash_attention(self) -> bool:
         """With `auto`, libllama goes without it if a device lacks it for this model's heads."""
         mask = find_in_graph(self.handle, self.shape, "attn_inp_kq_mask")
-        return mask is not None and element_bytes(mask) == 2
+        return mask is not None and mask.element_bytes == 2
 
     @property
     def can_move_cells(self) -> bool:
@@ -125,12 +126,12 @@ class Context:
         gains = rope.get("yarn_attn_factor"), *file_gains
         has_gain = any(float(gain or 1) != 1 for gain in gains)
         is_yarn = scaling == ROPE_SCALINGS["yarn"] or rope.get("yarn_ext_factor", 0) > 0
-        return not (self.forgets or is_yarn or has_gain) and llama_cpp.llama_memory_can_shift(self._memory)
+        return not (self.forgets or is_yarn or has_gain) and bool(self._cache and self._cache.can_shift)
 
     @property
     def n_graphs_reused(self) -> int:
         """How many passes have run the graph of the pass before."""
-        return int(llama_cpp.llama_perf_context(self.handle).n_reused)
+        return self.handle.n_graphs_reused
 
     @property
     def most_outputs_of_a_slot(self) -> int:
@@ -138,21 +139,21 @@ class Context:
         return self.shape.max_draft_length + 1 if self.outputs.has_device_top_k else self.shape.n_outputs
 
     def select_head(self, index: int) -> None:
-        llama_cpp.llama_set_nextn_layer_offset(self.handle, index)
+        self.handle.select_head(index)
 
     def set_causal(self, is_causal: bool) -> None:
-        llama_cpp.llama_set_causal_attn(self.handle, is_causal)
+        self.handle.set_causal(is_causal)
 
     def wait(self) -> None:
         """Return when the device has finished every pass that was launched."""
-        llama_cpp.llama_synchronize(self.handle)
+        self.handle.wait()
 
-    def launch(self, batch: Sequence[Entry], process: int = _DECODE) -> Launched:
+    def launch(self, batch: Sequence[Entry], *, encodes: bool = False) -> Launched:
         """Start one batch from `rules.divide`. It must be collected before the next is launched."""
         self.rerun()
-        if self.model.gpus and not self._has_target:  # A head's own rows are carried over, or dropped.
+        if self.traits.keeps_rows and not self._has_target:  # A head's own rows are carried over, or dropped.
             self.outputs.fetch_rows()
-        if self.model.gpus and (kind := (process, *kind_of_pass(batch))) not in self._kinds_run:
+        if self.traits.compiles_shaders and (kind := (encodes, *kind_of_pass(batch))) not in self._kinds_run:
             self._kinds_run.add(kind)
             self.waits.for_a_compiler()
         self.n_rows += self._batch.fill(batch)
@@ -161,7 +162,7 @@ class Context:
         self.rollback.prepare(batch)
         if sees_both_ways := bool(batch[0].cells and not batch[0].cells.is_causal):
             self.set_causal(False)
-        status = llama_cpp.llama_process(self.handle, process, self._batch.handle)
+        status = self._batch.handle.run(encodes)
         if sees_both_ways:
             self.set_causal(True)
         self.busy_s += time.perf_counter() - started
@@ -170,7 +171,7 @@ class Context:
     def collect(self, launched: Launched) -> list[Output]:
         """Wait for the pass. After an error its slots must be cleared."""
         batch = _checked(launched)
-        if not self.model.gpus:
+        if not self.traits.is_asynchronous:
             return self.outputs.read(batch)
         started = time.perf_counter()
         self.wait()
@@ -200,7 +201,7 @@ class Context:
     def encode(self, rows: Sequence[Row]) -> list[Row]:
         """Returns what EAGLE's encoder makes of each row of layers. They must fit in one pass."""
         position = self.positions(0).stop  # It is not used, but libllama checks it.
-        _checked(self.launch([Entry(0, position, [NO_TOKEN] * len(rows), len(rows), rows)], _ENCODE))
+        _checked(self.launch([Entry(0, position, [NO_TOKEN] * len(rows), len(rows), rows)], encodes=True))
         return [*self.outputs.encoded(len(rows)).copy()]
 
     def rerun(self) -> None:
@@ -212,8 +213,8 @@ class Context:
 
     def forget_before(self, slot: int, position: int) -> None:
         """Forget the slot's tokens before `position`. Recurrent state must lie past it, and is unchanged."""
-        if position > 0:
-            llama_cpp.llama_memory_seq_rm(self._memory, slot, 0, position)
+        if position > 0 and self._cache:
+            self._cache.remove(slot, 0, position)
 
     def close_gaps(self, slot: int, runs: Sequence[range]) -> None:
         """Keep only these of a slot's positions, each run straight after the last. It `can_move_cells`.
@@ -221,10 +222,11 @@ class Context:
         libllama rotates the moved keys in its next pass, and a state that was saved before that would be
         wrong. So this runs one, which overwrites the last outputs.
         """
+        assert self._cache
         end = 0
         for run in runs:
-            llama_cpp.llama_memory_seq_rm(self._memory, slot, end, run.start)
-            llama_cpp.llama_memory_seq_add(self._memory, slot, run.start, run.stop, end - run.start)
+            self._cache.remove(slot, end, run.start)
+            self._cache.shift(slot, run.start, run.stop, end - run.start)
             end += len(run)
         self.truncate(slot, end)
         self.forward([Entry(slot, end, [0], n_outputs=1)])
@@ -232,8 +234,9 @@ class Context:
 
     def positions(self, slot: int) -> range:
         """The positions that the slot's cache holds."""
-        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
-        return range(max(oldest, 0), llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1)
+        if not self._cache:
+            return range(0)
+        return range(max(self._cache.first_position(slot), 0), self._cache.last_position(slot) + 1)
 
     def truncate(self, slot: int, length: int) -> None:
         """Forget the slot's tokens from `length` on.
@@ -252,12 +255,12 @@ class Context:
 
     def state_bytes(self, slot: int, *, fleeting: bool) -> int:
         """The size of a slot's state; if `fleeting`, of just its recurrent or sliding-window part."""
-        return int(llama_cpp.llama_state_seq_get_size_ext(self.handle, slot, _STATE_FLAGS[fleeting]))
+        return self.handle.state_bytes(slot, _STATE_FLAGS[fleeting])
 
     def save(self, slot: int, *, fleeting: bool) -> bytearray:
         self.rollback.settle(slot)
         state = bytearray(self.state_bytes(slot, fleeting=fleeting))
-        self._move(llama_cpp.llama_state_seq_get_data_ext, slot, state, fleeting)
+        self._move(self.handle.save_state, slot, state, fleeting)
         return state
 
     def fleeting_bytes(self, slot: int) -> int:
@@ -272,7 +275,7 @@ class Context:
 
     def restore(self, slot: int, state: bytearray, *, fleeting: bool) -> None:
         self.rollback.forget(slot)
-        self._move(llama_cpp.llama_state_seq_set_data_ext, slot, state, fleeting)
+        self._move(self.handle.restore_state, slot, state, fleeting)
 
     def on_host(self, row: Row) -> Floats:
         """The values of a row that this drafter could be given."""
@@ -280,14 +283,16 @@ class Context:
 
     def close(self) -> None:
         self.rollback.close()
-        self._batch.close()
-        llama_cpp.llama_free(self.handle)
-        self.outputs.close()
+        if self._pruner:
+            self._pruner.close()
+        self._batch.handle.close()
+        self.handle.close()
 
-    def _move(self, move: Any, slot: int, state: bytearray, fleeting: bool) -> None:
+    def _move(
+        self, move: Callable[[bytearray, int, int], bool], slot: int, state: bytearray, fleeting: bool
+    ) -> None:
         self.waits.for_a_copy(len(state))
-        memory = (ctypes.c_uint8 * len(state)).from_buffer(state)
-        if not move(self.handle, memory, len(state), slot, _STATE_FLAGS[fleeting]):
+        if not move(state, slot, _STATE_FLAGS[fleeting]):
             raise ComputeError(f"the state of slot {slot} could not be copied: {take_error()}")
 
 

@@ -3,19 +3,17 @@
 import math
 import re
 from collections.abc import Iterator
-from ctypes import c_bool, c_int, c_int64
 from typing import NamedTuple
 
 import numpy as np
 
 from paceline.core.settings import CACHE_TYPES
+from paceline.native import binding
 from paceline.native.graph import Graph
-from paceline.native.library import LIBLLAMA, function
 from paceline.native.passes import Floats
 
 CACHE_TYPE_PAIRS = (("q8_0", "q8_0"), ("q8_0", "q4_0"), ("q4_0", "q4_0"))  # of keys and of values
 
-_SWITCH = "paceline_cuda_use_attention"
 _CODE_BYTES = {"q8_0": 32, "q4_0": 16}  # in a block of 32 values
 _N_KEY_HEADS = 4
 _MOST_ERROR = 0.02  # relative. Both kernels round to 16 bits, and ggml's also sums in 16.
@@ -39,17 +37,19 @@ def is_cuda(gpu: str) -> bool:
 
 
 def is_built() -> bool:
-    return hasattr(LIBLLAMA, _SWITCH)
+    return binding.cuda_hook() is not None
 
 
 def switch(gpu: str, *, is_on: bool) -> bool:
     """Returns whether it is now on, which an old card refuses. Call it before a context's first pass."""
-    return bool(function(_SWITCH, c_bool, c_int, c_bool)(int(gpu.removeprefix("CUDA")), is_on))
+    hook = binding.cuda_hook()
+    return bool(hook and hook.use_attention(int(gpu.removeprefix("CUDA")), is_on))
 
 
 def n_taken() -> int:
     """A count that grows whenever our kernel is launched, other than by a graph that CUDA replays."""
-    return int(function("paceline_cuda_attentions_taken", c_int64)())
+    hook = binding.cuda_hook()
+    return hook.n_taken() if hook else 0
 
 
 def why_unfit(gpu: str, cache_types: tuple[str, str]) -> str | None:
@@ -70,18 +70,16 @@ def attend_both_ways(gpu: str, cache_types: tuple[str, str], case: Case) -> Iter
     queries = chance.normal(size=(_N_KEY_HEADS * case.n_sharing, case.n_rows, case.head_size))
     age = case.n_cells - 100 + np.arange(case.n_rows)[:, None] - np.arange(case.n_cells)
     with Graph(gpu) as graph:
-        operands = (
-            graph.tensor(queries.astype(np.float32)),
-            *(_random_cache(graph, cache_type, case, chance) for cache_type in cache_types),
-            graph.tensor(np.where(age >= 0, 0, -np.inf).astype(np.float16)),
-        )
+        keys, values = (_random_cache(graph, cache_type, case, chance) for cache_type in cache_types)
+        mask = graph.tensor(np.where(age >= 0, 0, -np.inf).astype(np.float16))
+        operands = graph.tensor(queries.astype(np.float32)), keys, values, mask
         for is_on in (True, False):
             switch(gpu, is_on=is_on)
-            result = graph.operation("flash_attn_ext", *operands, floats=(2 * case.head_size**-0.5, 0, 0))
+            result = graph.ops.flash_attn_ext(*operands, 2 * case.head_size**-0.5, 0, 0)
             yield graph.compute(result), graph.least_seconds(result, _N_TIMES)
 
 
-def _random_cache(graph: Graph, cache_type: str, case: Case, chance: np.random.Generator) -> int:
+def _random_cache(graph: Graph, cache_type: str, case: Case, chance: np.random.Generator) -> binding.Tensor:
     """Its values lie between about -2 and 2."""
     n_bytes = _CODE_BYTES[cache_type]
     block = np.dtype([("scale", np.float16), ("codes", np.uint8, n_bytes)])

@@ -1,33 +1,13 @@
 """Logits that stay on the device. Only each row's best come to the host, unless more are asked for."""
 
-import ctypes
-from ctypes import c_bool, c_int64, c_void_p
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
 from paceline.core.errors import ComputeError
-from paceline.native.library import KERNELS, LIBLLAMA, function
+from paceline.native import binding
 from paceline.native.tensors import read
-
-_methods = ctypes.CFUNCTYPE(c_void_p, c_void_p)(("paceline_top_k_methods", KERNELS))
-
-
-class _TopK(ctypes.Structure):
-    """`kernels/ggml/top_k.cpp` sets the tensors whenever a graph is built."""
-
-    _fields_ = (
-        ("count", c_int64),
-        ("n_leading", c_int64),
-        ("later_start", c_int64),
-        ("n_later", c_int64),
-        ("is_shortlisted", c_bool),
-        ("logits", c_void_p),
-        ("best_tokens", c_void_p),
-        ("best_logits", c_void_p),
-    )
 
 
 class DeviceLogits(NamedTuple):
@@ -35,7 +15,7 @@ class DeviceLogits(NamedTuple):
 
     best_tokens: NDArray[np.int32]  # in no order
     best_logits: NDArray[np.float32]
-    tensor: int
+    tensor: binding.Tensor
     row: int
     size: int
 
@@ -52,19 +32,15 @@ class DeviceLogits(NamedTuple):
 class DeviceTopK:
     """Has the device find the `count` best logits of each row of a context's passes."""
 
-    def __init__(self, context_handle: int, n_slots: int, n_vocab: int, count: int) -> None:
-        self._n_vocab, self._count, self._state = n_vocab, count, _TopK(min(count, n_vocab))
-        self._chains = [self._new_chain() for _ in range(n_slots)]
-        # libllama refuses a model that is split by tensor.
-        self.is_attached = all(
-            llama_cpp.llama_set_sampler(context_handle, slot, chain)
-            for slot, chain in enumerate(self._chains)
-        )
+    def __init__(self, context: binding.Context, n_slots: int, n_vocab: int, count: int) -> None:
+        self._n_vocab, self._count, self._state = n_vocab, count, binding.TopK()
+        self.keep_to(0, range(0))
+        self.is_attached = self._state.attach(context, n_slots)
 
     @property
     def is_shortlisted(self) -> bool:
         """Whether the last graph that was built obeys `keep_to`."""
-        return bool(self._state.is_shortlisted)
+        return self._state.is_shortlisted
 
     def keep_to(self, n_leading: int, later: range) -> None:
         """Later graphs give logits for only the leading tokens and a later run. With 0, they give all."""
@@ -75,7 +51,7 @@ class DeviceTopK:
     def rows(self, n_rows: int) -> list[DeviceLogits]:
         """Returns the rows of the last pass, which must have ended."""
         state = self._state
-        if function("ggml_nrows", c_int64, c_void_p)(state.logits) != n_rows:
+        if state.logits.n_rows != n_rows:
             raise ComputeError(
                 "libllama split a pass and kept only its last logits. Use --no-backend-sampling"
             )
@@ -84,15 +60,3 @@ class DeviceTopK:
             tokens[tokens >= state.n_leading] += state.later_start - state.n_leading
         logits = read(state.best_logits, np.empty((n_rows, state.count), np.float32))
         return [DeviceLogits(tokens[at], logits[at], state.logits, at, self._n_vocab) for at in range(n_rows)]
-
-    def close(self) -> None:
-        """The context must be closed first."""
-        for chain in self._chains:
-            llama_cpp.llama_sampler_free(chain)
-
-    def _new_chain(self) -> Any:
-        new_sampler = function("llama_sampler_init", llama_cpp.llama_sampler_p_ctypes, c_void_p, c_void_p)
-        chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
-        sampler = new_sampler(_methods(LIBLLAMA._handle), ctypes.addressof(self._state))
-        llama_cpp.llama_sampler_chain_add(chain, sampler)
-        return chain

@@ -1,14 +1,9 @@
 """Draws a token from a few candidates, through `kernels/host/draw.cpp`."""
 
-import ctypes
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from paceline.native.library import KERNELS
-
-_Result = ctypes.c_char * struct.calcsize("qqd")
-_draw = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(("paceline_draw", KERNELS))
+from paceline.native import binding
 
 
 class Filters(NamedTuple):
@@ -28,6 +23,4 @@ def draw(
     The token with the highest `logit + temperature * noise` is a draw from softmax(logit / temperature).
     If any filter is on, the candidates must be sorted best first. None passes if no logit is a number.
     """
-    size, result = len(tokens), _Result()
-    _draw(struct.pack(f"qdddQq{size}d{size}q", *filters, key, size, *logits, *tokens), result)
-    return struct.unpack("qqd", result)
+    return binding.draw(tokens, logits, *filters, key)

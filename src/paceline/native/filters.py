@@ -1,18 +1,15 @@
 """libllama's samplers, used only to filter. None of them draws a token, or keeps any randomness."""
 
-import ctypes
-import weakref
 from collections.abc import Sequence
 
-import llama_cpp
 import numpy as np
 
 from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.requests import Sampling
+from paceline.native import binding
 from paceline.native.passes import Floats, Ids
 from paceline.native.vocabulary import Vocabulary
 
-_CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _MOST_BREAKERS = 64  # libllama drops the rest
 _LONGEST_INFILL_PIECE = 512  # bytes; libllama aborts on a longer one
 
@@ -20,28 +17,21 @@ _LONGEST_INFILL_PIECE = 512  # bytes; libllama aborts on a longer one
 class Filter:
     """One of libllama's samplers. It remembers the last `window` tokens that were given to `tell`."""
 
-    def __init__(self, handle: int, window: int = 0) -> None:
+    def __init__(self, handle: binding.Filter, window: int = 0) -> None:
         self._handle, self.window = handle, window
-        weakref.finalize(self, llama_cpp.llama_sampler_free, handle)
 
     def __call__(self, tokens: Ids, logits: Floats) -> tuple[Ids, Floats]:
         """Returns the tokens that pass the filter and their new logits, in any order.
 
         `tokens` must not be empty, and every logit must be finite.
         """
-        rows = np.zeros(len(tokens), _CANDIDATE)
-        rows["id"], rows["logit"] = tokens, logits
-        array = llama_cpp.llama_token_data_array(
-            rows.ctypes.data_as(llama_cpp.llama_token_data_p), len(rows), -1, False
-        )
-        llama_cpp.llama_sampler_apply(self._handle, ctypes.byref(array))
-        first = (ctypes.addressof(array.data.contents) - rows.ctypes.data) // rows.itemsize
-        left = rows[first : first + array.size]
-        return left["id"].astype(np.int64), left["logit"].copy()
+        tokens, logits = np.array(tokens, np.int64), np.array(logits, np.float32)
+        n_left = self._handle.apply(tokens, logits)
+        return tokens[:n_left], logits[:n_left]
 
     def tell(self, tokens: Sequence[int]) -> None:
-        for token in tokens[-self.window :] if self.window else ():
-            llama_cpp.llama_sampler_accept(self._handle, token)
+        if self.window:
+            self._handle.tell(tokens[-self.window :])
 
 
 def new_filter(name: str, sampling: Sampling, vocabulary: Vocabulary, context_size: int) -> Filter:
@@ -49,15 +39,15 @@ def new_filter(name: str, sampling: Sampling, vocabulary: Vocabulary, context_si
     min_keep = min(max(sampling.min_keep, 0), vocabulary.size)
     match name:
         case "top_p":
-            return Filter(llama_cpp.llama_sampler_init_top_p(sampling.top_p, min_keep))
+            return Filter(binding.Filter.top_p(sampling.top_p, min_keep))
         case "min_p":
-            return Filter(llama_cpp.llama_sampler_init_min_p(sampling.min_p, min_keep))
+            return Filter(binding.Filter.min_p(sampling.min_p, min_keep))
         case "typ_p":
-            return Filter(llama_cpp.llama_sampler_init_typical(sampling.typical_p, min_keep))
+            return Filter(binding.Filter.typical(sampling.typical_p, min_keep))
         case "top_n_sigma":
-            return Filter(llama_cpp.llama_sampler_init_top_n_sigma(sampling.top_n_sigma))
+            return Filter(binding.Filter.top_n_sigma(sampling.top_n_sigma))
         case "xtc":
-            return Filter(llama_cpp.llama_sampler_init_xtc(1, sampling.xtc_threshold, min_keep, 0))
+            return Filter(binding.Filter.xtc(1, sampling.xtc_threshold, min_keep, 0))
         case "penalties":
             return _penalties(sampling, vocabulary, _window(sampling.repeat_last_n, context_size))
         case "dry":
@@ -74,27 +64,26 @@ def _window(last_n: int, context_size: int) -> int:
 
 def _penalties(sampling: Sampling, vocabulary: Vocabulary, window: int) -> Filter:
     sizes = sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty
-    return Filter(llama_cpp.llama_sampler_init_penalties(vocabulary.size, window, *sizes), window)
+    return Filter(binding.Filter.penalties(vocabulary.size, window, *sizes), window)
 
 
 def _dry(sampling: Sampling, vocabulary: Vocabulary, window: int) -> Filter:
-    breakers = {breaker.encode() for breaker in sampling.dry_sequence_breakers}
+    breakers = list(dict.fromkeys(sampling.dry_sequence_breakers))
     if len(breakers) > _MOST_BREAKERS:
         raise RequestError(f"dry_sequence_breakers can have at most {_MOST_BREAKERS} different entries")
-    handle = llama_cpp.llama_sampler_init_dry(
+    handle = binding.Filter.dry(
         vocabulary.handle,
         sampling.dry_multiplier,
         sampling.dry_base,
         min(max(sampling.dry_allowed_length, 0), window),
         window,
-        (ctypes.c_char_p * len(breakers))(*breakers),
-        len(breakers),
+        breakers,
     )
     return Filter(handle, window)
 
 
 def _infill(vocabulary: Vocabulary) -> Filter:
-    end = max(llama_cpp.llama_vocab_eot(vocabulary.handle), llama_cpp.llama_vocab_eos(vocabulary.handle))
+    end = max(vocabulary.handle.eot, vocabulary.handle.eos)
     if end < 0 or max(map(len, vocabulary.plain_pieces)) > _LONGEST_INFILL_PIECE:
         raise NotSupportedError("the infill sampler does not work with this model's vocabulary")
-    return Filter(llama_cpp.llama_sampler_init_infill(vocabulary.handle))
+    return Filter(binding.Filter.infill(vocabulary.handle))

@@ -1,16 +1,13 @@
 """Rows that stay on the device between a target and its drafter."""
 
-import ctypes
 import weakref
 
-import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
 from paceline.core.errors import ComputeError
-from paceline.native.tensors import Traffic, copy_row, read
-
-_FLOATS = ctypes.POINTER(ctypes.c_float)
+from paceline.native import binding
+from paceline.native.tensors import Traffic, read
 
 
 class DeviceRow:
@@ -29,9 +26,9 @@ class DeviceRows:
 
     n_spares = 1  # for each slot
 
-    def __init__(self, handle: int, tensor: int | None, width: int) -> None:
+    def __init__(self, handle: binding.Context, tensor: binding.Tensor | None, width: int) -> None:
         self._handle, self._tensor, self._width = handle, tensor, width
-        self._first_spare: int = llama_cpp.llama_n_batch(handle)
+        self._first_spare = handle.batch_size
         self._lent: weakref.WeakSet[DeviceRow] = weakref.WeakSet()
 
     def lend(self, first: int, count: int) -> list[DeviceRow]:
@@ -53,9 +50,7 @@ class DeviceRows:
     def put(self, slot: int, values: NDArray[np.float32]) -> int:
         """Writes `values` to the slot's spare row on the device, and returns that row's index."""
         index = self._first_spare + slot
-        if not llama_cpp.llama_set_embeddings_nextn_rows(
-            self._handle, index, 1, values.ctypes.data_as(_FLOATS)
-        ):
+        if not self._handle.write_device_row(index, values):
             raise ComputeError("a hidden row could not be written to the device")
         return index
 
@@ -63,12 +58,11 @@ class DeviceRows:
         """Copies another buffer's row to the slot's spare row, where it lasts until that is next written."""
         assert self._tensor and other._tensor
         index = self._first_spare + slot
-        copy_row(other._tensor, row.index, self._tensor, index, self._width)
+        other._tensor.copy_row(row.index, self._tensor, index, self._width)
         return DeviceRow(index)
 
     def _read(self, first: int, values: NDArray[np.float32]) -> None:
-        pointer = values.ctypes.data_as(_FLOATS)
-        if not llama_cpp.llama_get_embeddings_nextn_rows(self._handle, first, len(values), pointer):
+        if not self._handle.read_device_rows(first, values):
             raise ComputeError("hidden rows could not be read from the device")
         Traffic.n_bytes += values.nbytes
 
@@ -80,5 +74,5 @@ class DeviceLayerRows(DeviceRows):
 
     def _read(self, first: int, values: NDArray[np.float32]) -> None:
         assert self._tensor
-        llama_cpp.llama_synchronize(self._handle)
+        self._handle.wait()
         read(self._tensor, values, first * values[0].nbytes)

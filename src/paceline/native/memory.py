@@ -1,16 +1,10 @@
 """libllama's account of what a context takes, by device."""
 
-import ctypes
 from collections import defaultdict
-from ctypes import c_size_t, c_void_p
 from typing import NamedTuple
 
 from paceline.native.context import Context
 from paceline.native.devices import CPU, device_of
-from paceline.native.library import KERNELS, LIBLLAMA
-
-_TAKE = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_size_t, c_size_t)
-_report = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, _TAKE)(("paceline_memory", KERNELS))
 
 
 class Use(NamedTuple):
@@ -30,11 +24,7 @@ def memory_of(context: Context) -> dict[str, Use]:
     n_arrays = 4 if context.outputs.has_device_top_k else 0 if context.shape.embeds else 1
     n_logits = n_arrays * context.shape.n_outputs * context.model.vocabulary.size
     uses: dict[str, Use] = defaultdict(Use, {CPU: Use(buffers=4 * n_logits)})
-
-    def take(buffer_type: int, *sizes: int) -> None:
-        device = device_of(buffer_type)
+    for buffers, *sizes in context.handle.memory():
+        device = device_of(buffers)
         uses[device] = uses[device].plus(Use(*sizes))
-
-    breakdown = LIBLLAMA["_Z26llama_get_memory_breakdownPK13llama_context"]
-    _report(ctypes.cast(breakdown, c_void_p), context.handle, _TAKE(take))
     return uses

@@ -1,23 +1,21 @@
-"""Rolling back Qwen's recurrent state without snapshots, through `kernels/ggml/replay.cpp`.
+"""Rolling back Qwen's recurrent state without snapshots, through `kernels/ggml/replay.h`.
 
 A pass leaves its drafted tokens *pending*: the state does not take them in, and only their small inputs are
 kept. The slot's next pass replays them first. So to reject a token is to count one fewer.
 """
 
-from array import array
+import logging
 from collections.abc import Sequence
-from ctypes import c_char_p, c_int, c_void_p
 
-import llama_cpp
-
-from paceline.native.editors import Editor, cpu_backend, kernel_function
+from paceline.native import binding
 from paceline.native.kernels import flat_kernels
-from paceline.native.library import function
 from paceline.native.model import Model
 from paceline.native.passes import Entry
 from paceline.native.rollback import Rollback
 from paceline.native.shape import ContextShape
 from paceline.native.tensors import rebuild_graphs
+
+log = logging.getLogger(__name__)
 
 _ARCHITECTURES = ("qwen35", "qwen35moe")  # The editor knows their graph.
 _N_TAPS, _STATE_SIZES = 4, range(32, 257, 32)
@@ -33,15 +31,24 @@ def can_replay(model: Model) -> bool:
     )
 
 
+def attach_replay(context: binding.Context, shape: ContextShape) -> "Replay | None":
+    """Returns None, and leaves the context as it was, if the editor does not know its graph."""
+    editor = binding.Replay(context, shape.n_slots, shape.max_draft_length)
+    rebuild_graphs(context, shape)
+    if editor.knows_the_graph:
+        return Replay(context, shape, editor)
+    editor.close()
+    log.warning("This model's delta net is of an unknown form, so a rejected draft costs a rerun.")
+    return None
+
+
 class Replay(Rollback):
-    def __init__(self, context_handle: int, shape: ContextShape) -> None:
-        super().__init__(context_handle)
+    def __init__(self, context: binding.Context, shape: ContextShape, editor: binding.Replay) -> None:
+        super().__init__(context)
         self._max_pending, self._n_pending = shape.max_draft_length, [0] * shape.n_slots
-        new = kernel_function("replay_new", c_void_p, c_void_p, c_int, c_int)
-        self._editor = Editor(new(cpu_backend(context_handle), shape.n_slots, self._max_pending))
-        rebuild_graphs(context_handle, shape)
-        recurrent_part = function("_ZNK19llama_memory_hybrid12get_mem_recrEv", c_void_p, c_void_p)
-        self._recurrent: int = recurrent_part(self._memory)
+        recurrent = self._cache and self._cache.recurrent_part()
+        assert recurrent
+        self._editor, self._recurrent = editor, recurrent
 
     @property
     def n_bytes(self) -> int:
@@ -51,24 +58,20 @@ class Replay(Rollback):
         """A prompt's short chunk is taken for a draft too, since it may share its pass with one."""
         width, slots = len(batch[0].tokens), [entry.slot for entry in batch]
         n_drafted = width - 1 if width - 1 <= self._max_pending else 0
-        numbers = array("i", [*slots, *map(self._n_pending.__getitem__, slots)])
-        expect = kernel_function("replay_expect", None, c_void_p, c_char_p, c_int, c_int)
-        expect(self._editor.handle, numbers.tobytes(), len(slots), n_drafted)
+        self._editor.expect(slots, [self._n_pending[slot] for slot in slots], n_drafted)
         for slot in slots:
             self._n_pending[slot] = n_drafted
 
     def truncate(self, slot: int, length: int) -> bool:
-        n_dropped = llama_cpp.llama_memory_seq_pos_max(self._recurrent, slot) + 1 - length
+        n_dropped = self._recurrent.last_position(slot) + 1 - length
         if 0 < n_dropped <= self._n_pending[slot]:
             self._n_pending[slot] -= n_dropped
-            llama_cpp.llama_memory_seq_add(self._recurrent, slot, 0, -1, -n_dropped)  # It moves only a count.
+            self._recurrent.shift(slot, 0, -1, -n_dropped)  # It moves only a count.
         return super().truncate(slot, length)
 
     def settle(self, slot: int) -> None:
         if n_pending := self._n_pending[slot]:
-            kernel_function("replay_settle", None, c_void_p, c_int, c_int)(
-                self._editor.handle, slot, n_pending
-            )
+            self._editor.settle(slot, n_pending)
             self.forget(slot)
 
     def forget(self, slot: int) -> None:

@@ -4,23 +4,21 @@ Attention's cells are simply freed. Recurrent state has absorbed those tokens, a
 libllama's snapshots, a rerun from a copy, and the flat kernels' replay, which is in replay.py.
 """
 
-import ctypes
 from collections.abc import Sequence
 
-import llama_cpp
-
 from paceline.core.errors import ComputeError
+from paceline.native import binding
 from paceline.native.library import take_error
 from paceline.native.passes import Entry
 
-_FLEETING_ON_DEVICE = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY | llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE
+_FLEETING_ON_DEVICE = binding.STATE_FLEETING | binding.STATE_ON_DEVICE
 
 
 class Rollback:
     """libllama's own, which takes recurrent state back as far as it has snapshots."""
 
-    def __init__(self, context_handle: int) -> None:
-        self._handle, self._memory = context_handle, llama_cpp.llama_get_memory(context_handle)
+    def __init__(self, context: binding.Context) -> None:
+        self._context, self._cache = context, context.cache()
         self._reruns: dict[int, Entry] = {}  # by slot
 
     @property
@@ -39,7 +37,7 @@ class Rollback:
         """Returns whether it could."""
         if not length:
             self.forget(slot)
-        return bool(llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1))
+        return not self._cache or self._cache.remove(slot, length, -1)
 
     def take_reruns(self) -> list[Entry]:
         """Returns the accepted tokens that a `truncate` had to drop. They must be the next to run."""
@@ -59,14 +57,14 @@ class Rollback:
 class Rerun(Rollback):
     """Keeps the state from before each draft that is too long for the snapshots, on its own device."""
 
-    def __init__(self, context_handle: int, n_snapshots: int) -> None:
-        super().__init__(context_handle)
+    def __init__(self, context: binding.Context, n_snapshots: int) -> None:
+        super().__init__(context)
         self._n_snapshots = n_snapshots
-        self._before_drafts: dict[int, tuple[Entry, bytes]] = {}  # by slot
+        self._before_drafts: dict[int, tuple[Entry, bytearray]] = {}  # by slot
 
     def prepare(self, batch: Sequence[Entry]) -> None:
         self._before_drafts = {
-            entry.slot: (entry, self._save(entry.slot) if entry.position else b"")
+            entry.slot: (entry, self._save(entry.slot) if entry.position else bytearray())
             for entry in batch
             if entry.n_outputs > self._n_snapshots + 1
         }
@@ -87,19 +85,13 @@ class Rerun(Rollback):
         self._before_drafts.pop(slot, None)
         self._reruns.pop(slot, None)
 
-    def _save(self, slot: int) -> bytes:
+    def _save(self, slot: int) -> bytearray:
         """libllama keeps the values, and gives only their description."""
-        size = llama_cpp.llama_state_seq_get_size_ext(self._handle, slot, _FLEETING_ON_DEVICE)
-        description = (ctypes.c_uint8 * size)()
-        if not llama_cpp.llama_state_seq_get_data_ext(
-            self._handle, description, size, slot, _FLEETING_ON_DEVICE
-        ):
+        description = bytearray(self._context.state_bytes(slot, _FLEETING_ON_DEVICE))
+        if not self._context.save_state(description, slot, _FLEETING_ON_DEVICE):
             raise ComputeError(f"the state of slot {slot} could not be copied: {take_error()}")
-        return bytes(description)
+        return description
 
-    def _restore(self, slot: int, description: bytes) -> None:
-        memory = (ctypes.c_uint8 * len(description)).from_buffer_copy(description)
-        if memory and not llama_cpp.llama_state_seq_set_data_ext(
-            self._handle, memory, len(memory), slot, _FLEETING_ON_DEVICE
-        ):
+    def _restore(self, slot: int, description: bytearray) -> None:
+        if description and not self._context.restore_state(description, slot, _FLEETING_ON_DEVICE):
             raise ComputeError(f"the state of slot {slot} could not be brought back: {take_error()}")

@@ -1,11 +1,10 @@
 """The sizes and options that a libllama context is created with."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-import llama_cpp
-
-from paceline.core.settings import CACHE_TYPES, FLASH_ATTENTION, POOLINGS
+from paceline.core.settings import CACHE_TYPES, POOLINGS
+from paceline.native import binding
 
 SMALLEST_CONTEXT = 256  # libllama rounds a smaller context up to this, but first shrinks the batch to fit it
 
@@ -47,16 +46,18 @@ class ContextShape:
         return max(self.n_slots * (self.max_draft_length + 1), self.fewest_outputs)
 
 
-def context_params(shape: ContextShape, target: int | None, *, is_head: bool, with_snapshots: bool) -> Any:
-    """Returns libllama's parameters for a context. A drafter may give its target's handle as `target`."""
-    params = llama_cpp.llama_context_default_params()
+def context_params(
+    shape: ContextShape, target: binding.Context | None, *, is_head: bool, with_snapshots: bool
+) -> binding.ContextParams:
+    """Returns libllama's parameters for a context. A drafter may give its target's as `target`."""
+    params = binding.ContextParams()
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
     params.n_ubatch, params.n_batch = shape.batch_size, max(shape.batch_size, shape.prefill_size)
     params.n_outputs_max = shape.n_outputs
     params.n_outputs_max_per_seq = shape.max_draft_length + 1
     params.n_threads, params.n_threads_batch = shape.threads, shape.batch_threads
-    params.type_k, params.type_v = CACHE_TYPES[shape.key_type], CACHE_TYPES[shape.value_type]
-    params.flash_attn_type = FLASH_ATTENTION[shape.flash_attention]
+    params.key_type, params.value_type = CACHE_TYPES[shape.key_type], CACHE_TYPES[shape.value_type]
+    params.flash_attention = shape.flash_attention
     params.offload_kqv = shape.cache_on_gpu
     params.swa_full, params.op_offload = shape.full_window_cache, shape.offloads_wide_passes
     params.moe_cache_size = shape.expert_cache_mib << 20
@@ -64,12 +65,9 @@ def context_params(shape: ContextShape, target: int | None, *, is_head: bool, wi
         params.moe_cache_cpu_share = shape.expert_cache_cpu_share
     for name, value in shape.rope:
         setattr(params, name, value)
-    params.no_perf = True
-    params.ctx_other = target
-    if is_head:
-        params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
+    params.target, params.is_head = target, is_head
     if shape.embeds:  # Every token is an output, and rows are pooled by us.
         params.embeddings, params.n_outputs_max = True, 0
-        params.pooling_type = POOLINGS.index("rank" if shape.embeds == "scores" else "none")
+        params.pooling = POOLINGS.index("rank" if shape.embeds == "scores" else "none")
     params.n_rs_seq = shape.n_snapshots if with_snapshots else 0
     return params

@@ -1,19 +1,17 @@
 """Having a head compute the logits of only some tokens, from parts of the output matrix that it already has.
 
-The flat kernels do it in `kernels/ggml/shortlist.cpp`, and a GPU along with its top-k.
+The flat kernels do it in `kernels/ggml/shortlist.h`, and a GPU along with its top-k.
 """
 
-from array import array
 from collections.abc import Mapping, Sequence
-from ctypes import c_bool, c_char_p, c_size_t, c_void_p
 from typing import Protocol
 
 import numpy as np
 
 from paceline.core.errors import ModelError
+from paceline.native import binding
 from paceline.native.context import Context
 from paceline.native.device_logits import DeviceTopK
-from paceline.native.editors import Editor, cpu_backend, kernel_function
 from paceline.native.header import TensorInfo
 from paceline.native.kernels import flat_kernels
 from paceline.native.tensors import rebuild_graphs
@@ -67,20 +65,25 @@ class _OnDevice:
         pass
 
 
-class _OnHost(Editor):
+class _OnHost:
     def __init__(self, head: Context, bands: Sequence[int], tensors: Mapping[str, TensorInfo] | None) -> None:
         if head.outputs.are_made_on_gpu or not flat_kernels().are_selected:
             raise ModelError("that needs the flat kernels, or a GPU that finds the head's top-k")
-        new = kernel_function("shortlist_new", c_void_p, c_void_p, c_char_p, c_size_t)
-        super().__init__(new(cpu_backend(head.handle), array("i", bands).tobytes(), len(bands)))
+        self._editor = binding.Shortlist(head.handle, bands)
         rebuild_graphs(head.handle, head.shape)
-        if not (name := kernel_function("shortlist_matrix", c_char_p, c_void_p)(self.handle)):
+        if not self._editor.matrix_name:
             self.close()
             raise ModelError("the flat kernels do not compute its logits")
-        matrix = tensors and tensors.get(name.decode())
+        matrix = tensors and tensors.get(self._editor.matrix_name)
         rows = np.memmap(matrix.path, np.uint8, "r", matrix.start, matrix.size_bytes) if matrix else None
-        sketch = kernel_function("shortlist_sketch", None, c_void_p, c_void_p)
-        sketch(self.handle, None if rows is None else rows.ctypes.data)
+        self._editor.sketch(rows)
+
+    @property
+    def n_bytes(self) -> int:
+        return self._editor.n_bytes
 
     def turn(self, *, is_on: bool) -> None:
-        kernel_function("shortlist_turn", None, c_void_p, c_bool)(self.handle, is_on)
+        self._editor.is_on = is_on
+
+    def close(self) -> None:
+        self._editor.close()

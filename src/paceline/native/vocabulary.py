@@ -1,6 +1,5 @@
 """Converting text to tokens and back. Any thread may call these methods."""
 
-import ctypes
 import hashlib
 import re
 from array import array
@@ -9,7 +8,6 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple, cast
 
-import llama_cpp
 import numpy as np
 from llguidance import LLTokenizer
 from numpy.typing import NDArray
@@ -18,20 +16,12 @@ from paceline.core.errors import NotSupportedError, RequestError
 from paceline.core.owners import Owner
 from paceline.core.recent import Recent
 from paceline.core.requests import Prompt
-from paceline.native.library import LIBLLAMA
+from paceline.native import binding
+from paceline.native.binding import TokenAttribute
 from paceline.native.sections import Sections
 
-_SPECIAL = (
-    llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
-    | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
-    | llama_cpp.LLAMA_TOKEN_ATTR_BYTE
-)
-_LOOKED_FOR_FIRST = (
-    llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
-    | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
-    | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
-)
-_INFILL_MARKS = ("pre", "suf", "mid", "rep", "sep")
+_SPECIAL = TokenAttribute.CONTROL | TokenAttribute.USER_DEFINED | TokenAttribute.BYTE
+_LOOKED_FOR_FIRST = TokenAttribute.CONTROL | TokenAttribute.USER_DEFINED | TokenAttribute.UNKNOWN
 _NOT_TEXT = b"\xff"  # how llguidance marks a token that no text in a grammar matches
 # libllama takes 80 bytes for each character that it tokenizes, so a long text is cut into runs. No tokenizer
 # joins a word to the space after it, so a cut there changes nothing.
@@ -47,21 +37,15 @@ class Run(NamedTuple):
 
 
 class Vocabulary:
-    def __init__(self, handle: int) -> None:
+    def __init__(self, handle: binding.Vocabulary) -> None:
         self.handle = handle
         self._pieces: dict[tuple[int, bool], bytes] = {}
         self._kept = Recent[Sequence[int]](_MOST_KEPT_BYTES)  # sections' tokens, by owner and digest
-        self.size: int = llama_cpp.llama_vocab_n_tokens(handle)
+        self.size, self.kind, self.adds_bos = handle.size, handle.kind, handle.adds_bos
         self._n_characters = np.full(self.size, -1, np.int32)  # by token, once it has been asked for
-        self.kind: int = llama_cpp.llama_vocab_type(handle)
-        self.adds_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
-        self.bos_text = self._special_text(llama_cpp.llama_vocab_bos(handle))
-        self.eos_text = self._special_text(llama_cpp.llama_vocab_eos(handle))
-        marks = {name: getattr(llama_cpp, f"llama_vocab_fim_{name}")(handle) for name in _INFILL_MARKS}
-        self.infill_tokens: dict[str, int] = {name: token for name, token in marks.items() if token >= 0}
-        count = ctypes.c_int32()
-        suppressed = llama_cpp.llama_vocab_get_suppress_tokens(handle, ctypes.byref(count))
-        self.suppressed: tuple[int, ...] = tuple(suppressed[: count.value])  # these are never generated
+        self.bos_text, self.eos_text = self._special_text(handle.bos), self._special_text(handle.eos)
+        self.infill_tokens = {name: token for name, token in handle.infill_tokens() if token >= 0}
+        self.suppressed = tuple(handle.suppressed())  # these are never generated
 
     def tokenize(self, prompt: Prompt, *, add_special: bool, parse_special: bool = True) -> list[int]:
         return [token for run in self.runs(prompt, add_special, parse_special) for token in run.tokens]
@@ -91,7 +75,7 @@ class Vocabulary:
     def piece(self, token: int, *, special: bool = True) -> bytes:
         """A token's bytes, which may be part of a character. Control tokens have none unless `special`."""
         if (piece := self._pieces.get((token, special))) is None:
-            piece = self._pieces[token, special] = self._decode(self._checked(token), special)
+            piece = self._pieces[token, special] = self.handle.piece(self._checked(token), special)
         return piece
 
     def n_characters(self, tokens: Sequence[int]) -> NDArray[np.int32]:
@@ -109,30 +93,25 @@ class Vocabulary:
     @cached_property
     def spells_any_text(self) -> bool:
         """libllama aborts on a character for which a SentencePiece vocabulary has no token or bytes."""
-        if self.kind != llama_cpp.LLAMA_VOCAB_TYPE_SPM:
+        if self.kind != binding.SENTENCE_PIECE:
             return bool(self.kind)
-        attributes = (llama_cpp.llama_vocab_get_attr(self.handle, token) for token in self.specials)
-        return sum(bool(one & llama_cpp.LLAMA_TOKEN_ATTR_BYTE) for one in attributes) >= 255
+        return len(self.handle.tokens_with(TokenAttribute.BYTE)) >= 255
 
     @cached_property
     def pair_marks(self) -> tuple[list[int], list[int], list[int]]:
         """The tokens before, between and after a query and a document that a reranker reads together."""
-        bos, eos, sep = (
-            getattr(llama_cpp, f"llama_vocab_{name}")(self.handle) for name in ("bos", "eos", "sep")
-        )
-        end = [eos if eos >= 0 else sep] * llama_cpp.llama_vocab_get_add_eos(self.handle)
-        return [bos] * self.adds_bos, end + [sep] * llama_cpp.llama_vocab_get_add_sep(self.handle), end
+        handle = self.handle
+        end = [handle.eos if handle.eos >= 0 else handle.sep] * handle.adds_eos
+        return [handle.bos] * self.adds_bos, end + [handle.sep] * handle.adds_sep, end
 
     @cached_property
     def ends(self) -> frozenset[int]:
-        return frozenset(t for t in range(self.size) if llama_cpp.llama_vocab_is_eog(self.handle, t))
+        return frozenset(filter(self.handle.is_end, range(self.size)))
 
     @cached_property
     def specials(self) -> frozenset[int]:
         """The control tokens, the tokens that the model's makers added, and the tokens for single bytes."""
-        return frozenset(
-            t for t in range(self.size) if llama_cpp.llama_vocab_get_attr(self.handle, t) & _SPECIAL
-        )
+        return frozenset(self.handle.tokens_with(_SPECIAL))
 
     @cached_property
     def hidden(self) -> frozenset[int]:
@@ -141,7 +120,7 @@ class Vocabulary:
 
     @cached_property
     def plain_pieces(self) -> Sequence[bytes]:
-        return [self._decode(token, False) for token in range(self.size)]
+        return [self.handle.piece(token, False) for token in range(self.size)]
 
     @cached_property
     def for_grammars(self) -> LLTokenizer:
@@ -151,11 +130,12 @@ class Vocabulary:
             pieces[token] = self.piece(token) or _NOT_TEXT + b"<%d>" % token
         for token in self.ends:
             pieces[token] = _NOT_TEXT + self.piece(token)
+        address, tokenize = self.handle.addresses()
         try:
             return LLTokenizer.from_llamacpp(  # type: ignore[attr-defined, no-any-return]
                 tokens=pieces,
-                vocab_ptr=self.handle,
-                tokenize_fptr=ctypes.cast(LIBLLAMA.llama_tokenize, ctypes.c_void_p).value,
+                vocab_ptr=address,
+                tokenize_fptr=tokenize,
                 eos_token=sorted(self.ends),
             )
         except ValueError as error:
@@ -165,20 +145,17 @@ class Vocabulary:
     def _added(self) -> tuple[list[int], list[int]]:
         """The special tokens that go before and after a text. WordPiece has both, whatever its file says."""
         added = self._encode(b"", True, True)
-        n_before = self.adds_bos or self.kind == llama_cpp.LLAMA_VOCAB_TYPE_WPM
+        n_before = self.adds_bos or self.kind == binding.WORD_PIECE
         return added[:n_before], added[n_before:]
 
     @cached_property
     def _sections(self) -> Sections:
-        attributes = [llama_cpp.llama_vocab_get_attr(self.handle, token) for token in range(self.size)]
-        texts = {
-            token: llama_cpp.llama_vocab_get_text(self.handle, token).decode(errors="replace")
-            for token, attribute in enumerate(attributes)
-            if attribute & _LOOKED_FOR_FIRST
-        }
-        ends = [token for token in texts if llama_cpp.llama_vocab_is_eog(self.handle, token)]
+        texts = {token: self.handle.text(token) for token in self.handle.tokens_with(_LOOKED_FOR_FIRST)}
         # One that takes the white space before it would change the end of the section before.
-        marks = [texts[token] for token in ends if not attributes[token] & llama_cpp.LLAMA_TOKEN_ATTR_LSTRIP]
+        stripping = set(self.handle.tokens_with(TokenAttribute.STRIPS_LEFT))
+        marks = [
+            text for token, text in texts.items() if self.handle.is_end(token) and token not in stripping
+        ]
         return Sections(marks, texts.values())
 
     def _kept_runs(self, section: str, owner: Owner) -> Iterator[Run]:
@@ -216,24 +193,7 @@ class Vocabulary:
             start += len(own)
 
     def _encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
-        size = len(text) + 4
-        while True:
-            tokens = (ctypes.c_int32 * size)()
-            count = llama_cpp.llama_tokenize(
-                self.handle, text, len(text), tokens, size, add_special, parse_special
-            )
-            if count >= 0:
-                return tokens[:count]
-            size = -count
-
-    def _decode(self, token: int, special: bool) -> bytes:
-        size = 32
-        while True:
-            buffer = (ctypes.c_char * size)()
-            length = llama_cpp.llama_token_to_piece(self.handle, token, buffer, size, 0, special)
-            if length >= 0:
-                return buffer.raw[:length]
-            size = -length
+        return self.handle.tokenize(text, add_special, parse_special)
 
     def _checked(self, token: int) -> int:
         """Refuses an id outside the vocabulary, on which libllama would abort."""

@@ -12,7 +12,7 @@ from support import counting, tiny
 from support.engines import assert_mixed_drafting, ids, prompt, request, running
 from support.guesses import spy_on_guesses
 
-from benchmarks.peer import pinned_source
+from llama.source import pinned_source
 from paceline.core.errors import ComputeError, ModelError
 from paceline.models.layer_drafters import GIVE_LAYERS
 from paceline.native.passes import Output

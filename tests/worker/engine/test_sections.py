@@ -2,18 +2,16 @@
 
 import random
 import string
-from contextlib import contextmanager
 
 import gguf
-import llama_cpp
 import pytest
 from support import tiny
 
-from benchmarks.peer import pinned_source
+from llama.source import pinned_source
 from paceline.core.owners import NOBODY, Owner
-from paceline.native import library, sections
+from paceline.native import sections
 from paceline.native import vocabulary as module
-from paceline.native.vocabulary import Vocabulary
+from paceline.native.model import vocabulary_in
 
 REAL = ("qwen2", "gemma-4", "llama-spm", "phi-3", "nomic-bert-moe")
 KINDS = ("gpt2", "llama", "bert", "t5", "rwkv", "plamo2")
@@ -49,21 +47,9 @@ def made_up(path, kind):
     return tiny.write(out)
 
 
-@contextmanager
-def opened(path):
-    library.start()
-    params = llama_cpp.llama_model_default_params()
-    params.vocab_only = True
-    model = llama_cpp.llama_model_load_from_file(bytes(path), params)
-    assert model, library.take_error()
-    yield Vocabulary(llama_cpp.llama_model_get_vocab(model))
-    llama_cpp.llama_model_free(model)
-
-
 @pytest.fixture
 def vocabulary(tmp_path):
-    with opened(made_up(tmp_path / "vocabulary.gguf", "gpt2")) as found:
-        yield found
+    return vocabulary_in(made_up(tmp_path / "vocabulary.gguf", "gpt2"))
 
 
 def tokens_of(vocabulary, text, owner=NOBODY):
@@ -72,9 +58,9 @@ def tokens_of(vocabulary, text, owner=NOBODY):
 
 def n_read(vocabulary, text, owner=NOBODY):
     """How many bytes libllama is given."""
-    sizes, tokenize = [], llama_cpp.llama_tokenize
+    sizes, tokenize = [], vocabulary._encode
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(llama_cpp, "llama_tokenize", lambda *given: sizes.append(given[2]) or tokenize(*given))
+        patch.setattr(vocabulary, "_encode", lambda *given: sizes.append(len(given[0])) or tokenize(*given))
         tokens_of(vocabulary, text, owner)
     return sum(sizes)
 
@@ -88,18 +74,18 @@ def test_a_text_that_grows_and_changes_has_the_tokens_of_the_whole(name, tmp_pat
     monkeypatch.setattr(module, "_LEAST_KEPT_CHARACTERS", 0)
     monkeypatch.setattr(sections, "_LEAST_CHARACTERS", 1)
     path = pinned_source() / "models" / f"ggml-vocab-{name}.gguf"
-    with opened(path if name in REAL else made_up(tmp_path / "vocabulary.gguf", name)) as vocabulary:
-        chance, text, n_cuts = random.Random(name), "", 0
-        ends = [vocabulary.piece(token).decode() for token in sorted(vocabulary.ends)]
-        specials = [*RIVALS, *(vocabulary.piece(token).decode("latin-1") for token in vocabulary.specials)]
-        halves = [half for one in (*ends, *RIVALS) for at in range(len(one)) for half in (one[:at], one[at:])]
-        for _ in range(400):
-            pools = chance.choices((WORDS, ends, specials, halves), (3, 2, 1, 3), k=12)
-            new, at = "".join(map(chance.choice, pools)), chance.randint(0, len(text))
-            text = chance.choice((text + new, text[:at] + new, text[:at] + new + text[at:]))[-400:]
-            assert tokens_of(vocabulary, text) == vocabulary._encode(text.encode(), True, True), text
-            n_cuts += len(list(vocabulary._sections.of(text))) - 1
-        assert n_cuts > 1000
+    vocabulary = vocabulary_in(path if name in REAL else made_up(tmp_path / "vocabulary.gguf", name))
+    chance, text, n_cuts = random.Random(name), "", 0
+    ends = [vocabulary.piece(token).decode() for token in sorted(vocabulary.ends)]
+    specials = [*RIVALS, *(vocabulary.piece(token).decode("latin-1") for token in vocabulary.specials)]
+    halves = [half for one in (*ends, *RIVALS) for at in range(len(one)) for half in (one[:at], one[at:])]
+    for _ in range(400):
+        pools = chance.choices((WORDS, ends, specials, halves), (3, 2, 1, 3), k=12)
+        new, at = "".join(map(chance.choice, pools)), chance.randint(0, len(text))
+        text = chance.choice((text + new, text[:at] + new, text[:at] + new + text[at:]))[-400:]
+        assert tokens_of(vocabulary, text) == vocabulary._encode(text.encode(), True, True), text
+        n_cuts += len(list(vocabulary._sections.of(text))) - 1
+    assert n_cuts > 1000
 
 
 def test_only_new_and_changed_messages_are_tokenized(vocabulary):
@@ -116,10 +102,10 @@ def test_nobody_gains_from_what_another_has_sent(vocabulary):
 
 def test_the_oldest_sections_go_when_the_memory_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "_MOST_KEPT_BYTES", 2**17)
-    with opened(made_up(tmp_path / "vocabulary.gguf", "gpt2")) as vocabulary:
-        for word in string.ascii_uppercase:
-            tokens_of(vocabulary, history(30, word))
-            assert vocabulary._kept.n_bytes <= 2**17
-        tokens_of(vocabulary, "too long to keep " * 2**12)
-        assert n_read(vocabulary, history(30, "Z")) == 0
-        assert n_read(vocabulary, history(30, "A")) > 0.99 * len(history(30, "A"))
+    vocabulary = vocabulary_in(made_up(tmp_path / "vocabulary.gguf", "gpt2"))
+    for word in string.ascii_uppercase:
+        tokens_of(vocabulary, history(30, word))
+        assert vocabulary._kept.n_bytes <= 2**17
+    tokens_of(vocabulary, "too long to keep " * 2**12)
+    assert n_read(vocabulary, history(30, "Z")) == 0
+    assert n_read(vocabulary, history(30, "A")) > 0.99 * len(history(30, "A"))

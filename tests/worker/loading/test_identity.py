@@ -105,7 +105,7 @@ def test_another_release_is_another_build(models, tmp_path, monkeypatch):
 
 def test_a_rebuilt_library_is_another_build(models, tmp_path, monkeypatch):
     names = {path.name.partition(".")[0] for path in library_files()}
-    assert names >= {"libllama", "libggml-base", "libggml-cpu", "libmtmd", "libpaceline_kernels"}
+    assert names >= {"libllama", "libggml-base", "libggml-cpu", "libmtmd", "binding"}
     (library := tmp_path / "libllama.so").write_text("one build")
     monkeypatch.setattr(identity, "library_files", lambda: [library])
 

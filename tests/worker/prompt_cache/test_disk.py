@@ -1,7 +1,6 @@
 """What comes back from the disk after a restart, and what is written for that."""
 
 import shutil
-from contextlib import closing
 from statistics import median
 
 import numpy as np
@@ -124,9 +123,9 @@ def test_an_outline_gives_the_bytes_that_libllama_saves(models, name, flash_atte
         engine.answer_all([request(prompt(seed, 50), 60) for seed in (0, 1)])
         target, n_cells = engine.loaded.target, engine.engine.pool.slots[1].depth
         saved, whole = target.save(1, fleeting=False), target.save_in_parts(1, n_cells)
-        with closing(Outline(target.handle, 1)) as outline:
-            assert outline[:] == saved
-            cells = find_cells(outline, n_cells, target.fleeting_bytes(1)).cells(40, 100)
+        outline = Outline(target.handle, 1)
+        assert outline[:] == saved
+        cells = find_cells(outline, n_cells, target.fleeting_bytes(1)).cells(40, 100)
     assert [one.tobytes() for one in cells.columns] == [one.tobytes() for one in whole.cells(40, 100).columns]
     assert cells.n_bytes
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from paceline.core.paths import cache_folder, replacing
-from paceline.core.versions import BINDINGS_VERSION, VERSION
+from paceline.core.versions import LLAMA_VERSION, VERSION
 
 DERIVED = "derived"
 KEY = "[0-9a-f]{16}"
@@ -25,7 +25,7 @@ def key_of(content: bytes) -> str:
 
 def derived_folder(fingerprint: str, model: Path) -> Path:
     """Returns the model's folder, after noting its path there. The folder may not be writable."""
-    folder = cache_folder() / DERIVED / key_of(f"{fingerprint} {VERSION} {BINDINGS_VERSION}".encode())
+    folder = cache_folder() / DERIVED / key_of(f"{fingerprint} {VERSION} {LLAMA_VERSION}".encode())
     seen_at = os.fsencode(model.absolute())
     note = folder / (_NOTE + key_of(seen_at))
     with suppress(OSError):

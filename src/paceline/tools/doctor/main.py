@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from paceline.core.versions import BINDINGS_VERSION, VERSION
+from paceline.core.versions import LLAMA_VERSION, VERSION
 from paceline.native.devices import accelerators, descriptions
 from paceline.native.kernels import flat_kernels
 from paceline.tools.doctor.evidence import of_log, of_url
@@ -83,7 +83,7 @@ def _findings(given: argparse.Namespace, command: Sequence[str]) -> Iterator[Fin
 def _installation() -> dict[str, str]:
     return {
         "paceline": VERSION,
-        "llama-cpp-python": BINDINGS_VERSION,
+        "llama-cpp-python": LLAMA_VERSION,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "devices": ", ".join([*descriptions(), *accelerators()]),
         "instruction_sets": ", ".join(flat_kernels().instruction_sets) or "none",

@@ -53,7 +53,7 @@ class Contexts:
             return replace(shape, batch_size=longest)
         if self._model.has_recurrent_state or longest > max(self.batch_size, SMALLEST_CONTEXT):
             return replace(shape, n_slots=1)
-        if self._model.gpus:
+        if self._model.traits.favours_wide_passes:
             return shape
         n_slots = min(_MOST_SEPARATE_CACHES, self.batch_size)
         return replace(shape, n_slots=n_slots, n_cells=n_slots * longest, unified=False)

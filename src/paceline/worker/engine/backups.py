@@ -7,7 +7,6 @@ is idle. A turn that has lost its slot by then is taken from the store.
 import logging
 from collections import deque
 from collections.abc import Sequence
-from contextlib import closing
 from time import perf_counter
 from typing import NamedTuple
 
@@ -214,13 +213,12 @@ def _blocks_in(context: Context, slot: int, n_cells: int, chain: Chain, names: S
     """Only these blocks' cells are copied."""
     if not names:
         return []
-    with closing(Outline(context.handle, slot)) as outline:
-        if not (parts := find_cells(outline, n_cells, context.fleeting_bytes(slot))):
-            raise _UndividedError
-        return [
-            Block.of(chain, name, parts.frame, [parts.cells(start_of(name.stop), name.stop)])
-            for name in names
-        ]
+    outline = Outline(context.handle, slot)
+    if not (parts := find_cells(outline, n_cells, context.fleeting_bytes(slot))):
+        raise _UndividedError
+    return [
+        Block.of(chain, name, parts.frame, [parts.cells(start_of(name.stop), name.stop)]) for name in names
+    ]
 
 
 def _new_checkpoints(chain: Chain, held: Sequence[Checkpoint], turn: _Turn) -> list[Content]:

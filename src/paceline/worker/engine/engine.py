@@ -168,7 +168,7 @@ class Engine:
             return [], 0.0
         seconds = self._clock() - flight.started
         self._heartbeat.end(seconds)
-        self._host_waited = bool(self._target.model.gpus) and seconds > 2 * flight.launch_s
+        self._host_waited = self._target.traits.is_asynchronous and seconds > 2 * flight.launch_s
         return outputs, 1000 * seconds
 
     def _commit(self, batch: Sequence[Entry], outputs: Sequence[Output], drafts: RoundDrafts) -> Picks:
@@ -247,7 +247,7 @@ class Engine:
         rules, entries = self._target.rules, []
         if len(slots) == len(self.pool.busy):
             budget = min(rules.max_tokens_alone, most)
-        elif self._target.model.gpus:  # Its batch is soon done, and may have to fetch weights however small.
+        elif self._target.traits.favours_wide_passes:  # It may have to fetch weights, however few the rows.
             budget = rules.max_tokens
         else:
             budget = max(1, int(rules.max_tokens * PREFILL_SHARE))

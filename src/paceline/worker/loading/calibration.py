@@ -75,7 +75,7 @@ def _warm(target: Context, tokens: list[int], widths: range, clock: Clock) -> li
 
 def _passes(target: Context, tokens: list[int], width: int, clock: Clock) -> Iterator[float]:
     """A GPU leaves the first few out: one that clears the state, and those before a graph is replayed."""
-    n_untimed = 1 + ON_A_GPU.n_slow if target.model.gpus else 0
+    n_untimed = 1 + ON_A_GPU.n_slow if target.traits.records_graphs else 0
     for index in range(n_untimed + _N_TIMED):
         started, position = clock(), index * width
         target.forward([Entry(0, position, tokens[position : position + width], n_outputs=width)])

@@ -66,7 +66,7 @@ class DrafterLoader:
     def load(self) -> Drafter:
         drafter = self._kind.build(self, self._context)
         self._target.outputs.expose(self._target.outputs.features.joined(drafter.reads))
-        if self._target.model.gpus:
+        if self._target.traits.keeps_rows:
             self._use_the_device(self._context)
         return drafter
 

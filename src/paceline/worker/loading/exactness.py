@@ -12,7 +12,7 @@ def why_inexact(file: ModelFile, target: Context, kernels: str) -> str | None:
 
     It runs short passes, and leaves the first slot empty.
     """
-    if target.model.gpus:
+    if not target.traits.can_be_exact:
         return "a GPU is in use"
     if names := accelerators():
         return f"libllama was built with {names[0]}"

@@ -12,6 +12,7 @@ from paceline.models.locate import Located
 from paceline.native.devices import CPU, add_rpc_worker, free_bytes, gpus, spread_over_numa
 from paceline.native.kernels import flat_kernels
 from paceline.native.shape import ContextShape
+from paceline.native.unused_gpu import why_unused
 from paceline.worker.loading.description import check_flags
 from paceline.worker.loading.dry_run import DryRun
 from paceline.worker.loading.fitting import Fitter, Layers, Room
@@ -59,6 +60,9 @@ def use_devices(settings: Settings) -> tuple[Settings, str]:
 def without_missing_gpus(settings: Settings) -> Settings:
     if gpus():
         return settings
+    wants_none = settings.placement.devices == () or settings.placement.gpu_layers == 0
+    if not wants_none and (reason := why_unused()):
+        log.warning("%s", reason)
     defaults = {name: value_at(Settings(), name) for name in _PLACEMENT}
     if any(value_at(settings, name) not in (default, 0, ()) for name, default in defaults.items()):
         log.warning("Ignoring the flags for GPU placement: this build of libllama finds no GPU.")

@@ -201,7 +201,9 @@ def _make_speculator(
             cost_file.write(costs, acceptance)
         else:
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
-    planner = Planner(costs, acceptance, ON_A_GPU if target.model.gpus else ON_A_CPU, target.max_rollback)
+    planner = Planner(
+        costs, acceptance, ON_A_GPU if target.traits.records_graphs else ON_A_CPU, target.max_rollback
+    )
     return Speculator(drafter, planner, clock, copies=copies)
 
 

@@ -80,11 +80,11 @@ def asked_shape(model: Model, settings: Settings, max_draft_length: int) -> Cont
 def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextShape:
     context, compute = settings.context, settings.compute
     n_slots = context.slots or AUTOMATIC_SLOTS
-    threads = compute.threads or default_threads()
+    threads, is_wide = compute.threads or default_threads(), model.traits.favours_wide_passes
     return ContextShape(
         n_cells=max(context.size or model.trained_context, SMALLEST_CONTEXT),
         n_slots=n_slots,
-        unified=not context.slots and bool(model.gpus) if context.unified is None else context.unified,
+        unified=not context.slots and is_wide if context.unified is None else context.unified,
         # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
         batch_size=max(min(compute.batch_size, compute.micro_batch_size), n_slots, max_draft_length + 2),
         max_draft_length=max_draft_length,
@@ -101,8 +101,8 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
         rope=_rope_parameters(settings.rope),
         device_top_k=DEVICE_TOP_K if compute.picks_on_gpu else 0,
         # Within one call, the host prepares a pass while a GPU runs the last, and GPUs work side by side.
-        prefill_size=compute.batch_size if model.gpus else 0,
-        fewest_outputs=0 if model.gpus else SCORED_AT_ONCE,
+        prefill_size=compute.batch_size if is_wide else 0,
+        fewest_outputs=0 if is_wide else SCORED_AT_ONCE,
     )
 
 

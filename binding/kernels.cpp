@@ -1,0 +1,56 @@
+// The flat kernels' switches, and the editors of graphs.
+#include "binding.h"
+#include "ggml/hook.h"
+#include "ggml/pruner.h"
+#include "ggml/replay.h"
+#include "ggml/shortlist.h"
+#include "host/host.h"
+
+namespace paceline::binding {
+
+void add_kernels(nb::module_ & module) {
+    module.def(
+        "install_kernels", [] { return install_kernels(*from_back_end<CpuHook>("CPU", CpuHook::NAME)); },
+        BORROWED);
+    module.def(
+        "instruction_sets",
+        [] {
+            std::vector<const char *> names;
+            while (const Kernels * found = usable_kernels(names.size())) names.push_back(found->isa);
+            return names;
+        },
+        "Returns those that this CPU can run, fastest first.");
+    module.def("select_kernels", select_kernels);
+    module.def("pack_on", [](int n_threads) { n_loading_threads = n_threads; });
+    module.def("reset_copies", reset_copies);
+    module.def("n_bytes_copied", n_bytes_copied);
+    module.def("n_declined", count_declined);
+    module.def("packs", [](int type, int64_t length) {
+        return kernels && kernels->matmul->placement(Format(type), length) == Placement::BEST_PACKED;
+    });
+    module.def("read_through", [](Array<const uint8_t> memory) {
+        return without_gil([&] { return read_through(memory.data(), memory.size()); });
+    });
+
+    nb::class_<Editor>(module, "Editor")
+        .def_prop_ro("n_bytes", &Editor::n_bytes)
+        .def("close", &Editor::close);
+    nb::class_<Pruner, Editor>(module, "Pruner").def(nb::init<llama_context *>());
+    nb::class_<Replay, Editor>(module, "Replay")
+        .def(nb::init<llama_context *, int, int>())
+        .def_prop_ro("knows_the_graph", &Replay::knows_the_graph)
+        .def("expect", &Replay::expect)
+        .def("settle", &Replay::settle, WithoutGil());
+    nb::class_<Shortlist, Editor>(module, "Shortlist")
+        .def(nb::init<llama_context *, std::vector<int32_t>>())
+        .def_rw("is_on", &Shortlist::is_on)
+        .def_prop_ro("matrix_name", [](Shortlist & of) { return of.weights ? of.weights->name : ""; })
+        .def(
+            "sketch",
+            [](Shortlist & of, std::optional<Array<const uint8_t>> rows) {
+                without_gil([&] { of.sketch_leading_bands(rows ? rows->data() : nullptr); });
+            },
+            "rows"_a.none());
+}
+
+}  // namespace paceline::binding
