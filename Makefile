@@ -6,7 +6,7 @@ BUNDLE := build/bundle.tar.xz
 CONFIGURE := PATH=$(abspath $(BIN)):$$PATH cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(abspath $(BIN))/python
 CPP_FILES := $(shell find binding kernels llama tests/kernels -name "*.cpp" -o -name "*.h" -o -name "*.cu" -o -name "*.cuh")
 
-.PHONY: run test test-vulkan lint lint-cpp bench bench-agent bench-kernels bench-planner bench-inputs bench-overhead bench-gpu parity soak head phrases docs setup setup-train dist bundle setup-offline
+.PHONY: run test test-vulkan lint lint-cpp bench bench-agent bench-kernels bench-planner bench-inputs bench-overhead bench-gpu parity soak head phrases docs pin setup setup-train dist bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -70,6 +70,10 @@ phrases: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python -m paceline.cli.reference > docs/flags.md
 	$(BIN)/python -m benchmarks.page
+
+pin: $(INSTALLED)
+	$(BIN)/python llama/source.py --pin $(VERSION)
+	@$(MAKE) --no-print-directory test
 
 setup: $(INSTALLED)
 

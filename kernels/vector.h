@@ -11,7 +11,7 @@
 //   nearest(v)                Floats rounded to Ints
 //   sqrt(v)                   each lane's square root
 //   sum_of(v), max_of(v)      the sum and the maximum of the lanes
-//   transpose(v[LANES])       transposes a square of LANES vectors in place
+//   unzip(a, b, gap)          one round of `transpose`: puts the even items of both in a, and the odd ones in b
 //   look_up(table, v)         each byte of v, from 0 to 15, replaced by that entry of the table
 //   look_up_pairs(table, v)   the same for each 16-bit half and a table of 16-bit entries
 //   add_pair_products(sum, arrange_pairs(v), pair)
@@ -85,13 +85,24 @@ INLINE Ints lane_numbers() {
     return numbers;
 }
 
+INLINE void transpose(Floats (&square)[LANES]) {
+    UNROLL
+    for (int gap = 1; gap < LANES; gap *= 2) {
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            if (!(i & gap)) unzip(square[i], square[i + gap], gap);
+    }
+}
+
 // Returns a vector whose lane r is the sum of the lanes of `vectors[r]`. It overwrites `vectors`.
 INLINE Floats sums_of(Floats (&vectors)[LANES]) {
-    transpose(vectors);
     UNROLL
-    for (int half = LANES / 2; half; half /= 2) {
+    for (int gap = 1; gap < LANES; gap *= 2) {
         UNROLL
-        for (int i = 0; i < half; i++) vectors[i] += vectors[i + half];
+        for (int i = 0; i < LANES; i += 2 * gap) {
+            unzip(vectors[i], vectors[i + gap], gap);
+            vectors[i] += vectors[i + gap];
+        }
     }
     return vectors[0];
 }

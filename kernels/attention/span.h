@@ -181,7 +181,7 @@ private:
             Floats squares[LANES];
             for (int lane = 0; lane < LANES; lane++) {
                 squares[lane] = squares_of<F>(cells[p + lane] + offset, size);
-                for (int line = 0; line < size / WIDTH; line++) ahead.fetch();
+                for (int i = 0; i < size; i += WIDTH) ahead.fetch();
             }
             const Rounding rounding(sqrt(sums_of(squares)), new_length);
             found.steps[p / LANES] = rounding.step;

@@ -28,10 +28,9 @@ INLINE void to_bytes(void * p, Ints v) {
     store(p, vget_lane_s32(int32x2_t(vmovn_s16(vcombine_s16(halves, halves))), 0));
 }
 
-INLINE void transpose(Floats (&v)[LANES]) {
-    const Floats a = vzip1q_f32(v[0], v[2]), b = vzip2q_f32(v[0], v[2]), c = vzip1q_f32(v[1], v[3]),
-                 d = vzip2q_f32(v[1], v[3]);
-    v[0] = vzip1q_f32(a, c), v[1] = vzip2q_f32(a, c), v[2] = vzip1q_f32(b, d), v[3] = vzip2q_f32(b, d);
+INLINE void unzip(Floats & a, Floats & b, int) {
+    const Floats even = vuzp1q_f32(a, b);
+    b = vuzp2q_f32(a, b), a = even;
 }
 
 INLINE Ints look_up(const ByteTable & table, Ints v) {

@@ -43,19 +43,10 @@ INLINE float max_of(Floats v) {
     return across_lanes(v, [](Floats a, Floats b) { return a > b ? a : b; });
 }
 
-// Each round puts the even items of a pair of vectors in the first, and the odd items in the second.
-// The items are floats in the first two rounds, and 128-bit halves in the third.
-INLINE void transpose(Floats (&v)[LANES]) {
-    UNROLL
-    for (int gap = 1; gap < LANES; gap *= 2) {
-        UNROLL
-        for (int i = 0; i < LANES; i++) {
-            if (i & gap) continue;
-            const Floats a = v[i], b = v[i | gap];
-            v[i] = gap < 4 ? _mm256_shuffle_ps(a, b, 0x88) : _mm256_permute2f128_ps(a, b, 0x20);
-            v[i | gap] = gap < 4 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31);
-        }
-    }
+// The items are floats for the first two gaps, and 128-bit halves for the third.
+INLINE void unzip(Floats & a, Floats & b, int gap) {
+    const Floats even = gap < 4 ? _mm256_shuffle_ps(a, b, 0x88) : _mm256_permute2f128_ps(a, b, 0x20);
+    b = gap < 4 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31), a = even;
 }
 
 INLINE Ints look_up(const ByteTable & table, Ints v) {

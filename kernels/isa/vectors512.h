@@ -25,19 +25,10 @@ INLINE Ints arrange_pairs(Ints v) { return v; }
 INLINE float sum_of(Floats v) { return _mm512_reduce_add_ps(v); }
 INLINE float max_of(Floats v) { return _mm512_reduce_max_ps(v); }
 
-// Each round puts the even items of a pair of vectors in the first, and the odd items in the second.
-// The items are floats in the first two rounds, and 128-bit quarters in the last two.
-INLINE void transpose(Floats (&v)[LANES]) {
-    UNROLL
-    for (int gap = 1; gap < LANES; gap *= 2) {
-        UNROLL
-        for (int i = 0; i < LANES; i++) {
-            if (i & gap) continue;
-            const Floats a = v[i], b = v[i | gap];
-            v[i] = gap < 4 ? _mm512_shuffle_ps(a, b, 0x88) : _mm512_shuffle_f32x4(a, b, 0x88);
-            v[i | gap] = gap < 4 ? _mm512_shuffle_ps(a, b, 0xdd) : _mm512_shuffle_f32x4(a, b, 0xdd);
-        }
-    }
+// The items are floats for the first two gaps, and 128-bit quarters for the last two.
+INLINE void unzip(Floats & a, Floats & b, int gap) {
+    const Floats even = gap < 4 ? _mm512_shuffle_ps(a, b, 0x88) : _mm512_shuffle_f32x4(a, b, 0x88);
+    b = gap < 4 ? _mm512_shuffle_ps(a, b, 0xdd) : _mm512_shuffle_f32x4(a, b, 0xdd), a = even;
 }
 
 INLINE Ints look_up(const ByteTable & table, Ints v) {

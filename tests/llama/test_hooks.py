@@ -16,7 +16,8 @@ project(made_up CXX)
 set(LLAMA_SOURCE ${{CMAKE_SOURCE_DIR}})
 add_executable(program main.cpp)
 include({PROJECT}/llama/insert.cmake)
-insert_into(main.cpp TARGETS program AFTER "int main[(][)] {{" TIMES 1 TEXT "int ours(); return ours();" CALLS ours.cpp)
+insert_into(main.cpp TARGETS program AFTER "int main[(][)] {{" TIMES 1
+            TEXT "int ours(); return ours();" CALLS ours.cpp)
 """
 
 

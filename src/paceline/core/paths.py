@@ -1,6 +1,5 @@
 """Where Paceline keeps what it can make again, and how it writes a file whole or not at all."""
 
-import fcntl
 import os
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 import platformdirs
+from filelock import lock_descriptor
 
 UNFINISHED = ".paceline-unfinished-"
 
@@ -74,7 +74,8 @@ def locked(folder: Path, *, waits: bool = False) -> Iterator[None]:
     """Unless it `waits`, raises `BlockingIOError` if another process has the folder locked."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+        if not lock_descriptor(descriptor, blocking=waits):
+            raise BlockingIOError(f"another process is using {folder}")
         yield
     finally:
         os.close(descriptor)

@@ -1,7 +1,6 @@
 """Downloading files into the hub's cache, from wherever an earlier try stopped."""
 
 import errno
-import fcntl
 import hashlib
 import itertools
 import logging
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import huggingface_hub
+from filelock import lock_descriptor
 from huggingface_hub import constants
 
 from paceline.core.errors import FileError
@@ -115,7 +115,9 @@ def _fetch(client: HubClient, file: RemoteFile, blob: Path) -> None:
     path = blob.with_name(blob.name + PARTIAL)
     while not _is_whole(blob, file):
         with path.open("ab+") as partial:
-            wait_until(lambda: _locks(partial))  # Another server may be fetching the same file.
+            wait_until(
+                lambda: lock_descriptor(partial.fileno(), blocking=False)
+            )  # Another server may be fetching the same file.
             if not (path.exists() and os.path.samestat(path.stat(), os.fstat(partial.fileno()))):
                 continue  # It has finished or dropped this one.
             try:
@@ -127,14 +129,6 @@ def _fetch(client: HubClient, file: RemoteFile, blob: Path) -> None:
                 raise
             path.replace(blob)
             return
-
-
-def _locks(partial: BufferedRandom) -> bool:
-    try:
-        fcntl.flock(partial, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _fill(client: HubClient, file: RemoteFile, partial: BufferedRandom) -> None:

@@ -62,6 +62,14 @@ def test_a_length_that_a_flag_names_has_its_snapshots(models):
         assert engine.loaded.target.max_rollback == 9
 
 
+def test_replay_declines_a_graph_that_it_does_not_know(mamba, monkeypatch, caplog):
+    monkeypatch.setattr("paceline.native.context.can_replay", lambda model: True)
+    with running(mamba, slots=2) as engine:
+        assert engine.loaded.target.max_rollback == 0
+        assert_as_without_drafts(engine.loaded.target, wander(engine.loaded.target, seed=3), atol=1e-3)
+    assert "of an unknown form" in caplog.text
+
+
 def test_a_model_that_libllama_cannot_roll_back_drafts_by_reruns(mamba, models):
     asked = [request(prompt(n, n), 60, top_logprobs=tiny.N_VOCAB) for n in (24, 40, 9)]
     with running(mamba, drafters=()) as plain:

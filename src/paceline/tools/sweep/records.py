@@ -1,6 +1,5 @@
 """`records.jsonl`: a line that says what the sweep is, and then a line for each trial as it ends."""
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -8,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, TypeVar
+
+from filelock import lock_descriptor
 
 from paceline.core.errors import UsageError
 from paceline.tools.sweep.agent.replay import Replay
@@ -76,10 +77,8 @@ def recording(folder: Path, header: Mapping[str, Any]) -> Iterator[Records[Any]]
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
     with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another sweep is writing to {folder}") from None
+        if not lock_descriptor(file.fileno(), blocking=False):
+            raise UsageError(f"another sweep is writing to {folder}")
         try:
             yield Records(file, path, header)
         finally:
