@@ -1,5 +1,5 @@
 # The one build: llama.cpp with our hooks, the flat kernels, and the binding that Python imports.
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 3.25)
 project(paceline LANGUAGES C CXX)
 
 option(PACELINE_PORTABLE "Build for any CPU of this kind, and only for the GPUs that are named" OFF)

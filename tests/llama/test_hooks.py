@@ -11,7 +11,7 @@ from llama import source
 
 CMAKE = Path(sys.executable).with_name("cmake")
 BUILD = f"""
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 3.25)
 project(made_up CXX)
 set(LLAMA_SOURCE ${{CMAKE_SOURCE_DIR}})
 add_executable(program main.cpp)
