@@ -86,8 +86,10 @@ setup-offline: $(BUNDLE)
 dist:
 	@scripts/make-dist
 
-bundle: $(INSTALLED)
-	@$(BIN)/python -m scripts.make_bundle $(BUNDLE) $(ARGS)
+bundle:
+	@$(or $(PYTHON),python3) -m venv build/bundle-tools
+	@build/bundle-tools/bin/pip install --quiet scikit-build-core
+	@build/bundle-tools/bin/python -m scripts.make_bundle $(BUNDLE) $(ARGS)
 
 $(BUNDLE):
 	@$(MAKE) --no-print-directory bundle ARGS=

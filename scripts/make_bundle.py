@@ -1,6 +1,6 @@
 """Pack all that Paceline and llama-server are built from, for a machine with no network.
 
-Run it as a module, in the project's folder.
+This runs before Paceline is installed, as a module in the project's folder.
 """
 
 import argparse

@@ -40,7 +40,7 @@ class Context:
         is_head = self._has_target and not model.reads_layers
         self.is_recurrent = model.has_recurrent_state and target is None
         replays = self.is_recurrent and can_replay(model)
-        self._params = context_params(
+        self._params = context_params(  # libllama may keep a pointer into them.
             shape,
             target.handle if target else None,
             is_head=is_head,
