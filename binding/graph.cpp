@@ -1,11 +1,10 @@
 // Tensors on any device, and small graphs of them for checking kernels.
 #include "binding.h"
 #include "ggml-cpp.h"
+#include "ggml/adapter.h"
 
 namespace paceline::binding {
 namespace {
-
-using Tensor = ggml_tensor;
 
 void copy_row(Tensor * from, int64_t from_row, Tensor * to, int64_t to_row, int64_t width) {
     const ggml_context_ptr arena(ggml_init({2 * ggml_tensor_overhead(), nullptr, true}));
@@ -20,7 +19,7 @@ void copy_row(Tensor * from, int64_t from_row, Tensor * to, int64_t to_row, int6
 std::optional<ggml_backend_buffer_type_t> last_weights_buffers(Tensor * result) {
     for (Tensor * op = result; op; op = op->src[0]) {
         if (op->op != GGML_OP_MUL_MAT) continue;
-        const Tensor * weights = op->src[0]->view_src ? op->src[0]->view_src : op->src[0];
+        const Tensor * weights = root_of(op->src[0]);
         return maybe(weights->buffer ? weights->buffer->buft : nullptr);
     }
     return std::nullopt;

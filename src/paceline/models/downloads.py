@@ -115,9 +115,8 @@ def _fetch(client: HubClient, file: RemoteFile, blob: Path) -> None:
     path = blob.with_name(blob.name + PARTIAL)
     while not _is_whole(blob, file):
         with path.open("ab+") as partial:
-            wait_until(
-                lambda: lock_descriptor(partial.fileno(), blocking=False)
-            )  # Another server may be fetching the same file.
+            # Another server may be fetching the same file.
+            wait_until(lambda: lock_descriptor(partial.fileno(), blocking=False))
             if not (path.exists() and os.path.samestat(path.stat(), os.fstat(partial.fileno()))):
                 continue  # It has finished or dropped this one.
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import TypeVar
 
 from paceline.core.errors import ComputeError
 from paceline.native import binding
@@ -13,13 +14,15 @@ from paceline.native.passes import NO_ROWS, Entry, Features, Floats, HiddenRows,
 from paceline.native.shape import ContextShape
 from paceline.native.tensors import Traffic, find_in_graph
 
+Rows = TypeVar("Rows", Floats, list[DeviceLogits])
+
 
 class Outputs:
     def __init__(self, context_handle: binding.Context, model: Model, shape: ContextShape) -> None:
         self._handle, self._model, self._shape, self.features = context_handle, model, shape, Features()
         self.device_rows: DeviceRows | None = None  # set while hidden rows stay on the device
         self.device_layers: DeviceRows | None = None  # likewise
-        self._top_k: DeviceTopK | None = None
+        self._top_k: DeviceTopK | None = None  # Even if libllama refuses it, some slots may point to it.
         self.are_made_on_gpu = model.ends_on_gpu and not self._is_matrix_in_main_memory()
         if shape.device_top_k and self.are_made_on_gpu:
             self._top_k = DeviceTopK(context_handle, shape.n_slots, model.vocabulary.size, shape.device_top_k)
@@ -90,8 +93,7 @@ class Outputs:
     def _logits(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceLogits]]:
         if not (self.top_k and any(counts)):
             return self._rows(self._handle.logits, counts, self._model.vocabulary.size)
-        rows = self.top_k.rows(sum(counts))
-        return [rows[end - count : end] for end, count in zip(accumulate(counts), counts, strict=True)]
+        return _divided(self.top_k.rows(sum(counts)), counts)
 
     def _hidden(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceRow]]:
         if self.features.hidden is HiddenRows.NONE:
@@ -117,6 +119,8 @@ class Outputs:
         if (rows := get(total, width, *which)) is None:
             raise ComputeError("the model did not give the rows that were asked for")
         Traffic.n_bytes += rows.nbytes
-        if len(counts) == 1:
-            return [rows]
-        return [rows[end - count : end] for end, count in zip(accumulate(counts), counts, strict=True)]
+        return [rows] if len(counts) == 1 else _divided(rows, counts)
+
+
+def _divided(rows: Rows, counts: Sequence[int]) -> list[Rows]:
+    return [rows[end - count : end] for end, count in zip(accumulate(counts), counts, strict=True)]
