@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.models import reference, twins, vocabularies
+from benchmarks.models import flash_next, gemma4, reference, twins, vocabularies
 from paceline.core.cache_folder.receipts import keeping
 from paceline.core.errors import ModelError
 from paceline.core.paths import cache_folder
@@ -19,6 +19,16 @@ from paceline.models.locate import locate
 class Recipe(NamedTuple):
     file_name: str
     write: Callable[[Path], None]
+
+
+def _with_its_head(name: str, write: Callable[[Path], None]) -> dict[str, Recipe]:
+    """The two files get a folder, so that no other model finds that head."""
+
+    def write_both(folder: Path) -> None:
+        folder.mkdir()
+        write(folder / f"{name}.gguf")
+
+    return {name: Recipe(name, write_both)}
 
 
 RECIPES = {
@@ -36,6 +46,8 @@ RECIPES = {
         )
         for size, shape in (twins.SHAPES | twins.COUNTING_SHAPES).items()
     },
+    **_with_its_head("twin-flash-next", partial(flash_next.write_flash_next, flash_next.CUT)),
+    **_with_its_head("twin-gemma-26b-a4b", partial(gemma4.write_gemma, gemma4.A4B, gemma4.ASSISTANT)),
 }
 NAMES = ", ".join(name for name in RECIPES if not name.endswith("-headless"))
 
@@ -67,7 +79,7 @@ def written(name: str, folder: Path) -> Path:
                 write(unfinished)
         except OSError as error:
             raise ModelError(f"cannot write {path}: {error.strerror or error}") from None
-    return path
+    return path / f"{name}.gguf" if path.is_dir() else path
 
 
 def is_twin_file(path: Path) -> bool:

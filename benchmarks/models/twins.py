@@ -10,34 +10,34 @@ import random
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gguf
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from benchmarks.models.random_weights import RandomFile, Type
 from benchmarks.models.vocabularies import COMMON_TOKENS, EOS, N_VOCAB, Vocabulary, made_up
-
-Type = gguf.GGMLQuantizationType
 
 STATE_SIZE = 128
 WINDOW = 1024  # tokens, as in Gemma 3
 DISTURBANCE = 0.21  # The size of all the blocks' outputs together, beside an embedding of size 1.
 SHARPNESS = 12  # The scale of the logits, which sets the head's confidence.
-_BLOCK_SIZE = 256  # The number of weights in a block of Q4_K or Q6_K.
-_Q4_DEVIATION, _Q6_DEVIATION = 4.61, 18.5  # The standard deviations of uniform 4-bit and 6-bit codes.
 
 
 class Family(StrEnum):
     """What a model keeps of its prompt. The values are llama.cpp's architectures."""
 
     HYBRID = "qwen35"
+    NEXT = "qwen3next"
+    FLASH_NEXT = "qwen4exp"  # flash_next.py writes it.
     DENSE = "qwen3"
     SLIDING = "gemma3"  # Every other layer sees only a window.
 
 
 _NORMS = {
     Family.HYBRID: ("attn_norm", "post_attention_norm"),
+    Family.NEXT: ("attn_norm", "post_attention_norm"),
     Family.DENSE: ("attn_norm", "ffn_norm"),
     Family.SLIDING: ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"),
 }
@@ -54,6 +54,18 @@ class Shape(NamedTuple):
     experts: int = 0
     head_size: int = 256
     family: Family = Family.HYBRID  # Only a hybrid can have an MTP head.
+    experts_used: int = 8
+
+    @property
+    def is_hybrid(self) -> bool:
+        return bool(self.value_heads)
+
+    @property
+    def embedding_size(self) -> float:
+        return float(np.sqrt(self.layers)) / DISTURBANCE
+
+    def attends_in(self, layer: int) -> bool:
+        return layer % 4 == 3 or layer == self.layers or not self.is_hybrid
 
 
 SHAPES = {
@@ -72,8 +84,8 @@ COUNTING_SHAPES = {
 
 
 def is_twin(n_vocab: int, eos: int | None) -> bool:
-    """Tells a twin by its vocabulary: a real model of that size has its special tokens at the end."""
-    return (n_vocab, eos) == (N_VOCAB, EOS)
+    """Tells a twin by its vocabulary: a real model of that size ends its answers with another token."""
+    return n_vocab >= N_VOCAB and eos == EOS
 
 
 def twin_tokens(count: int, seed: int | str) -> list[int]:
@@ -84,32 +96,22 @@ def twin_tokens(count: int, seed: int | str) -> list[int]:
 def write_twin(
     shape: Shape, path: Path, *, with_head: bool = True, vocabulary_of: Callable[[], Vocabulary] = made_up
 ) -> None:
-    vocabulary, with_head = vocabulary_of(), with_head and shape.family is Family.HYBRID
-    out = gguf.GGUFWriter(path, "qwen35moe" if shape.experts else shape.family.value)
-    _describe_vocabulary(out, vocabulary)
-    _describe_layout(out, shape, n_heads=int(with_head))
-    tensors = _Tensors(out)
-    _add_weights(tensors, shape, vocabulary, with_head=with_head)
-    out.write_header_to_file()
-    out.write_kv_data_to_file()
-    out.write_ti_data_to_file()
-    for make in tensors.makers:
-        out.write_tensor_data(make())
-    out.close()
+    vocabulary, with_head = vocabulary_of(), with_head and shape.is_hybrid
+    is_mixture = shape.experts and shape.family is Family.HYBRID
+    file = RandomFile(path, "qwen35moe" if is_mixture else shape.family.value, vocabulary)
+    describe_layout(file.out, shape, n_heads=int(with_head))
+    add_ends(file, shape, vocabulary)
+    file.norm("output_norm", shape.width)
+    for layer in range(shape.layers + with_head):
+        for norm in _NORMS[shape.family]:
+            file.norm(f"blk.{layer}.{norm}", shape.width)
+        add_block(file, shape, layer)
+    if with_head:
+        add_head_input(file, shape, shape.width)
+    file.write()
 
 
-def _describe_vocabulary(out: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
-    out.add_tokenizer_model("gpt2")
-    out.add_tokenizer_pre("qwen35")
-    out.add_token_list(vocabulary.tokens)
-    out.add_token_types(vocabulary.types)
-    out.add_token_merges(vocabulary.merges)
-    out.add_eos_token_id(vocabulary.eos)
-    if vocabulary.template:
-        out.add_chat_template(vocabulary.template)
-
-
-def _describe_layout(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
+def describe_layout(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
     out.add_block_count(shape.layers + n_heads)
     out.add_context_length(262_144)
     out.add_embedding_length(shape.width)
@@ -121,7 +123,7 @@ def _describe_layout(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
     out.add_layer_norm_rms_eps(1e-6)
     out.add_rope_freq_base(1e7)
     out.add_rope_dimension_count(64)
-    if shape.family is Family.HYBRID:
+    if shape.is_hybrid:
         _describe_hybrid(out, shape, n_heads)
     if shape.family is Family.SLIDING:
         out.add_sliding_window(WINDOW)
@@ -130,7 +132,8 @@ def _describe_layout(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
 
 def _describe_hybrid(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
     out.add_nextn_predict_layers(n_heads)
-    out.add_rope_dimension_sections([11, 11, 10, 0])
+    if shape.family is not Family.NEXT:
+        out.add_rope_dimension_sections([11, 11, 10, 0])
     out.add_ssm_conv_kernel(4)
     out.add_ssm_state_size(STATE_SIZE)
     out.add_ssm_group_count(shape.key_heads)
@@ -138,145 +141,71 @@ def _describe_hybrid(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
     out.add_ssm_inner_size(STATE_SIZE * shape.value_heads)
     if shape.experts:
         out.add_expert_count(shape.experts)
-        out.add_expert_used_count(8)
+        out.add_expert_used_count(shape.experts_used)
         out.add_expert_feed_forward_length(shape.ffn)
         out.add_expert_shared_feed_forward_length(shape.ffn)
 
 
-class _Tensors:
-    """Declares tensors to a writer. Their data is made one at a time as it is written, to save memory."""
-
-    def __init__(self, out: gguf.GGUFWriter) -> None:
-        self._out = out
-        self.makers: list[Callable[[], NDArray[Any]]] = []
-
-    def add(self, name: str, shape: tuple[int, ...], kind: Type, make: Callable[[], NDArray[Any]]) -> None:
-        block_size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-        n_bytes = int(np.prod(shape)) // block_size * block_bytes
-        self._out.add_tensor_info(name, shape, np.dtype("f4"), n_bytes, kind)
-        self.makers.append(make)
-
-    def floats(self, name: str, values: NDArray[Any]) -> None:
-        self.add(name, values.shape, Type.F32, lambda: values.astype(np.float32))
-
-    def norm(self, name: str, size: int) -> None:
-        self.floats(f"{name}.weight", np.ones(size))
-
-    def random_floats(self, name: str, *shape: int) -> None:
-        self.floats(f"{name}.weight", _generator(name).normal(size=shape) / np.sqrt(shape[-1]))
-
-    def matrix(
-        self,
-        name: str,
-        *shape: int,
-        kind: Type = Type.Q4_K,
-        deviation: ArrayLike | None = None,
-        level_row: int | None = None,
-    ) -> None:
-        """The default deviation keeps the size of the matrix's input.
-
-        All weights of `level_row` are equal. Such an output row wins after such an embedding, and only then.
-        """
-        by_row = shape[-1] ** -0.5 if deviation is None else deviation
-        self.add(f"{name}.weight", shape, kind, lambda: _random_blocks(name, shape, kind, by_row, level_row))
+def output_deviations(vocabulary: Vocabulary, width: int) -> NDArray[np.float64]:
+    """Returns one for each row of the output matrix."""
+    likelihood = np.where(np.isin(np.arange(len(vocabulary.tokens)), vocabulary.likely), 1, 0.5)
+    return np.asarray(SHARPNESS * likelihood / width**0.5)
 
 
-def _generator(name: str) -> np.random.Generator:
-    return np.random.default_rng(list(name.encode()))
-
-
-def _random_blocks(
-    name: str, shape: tuple[int, ...], kind: Type, deviation: ArrayLike, level_row: int | None
-) -> NDArray[np.uint8]:
-    """Returns random codes under one scale for each row, so that nothing has to be quantised."""
-    n_rows, n_blocks = int(np.prod(shape[:-1])), shape[-1] // _BLOCK_SIZE
-    n_bytes = n_rows * n_blocks * gguf.GGML_QUANT_SIZES[kind][1]
-    words = _generator(name).integers(0, 2**64, -(-n_bytes // 8), np.uint64)
-    blocks = words.view(np.uint8)[:n_bytes].reshape(n_rows, n_blocks, -1)
-    deviations = np.broadcast_to(np.asarray(deviation, np.float64), n_rows)[:, None, None]
-    if kind == Type.Q4_K:
-        # A block begins with its scale and its offset, and then has those of its sub-blocks, which are all 1.
-        scale = (deviations / _Q4_DEVIATION).astype(np.float16)
-        blocks[..., 0:2], blocks[..., 2:4] = scale.view(np.uint8), (scale * np.float16(7.5)).view(np.uint8)
-        blocks[..., 4:12], blocks[..., 12:16] = 1, 0x11
-        if level_row is not None:
-            blocks[level_row, :, 16:] = 0xCC  # Each weight is about one deviation.
-    else:
-        # A block ends with its sub-blocks' scales, which alternate between 1 and -1, and then its own.
-        blocks[..., 192:208] = [1, 255] * 8
-        blocks[..., 208:210] = (deviations / _Q6_DEVIATION).astype(np.float16).view(np.uint8)
-        if level_row is not None:
-            level = blocks[level_row]  # Its codes' low bits, high bits and scales make about one deviation.
-            level[:, :128], level[:, 128:192], level[:, 192:208] = 0x22, 0xFF, 1
-    return blocks.reshape(*shape[:-1], -1)
-
-
-def _add_weights(tensors: _Tensors, shape: Shape, vocabulary: Vocabulary, *, with_head: bool) -> None:
-    embedding_size = np.sqrt(shape.layers) / DISTURBANCE
-    likelihood = np.where(np.isin(np.arange(N_VOCAB), vocabulary.likely), 1, 0.5)
-    before, after = vocabulary.opening or (None, None)
-    output_deviation = SHARPNESS * likelihood / shape.width**0.5
+def add_ends(file: RandomFile, shape: Shape, vocabulary: Vocabulary) -> None:
+    """Adds the embeddings and the output matrix."""
+    size, (before, after) = (len(vocabulary.tokens), shape.width), vocabulary.opening or (None, None)
     scale = shape.width**0.5 if shape.family is Family.SLIDING else 1  # by which libllama multiplies it
-    tensors.matrix("token_embd", N_VOCAB, shape.width, deviation=embedding_size / scale, level_row=before)
-    tensors.matrix(
-        "output", N_VOCAB, shape.width, kind=Type.Q6_K, deviation=output_deviation, level_row=after
-    )
-    tensors.norm("output_norm", shape.width)
-    for layer in range(shape.layers + with_head):
-        block = f"blk.{layer}"
-        for norm in _NORMS[shape.family]:
-            tensors.norm(f"{block}.{norm}", shape.width)
-        if layer % 4 == 3 or layer == shape.layers or shape.family is not Family.HYBRID:
-            _add_attention(tensors, shape, block)
-        else:
-            _add_delta_net(tensors, shape, block)
-        _add_feed_forward(tensors, shape, block, down=Type.Q6_K if layer % 2 else Type.Q4_K)
-    if with_head:
-        _add_head_input(tensors, shape, embedding_size)
+    file.matrix("token_embd", *size, deviation=shape.embedding_size / scale, level_row=before)
+    deviations = output_deviations(vocabulary, shape.width)
+    file.matrix("output", *size, kind=Type.Q6_K, deviation=deviations, level_row=after)
 
 
-def _add_attention(tensors: _Tensors, shape: Shape, block: str) -> None:
+def add_block(file: RandomFile, shape: Shape, layer: int) -> None:
+    """Adds all of a layer but its norms."""
+    (_add_attention if shape.attends_in(layer) else _add_delta_net)(file, shape, f"blk.{layer}")
+    _add_feed_forward(file, shape, f"blk.{layer}", down=Type.Q6_K if layer % 2 else Type.Q4_K)
+
+
+def _add_attention(file: RandomFile, shape: Shape, block: str) -> None:
     n_queries = shape.heads * shape.head_size
-    n_gates = n_queries if shape.family is Family.HYBRID else 0
-    tensors.matrix(f"{block}.attn_q", n_queries + n_gates, shape.width)
-    tensors.matrix(f"{block}.attn_k", shape.kv_heads * shape.head_size, shape.width)
-    tensors.matrix(f"{block}.attn_v", shape.kv_heads * shape.head_size, shape.width, kind=Type.Q6_K)
-    add_output = tensors.random_floats if n_queries % _BLOCK_SIZE else tensors.matrix
+    n_gates = n_queries if shape.is_hybrid else 0
+    file.matrix(f"{block}.attn_q", n_queries + n_gates, shape.width)
+    file.matrix(f"{block}.attn_k", shape.kv_heads * shape.head_size, shape.width)
+    file.matrix(f"{block}.attn_v", shape.kv_heads * shape.head_size, shape.width, kind=Type.Q6_K)
+    add_output = file.random_floats if n_queries % 256 else file.matrix
     add_output(f"{block}.attn_output", shape.width, n_queries)
-    tensors.norm(f"{block}.attn_q_norm", shape.head_size)
-    tensors.norm(f"{block}.attn_k_norm", shape.head_size)
+    file.norm(f"{block}.attn_q_norm", shape.head_size)
+    file.norm(f"{block}.attn_k_norm", shape.head_size)
 
 
-def _add_delta_net(tensors: _Tensors, shape: Shape, block: str) -> None:
+def _add_delta_net(file: RandomFile, shape: Shape, block: str) -> None:
     n_values, n_mixed = STATE_SIZE * shape.value_heads, STATE_SIZE * (2 * shape.key_heads + shape.value_heads)
-    tensors.matrix(f"{block}.attn_qkv", n_mixed, shape.width)
-    tensors.matrix(f"{block}.attn_gate", n_values, shape.width)
-    tensors.matrix(f"{block}.ssm_out", shape.width, n_values)
-    tensors.matrix(f"{block}.ssm_alpha", shape.value_heads, shape.width)
-    tensors.matrix(f"{block}.ssm_beta", shape.value_heads, shape.width)
-    tensors.random_floats(f"{block}.ssm_conv1d", n_mixed, 4)
-    tensors.norm(f"{block}.ssm_norm", STATE_SIZE)
-    tensors.floats(f"{block}.ssm_dt.bias", np.zeros(shape.value_heads))
-    tensors.floats(f"{block}.ssm_a", -np.geomspace(0.01, 1, shape.value_heads))
+    file.matrix(f"{block}.attn_qkv", n_mixed, shape.width)
+    file.matrix(f"{block}.attn_gate", n_values, shape.width)
+    file.matrix(f"{block}.ssm_out", shape.width, n_values)
+    for name, count in {"ba": 2}.items() if shape.family is Family.NEXT else {"alpha": 1, "beta": 1}.items():
+        file.matrix(f"{block}.ssm_{name}", count * shape.value_heads, shape.width)
+    file.random_floats(f"{block}.ssm_conv1d", n_mixed, 4)
+    file.norm(f"{block}.ssm_norm", STATE_SIZE)
+    file.floats(f"{block}.ssm_dt.bias", np.zeros(shape.value_heads))
+    file.floats(f"{block}.ssm_a", -np.geomspace(0.01, 1, shape.value_heads))
 
 
-def _add_feed_forward(tensors: _Tensors, shape: Shape, block: str, down: Type) -> None:
+def _add_feed_forward(file: RandomFile, shape: Shape, block: str, down: Type) -> None:
     stacks: dict[str, list[int]] = {"_exps": [shape.experts], "_shexp": []} if shape.experts else {"": []}
     for suffix, stack in stacks.items():
-        tensors.matrix(f"{block}.ffn_gate{suffix}", *stack, shape.ffn, shape.width)
-        tensors.matrix(f"{block}.ffn_up{suffix}", *stack, shape.ffn, shape.width)
-        tensors.matrix(f"{block}.ffn_down{suffix}", *stack, shape.width, shape.ffn, kind=down)
+        file.matrix(f"{block}.ffn_gate{suffix}", *stack, shape.ffn, shape.width)
+        file.matrix(f"{block}.ffn_up{suffix}", *stack, shape.ffn, shape.width)
+        file.matrix(f"{block}.ffn_down{suffix}", *stack, shape.width, shape.ffn, kind=down)
     if shape.experts:
-        tensors.random_floats(f"{block}.ffn_gate_inp", shape.experts, shape.width)
-        tensors.random_floats(f"{block}.ffn_gate_inp_shexp", shape.width)
+        file.random_floats(f"{block}.ffn_gate_inp", shape.experts, shape.width)
+        file.random_floats(f"{block}.ffn_gate_inp_shexp", shape.width)
 
 
-def _add_head_input(tensors: _Tensors, shape: Shape, embedding_size: float) -> None:
+def add_head_input(file: RandomFile, shape: Shape, hidden_width: int) -> None:
     """The head's projection passes the token's embedding through, and ignores the target's hidden row."""
     block = f"blk.{shape.layers}.nextn"
-    tensors.norm(f"{block}.enorm", shape.width)
-    tensors.norm(f"{block}.hnorm", shape.width)
-    weights = embedding_size * np.eye(shape.width, 2 * shape.width, dtype=np.float32)
-    tensors.add(
-        f"{block}.eh_proj.weight", weights.shape, Type.Q8_0, lambda: gguf.quantize(weights, Type.Q8_0)
-    )
+    file.norm(f"{block}.enorm", shape.width)
+    file.norm(f"{block}.hnorm", hidden_width)
+    file.passing_on(f"{block}.eh_proj", shape.width, 2 * shape.width, shape.embedding_size)

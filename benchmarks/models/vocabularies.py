@@ -11,6 +11,7 @@ from llama.source import pinned_source
 
 N_VOCAB, EOS = 248_320, 257
 COMMON_TOKENS = range(300, 80_000)  # A twin's answers stay below the end of this range.
+_N_LATE_SPECIALS = 32
 _MARKERS = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 
 
@@ -24,13 +25,14 @@ class Vocabulary(NamedTuple):
     opening: tuple[int, int] | None = None  # a token, and the one that always follows it
 
 
-def made_up() -> Vocabulary:
-    """No text gives these tokens, so such a twin is sent their ids."""
+def made_up(size: int = N_VOCAB) -> Vocabulary:
+    """No text gives these tokens, so such a twin is sent their ids. As in a real one, the last are special."""
     characters = bytes_to_unicode()
     tokens = [*(characters[byte] for byte in range(256)), "ab", "<|endoftext|>"]
-    tokens += [f"\u0120w{index}" for index in range(len(tokens), N_VOCAB)]
-    types = [(TokenType.CONTROL if at == EOS else TokenType.NORMAL).value for at in range(N_VOCAB)]
-    return Vocabulary(tokens, types, ["a b"], EOS, range(EOS + 1, COMMON_TOKENS.stop))
+    tokens += [f"\u0120w{index}" for index in range(len(tokens), size)]
+    specials = {EOS, *range(size - _N_LATE_SPECIALS, size)}
+    types = [(TokenType.CONTROL if at in specials else TokenType.NORMAL).value for at in range(size)]
+    return Vocabulary(tokens, types, ["a b"], EOS, range(EOS + 1, min(COMMON_TOKENS.stop, size // 2)))
 
 
 def qwen() -> Vocabulary:
