@@ -1,6 +1,6 @@
 // A context: its parameters, its cache, and the rows that its passes give.
 #include "binding.h"
-#include "llama-memory-hybrid.h"
+#include "ggml/replay/cells.h"
 
 namespace paceline::binding {
 namespace {
@@ -82,7 +82,6 @@ auto memory_of(Context * context) {
 
 void add_context(nb::module_ & module) {
     module.attr("STATE_FLEETING") = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
-    module.attr("STATE_ON_DEVICE") = LLAMA_STATE_SEQ_FLAGS_ON_DEVICE;
 
     borrowed_class<Cache>(module, "Cache")
         .def_prop_ro("can_shift", llama_memory_can_shift)
@@ -91,10 +90,10 @@ void add_context(nb::module_ & module) {
         .def("remove", llama_memory_seq_rm, "slot"_a, "start"_a, "stop"_a, WithoutGil())
         .def("shift", llama_memory_seq_add, "slot"_a, "start"_a, "stop"_a, "by"_a)
         .def(
-            "recurrent_part",
+            "memory",
             [](Cache * of) {
-                auto * hybrid = dynamic_cast<llama_memory_hybrid *>(of);
-                return maybe<Cache>(hybrid ? hybrid->get_mem_recr() : nullptr);
+                const auto sizes = of->memory_breakdown();
+                return std::vector<std::pair<ggml_backend_buffer_type_t, size_t>>(sizes.begin(), sizes.end());
             },
             BORROWED);
 
@@ -110,6 +109,8 @@ void add_context(nb::module_ & module) {
         .def_prop_ro("n_graphs_reused", [](Context * of) { return llama_perf_context(of).n_reused; })
         .def(
             "cache", [](Context * of) { return maybe(llama_get_memory(of)); }, BORROWED)
+        .def(
+            "recurrent_cache", [](Context * of) { return maybe<Cache>(recurrent_cache_of(of)); }, BORROWED)
         .def("memory", memory_of, BORROWED,
              "Returns each buffer type, with the bytes of weights, cache and buffers.")
         .def("attach_thread_pool", attach_thread_pool)

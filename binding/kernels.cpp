@@ -2,7 +2,8 @@
 #include "binding.h"
 #include "ggml/hook.h"
 #include "ggml/pruner.h"
-#include "ggml/replay.h"
+#include "ggml/replay/fused.h"
+#include "ggml/replay/stock.h"
 #include "ggml/shortlist.h"
 #include "host/host.h"
 
@@ -32,18 +33,21 @@ void add_kernels(nb::module_ & module) {
         return without_gil([&] { return read_through(memory.data(), memory.size()); });
     });
 
-    nb::class_<Editor>(module, "Editor")
-        .def_prop_ro("n_bytes", &Editor::n_bytes)
-        .def("close", &Editor::close);
+    nb::class_<Editor>(module, "Editor").def("close", &Editor::close, WithoutGil());
     nb::class_<Pruner, Editor>(module, "Pruner").def(nb::init<llama_context *>());
     nb::class_<Replay, Editor>(module, "Replay")
-        .def(nb::init<llama_context *, int, int>())
-        .def_prop_ro("knows_the_graph", &Replay::knows_the_graph)
-        .def("expect", &Replay::expect)
+        .def_ro("knows_the_graph", &Replay::knows_the_graph)
+        .def("allocate", &Replay::allocate)
+        .def("memory", &Replay::memory, BORROWED)
+        .def("take_back", &Replay::take_back)
+        .def("forget", &Replay::forget)
         .def("settle", &Replay::settle, WithoutGil());
+    nb::class_<FusedReplay, Replay>(module, "FusedReplay").def(nb::init<llama_context *, int>());
+    nb::class_<StockReplay, Replay>(module, "StockReplay").def(nb::init<llama_context *, int>());
     nb::class_<Shortlist, Editor>(module, "Shortlist")
         .def(nb::init<llama_context *, std::vector<int32_t>>())
         .def_rw("is_on", &Shortlist::is_on)
+        .def_prop_ro("n_bytes", &Shortlist::n_bytes)
         .def_prop_ro("matrix_name", [](Shortlist & of) { return of.weights ? of.weights->name : ""; })
         .def(
             "sketch",

@@ -6,19 +6,33 @@
 #include "hooks/graphs.h"
 
 namespace paceline {
+namespace {
 
 // These are never destroyed, since an editor may outlast the library's other statics.
-static auto & editors = *new std::multimap<const llama_context *, Editor *>;
-static auto & guard = *new std::mutex;
+auto & editors = *new std::multimap<const llama_context *, Editor *>;
+auto & guard = *new std::mutex;
+
+void for_editors_of(const llama_context * context, auto && work) {
+    const std::scoped_lock lock(guard);
+    for (auto [entry, end] = editors.equal_range(context); entry != end; entry++) work(*entry->second);
+}
+
+constexpr GraphListener LISTENER = {
+    [](const llama_context * context, const llama_ubatch & pass) {
+        for_editors_of(context, [&](Editor & editor) { editor.begin_pass(pass); });
+    },
+    [](const llama_context * context, ggml_cgraph * graph, bool will_run) {
+        const std::span nodes(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph));
+        for_editors_of(context, [&](Editor & editor) { editor.edit(nodes, will_run); });
+    },
+};
+
+}  // namespace
 
 Editor::Editor(const llama_context * context) {
     const std::scoped_lock lock(guard);
     editors.emplace(context, this);
-    paceline_listen_for_graphs([](const llama_context * builder, ggml_cgraph * graph) {
-        const std::scoped_lock lock(guard);
-        for (auto [entry, end] = editors.equal_range(builder); entry != end; entry++)
-            entry->second->edit({ggml_graph_nodes(graph), size_t(ggml_graph_n_nodes(graph))});
-    });
+    paceline_listen_for_graphs(&LISTENER);
 }
 
 void Editor::close() {

@@ -7,6 +7,7 @@
 #include "ggml/adapter.h"
 
 struct llama_context;
+struct llama_ubatch;
 
 namespace paceline {
 
@@ -18,8 +19,8 @@ public:
 
     // The context's last graph may still point to the editor, so it must run no further pass of that graph.
     virtual void close();
-    virtual void edit(std::span<Tensor *> nodes) = 0;
-    virtual size_t n_bytes() const { return 0; }  // of the memory that it holds
+    virtual void begin_pass(const llama_ubatch &) {}  // If the pass needs a new graph, `edit` follows.
+    virtual void edit(std::span<Tensor *> nodes, bool will_run) = 0;  // Some graphs only plan memory.
 
     size_t scratch_bytes(const Tensor *, int) override { return 0; }
     void run(Tensor *, const Team &, void *) override {}

@@ -14,7 +14,7 @@ class Pruner : public Editor {
 public:
     using Editor::Editor;
 
-    void edit(std::span<Tensor *> graph) override {
+    void edit(std::span<Tensor *> graph, bool) override {
         const auto has_no_logits = [](const Tensor * op) {
             return op->name == std::string_view("result_output") && ggml_is_empty(op);
         };

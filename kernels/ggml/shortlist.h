@@ -36,7 +36,7 @@ public:
 
     void close() override { Editor::close(), sketch.reset(); }
 
-    void edit(std::span<Tensor *> graph) override {
+    void edit(std::span<Tensor *> graph, bool) override {
         for (Tensor * op : graph) {
             if (op->op != GGML_OP_MUL_MAT || op->name != std::string_view("result_output") ||
                 !as_flat_product(op))
@@ -58,7 +58,7 @@ public:
         if (rows && (sketch = sketching::sketch_of(weights->type, sketched))) n_sketched = n_leading;
     }
 
-    size_t n_bytes() const override {
+    size_t n_bytes() const {
         return sketched.shape[0] * sketched.shape[1] / sketching::UNIT * sizeof(SketchUnit);
     }
 

@@ -1,10 +1,14 @@
 // This file is compiled into libllama. See graphs.cmake.
 #include "graphs.h"
 
-static GraphListener listener;
+static const GraphListener * listener;
 
-void paceline_listen_for_graphs(GraphListener new_listener) { listener = new_listener; }
+void paceline_listen_for_graphs(const GraphListener * new_listener) { listener = new_listener; }
 
-void paceline_graph_built(const llama_context * context, ggml_cgraph * graph) {
-    if (listener && graph) listener(context, graph);
+void paceline_pass_begins(const llama_context * context, const llama_ubatch & pass) {
+    if (listener) listener->pass_begins(context, pass);
+}
+
+void paceline_graph_built(const llama_context * context, ggml_cgraph * graph, bool will_run) {
+    if (listener && graph) listener->graph_built(context, graph, will_run);
 }

@@ -3,6 +3,11 @@
 
 #include "llama.h"
 
-using GraphListener = void (*)(const llama_context *, ggml_cgraph *);
+struct llama_ubatch;
 
-LLAMA_API void paceline_listen_for_graphs(GraphListener);
+struct GraphListener {
+    void (*pass_begins)(const llama_context *, const llama_ubatch &);
+    void (*graph_built)(const llama_context *, ggml_cgraph *, bool will_run);
+};
+
+LLAMA_API void paceline_listen_for_graphs(const GraphListener *);

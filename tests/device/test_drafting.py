@@ -8,13 +8,11 @@ from support import tiny
 from support.engines import (
     assert_mixed_drafting,
     assert_same_until_a_near_tie,
-    leave_free,
     prompt,
     request,
     running,
 )
 from support.guesses import assert_as_from_scratch, spy_on_guesses
-from support.rollback import assert_as_without_drafts, wander
 
 from benchmarks.models.twins import twin_tokens
 from paceline.native.context import Context
@@ -115,16 +113,6 @@ def test_gemmas_head_has_one_output_for_each_slot(models):
     with running(models["shared"], slots=4, draft_fixed=True) as engine:
         assert engine.loaded.speculator.drafter.context.shape.n_outputs == 4
         assert_mixed_drafting(engine.answer(request(prompt(0, 20), slot=3, sampling=VARIED)))
-
-
-def test_a_draft_beyond_the_snapshots_is_rolled_back_from_a_checkpoint_on_the_device(
-    models, gpu, monkeypatch
-):
-    leave_free(monkeypatch, gpu, 0)
-    with running(models["hybrid"], slots=4, context_size=2048, unified_cache=True, fit=False) as engine:
-        target = engine.loaded.target
-        assert target.n_snapshots < engine.info.max_draft_length == 15
-        assert_as_without_drafts(target, wander(target, seed=0, n_passes=25), atol=0.1)
 
 
 def test_calibration_times_graphs_that_are_replayed(models, monkeypatch, tmp_path):

@@ -41,18 +41,6 @@ def test_flags_that_leave_room_only_for_plain_decoding_start_it(models, gpu, mon
     assert "Memory is short, so nothing is drafted" in caplog.text
 
 
-@pytest.mark.parametrize(("n_spare", "n_snapshots"), [(7, 3), (8, 7), (23, 7), (24, 15)])
-def test_half_of_the_spare_memory_goes_to_snapshots(models, gpu, monkeypatch, n_spare, n_snapshots):
-    """`n_spare` counts copies of the state."""
-    leave_free(monkeypatch, gpu, 0)
-    sizes = loaded(models["hybrid"], fit=False).memory[gpu]
-    state_bytes = sizes["snapshots"] // 4  # Three snapshots, and the copy for a rerun.
-    leave_free(monkeypatch, gpu, free := sum(sizes.values()) + n_spare * state_bytes)
-    with running(models["hybrid"], fit_margins_mib=(0,)) as engine:
-        assert engine.loaded.target.n_snapshots == n_snapshots
-        assert sum(engine.info.memory[gpu].values()) <= free
-
-
 def test_flags_that_seem_not_to_fit_are_tried_with_a_warning(models, gpu, monkeypatch, caplog):
     leave_free(monkeypatch, gpu, 1000)
     assert loaded(models["hybrid"], gpu_layers=99, draft_max=3).max_draft_length == 3

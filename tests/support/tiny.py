@@ -205,7 +205,7 @@ def hybrid(path, *, builder=Builder, **options):
 
 
 def mamba(path):
-    """All of its state is recurrent, and libllama keeps no snapshots of it."""
+    """All of its state is recurrent."""
     inner, state, rank = 2 * WIDTH, 16, 32
     model = Builder(path, "mamba", 2)
     model.out.add_ssm_conv_kernel(4)
@@ -226,6 +226,30 @@ def mamba(path):
         for name in ("ssm_conv1d.bias", "ssm_dt.bias", "ssm_d"):
             model.add(at + name, np.zeros(inner))
         model.add(at + "ssm_a", np.full((inner, state), -0.2))
+    return model.finish()
+
+
+def rwkv(path):
+    """Its state is of a kind that cannot be rolled back."""
+    model, rank = Builder(path, "rwkv6", 1), 8
+    model.out.add_layer_norm_eps(1e-6)
+    model.out.add_wkv_head_size(WIDTH)
+    model.out.add_time_mix_extra_dim(rank)
+    model.out.add_time_decay_extra_dim(rank)
+    model.ends()
+    norms = ["token_embd_norm", "blk.0.attn_norm", "blk.0.attn_norm_2", "blk.0.time_mix_ln"]
+    model.norms("", *norms)
+    for name in ("output_norm", *norms):
+        model.add(f"{name}.bias", np.zeros(WIDTH))
+    square, row = (WIDTH, WIDTH), (1, 1, WIDTH)
+    shapes = {f"time_mix_{name}": square for name in ("key", "value", "receptance", "gate", "output")}
+    shapes |= {"time_mix_w1": (5 * rank, WIDTH), "time_mix_w2": (5, WIDTH, rank), "time_mix_lerp_x": row}
+    shapes |= {"time_mix_lerp_fused": (5, *row), "time_mix_first": (1, WIDTH), "time_mix_decay": (WIDTH,)}
+    shapes |= {"time_mix_decay_w1": (rank, WIDTH), "time_mix_decay_w2": (WIDTH, rank)}
+    shapes |= {"channel_mix_lerp_k": row, "channel_mix_lerp_r": row, "channel_mix_receptance": square}
+    shapes |= {"channel_mix_key": (2 * WIDTH, WIDTH), "channel_mix_value": (WIDTH, 2 * WIDTH)}
+    for name, shape in shapes.items():
+        model.add(f"blk.0.{name}", noise(name, np.prod(shape[:-1], dtype=int), shape[-1]).reshape(shape))
     return model.finish()
 
 

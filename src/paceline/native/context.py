@@ -13,8 +13,7 @@ from paceline.native.library import take_error
 from paceline.native.model import Model
 from paceline.native.outputs import Outputs
 from paceline.native.passes import NO_TOKEN, Entry, Floats, Output, PassRules, Row
-from paceline.native.replay import attach_replay, can_replay
-from paceline.native.rollback import Rerun, Rollback
+from paceline.native.replay import attach_replay
 from paceline.native.shape import ContextShape, context_params
 from paceline.native.state import Parts, take_apart
 from paceline.native.tensors import find_in_graph
@@ -39,17 +38,12 @@ class Context:
         self.traits = model.traits
         is_head = self._has_target and not model.reads_layers
         self.is_recurrent = model.has_recurrent_state and target is None
-        replays = self.is_recurrent and can_replay(model)
-        self._params = context_params(  # libllama may keep a pointer into them.
-            shape,
-            target.handle if target else None,
-            is_head=is_head,
-            with_snapshots=self.is_recurrent and not replays,
-        )
-        handle = self._params.new_context(model.handle)
-        if not handle:
-            raise ModelError(f"cannot make a context of {shape.n_cells} tokens: {take_error()}")
-        self.handle: binding.Context = handle
+        handle = self._open(target, is_head=is_head, with_snapshots=False)
+        self.replay = attach_replay(handle, model, shape) if self.is_recurrent else None
+        if self.is_recurrent and shape.max_draft_length and not self.replay:
+            handle.close()
+            handle = self._open(target, is_head=is_head, with_snapshots=True)
+        self.handle = handle
         # Without OpenMP, a context that has no pool starts its threads again for every pass.
         handle.attach_thread_pool(max(shape.threads, shape.batch_threads), _POLLING)
         self._cache = handle.cache()
@@ -67,12 +61,7 @@ class Context:
         self.is_causal = self.has_cache and handle.is_causal
         self.shares_target_cache = is_head and handle.uses_targets_cache
         self.n_snapshots = handle.n_snapshots  # for each slot
-        replay = attach_replay(handle, shape) if replays else None
-        # Rejecting part of a draft that is longer than this costs a rerun.
-        self.max_rollback = self.n_snapshots if self.is_recurrent and not replay else shape.max_draft_length
-        self.rollback = replay or Rollback(handle)
-        if self.max_rollback < shape.max_draft_length:
-            self.rollback = Rerun(handle, self.n_snapshots)
+        self.can_roll_back = not self.is_recurrent or bool(self.replay or self.n_snapshots)  # over a draft
         self.rules = PassRules(
             max_tokens=handle.pass_size,
             max_tokens_alone=handle.batch_size,
@@ -150,7 +139,6 @@ class Context:
 
     def launch(self, batch: Sequence[Entry], *, encodes: bool = False) -> Launched:
         """Start one batch from `rules.divide`. It must be collected before the next is launched."""
-        self.rerun()
         if self.traits.keeps_rows and not self._has_target:  # A head's own rows are carried over, or dropped.
             self.outputs.fetch_rows()
         if self.traits.compiles_shaders and (kind := (encodes, *kind_of_pass(batch))) not in self._kinds_run:
@@ -159,7 +147,6 @@ class Context:
         self.n_rows += self._batch.fill(batch)
         self.n_passes += 1
         started = time.perf_counter()
-        self.rollback.prepare(batch)
         if sees_both_ways := bool(batch[0].cells and not batch[0].cells.is_causal):
             self.set_causal(False)
         status = self._batch.handle.run(encodes)
@@ -204,13 +191,6 @@ class Context:
         _checked(self.launch([Entry(0, position, [NO_TOKEN] * len(rows), len(rows), rows)], encodes=True))
         return [*self.outputs.encoded(len(rows)).copy()]
 
-    def rerun(self) -> None:
-        """Run the accepted tokens that rolling back has dropped, if any. It overwrites the last outputs."""
-        entries = self.rollback.take_reruns()
-        if entries:
-            for batch in self.rules.divide(entries):
-                self.forward(batch)
-
     def forget_before(self, slot: int, position: int) -> None:
         """Forget the slot's tokens before `position`. Recurrent state must lie past it, and is unchanged."""
         if position > 0 and self._cache:
@@ -243,7 +223,9 @@ class Context:
 
         Recurrent state can go to 0, or back over the draft of the pass just made, and nowhere else.
         """
-        if not self.rollback.truncate(slot, length):
+        if self.replay:
+            self.replay.take_back(slot, length)
+        if self._cache and not self._cache.remove(slot, length, -1):
             raise ComputeError(f"slot {slot} could not be rolled back to {length} tokens")
 
     def can_resume(self, slot: int, length: int) -> bool:
@@ -258,7 +240,8 @@ class Context:
         return self.handle.state_bytes(slot, _STATE_FLAGS[fleeting])
 
     def save(self, slot: int, *, fleeting: bool) -> bytearray:
-        self.rollback.settle(slot)
+        if self.replay:
+            self.replay.settle(slot)
         state = bytearray(self.state_bytes(slot, fleeting=fleeting))
         self._move(self.handle.save_state, slot, state, fleeting)
         return state
@@ -274,7 +257,8 @@ class Context:
         return parts
 
     def restore(self, slot: int, state: bytearray, *, fleeting: bool) -> None:
-        self.rollback.forget(slot)
+        if self.replay:
+            self.replay.forget(slot)
         self._move(self.handle.restore_state, slot, state, fleeting)
 
     def on_host(self, row: Row) -> Floats:
@@ -282,11 +266,18 @@ class Context:
         return self._batch.on_host(row)
 
     def close(self) -> None:
-        self.rollback.close()
-        if self._pruner:
-            self._pruner.close()
+        for editor in filter(None, (self.replay, self._pruner)):
+            editor.close()
         self._batch.handle.close()
         self.handle.close()
+
+    def _open(self, target: "Context | None", *, is_head: bool, with_snapshots: bool) -> binding.Context:
+        self._params = context_params(  # libllama may keep a pointer into them.
+            self.shape, target.handle if target else None, is_head=is_head, with_snapshots=with_snapshots
+        )
+        if handle := self._params.new_context(self.model.handle):
+            return handle
+        raise ModelError(f"cannot make a context of {self.shape.n_cells} tokens: {take_error()}")
 
     def _move(
         self, move: Callable[[bytearray, int, int], bool], slot: int, state: bytearray, fleeting: bool

@@ -13,6 +13,7 @@ class Use(NamedTuple):
     weights: int = 0
     cache: int = 0
     buffers: int = 0
+    rollback: int = 0  # what it keeps to take drafts out of its recurrent state
 
     def plus(self, other: "Use") -> "Use":
         return Use(*map(int.__add__, self, other))
@@ -27,4 +28,12 @@ def memory_of(context: Context) -> dict[str, Use]:
     for buffers, *sizes in context.handle.memory():
         device = device_of(buffers)
         uses[device] = uses[device].plus(Use(*sizes))
+    for buffers, size in context.replay.memory() if context.replay else ():
+        uses[device_of(buffers)] = uses[device_of(buffers)].plus(Use(rollback=size))
+    if context.n_snapshots and (recurrent := context.handle.recurrent_cache()):
+        for buffers, size in recurrent.memory():
+            snapshots = size - size // (context.n_snapshots + 1)
+            uses[device_of(buffers)] = uses[device_of(buffers)].plus(
+                Use(cache=-snapshots, rollback=snapshots)
+            )
     return uses

@@ -1,7 +1,7 @@
 """Dividing a round's work into batches that libllama runs as exactly one forward pass each.
 
 Given anything else it splits the batch itself, and on a recurrent model a later pass can displace
-the snapshots that an earlier one needs for its rollback.
+what an earlier one needs for its rollback.
 """
 
 from collections.abc import Iterable, Sequence

@@ -29,17 +29,8 @@ class ContextShape:
     rope: tuple[tuple[str, float], ...] = ()  # RoPE parameters, under libllama's names
     device_top_k: int = 0  # if it is not 0, a GPU finds this many of each row's best logits
     prefill_size: int = 0  # a prompt's chunk may be this long, if that is more than a batch
-    most_snapshots: int | None = None  # of each slot's recurrent state; a longer draft takes a rerun
     fewest_outputs: int = 0  # rows of logits that a pass has room for, however little is drafted
     embeds: Literal["rows", "scores"] | None = None  # what a pass gives in place of logits
-
-    @property
-    def n_snapshots(self) -> int:
-        return (
-            self.max_draft_length
-            if self.most_snapshots is None
-            else min(self.max_draft_length, self.most_snapshots)
-        )
 
     @property
     def n_outputs(self) -> int:
@@ -69,5 +60,5 @@ def context_params(
     if shape.embeds:  # Every token is an output, and rows are pooled by us.
         params.embeddings, params.n_outputs_max = True, 0
         params.pooling = POOLINGS.index("rank" if shape.embeds == "scores" else "none")
-    params.n_rs_seq = shape.n_snapshots if with_snapshots else 0
+    params.n_rs_seq = shape.max_draft_length if with_snapshots else 0
     return params

@@ -1,13 +1,14 @@
-"""Recurrent state goes back over a draft of any length: by replay, by snapshots or by a rerun."""
+"""Recurrent state goes back over a draft of any length, by replay."""
 
 import numpy as np
 import pytest
-from support import tiny
+from support import small_twins, tiny
 from support.engines import assert_mixed_drafting, distributions, ids, prompt, request, running
-from support.rollback import assert_as_without_drafts, wander
+from support.rollback import assert_as_without_drafts, reject_at_every_position, wander
 
 from benchmarks.models import twins
 from paceline.core.errors import ComputeError
+from paceline.native import binding
 from paceline.native.kernels import flat_kernels
 from paceline.native.passes import Entry
 
@@ -27,7 +28,7 @@ def test_replay_gives_the_bits_of_a_text_that_was_never_drafted(models, isa, uni
         models["hybrid"], **FOUR_SLOTS, kernels=isa, unified_cache=unified, threads=threads
     ) as engine:
         target = engine.loaded.target
-        assert (target.n_snapshots, target.max_rollback, engine.info.max_draft_length) == (0, 15, 15)
+        assert (type(target.replay), engine.info.max_draft_length) == (binding.FusedReplay, 15)
         assert_as_without_drafts(target, wander(target, seed=threads), atol=0.02 if unified else 0)
 
 
@@ -50,27 +51,53 @@ def test_replay_refuses_to_go_back_past_a_draft(models):
 
 
 @pytest.mark.parametrize("unified", [False, True])
-def test_a_draft_beyond_the_snapshots_is_rolled_back_by_a_rerun(models, unified):
+def test_ggmls_own_ops_replay_too(models, unified):
     with running(models["hybrid"], **FOUR_SLOTS, kernels="ggml", unified_cache=unified) as engine:
         target = engine.loaded.target
-        assert (target.n_snapshots, engine.info.max_draft_length) == (3, 15)
+        assert (type(target.replay), engine.info.max_draft_length) == (binding.StockReplay, 15)
         assert_as_without_drafts(target, wander(target, seed=2), atol=0.02)
 
 
-def test_a_length_that_a_flag_names_has_its_snapshots(models):
-    with running(models["hybrid"], kernels="ggml", draft_max=9) as engine:
-        assert engine.loaded.target.max_rollback == 9
+@pytest.mark.parametrize("architecture", small_twins.HYBRIDS)
+def test_every_qwen_hybrid_drafts_15_tokens_with_one_state(architecture, tmp_path):
+    with running(small_twins.HYBRIDS[architecture](tmp_path / "twin.gguf"), **FOUR_SLOTS) as engine:
+        target = engine.loaded.target
+        assert (target.model.architecture, target.n_snapshots) == (architecture, 0)
+        assert (engine.info.max_draft_length, engine.info.inexact_because) == (15, None)
+        assert_as_without_drafts(target, reject_at_every_position(target, 4))
+        assert_as_without_drafts(target, wander(target, seed=4, n_passes=20))
 
 
-def test_replay_declines_a_graph_that_it_does_not_know(mamba, monkeypatch, caplog):
-    monkeypatch.setattr("paceline.native.context.can_replay", lambda model: True)
-    with running(mamba, slots=2) as engine:
-        assert engine.loaded.target.max_rollback == 0
-        assert_as_without_drafts(engine.loaded.target, wander(engine.loaded.target, seed=3), atol=1e-3)
-    assert "of an unknown form" in caplog.text
+def test_pending_tokens_outlast_a_new_plan_of_the_graphs(models):
+    """libllama builds graphs that it never runs, as when adapters or the kind of attention change."""
+    with running(models["hybrid"], kernels="ggml") as engine:
+        target, tokens = engine.loaded.target, list(prompt(0, 12))
+        target.forward([Entry(0, 0, [*tokens[:8], 1, 2, 3], 11)])
+        target.truncate(0, 8)
+        target.set_causal(False)
+        target.set_causal(True)
+        (output,) = target.forward([Entry(0, 8, tokens[8:], 1)])
+        assert_as_without_drafts(target, [(tokens, output.logits[0].copy())], atol=0.02)
 
 
-def test_a_model_that_libllama_cannot_roll_back_drafts_by_reruns(mamba, models):
+@pytest.mark.parametrize(("flags", "cap"), [({}, 3), ({"draft_max": 9}, 9)])
+def test_without_replay_each_drafted_token_has_a_snapshot(models, monkeypatch, flags, cap):
+    monkeypatch.setattr("paceline.native.context.attach_replay", lambda *given: None)
+    with running(models["hybrid"], **FOUR_SLOTS, **flags) as engine:
+        target, sizes = engine.loaded.target, engine.info.memory["CPU"]
+        assert target.n_snapshots == engine.info.max_draft_length == cap
+        assert sizes["snapshots"] == pytest.approx(4 * cap * 3 * 4 * (2 * 32 * 32 + 3 * 128), rel=0.01)
+        assert_as_without_drafts(target, wander(target, seed=2), atol=0.02)
+
+
+def test_replay_declines_a_graph_that_it_does_not_know(tmp_path, caplog):
+    with running(tiny.rwkv(tmp_path / "tiny.gguf"), slots=2) as engine:
+        assert (engine.loaded.target.replay, engine.info.max_draft_length) == (None, 0)
+        assert len(engine.answer(request(prompt(0, 20), 9)).tokens) == 9
+    assert "cannot be rolled back, so nothing is drafted" in caplog.text
+
+
+def test_mambas_scan_is_replayed(mamba, models):
     asked = [request(prompt(n, n), 60, top_logprobs=tiny.N_VOCAB) for n in (24, 40, 9)]
     with running(mamba, drafters=()) as plain:
         expected = [plain.answer(one) for one in asked]

@@ -115,7 +115,7 @@ class Engine:
     def step(self, meanwhile: Callable[[], None] = lambda: None, most_prefilled: int = sys.maxsize) -> Report:
         """Run one round, and call `meanwhile` while a device works on each of its passes.
 
-        A pass is committed before the next can overwrite its outputs or its snapshots.
+        A pass is committed before the next can overwrite its outputs, or what rolling back needs.
         """
         started, schedule = self._clock(), self._schedule(most_prefilled)
         picks, verify_ms, commit_ms = Picks(), 0.0, 0.0
@@ -126,8 +126,6 @@ class Engine:
             collected = self._clock()
             picks |= self._commit(batch, outputs, schedule.drafts or NO_DRAFTS)
             verify_ms, commit_ms = verify_ms + pass_ms, commit_ms + 1000 * (self._clock() - collected)
-            if self._target.rollback.has_reruns:
-                self._rerun(batch)
         self._learn(schedule, picks, verify_ms)
         self._count_gain(schedule, picks, 1000 * (self._clock() - started), commit_ms)
         return self._report(schedule)
@@ -185,13 +183,6 @@ class Engine:
             except ComputeError as error:
                 self._fail([slot], error)
         return picks
-
-    def _rerun(self, batch: Sequence[Entry]) -> None:
-        self._heartbeat.begin(Stage.VERIFY, len(batch) * work_of(batch))
-        try:
-            self._target.rerun()
-        except ComputeError as error:
-            self._fail([self.pool.slots[entry.slot] for entry in batch], error)
 
     def _learn(self, schedule: Schedule, picks: Picks, verify_ms: float) -> None:
         if schedule.drafts:

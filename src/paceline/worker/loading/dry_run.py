@@ -1,5 +1,6 @@
 """Loading a model and its drafter without their contents, to learn what they would take."""
 
+import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
@@ -11,8 +12,11 @@ from paceline.native.context import Context
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 from paceline.worker.loading.drafters import DrafterLoader
-from paceline.worker.loading.footprint import cache_bytes, footprint
+from paceline.worker.loading.footprint import footprint
+from paceline.worker.loading.sizing import snapshot_cap
 from paceline.worker.loading.weights import Weights
+
+log = logging.getLogger(__name__)
 
 
 class DryRun:
@@ -26,7 +30,6 @@ class DryRun:
         self.model = self._weights.load_target(files, settings.placement)
         if not self.model.is_decoder:
             raise self._not_generative()
-        self._state_bytes: int | None = None
 
     def footprint(
         self, shape: ContextShape, files: Located | None = None, placement: Placement | None = None
@@ -40,24 +43,20 @@ class DryRun:
                     drafters.append(
                         DrafterLoader(file, files, settings, target, self._weights, resources).dry_run()
                     )
-            return footprint(target, drafters, self.state_bytes(shape))
+            return footprint(target, drafters)
 
-    def state_bytes(self, shape: ContextShape) -> int:
-        """Returns the size of one slot's recurrent state, which is all that a slot adds to a shared cache."""
+    def with_possible_drafts(self, shape: ContextShape) -> ContextShape:
+        """Lowers the draft cap of a recurrent model that replay does not know."""
         if not (self.model.has_recurrent_state and shape.max_draft_length):
-            return 0
-        if self._state_bytes is None:
-            small = replace(
-                shape, n_cells=2 * SMALLEST_CONTEXT, unified=True, max_draft_length=0, device_top_k=0
-            )
-            with (
-                closing(self._context(self.model, replace(small, n_slots=1))) as one,
-                closing(
-                    self._context(self.model, replace(small, n_slots=2, batch_size=max(2, shape.batch_size)))
-                ) as two,
-            ):
-                self._state_bytes = cache_bytes(two) - cache_bytes(one)
-        return self._state_bytes
+            return shape
+        small = replace(shape, n_cells=SMALLEST_CONTEXT * shape.n_slots, device_top_k=0)
+        with closing(self._context(self.model, small)) as context:
+            if context.replay:
+                return shape
+            if not context.can_roll_back:
+                log.warning("This model's recurrent state cannot be rolled back, so nothing is drafted.")
+                return replace(shape, max_draft_length=0)
+        return replace(shape, max_draft_length=min(shape.max_draft_length, snapshot_cap(self._settings)))
 
     def _context(self, model: Model, shape: ContextShape) -> Context:
         context = Context(model, shape)

@@ -75,7 +75,7 @@ def load_encoder(files: Located, settings: Settings, resources: ExitStack, pulse
     context: Context = loader.contexts.with_room_for(1, tuple(one.scale for one in settings.loading.adapters))
     embedder = loader.load(longest, Heartbeat(pulse, one_row_s=warm_up(context)))
     layout = Layout(settings.placement, 1, longest, unified=False, max_draft_length=0)
-    inexact_because, memory = why_inexact(files.target, context, kernels), footprint(context, [], 0)
+    inexact_because, memory = why_inexact(files.target, context, kernels), footprint(context, [])
     info = describe(files, settings, context, kernels, inexact_because, memory, layout)
     info = replace(info, generates=False, embedder=embedder.info, n_slots=1, slot_context=longest)
     return LoadedEncoder(embedder, model.vocabulary, info, weights.mapped)

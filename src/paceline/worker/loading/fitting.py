@@ -68,10 +68,6 @@ class Fitter:
         """Whether it fits as it is, with the margins."""
         return max(self._worst_gpu_shortage(layout), self._host_shortage(layout, _HOST_MARGIN)) <= 0
 
-    def spare_on_gpus(self, layout: Layout) -> float:
-        """Returns the bytes that the fullest GPU has left beyond its margin."""
-        return -self._worst_gpu_shortage(layout)
-
     def complaints(self, layout: Layout) -> list[str]:
         """Returns a sentence for each device that has less memory free than the layout needs."""
         return [

@@ -19,29 +19,23 @@ class DrafterParts(NamedTuple):
     n_layers_read: int = 0  # The target keeps these for each token of a batch.
 
 
-def footprint(target: Context, drafters: Sequence[DrafterParts], state_bytes: int) -> Footprint:
+def footprint(target: Context, drafters: Sequence[DrafterParts]) -> Footprint:
     """Returns the memory in use. A built-in head's weights count as the target's.
 
-    `state_bytes` is one slot's recurrent state, over all devices. `snapshots` is all that rolling back takes.
+    `snapshots` is all that rolling back takes, in whichever way.
     """
     parts: dict[str, Counter[str]] = defaultdict(Counter)
-    copy_share = state_bytes and target.shape.n_slots * state_bytes / cache_bytes(target)
-    n_for_reruns = int(target.max_rollback < target.shape.max_draft_length)  # They lie outside the cache.
-    for device, (weights, cache, buffers) in memory_of(target).items():
-        snapshots, for_reruns = (round(n * copy_share * cache) for n in (target.n_snapshots, n_for_reruns))
-        parts[device].update(weights=weights, cache=cache - snapshots, buffers=buffers)
-        parts[device].update(snapshots=snapshots + for_reruns)
-    parts[CPU].update(snapshots=target.rollback.n_bytes)
+    for device, (weights, cache, buffers, rollback) in memory_of(target).items():
+        is_for_drafts = bool(target.shape.max_draft_length)  # Otherwise it is only room for moving states.
+        parts[device].update(weights=weights, cache=cache, buffers=buffers)
+        parts[device]["snapshots" if is_for_drafts else "buffers"] += rollback
     for context, shortlist, n_layers_read in drafters:
         layers_bytes = 4 * n_layers_read * target.model.layer_width * target.rules.max_tokens_alone
         is_on_gpu = target.model.ends_on_gpu and context.model.architecture == "dflash"
         parts[target.model.gpus[-1] if is_on_gpu else CPU].update(drafter=layers_bytes)
         parts[CPU].update(drafter=shortlist.n_bytes if shortlist else 0)
-        for device, (weights, cache, buffers) in memory_of(context).items():
+        for device, (weights, cache, buffers, rollback) in memory_of(context).items():
             own_weights = 0 if context.model is target.model else weights
-            parts[device]["drafter"] += own_weights + buffers + (0 if context.shares_target_cache else cache)
+            own_cache = 0 if context.shares_target_cache else cache
+            parts[device]["drafter"] += own_weights + own_cache + buffers + rollback
     return {device: {part: sizes[part] for part in PARTS} for device, sizes in parts.items() if sizes.total()}
-
-
-def cache_bytes(context: Context) -> int:
-    return sum(use.cache for use in memory_of(context).values())

@@ -17,7 +17,7 @@ from paceline.worker.loading.description import check_flags
 from paceline.worker.loading.dry_run import DryRun
 from paceline.worker.loading.fitting import Fitter, Layers, Room
 from paceline.worker.loading.projectors import ProjectorPlan, layout_with_projector, plan_projector
-from paceline.worker.loading.sizing import asked_draft_cap, asked_shape, most_snapshots, with_spare_snapshots
+from paceline.worker.loading.sizing import asked_draft_cap, asked_shape
 from paceline.worker.loading.weights import allow_packed_copies, load_mode, without_packing_if_short
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,6 @@ class Settled(NamedTuple):
     files: Located
     loading: Loading
     shape: ContextShape
-    state_bytes: int  # of one copy of one slot's recurrent state
     projector: ProjectorPlan | None = None
 
 
@@ -110,25 +109,17 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
                 fitter, asked = with_all, whole
             else:
                 log.warning(_NO_ROOM, files.layer_drafter.path)
-        on_host = fitter.measure(layout)[CPU]
-        allow_packed_copies(settings, on_host)
-        settled = _changed_to(layout, asked)
-        if settled.state_bytes and dry_run.model.gpus and not on_host["snapshots"]:
-            shape = with_spare_snapshots(settled.shape, settled.state_bytes, fitter.spare_on_gpus(layout))
-            return settled._replace(shape=shape)
-        return settled
+        allow_packed_copies(settings, fitter.measure(layout)[CPU])
+        return _changed_to(layout, asked)
 
 
 def _as_asked(files: Located, settings: Settings, loading: Loading, dry_run: DryRun) -> Settled:
     drafting = settings.drafting
     can_draft = drafting.is_enabled and (files.drafters or "copies" in drafting.sources)
     shape = asked_shape(dry_run.model, settings, asked_draft_cap(settings) if can_draft else 0)
-    state_bytes = dry_run.state_bytes(shape)
-    shape = replace(
-        shape, most_snapshots=most_snapshots(dry_run.model, drafting, shape.n_slots * state_bytes)
-    )
+    shape = dry_run.with_possible_drafts(shape)
     layout = Layout(settings.placement, shape.n_slots, shape.n_cells, shape.unified, shape.max_draft_length)
-    return Settled(layout, files, loading, shape, state_bytes)
+    return Settled(layout, files, loading, shape)
 
 
 def _changed_to(layout: Layout, asked: Settled) -> Settled:

@@ -135,7 +135,7 @@ def _load(
     log.info("Loading %s", found.target.path)
     identity = Identity.before_loading(found, settings)
     settled = settle(found, settings, earlier)
-    layout, files, loading, shape, state_bytes, projector = settled
+    layout, files, loading, shape, projector = settled
     flat_kernels().pack_on(shape.batch_threads)
     weights = Weights(loading, resources)
     model = weights.load_target(files, layout.placement)
@@ -154,7 +154,7 @@ def _load(
     circumstances = _circumstances(settled, settings, target, drafter, kernels), own_attention_on
     cost_file = CostFile(derived, circumstances, shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
-    media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts, state_bytes)
+    media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts)
     identity = identity.as_loaded(cost_file.key + " moved" * moves_cells, files.target, target, projector)
     info = with_drafting(
         describe(found, settings, target, kernels, inexact_because, memory, layout), speculator
@@ -201,9 +201,7 @@ def _make_speculator(
             cost_file.write(costs, acceptance)
         else:
             log.info("The machine was too busy for that, so costs will be learnt from the first answers.")
-    planner = Planner(
-        costs, acceptance, ON_A_GPU if target.traits.records_graphs else ON_A_CPU, target.max_rollback
-    )
+    planner = Planner(costs, acceptance, ON_A_GPU if target.traits.records_graphs else ON_A_CPU)
     return Speculator(drafter, planner, clock, copies=copies)
 
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict, replace
 
-from paceline.core.settings import ROPE_SCALINGS, Drafting, Rope, Settings
+from paceline.core.settings import ROPE_SCALINGS, Rope, Settings
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 from paceline.worker.loading.threads import default_threads
@@ -15,9 +15,6 @@ LOWEST_MAX_DRAFT_LENGTH, HIGHEST_MAX_DRAFT_LENGTH = 3, 15  # these bound the lim
 MOST_LOGIT_ROWS = 128
 SCORED_AT_ONCE = 16  # of a prompt's tokens, on a CPU that drafts nothing
 DEVICE_TOP_K = 100  # enough for the usual top-k of 40 or less, after a penalty has lowered some of them
-SNAPSHOT_SHARE = 0.05  # rollback snapshots may take this share of the model's size
-_SPARE_SHARE = 0.5  # and this share of a GPU's memory that nothing else needs
-_SNAPSHOT_COUNTS = (7, 15)  # They are few, so that stored costs outlast small changes in free memory.
 
 
 def usual_max_length(settings: Settings) -> int:
@@ -40,19 +37,11 @@ def asked_draft_cap(settings: Settings) -> int:
     return cap
 
 
-def most_snapshots(model: Model, drafting: Drafting, bytes_each: int) -> int | None:
-    """A length that a flag names gets all its snapshots. Otherwise a long draft may take a rerun."""
-    if drafting.max_length is not None or not bytes_each:
-        return None
-    affordable = int(SNAPSHOT_SHARE * model.size_bytes / bytes_each)
-    return max(LOWEST_MAX_DRAFT_LENGTH, affordable, drafting.tail_max_length or 0)
-
-
-def with_spare_snapshots(shape: ContextShape, state_bytes: int, spare_bytes: float) -> ContextShape:
-    """On a GPU a rerun costs more than a round, so memory that is left over goes to snapshots."""
-    affordable = shape.n_snapshots + _SPARE_SHARE * spare_bytes / (shape.n_slots * state_bytes)
-    more = [count for count in _SNAPSHOT_COUNTS if shape.n_snapshots < count <= affordable]
-    return replace(shape, most_snapshots=max(more)) if more else shape
+def snapshot_cap(settings: Settings) -> int:
+    """Returns the longest draft where each of its tokens takes a copy of every slot's recurrent state."""
+    drafting = settings.drafting
+    usual = LOWEST_MAX_DRAFT_LENGTH if drafting.max_length is None else drafting.max_length
+    return max(usual, drafting.min_length, drafting.tail_max_length or 0)
 
 
 def longest_context(model: Model, settings: Settings) -> int:

@@ -141,7 +141,7 @@ class CostTable:
         """A new load's prices are guessed as if a pass's cost depended only on its number of rows."""
         if load not in self.loads:
             nearest = min(self.loads, key=load.distance)
-            verify, propose, *_ = self.loads[nearest].prices()
+            verify, propose = self.loads[nearest].prices()
             by_width, scale = dict(enumerate(verify, 1)), load.slots_in_a_pass / nearest.slots_in_a_pass
             verify = interpolate(by_width, [scale * width for width in by_width])
             self.loads[load] = LoadCosts(Prices([price / verify[0] for price in verify], propose))

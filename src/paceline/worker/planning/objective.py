@@ -1,6 +1,5 @@
 """The planner's objective: the most tokens for a round's time."""
 
-import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from operator import add, mul
@@ -27,19 +26,15 @@ class Prices(NamedTuple):
 
     verify: Sequence[float]
     propose: Sequence[float]
-    # A draft that is longer than `max_rollback` and is not accepted whole costs its slot a `rerun`.
-    max_rollback: float = math.inf
-    rerun: float = 1
 
 
 class RoundPlan(NamedTuple):
     n_steps: int  # the drafter's in all, with those that it has taken
     length: int  # every slot's draft is cut or padded to it
     n_tokens: float = 0  # expected of the round, over all slots
-    n_reruns: float = 0  # likewise
 
     def time(self, prices: Prices) -> float:
-        return prices.propose[self.n_steps] + prices.verify[self.length] + self.n_reruns * prices.rerun
+        return prices.propose[self.n_steps] + prices.verify[self.length]
 
 
 def expected_tokens(chances: Iterable[float], min_length: int, max_length: int) -> list[float]:
@@ -47,14 +42,6 @@ def expected_tokens(chances: Iterable[float], min_length: int, max_length: int) 
     tokens = list(accumulate(accumulate(chances, mul, initial=1.0)))
     tokens[:min_length] = [1.0] * min(min_length, len(tokens))
     return tokens + tokens[-1:] * (max_length + 1 - len(tokens))
-
-
-def expected_reruns(tokens: Sequence[float], prices: Prices) -> list[float]:
-    """`tokens` are by length, over all slots. What a length adds to them is the drafts accepted whole."""
-    return [
-        tokens[0] - (tokens[length] - tokens[length - 1]) if length > prices.max_rollback else 0
-        for length in range(len(tokens))
-    ]
 
 
 def best_plan(forecasts: Sequence[Forecast], prices: Prices, rate: float, n_taken: int = 0) -> RoundPlan:
@@ -73,25 +60,20 @@ def best_plan(forecasts: Sequence[Forecast], prices: Prices, rate: float, n_take
         else:
             not_stepped = list(map(add, not_stepped, as_it_is))
 
-    def gains_of(tokens: Sequence[float], reruns: Sequence[float]) -> list[float]:
-        return [
-            n_tokens - rate * (price + n_reruns * prices.rerun)
-            for n_tokens, price, n_reruns in zip(tokens, prices.verify, reruns, strict=False)
-        ]
+    def gains_of(tokens: Sequence[float]) -> list[float]:
+        return [n_tokens - rate * price for n_tokens, price in zip(tokens, prices.verify, strict=False)]
 
-    reruns = expected_reruns(stopped, prices)
-    gains = gains_of(stopped, reruns)
+    gains = gains_of(stopped)
     best = max(gains)
     length = gains.index(best)
-    plan = RoundPlan(n_taken, length, stopped[length], reruns[length])
+    plan = RoundPlan(n_taken, length, stopped[length])
     if stepped[0]:
-        reruns = expected_reruns(list(map(add, stepped, not_stepped)), prices)
-        gains = gains_of(not_stepped, reruns)
+        gains = gains_of(not_stepped)
         for n_steps in range(n_taken + 1, max_length + 1):
             gain = stepped[n_steps] - rate * (prices.propose[n_steps] - prices.propose[n_taken])
             if gain + (rest := max(gains[n_steps:])) > best:
                 best, length = gain + rest, gains.index(rest, n_steps)
-                plan = RoundPlan(n_steps, length, stepped[n_steps] + not_stepped[length], reruns[length])
+                plan = RoundPlan(n_steps, length, stepped[n_steps] + not_stepped[length])
     return plan
 
 

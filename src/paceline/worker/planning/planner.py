@@ -1,6 +1,5 @@
 """The one owner of how much is drafted."""
 
-import math
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -48,14 +47,7 @@ class Terms(NamedTuple):
 class Planner:
     """A round is `begin`, `plan`, `revise` after each step of the drafter, and `learn`."""
 
-    def __init__(
-        self,
-        costs: CostTable,
-        acceptance: Acceptance,
-        device: Device = ON_A_CPU,
-        max_rollback: float = math.inf,
-    ) -> None:
-        self._max_rollback = max_rollback
+    def __init__(self, costs: CostTable, acceptance: Acceptance, device: Device = ON_A_CPU) -> None:
         self.costs, self.acceptance, self._monitor = costs, acceptance, CollapseMonitor()
         self._state, self._n_left = State.PLANNING, 0  # rounds until it is planning again
         self._budgets: dict[RoundLoad, TrialBudget] = {}
@@ -144,7 +136,7 @@ class Planner:
     def describe(self) -> CostCurve | None:
         if not (plain_ms := self._load_costs.plain_ms):
             return None
-        verify, propose, *_ = self._load_costs.prices()
+        verify, propose = self._load_costs.prices()
         return CostCurve(self._load.n_slots, [plain_ms * price for price in verify], plain_ms * propose[1])
 
     def _take_up(self, load: RoundLoad) -> None:
@@ -152,16 +144,11 @@ class Planner:
         self._budget = self._budgets.setdefault(load, TrialBudget(load.n_slots))
 
     def _review(self, forecasts: Sequence[Forecast]) -> None:
-        prices, margin = self._present_prices(), _MARGIN if self._load.n_slots > 2 else 1
+        prices, margin = self._load_costs.prices(), _MARGIN if self._load.n_slots > 2 else 1
         self._usual_prices = prices._replace(verify=[1.0, *[margin * price for price in prices.verify[1:]]])
         uncopied = [one._replace(copied=()) for one in forecasts]
         self._usual, self._usual_rate = fastest_plan(uncopied, self._usual_prices, len(forecasts))
         self._n_to_review = REVIEW_EVERY
-
-    def _present_prices(self) -> Prices:
-        """A rerun is taken to cost a plain round, with the change of shape that it brings."""
-        rerun = 1 + 2 * self._switches.price
-        return self._load_costs.prices()._replace(max_rollback=self._max_rollback, rerun=rerun)
 
     def _with_switches(self, prices: Prices) -> Prices:
         """A length pays for leaving the last one, and again for the way back to the usual one."""
@@ -175,7 +162,7 @@ class Planner:
         """The expected loss may rest on a wrong price, so a budget of a token for each slot is enough."""
         max_steps, switch = 1 if self.is_collapsed else None, self._switches.price * self._rate
         trial, loss = choose_trial(
-            forecasts, self._plan, self._rate, self._load_costs, self._present_prices(), max_steps
+            forecasts, self._plan, self._rate, self._load_costs, self._load_costs.prices(), max_steps
         )
         n_rounds = self._switches.n_uncounted + N_TO_CHECK
         is_affordable = self._budget.n_tokens >= min(n_rounds * loss + 2 * switch, len(forecasts))
@@ -196,8 +183,7 @@ class Planner:
             return  # The trial waits for a drafter that is still catching up.
         if self._state is State.TRIAL and outcome.verify_ms:
             n_given = outcome.n_tokens if self.is_collapsed else self._plan.n_tokens  # Luck is left out.
-            rerunning = self._plan.n_reruns * self._prices.rerun
-            n_lost = self._rate * ((outcome.verify_ms + outcome.drafting_ms) / plain_ms + rerunning) - n_given
+            n_lost = self._rate * (outcome.verify_ms + outcome.drafting_ms) / plain_ms - n_given
             self._budget.spend(n_lost)
         if self._state is not State.PLANNING:
             self._n_left -= 1

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from paceline.worker.planning.costs import LoadCosts
-from paceline.worker.planning.objective import Forecast, Prices, RoundPlan, expected_reruns, expected_tokens
+from paceline.worker.planning.objective import Forecast, Prices, RoundPlan, expected_tokens
 
 _WORTH_TRYING = 0.1  # the least chance that a length's last token is accepted
 _LEAST_LOSS = 0.07  # rounds
@@ -45,11 +45,11 @@ def choose_trial(
     shortest = max(1, min(one.min_length for one in forecasts))
     by_slot = [expected_tokens(draft, shortest, len(prices.verify) - 1) for draft in drafts]
     tokens = [sum(by_length) for by_length in zip(*by_slot, strict=True)]
-    reruns, options = expected_reruns(tokens, prices), []
+    options = []
     for length in (0, *range(shortest, 1 + max(map(len, drafts)))):
         if length > shortest and tokens[length] - tokens[length - 1] < _WORTH_TRYING * len(drafts):
             break
-        plan = RoundPlan(min(length, n_steps), length, tokens[length], reruns[length])
+        plan = RoundPlan(min(length, n_steps), length, tokens[length])
         price = costs.verify[length]
         loss = min(max(plan.time(prices) - tokens[length] / rate, _LEAST_LOSS), max(1, length))
         age = costs.n_rounds - price.sampled_at + (0 if price.is_checked else _AGE_OF_A_GUESS)
