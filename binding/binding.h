@@ -89,7 +89,7 @@ template <class T> T * from_back_end(const char * back_end, const char * name) {
 void add_library(nb::module_ &), add_devices(nb::module_ &), add_header(nb::module_ &),
     add_graph(nb::module_ &), add_vocabulary(nb::module_ &), add_model(nb::module_ &),
     add_context(nb::module_ &), add_batch(nb::module_ &), add_outline(nb::module_ &),
-    add_top_k(nb::module_ &), add_sampling(nb::module_ &), add_kernels(nb::module_ &),
+    add_picks(nb::module_ &), add_sampling(nb::module_ &), add_kernels(nb::module_ &),
     add_projector(nb::module_ &);
 
 }  // namespace paceline::binding

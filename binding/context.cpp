@@ -164,7 +164,7 @@ void add_context(nb::module_ & module) {
     nb::class_<ContextParams>(module, "ContextParams")
         .def(nb::init<>())
         .FIELD(n_ctx).FIELD(n_batch).FIELD(n_ubatch).FIELD(n_seq_max).FIELD(n_rs_seq).FIELD(n_outputs_max)
-        .FIELD(n_outputs_max_per_seq).FIELD(n_threads).FIELD(n_threads_batch).FIELD(kv_unified).FIELD(swa_full)
+        .FIELD(n_threads).FIELD(n_threads_batch).FIELD(kv_unified).FIELD(swa_full)
         .FIELD(offload_kqv).FIELD(op_offload).FIELD(moe_cache_size).FIELD(moe_cache_cpu_share).FIELD(embeddings)
         .FIELD(rope_freq_base).FIELD(rope_freq_scale).FIELD(yarn_ext_factor).FIELD(yarn_attn_factor)
         .FIELD(yarn_beta_fast).FIELD(yarn_beta_slow).FIELD(yarn_orig_ctx)

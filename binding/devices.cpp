@@ -1,7 +1,7 @@
 // Devices, their kinds of memory, and the back ends' own functions.
 #include "binding.h"
 #include "ggml-rpc.h"
-#include "hooks/cuda_hook.h"
+#include "hooks/gpu.h"
 
 namespace paceline::binding {
 
@@ -60,11 +60,18 @@ void add_devices(nb::module_ & module) {
         },
         WithoutGil());
 
-    borrowed_class<CudaHook>(module, "CudaHook")
-        .def("use_attention",
-             [](CudaHook & hook, int card, bool wanted) { return hook.use_attention(card, wanted); })
-        .def("n_taken", [](CudaHook & hook) { return hook.n_taken(); });
-    module.def("cuda_hook", [] { return maybe(from_back_end<CudaHook>("CUDA", CudaHook::NAME)); }, BORROWED);
+    nb::enum_<GpuKernel>(module, "GpuKernel")
+        .value("ATTENTION", GpuKernel::ATTENTION)
+        .value("PRODUCTS", GpuKernel::PRODUCTS)
+        .value("EXPERT_PRODUCTS", GpuKernel::EXPERT_PRODUCTS);
+    borrowed_class<GpuHook>(module, "GpuHook")
+        .def("use", [](GpuHook & hook, int card, GpuKernel kernel,
+                       int most_rows) { hook.use(card, kernel, most_rows); })
+        .def("n_taken", [](GpuHook & hook) { return hook.n_taken(); });
+    module.def(
+        "gpu_hook",
+        [](const char * back_end) { return maybe(from_back_end<GpuHook>(back_end, GpuHook::NAME)); },
+        BORROWED);
 }
 
 }  // namespace paceline::binding

@@ -45,6 +45,6 @@ NB_MODULE(binding, module) {
     nb::set_leak_warnings(false);
     for (const auto add :
          {add_library, add_devices, add_header, add_graph, add_vocabulary, add_model, add_context, add_batch,
-          add_outline, add_top_k, add_sampling, add_kernels, add_projector})
+          add_outline, add_sampling, add_kernels, add_picks, add_projector})
         add(module);
 }

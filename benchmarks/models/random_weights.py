@@ -106,5 +106,7 @@ def random_blocks(
             level[:, :128], level[:, 128:192], level[:, 192:208] = 0x22, 0xFF, 1
     else:
         # A block begins with its scale. Signs alternate, since the codes' mean is not zero.
-        blocks[..., 0:2] = (scale * np.resize(np.array([1, -1], np.float16), n_blocks)[:, None]).view(np.uint8)
+        blocks[..., 0:2] = (scale * np.resize(np.array([1, -1], np.float16), n_blocks)[:, None]).view(
+            np.uint8
+        )
     return blocks.reshape(*shape[:-1], -1)

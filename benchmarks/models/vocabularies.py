@@ -26,7 +26,7 @@ class Vocabulary(NamedTuple):
 
 
 def made_up(size: int = N_VOCAB) -> Vocabulary:
-    """No text gives these tokens, so such a twin is sent their ids. As in a real one, the last are special."""
+    """No text gives these tokens, so such a twin is sent their ids. The last ones are special."""
     characters = bytes_to_unicode()
     tokens = [*(characters[byte] for byte in range(256)), "ab", "<|endoftext|>"]
     tokens += [f"\u0120w{index}" for index in range(len(tokens), size)]

@@ -21,9 +21,8 @@ constexpr GraphListener LISTENER = {
     [](const llama_context * context, const llama_ubatch & pass) {
         for_editors_of(context, [&](Editor & editor) { editor.begin_pass(pass); });
     },
-    [](const llama_context * context, ggml_cgraph * graph, bool will_run) {
-        const std::span nodes(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph));
-        for_editors_of(context, [&](Editor & editor) { editor.edit(nodes, will_run); });
+    [](const llama_context * context, llm_graph_result & graph, bool will_run) {
+        for_editors_of(context, [&](Editor & editor) { editor.edit(graph, will_run); });
     },
 };
 

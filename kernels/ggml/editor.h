@@ -1,15 +1,18 @@
-// An editor sees each graph of one context before its memory is planned. It may switch ops off, and claim
-// ops to compute on the CPU in a way of its own.
+// An editor sees each graph of one context before its memory is planned. It may add ops, switch
+// them off, and claim them to compute on the CPU in a way of its own.
 #pragma once
 
 #include <span>
 
+#include "ggml-impl.h"
 #include "ggml/adapter.h"
-
-struct llama_context;
-struct llama_ubatch;
+#include "llama-graph.h"
 
 namespace paceline {
+
+inline std::span<Tensor *> nodes_of(const llm_graph_result & graph) {
+    return {ggml_graph_nodes(graph.get_gf()), size_t(ggml_graph_n_nodes(graph.get_gf()))};
+}
 
 class Editor : public Operation {
 public:
@@ -20,7 +23,7 @@ public:
     // The context's last graph may still point to the editor, so it must run no further pass of that graph.
     virtual void close();
     virtual void begin_pass(const llama_ubatch &) {}  // If the pass needs a new graph, `edit` follows.
-    virtual void edit(std::span<Tensor *> nodes, bool will_run) = 0;  // Some graphs only plan memory.
+    virtual void edit(llm_graph_result &, bool will_run) = 0;  // Some graphs only plan memory.
 
     size_t scratch_bytes(const Tensor *, int) override { return 0; }
     void run(Tensor *, const Team &, void *) override {}

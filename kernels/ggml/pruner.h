@@ -5,7 +5,6 @@
 #include <string_view>
 #include <unordered_set>
 
-#include "ggml-impl.h"
 #include "ggml/editor.h"
 
 namespace paceline {
@@ -14,7 +13,8 @@ class Pruner : public Editor {
 public:
     using Editor::Editor;
 
-    void edit(std::span<Tensor *> graph, bool) override {
+    void edit(llm_graph_result & built, bool) override {
+        const std::span<Tensor *> graph = nodes_of(built);
         const auto has_no_logits = [](const Tensor * op) {
             return op->name == std::string_view("result_output") && ggml_is_empty(op);
         };

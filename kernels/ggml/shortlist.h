@@ -36,8 +36,8 @@ public:
 
     void close() override { Editor::close(), sketch.reset(); }
 
-    void edit(std::span<Tensor *> graph, bool) override {
-        for (Tensor * op : graph) {
+    void edit(llm_graph_result & graph, bool) override {
+        for (Tensor * op : nodes_of(graph)) {
             if (op->op != GGML_OP_MUL_MAT || op->name != std::string_view("result_output") ||
                 !as_flat_product(op))
                 continue;

@@ -3,8 +3,22 @@
 
 #include "ggml-cpp.h"
 #include "ggml/adapter.h"
+#include "llama-context.h"
+#include "llama-model.h"
 
 namespace paceline {
+
+using BytesByType = std::vector<std::pair<ggml_backend_buffer_type_t, size_t>>;
+
+// Returns the back end that computes on this type of buffer. The CPU's is the last, and may have no device.
+inline ggml_backend_t back_end_of(const llama_context * context, ggml_backend_buffer_type_t buffers) {
+    const ggml_backend_sched_t scheduler = context->get_sched();
+    int index = 0;
+    while (index + 1 < ggml_backend_sched_get_n_backends(scheduler) &&
+           ggml_backend_sched_get_backend(scheduler, index)->device != buffers->device)
+        index++;
+    return ggml_backend_sched_get_backend(scheduler, index);
+}
 
 // Memory of ours on a back end. Its tensors are counted first, and then placed one after another.
 struct Workspace {

@@ -24,6 +24,9 @@ struct Drawn {
 // No candidate is kept if the best logit is not a finite number.
 Drawn draw(std::span<const int64_t> tokens, std::span<const double> logits, const Filters &, uint64_t key);
 
+// Writes the noise of the tokens from `first` on, as half-precision floats and to within about a hundredth.
+void rough_noise(uint64_t key, uint64_t first, std::span<uint16_t> noise);
+
 // Reads all of the memory as fast as one thread can. The result only keeps the reads from being left out.
 int read_through(const uint8_t * memory, size_t size);
 

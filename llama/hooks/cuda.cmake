@@ -8,6 +8,6 @@ if(GGML_CUDA)
   insert_into(ggml/src/ggml-cuda/ggml-cuda.cu
               TARGETS ggml-cuda
               AFTER "ggml_backend_cuda_reg_get_proc_address\\([^)]*\\) {" TIMES 1
-              TEXT "void * paceline_cuda_hook(const char *); if (void * ours = paceline_cuda_hook(name)) return ours;"
+              TEXT "void * paceline_gpu_hook(const char *); if (void * ours = paceline_gpu_hook(name)) return ours;"
               CALLS ${CMAKE_CURRENT_LIST_DIR}/cuda.cu)
 endif()

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "../../kernels/cuda/attention.h"
-#include "cuda_hook.h"
 #include "fattn.cuh"
+#include "gpu.h"
 
 namespace paceline::cuda {
 namespace {
@@ -97,13 +97,14 @@ template <class Split> void launch(ggml_backend_cuda_context & context, Attentio
     CUDA_CHECK(cudaGetLastError());
 }
 
-bool use_attention(int device, bool wanted) {
-    return is_on[device] = wanted && turing_mma_available(ggml_cuda_info().devices[device].cc);
+// A card needs Turing's matrix units.
+void use_attention(int device, GpuKernel, int most_rows) {
+    is_on[device] = most_rows && turing_mma_available(ggml_cuda_info().devices[device].cc);
 }
 
 int64_t count_taken() { return n_taken; }
 
-CudaHook hook = {use_attention, count_taken};
+GpuHook hook = {use_attention, count_taken};
 
 }  // namespace
 }  // namespace paceline::cuda
@@ -121,6 +122,6 @@ bool paceline_cuda_attend(ggml_backend_cuda_context & context, ggml_tensor * op)
     return true;
 }
 
-void * paceline_cuda_hook(const char * name) {
-    return std::strcmp(name, paceline::CudaHook::NAME) == 0 ? &hook : nullptr;
+void * paceline_gpu_hook(const char * name) {
+    return std::strcmp(name, paceline::GpuHook::NAME) == 0 ? &hook : nullptr;
 }

@@ -2,7 +2,7 @@
 insert_into(src/llama-context.cpp
             TARGETS llama
             AFTER "gf = model\\.build_graph\\([a-z]+\\);" TIMES 3
-            TEXT "void paceline_graph_built(const llama_context *, ggml_cgraph *, bool); paceline_graph_built(this, gf, res != gf_res_reserve.get());"
+            TEXT "void paceline_graph_built(const llama_context *, llm_graph_result *, bool); if (gf) paceline_graph_built(this, res, res != gf_res_reserve.get());"
             CALLS ${CMAKE_CURRENT_LIST_DIR}/graphs.cpp)
 # It also hears of each pass, once the pass has its cells and before its graph is chosen.
 insert_into(src/llama-context.cpp

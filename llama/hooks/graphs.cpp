@@ -9,6 +9,6 @@ void paceline_pass_begins(const llama_context * context, const llama_ubatch & pa
     if (listener) listener->pass_begins(context, pass);
 }
 
-void paceline_graph_built(const llama_context * context, ggml_cgraph * graph, bool will_run) {
-    if (listener && graph) listener->graph_built(context, graph, will_run);
+void paceline_graph_built(const llama_context * context, llm_graph_result * graph, bool will_run) {
+    if (listener) listener->graph_built(context, *graph, will_run);
 }

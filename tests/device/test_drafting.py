@@ -17,7 +17,6 @@ from support.guesses import assert_as_from_scratch, spy_on_guesses
 from benchmarks.models.twins import twin_tokens
 from paceline.native.context import Context
 from paceline.native.tensors import Traffic
-from paceline.worker.drafting.trimmed import TrimmedHead
 from paceline.worker.loading import load
 from paceline.worker.loading.calibration import calibrate
 
@@ -74,8 +73,8 @@ def test_a_round_of_four_rows_copies_only_their_best_logits(models, twin, name):
             engine.step()
         before = Traffic.n_bytes
         assert [engine.step().plans[0].length for _ in range(5)] == [3] * 5
-        # The target's 4 rows have 100 tokens and logits each, and those of 3 padded steps have 20.
-        assert Traffic.n_bytes - before <= 5 * 8 * (4 * 100 + 3 * 4 * 20)
+        # The target's 4 rows have 100 tokens and logits each, and 3 steps have 20. Some are padded.
+        assert Traffic.n_bytes - before <= 5 * (8 * (4 * 100 + 3 * 20) + 8 * 256)
         engine.finish()
     assert_mixed_drafting(ticket)
 
@@ -84,6 +83,7 @@ def test_a_round_of_four_rows_copies_only_their_best_logits(models, twin, name):
 @pytest.mark.parametrize("name", ["single", "hybrid"])
 def test_the_planner_keeps_to_one_shape_of_pass_and_of_step(models, name, n_streams, gpu, monkeypatch):
     """An RPC worker is never asked to reuse a graph, so there the shapes stand in for libllama's count."""
+    monkeypatch.setattr("paceline.native.traits._LIKE_CUDA", gpu)
     last, same, launch = {}, {}, Context.launch
 
     def spy(context, batch):
@@ -115,7 +115,7 @@ def test_gemmas_head_has_one_output_for_each_slot(models):
         assert_mixed_drafting(engine.answer(request(prompt(0, 20), slot=3, sampling=VARIED)))
 
 
-def test_calibration_times_graphs_that_are_replayed(models, monkeypatch, tmp_path):
+def test_calibration_times_graphs_that_are_replayed(models, gpu, monkeypatch, tmp_path):
     """As on CUDA, the first two passes of a shape are slow, and one at position 0 has its own shape."""
     seconds, shapes, launch, found = [0.0], [], Context.launch, []
 
@@ -124,6 +124,7 @@ def test_calibration_times_graphs_that_are_replayed(models, monkeypatch, tmp_pat
         seconds[0] += (9 + len(batch[0].tokens)) / 1000 * (1 if shapes[-3:] == shapes[-1:] * 3 else 2)
         return launch(context, batch)
 
+    monkeypatch.setattr("paceline.native.traits._LIKE_CUDA", gpu)
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path))
     monkeypatch.setattr(Context, "launch", timed_launch)
     monkeypatch.setattr(load, "calibrate", lambda *given: found.append(calibrate(*given)) or found[0])
@@ -132,10 +133,11 @@ def test_calibration_times_graphs_that_are_replayed(models, monkeypatch, tmp_pat
     assert prices.verify == pytest.approx([1, 1.1, 1.2, 1.3])
 
 
-def test_a_trimmed_head_takes_no_second_copy_of_any_weights(twin, gpu):
+def test_a_trimmed_head_copies_only_the_embeddings_of_its_tokens(twin, gpu):
     with running(twin, draft_vocabulary=0) as engine:
-        whole = engine.info.memory[gpu]
+        whole, is_on_gpu = engine.info.memory[gpu], engine.loaded.target.outputs.are_made_on_gpu
     with running(twin) as engine:
-        assert isinstance(engine.loaded.speculator.drafter, TrimmedHead)
-        assert engine.info.memory[gpu]["drafter"] < whole["drafter"] + whole["weights"] // 10
+        assert engine.loaded.speculator.drafter.trimming
+        n_embeddings = 93_184 * 144 * is_on_gpu
+        assert 0 <= engine.info.memory[gpu]["drafter"] - whole["drafter"] - n_embeddings < 5 * 2**20
         assert_mixed_drafting(engine.answer(request(tuple(twin_tokens(20, 0)), 40)))

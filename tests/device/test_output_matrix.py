@@ -8,7 +8,6 @@ from support.engines import assert_same_until_a_near_tie, prompt, request, runni
 from support.servers import serving
 
 from benchmarks.models.twins import twin_tokens
-from paceline.worker.drafting.trimmed import TrimmedHead
 
 _ON_THE_HOST = (r"^(output|token_embd)\.weight", "CPU")
 PLACEMENTS = {  # Each has its settings, and whether the matrix is then on the GPU.
@@ -29,7 +28,7 @@ def test_a_trimmed_head_drafts_wherever_the_matrix_is(placement, tmp_path):
         expected = plain.answer(replace(asked, top_logprobs=3))
     with running(model, draft_vocabulary=230, step_ms=0.1, **settings) as engine:
         head, answer = engine.loaded.speculator.drafter, engine.answer(asked)
-        assert isinstance(head, TrimmedHead)
+        assert head.trimming
         assert (
             head.context.outputs.has_device_top_k
             == engine.loaded.target.outputs.has_device_top_k

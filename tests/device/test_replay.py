@@ -5,8 +5,6 @@ from support import small_twins, tiny
 from support.engines import running
 from support.rollback import assert_as_without_drafts, reject_at_every_position, wander
 
-from paceline.native import binding
-
 SHARED = {"context_size": 2048, "unified_cache": True}
 
 
@@ -16,7 +14,7 @@ def test_a_draft_of_15_is_rejected_at_every_position(architecture, n_slots, tmp_
     model = small_twins.HYBRIDS[architecture](tmp_path / "twin.gguf")
     with running(model, slots=n_slots, **SHARED) as engine:
         target = engine.loaded.target
-        assert (type(target.replay), target.n_snapshots) == (binding.StockReplay, 0)
+        assert (bool(target.replay), target.n_snapshots) == (True, 0)
         assert engine.info.max_draft_length == 15
         # The logits spread over 100, and a rejected token that stayed would move them by about 5.
         assert_as_without_drafts(target, reject_at_every_position(target, n_slots)[::n_slots], atol=1)

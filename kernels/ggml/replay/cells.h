@@ -5,7 +5,6 @@
 #include <map>
 
 #include "ggml/side_graph.h"
-#include "llama-context.h"
 #include "llama-memory-hybrid-iswa.h"
 #include "llama-memory-hybrid.h"
 
@@ -17,15 +16,6 @@ inline llama_memory_recurrent * recurrent_cache_of(const llama_context * context
     if (auto * hybrid = dynamic_cast<llama_memory_hybrid *>(all)) return hybrid->get_mem_recr();
     if (auto * hybrid = dynamic_cast<llama_memory_hybrid_iswa *>(all)) return hybrid->get_mem_recr();
     return dynamic_cast<llama_memory_recurrent *>(all);
-}
-
-// The CPU's is the last, and shares its memory with accelerators.
-inline ggml_backend_t back_end_of(const llama_context * context, const Tensor * tensor) {
-    for (int index = ggml_backend_sched_get_n_backends(context->get_sched()); index--;) {
-        const ggml_backend_t back_end = ggml_backend_sched_get_backend(context->get_sched(), index);
-        if (ggml_backend_get_default_buffer_type(back_end) == tensor->buffer->buft) return back_end;
-    }
-    GGML_ABORT("no back end has the tensor %s", tensor->name);
 }
 
 // Returns `count` cells of one of the cache's tensors, or `length` floats of each from the byte `offset` on.
@@ -72,7 +62,8 @@ struct Cells {
         for (const auto * of_layers : {&cache.r_l, &cache.s_l, &cache.p_l}) {
             for (Tensor * tensor : *of_layers) {
                 if (tensor && !ggml_is_empty(tensor))
-                    parts[back_ends[tensor] = back_end_of(context, tensor)].tensors.push_back(tensor);
+                    parts[back_ends[tensor] = back_end_of(context, tensor->buffer->buft)].tensors.push_back(
+                        tensor);
             }
         }
         for (auto & [_, part] : parts) part.count_memory(cache.size);

@@ -6,12 +6,8 @@
 
 #include "ggml/editor.h"
 #include "ggml/replay/writes.h"
-#include "llama-batch.h"
-#include "llama-model.h"
 
 namespace paceline {
-
-using BytesByType = std::vector<std::pair<ggml_backend_buffer_type_t, size_t>>;
 
 class Replay : public Editor {
 public:
@@ -46,8 +42,8 @@ public:
             slots.push_back(pass.seq_id[index * pass.n_seq_tokens][0]);
     }
 
-    void edit(std::span<Tensor *> graph, bool will_run) override {
-        const Writes writes(graph, cells);
+    void edit(llm_graph_result & graph, bool will_run) override {
+        const Writes writes(nodes_of(graph), cells);
         if (!writes.are_known() || !can_take_over(writes.of_states)) {
             if (knows_the_graph) GGML_ABORT("a recurrent graph has changed its form between two passes");
             return;

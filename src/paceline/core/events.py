@@ -59,7 +59,8 @@ class ModelInfo:
     max_draft_length: int = 0
     embedder: EmbedderInfo | None = None
     media_kinds: tuple[Kind, ...] = ()  # that its projector takes
-    own_attention_on: tuple[str, ...] = ()  # the GPUs that run our attention in place of ggml's
+    # By GPU, our kernels that it runs in place of ggml's, each with the most rows that it takes.
+    own_kernels: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     # An answer that one worker began can go on in another only if these are the same.
     weights_identity: str = ""  # with the adapters'
     projector_identity: str = ""
@@ -299,6 +300,11 @@ class Report:
 
 def per_second(count: int, milliseconds: float) -> float:
     return 1000 * count / milliseconds if milliseconds > 0 else 0.0
+
+
+def describe_own_kernels(by_gpu: Mapping[str, Mapping[str, int]]) -> str:
+    kernels = (f"{name} of up to {n} rows on {gpu}" for gpu, own in by_gpu.items() for name, n in own.items())
+    return f"Paceline's own kernels have passed their trials, and compute {', and '.join(kernels)}."
 
 
 def describe_bytes(by_purpose: Mapping[str, int]) -> str:

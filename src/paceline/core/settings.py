@@ -12,7 +12,10 @@ from paceline.core.requests import Grammar
 # ggml's ids for the types that a KV cache may have.
 CACHE_TYPES = {
     "f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2, "iq4_nl": 20,
+    "f8_e4m3": 43,
 }  # fmt: skip
+FLOAT_CACHE_TYPES = ("f32", "f16", "bf16")
+USUAL_BATCH_SIZE, USUAL_PASS_SIZE = 2048, 512
 FLASH_ATTENTION = ("auto", "off", "on")
 LOAD_MODES = ("auto", "none", "mmap", "mlock", "mmap+mlock", "dio")
 SPLIT_MODES = ("none", "layer", "row", "tensor")
@@ -139,14 +142,19 @@ class Compute:
     numa: str | None = None
     rpc_workers: tuple[str, ...] = ()  # host:port
     kernels: str = "auto"
-    batch_size: int = 2048
-    micro_batch_size: int = 512
+    batch_size: int | None = None
+    micro_batch_size: int | None = None
     continuous_batching: bool = True
     flash_attention: str = "auto"
     offloads_wide_passes: bool = True
     picks_on_gpu: bool = True
-    expert_cache_mib: int = 0
+    expert_cache_mib: int | None = None
     expert_cache_cpu_share: float | None = None
+
+    def pass_size(self, automatic: int = USUAL_PASS_SIZE) -> int:
+        """Returns the most tokens in one pass."""
+        batch_size = self.batch_size or (USUAL_BATCH_SIZE if self.micro_batch_size else automatic)
+        return min(batch_size, self.micro_batch_size or automatic)
 
 
 @dataclass(frozen=True)
@@ -208,6 +216,17 @@ class Placement:
     pins_weights: bool = True
 
 
+class ExpertPlan(NamedTuple):
+    """How a GPU works with experts that are in main memory, where no flag says."""
+
+    pass_size: int = USUAL_PASS_SIZE
+    cache_mib: int = 0
+    cpu_share: float = 0  # of the cache's misses
+
+
+USUAL_EXPERT_PLAN = ExpertPlan()
+
+
 @dataclass(frozen=True)
 class Layout:
     """The choices that decide how much memory a model takes, and on which devices."""
@@ -217,6 +236,7 @@ class Layout:
     n_cells: int
     unified: bool
     max_draft_length: int  # The contexts are shaped for it, and nothing else caps a draft at every depth.
+    experts: ExpertPlan = USUAL_EXPERT_PLAN
 
     @property
     def slot_cells(self) -> int:

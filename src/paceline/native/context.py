@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from paceline.core.errors import ComputeError, ModelError
-from paceline.core.settings import ROPE_SCALINGS
-from paceline.native import binding
+from paceline.core.settings import FLOAT_CACHE_TYPES, ROPE_SCALINGS
+from paceline.native import binding, gpu_kernels
 from paceline.native.batch import Batch
 from paceline.native.hidden import DeviceRow
 from paceline.native.library import take_error
@@ -48,8 +48,8 @@ class Context:
         handle.attach_thread_pool(max(shape.threads, shape.batch_threads), _POLLING)
         self._cache = handle.cache()
         self._batch = Batch(handle, is_head=is_head)
-        self._pruner = binding.Pruner(handle) if is_head and model.can_be_pruned else None
-        self.outputs = Outputs(self.handle, model, shape)
+        self.outputs = Outputs(self.handle, model, shape, is_head=is_head)
+        self._pruner = binding.Pruner(handle) if is_head and model.can_be_pruned else None  # It edits last.
         self.waits = Waits()
         self._kinds_run: set[tuple[int, ...]] = set()
         self.n_passes = self.n_rows = 0
@@ -94,9 +94,20 @@ class Context:
         return self._batch.device_rows.take_from(self.outputs.device_rows, row, slot)
 
     def attends_over_other_slots(self) -> bool:
-        """Whether a pass reads every used cell of a shared cache, as Vulkan's and ROCm's do."""
-        is_shared = self.shape.unified and self.shape.n_slots > 1
-        return is_shared and not find_in_graph(self.handle, self.shape, "attn_inp_kv_rows")
+        """Whether a pass reads every used cell of a shared cache. It leaves the first slot empty.
+
+        Vulkan's and ROCm's do. So do CUDA's, to convert a quantised cache, unless the attention is ours.
+        """
+        if not self.shape.unified or self.shape.n_slots == 1:
+            return False
+        if not find_in_graph(self.handle, self.shape, "attn_inp_kv_rows"):
+            return True
+        cards = [gpu for gpu in self.model.gpus if gpu_kernels.back_end_of(gpu) == "CUDA"]
+        if not cards or {self.shape.key_type, self.shape.value_type} <= set(FLOAT_CACHE_TYPES):
+            return False
+        n_before = gpu_kernels.n_taken(cards[0])
+        self.probe(2)
+        return gpu_kernels.n_taken(cards[0]) == n_before
 
     def has_flash_attention(self) -> bool:
         """With `auto`, libllama goes without it if a device lacks it for this model's heads."""
@@ -121,11 +132,6 @@ class Context:
     def n_graphs_reused(self) -> int:
         """How many passes have run the graph of the pass before."""
         return self.handle.n_graphs_reused
-
-    @property
-    def most_outputs_of_a_slot(self) -> int:
-        """In one pass. A device finds the best logits of only a draft's rows."""
-        return self.shape.max_draft_length + 1 if self.outputs.has_device_top_k else self.shape.n_outputs
 
     def select_head(self, index: int) -> None:
         self.handle.select_head(index)
@@ -266,7 +272,7 @@ class Context:
         return self._batch.on_host(row)
 
     def close(self) -> None:
-        for editor in filter(None, (self.replay, self._pruner)):
+        for editor in filter(None, (self.replay, self.outputs.top_k, self._pruner)):
             editor.close()
         self._batch.handle.close()
         self.handle.close()

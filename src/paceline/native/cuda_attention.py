@@ -1,23 +1,22 @@
-"""Our attention for a quantised cache on CUDA, in `kernels/cuda`, and the trial that a card must pass."""
+"""The trial of our attention for a quantised cache on CUDA, which is in `kernels/cuda`."""
 
 import math
-import re
-from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from paceline.core.settings import CACHE_TYPES
 from paceline.native import binding
+from paceline.native.gpu_kernels import GpuKernel, Timed, Verdict, compare
 from paceline.native.graph import Graph
-from paceline.native.passes import Floats
 
 CACHE_TYPE_PAIRS = (("q8_0", "q8_0"), ("q8_0", "q4_0"), ("q4_0", "q4_0"))  # of keys and of values
 
 _CODE_BYTES = {"q8_0": 32, "q4_0": 16}  # in a block of 32 values
 _N_KEY_HEADS = 4
 _MOST_ERROR = 0.02  # relative. Both kernels round to 16 bits, and ggml's also sums in 16.
-_N_TIMES = 5
+_MOST_ROWS = 16
 
 
 class Case(NamedTuple):
@@ -32,40 +31,17 @@ _TIMED = Case(head_size=256, n_sharing=6, n_rows=4, n_cells=16384)  # Qwen's 27B
 _CHECKED = [Case(size, 4, n_rows, 1024) for size in (128, 256) for n_rows in (1, 3, 6, 16)]
 
 
-def is_cuda(gpu: str) -> bool:
-    return bool(re.fullmatch(r"CUDA\d+", gpu))
-
-
-def is_built() -> bool:
-    return binding.cuda_hook() is not None
-
-
-def switch(gpu: str, *, is_on: bool) -> bool:
-    """Returns whether it is now on, which an old card refuses. Call it before a context's first pass."""
-    hook = binding.cuda_hook()
-    return bool(hook and hook.use_attention(int(gpu.removeprefix("CUDA")), is_on))
-
-
-def n_taken() -> int:
-    """A count that grows whenever our kernel is launched, other than by a graph that CUDA replays."""
-    hook = binding.cuda_hook()
-    return hook.n_taken() if hook else 0
-
-
-def why_unfit(gpu: str, cache_types: tuple[str, str]) -> str | None:
-    """Returns None if ours agrees with ggml's attention on this card, and is faster. It leaves ours off."""
+def try_attention(gpu: str, cache_types: tuple[str, str]) -> Verdict:
     for case in (*_CHECKED, _TIMED):
-        n_before = n_taken()
-        (ours, our_s), (theirs, their_s) = attend_both_ways(gpu, cache_types, case)
-        if n_taken() == n_before:
-            return "it does not run on this card"
-        if not np.linalg.norm(ours - theirs) <= _MOST_ERROR * np.linalg.norm(theirs):
-            return "its results differ from ggml's"
-    return None if our_s < their_s else "it is no faster than ggml's"
+        run = partial(attend, gpu, cache_types, case)
+        fault, is_faster = compare(gpu, GpuKernel.ATTENTION, case.n_rows, run, _MOST_ERROR)
+        if fault:
+            return Verdict(0, fault)
+    return Verdict(_MOST_ROWS) if is_faster else Verdict(0, "it is no faster than ggml's")
 
 
-def attend_both_ways(gpu: str, cache_types: tuple[str, str], case: Case) -> Iterator[tuple[Floats, float]]:
-    """Yields our result on random operands with its seconds, and then ggml's."""
+def attend(gpu: str, cache_types: tuple[str, str], case: Case) -> Timed:
+    """Its operands are random, and the same each time."""
     chance = np.random.default_rng(0)
     queries = chance.normal(size=(_N_KEY_HEADS * case.n_sharing, case.n_rows, case.head_size))
     age = case.n_cells - 100 + np.arange(case.n_rows)[:, None] - np.arange(case.n_cells)
@@ -73,10 +49,8 @@ def attend_both_ways(gpu: str, cache_types: tuple[str, str], case: Case) -> Iter
         keys, values = (_random_cache(graph, cache_type, case, chance) for cache_type in cache_types)
         mask = graph.tensor(np.where(age >= 0, 0, -np.inf).astype(np.float16))
         operands = graph.tensor(queries.astype(np.float32)), keys, values, mask
-        for is_on in (True, False):
-            switch(gpu, is_on=is_on)
-            result = graph.ops.flash_attn_ext(*operands, 2 * case.head_size**-0.5, 0, 0)
-            yield graph.compute(result), graph.least_seconds(result, _N_TIMES)
+        result = graph.ops.flash_attn_ext(*operands, 2 * case.head_size**-0.5, 0, 0)
+        return graph.compute(result), graph.least_seconds(result)
 
 
 def _random_cache(graph: Graph, cache_type: str, case: Case, chance: np.random.Generator) -> binding.Tensor:

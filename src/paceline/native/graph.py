@@ -15,6 +15,7 @@ from paceline.native.devices import cpu, gpus
 from paceline.native.passes import Floats
 from paceline.native.tensors import read
 
+_N_TIMES = 5
 _TYPES = {"float32": 0, "float16": 1, "int32": 26}
 
 
@@ -48,9 +49,9 @@ class Graph(AbstractContextManager["Graph"]):
         self._run()
         return read(result, np.empty(result.n_elements, np.float32))
 
-    def least_seconds(self, result: Tensor, n_times: int) -> float:
+    def least_seconds(self, result: Tensor) -> float:
         self.ops.prepare(result, 1)
-        return min(timeit.repeat(self._run, number=1, repeat=n_times))
+        return min(timeit.repeat(self._run, number=1, repeat=_N_TIMES))
 
     def _run(self) -> None:
         if not self.ops.run():

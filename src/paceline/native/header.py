@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from paceline.native import binding
 from paceline.native.library import start, take_error
 
@@ -16,6 +19,9 @@ class TensorInfo:
     size_bytes: int
     path: Path
     start: int  # the offset of the tensor's bytes in that file
+
+    def mapped(self) -> NDArray[np.uint8]:
+        return np.memmap(self.path, np.uint8, "r", self.start, self.size_bytes)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """libllama's account of what a context takes, by device."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from paceline.native import binding
 from paceline.native.context import Context
 from paceline.native.devices import CPU, device_of
 
@@ -21,19 +23,20 @@ class Use(NamedTuple):
 
 def memory_of(context: Context) -> dict[str, Use]:
     """Returns a context's memory by device. A dry run's context reports what a real one would take."""
-    # libllama does not count the logits. For a sampler on the device it keeps three more such arrays.
-    n_arrays = 4 if context.outputs.has_device_top_k else 0 if context.shape.embeds else 1
-    n_logits = n_arrays * context.shape.n_outputs * context.model.vocabulary.size
-    uses: dict[str, Use] = defaultdict(Use, {CPU: Use(buffers=4 * n_logits)})
-    for buffers, *sizes in context.handle.memory():
-        device = device_of(buffers)
-        uses[device] = uses[device].plus(Use(*sizes))
-    for buffers, size in context.replay.memory() if context.replay else ():
-        uses[device_of(buffers)] = uses[device_of(buffers)].plus(Use(rollback=size))
+    n_logits = 0 if context.shape.embeds else context.shape.n_outputs * context.model.vocabulary.size
+    uses: dict[str, Use] = defaultdict(Use, {CPU: Use(buffers=4 * n_logits)})  # libllama leaves these out.
+    for buffers, use in _uses(context):
+        uses[device_of(buffers)] = uses[device_of(buffers)].plus(use)
+    return uses
+
+
+def _uses(context: Context) -> Iterator[tuple[binding.BufferType, Use]]:
+    yield from ((buffers, Use(*sizes)) for buffers, *sizes in context.handle.memory())
+    if top_k := context.outputs.top_k:
+        yield from ((buffers, Use(buffers=size)) for buffers, size in top_k.memory())
+    if context.replay:
+        yield from ((buffers, Use(rollback=size)) for buffers, size in context.replay.memory())
     if context.n_snapshots and (recurrent := context.handle.recurrent_cache()):
         for buffers, size in recurrent.memory():
             snapshots = size - size // (context.n_snapshots + 1)
-            uses[device_of(buffers)] = uses[device_of(buffers)].plus(
-                Use(cache=-snapshots, rollback=snapshots)
-            )
-    return uses
+            yield buffers, Use(cache=-snapshots, rollback=snapshots)

@@ -6,28 +6,35 @@ from typing import TypeVar
 
 from paceline.core.errors import ComputeError
 from paceline.native import binding
-from paceline.native.device_logits import DeviceLogits, DeviceTopK
+from paceline.native.binding import HeadSteps as HeadSteps
+from paceline.native.binding import SlotSteps as SlotSteps
+from paceline.native.device_logits import DeviceLogits
 from paceline.native.devices import is_in_main_memory
 from paceline.native.hidden import DeviceLayerRows, DeviceRow, DeviceRows
 from paceline.native.model import Model
 from paceline.native.passes import NO_ROWS, Entry, Features, Floats, HiddenRows, Output
 from paceline.native.shape import ContextShape
-from paceline.native.tensors import Traffic, find_in_graph
+from paceline.native.tensors import Traffic, find_in_graph, rebuild_graphs
+
+MOST_STEPS = 8  # of a head, in one pass
 
 Rows = TypeVar("Rows", Floats, list[DeviceLogits])
 
 
 class Outputs:
-    def __init__(self, context_handle: binding.Context, model: Model, shape: ContextShape) -> None:
+    def __init__(
+        self, context_handle: binding.Context, model: Model, shape: ContextShape, *, is_head: bool
+    ) -> None:
         self._handle, self._model, self._shape, self.features = context_handle, model, shape, Features()
         self.device_rows: DeviceRows | None = None  # set while hidden rows stay on the device
         self.device_layers: DeviceRows | None = None  # likewise
-        self._top_k: DeviceTopK | None = None  # Even if libllama refuses it, some slots may point to it.
-        self.are_made_on_gpu = model.ends_on_gpu and not self._is_matrix_in_main_memory()
-        if shape.device_top_k and self.are_made_on_gpu:
-            self._top_k = DeviceTopK(context_handle, shape.n_slots, model.vocabulary.size, shape.device_top_k)
-        self.top_k = self._top_k if self._top_k and self._top_k.is_attached else None
-        self.has_device_top_k = self.top_k is not None
+        self._matrix_buffers = self._buffers_of_output_matrix() if model.ends_on_gpu else None
+        self.are_made_on_gpu = bool(self._matrix_buffers and not is_in_main_memory(self._matrix_buffers))
+        self.top_k = self._new_top_k(is_head)
+
+    @property
+    def has_device_top_k(self) -> bool:
+        return self.top_k is not None
 
     def expose(self, features: Features) -> None:
         """From now on, outputs have these features and no others."""
@@ -85,15 +92,28 @@ class Outputs:
         layers = self._layers(n_tokens) if self.features.layers else [()] * len(batch)
         return list(map(Output, self._logits(n_outputs), hidden, layers))
 
-    def _is_matrix_in_main_memory(self) -> bool:
+    def _buffers_of_output_matrix(self) -> binding.BufferType | None:
         logits = None if self._shape.embeds else find_in_graph(self._handle, self._shape, "result_output")
-        buffers = logits.last_weights_buffers() if logits else None
-        return buffers is not None and is_in_main_memory(buffers)
+        return logits.last_weights_buffers() if logits else None
+
+    def _new_top_k(self, is_head: bool) -> binding.TopK | None:
+        count, buffers = self._shape.device_top_k, self._matrix_buffers
+        if not (count and buffers and self.are_made_on_gpu) or self._model.placement.split_mode == "tensor":
+            return None
+        kind, most_steps = (HeadSteps, MOST_STEPS) if is_head else (binding.TopK, 1)
+        top_k = kind(self._handle, buffers, count, self._shape.n_outputs, most_steps)
+        rebuild_graphs(self._handle, self._shape)
+        return top_k
 
     def _logits(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceLogits]]:
         if not (self.top_k and any(counts)):
             return self._rows(self._handle.logits, counts, self._model.vocabulary.size)
-        return _divided(self.top_k.rows(sum(counts)), counts)
+        if self.top_k.logits.n_rows != (n_rows := sum(counts)):
+            raise ComputeError(
+                "libllama split a pass and kept only its last logits. Use --no-backend-sampling"
+            )
+        Traffic.n_bytes += self.top_k.fetch()
+        return _divided([DeviceLogits(self.top_k, row) for row in range(n_rows)], counts)
 
     def _hidden(self, counts: Sequence[int]) -> Sequence[Floats | list[DeviceRow]]:
         if self.features.hidden is HiddenRows.NONE:

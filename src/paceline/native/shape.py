@@ -45,7 +45,6 @@ def context_params(
     params.n_ctx, params.n_seq_max, params.kv_unified = shape.n_cells, shape.n_slots, shape.unified
     params.n_ubatch, params.n_batch = shape.batch_size, max(shape.batch_size, shape.prefill_size)
     params.n_outputs_max = shape.n_outputs
-    params.n_outputs_max_per_seq = shape.max_draft_length + 1
     params.n_threads, params.n_threads_batch = shape.threads, shape.batch_threads
     params.key_type, params.value_type = CACHE_TYPES[shape.key_type], CACHE_TYPES[shape.value_type]
     params.flash_attention = shape.flash_attention

@@ -6,12 +6,9 @@ The flat kernels do it in `kernels/ggml/shortlist.h`, and a GPU along with its t
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-import numpy as np
-
 from paceline.core.errors import ModelError
 from paceline.native import binding
 from paceline.native.context import Context
-from paceline.native.device_logits import DeviceTopK
 from paceline.native.header import TensorInfo
 from paceline.native.kernels import flat_kernels
 from paceline.native.tensors import rebuild_graphs
@@ -43,23 +40,20 @@ class _OnDevice:
 
     n_bytes = 0
 
-    def __init__(self, head: Context, top_k: DeviceTopK, bands: Sequence[int]) -> None:
+    def __init__(self, head: Context, top_k: binding.TopK, bands: Sequence[int]) -> None:
         if head.model.splits_rows:
             raise ModelError("its output matrix is split between GPUs")
-        self._head, self._top_k, n_vocab = head, top_k, head.model.vocabulary.size
+        if not top_k.can_shortlist:
+            raise ModelError("its logits are not a plain product with the output matrix")
+        self._top_k, n_vocab = top_k, head.model.vocabulary.size
         n_leading = next((index for index, band in enumerate(bands) if band != index), len(bands))
         later = bands[n_leading:]
-        self._n_leading = min(BAND * n_leading, n_vocab)
-        self._later = range(BAND * later[0], min(BAND * (later[-1] + 1), n_vocab)) if later else range(0)
+        run = range(BAND * later[0], min(BAND * (later[-1] + 1), n_vocab)) if later else range(0)
+        self._columns = min(BAND * n_leading, n_vocab), run.start, len(run)
         self.turn(is_on=True)
-        if not top_k.is_shortlisted:
-            self.turn(is_on=False)
-            raise ModelError("its logits are not a plain product with the output matrix")
 
     def turn(self, *, is_on: bool) -> None:
-        self._top_k.keep_to(self._n_leading if is_on else 0, self._later)
-        self._head.wait()
-        rebuild_graphs(self._head.handle, self._head.shape)
+        self._top_k.keep_to(*self._columns if is_on else (0, 0, 0))
 
     def close(self) -> None:
         pass
@@ -75,8 +69,7 @@ class _OnHost:
             self.close()
             raise ModelError("the flat kernels do not compute its logits")
         matrix = tensors and tensors.get(self._editor.matrix_name)
-        rows = np.memmap(matrix.path, np.uint8, "r", matrix.start, matrix.size_bytes) if matrix else None
-        self._editor.sketch(rows)
+        self._editor.sketch(matrix.mapped() if matrix else None)
 
     @property
     def n_bytes(self) -> int:

@@ -63,15 +63,18 @@ def test_a_trimmed_head_and_its_fall_back_guess_as_the_full_one(tmp_path, layout
         tmp_path / "tiny.gguf", quant=quant and gguf.GGMLQuantizationType[quant], tensors_per_part=30
     )
     guesses, kept = spy_on_guesses(monkeypatch), {*range(200), *range(tiny.BOS, tiny.N_VOCAB)}
-    banning = {"logit_bias": tuple((token, -np.inf) for token in range(200, tiny.N_VOCAB))}
-    common, rare = [t % 200 for t in prompt(0, 300)], [200 + t % 50 for t in prompt(1, 150)]
-    history, trimmed = (250, *common[:40]), []
+    # Only the second answer is uncommon, though the third's prompt is.
+    cases = [
+        (prompt(0, 40), range(200, tiny.N_VOCAB)),
+        (prompt(1, 9), range(200)),
+        ((250,) * 150, range(200, tiny.N_VOCAB)),
+    ]
+    trimmed = []
     with running(model, slots=2, context_size=2048, draft_vocabulary=200, drafters=("head",)) as engine:
-        for more in ((), rare, common):
-            n_before = len(guesses)
-            answer = engine.answer(request(history := (*history, *more), 12, sampling=banning))
-            trimmed.append(all(kept.issuperset(best) for best, *_ in guesses[n_before:]))
-            assert answer.outcome.usage.n_drafted
+        for tokens, banned in cases:
+            banning = {"logit_bias": tuple((token, -np.inf) for token in banned)}
+            assert engine.answer(request(tokens, 20, sampling=banning)).outcome.usage.n_drafted
+            trimmed.append(all(kept.issuperset(best) for best, *_ in guesses[-3:]))
     assert trimmed == [True, False, True]
     assert_as_from_scratch(model, guesses, atol=0.1 if quant else 0.03)
 

@@ -8,7 +8,6 @@ from support.rollback import assert_as_without_drafts, reject_at_every_position,
 
 from benchmarks.models import twins
 from paceline.core.errors import ComputeError
-from paceline.native import binding
 from paceline.native.kernels import flat_kernels
 from paceline.native.passes import Entry
 
@@ -28,7 +27,7 @@ def test_replay_gives_the_bits_of_a_text_that_was_never_drafted(models, isa, uni
         models["hybrid"], **FOUR_SLOTS, kernels=isa, unified_cache=unified, threads=threads
     ) as engine:
         target = engine.loaded.target
-        assert (type(target.replay), engine.info.max_draft_length) == (binding.FusedReplay, 15)
+        assert (type(target.replay).__name__, engine.info.max_draft_length) == ("FusedReplay", 15)
         assert_as_without_drafts(target, wander(target, seed=threads), atol=0.02 if unified else 0)
 
 
@@ -54,7 +53,7 @@ def test_replay_refuses_to_go_back_past_a_draft(models):
 def test_ggmls_own_ops_replay_too(models, unified):
     with running(models["hybrid"], **FOUR_SLOTS, kernels="ggml", unified_cache=unified) as engine:
         target = engine.loaded.target
-        assert (type(target.replay), engine.info.max_draft_length) == (binding.StockReplay, 15)
+        assert (type(target.replay).__name__, engine.info.max_draft_length) == ("StockReplay", 15)
         assert_as_without_drafts(target, wander(target, seed=2), atol=0.02)
 
 

@@ -13,7 +13,7 @@ from paceline.worker.loading.fitting import Fitter, Layers, Room
 
 MB, N_LAYERS, WHOLE = 2**20, 64, 262144
 PLAIN = 16_640 + 1500 + 16_384 + 600 + 1024  # MiB of layers, output, cache, state and margin
-SNAPSHOTS, HEAD = 600, 400  # The first is for each token of the longest draft.
+SNAPSHOTS, HEAD = 600, 400  # The first is for each token of the longest draft, on four slots.
 
 
 def sizes(layout, free):
@@ -21,7 +21,7 @@ def sizes(layout, free):
     placement, length = layout.placement, layout.max_draft_length
     n_placed = N_LAYERS + 1 if placement.gpu_layers is None else min(placement.gpu_layers, N_LAYERS + 1)
     ends = list(accumulate(placement.tensor_split or free.values()))
-    layer = (16_640 + layout.n_cells / 16 + 600 + SNAPSHOTS * length) / N_LAYERS
+    layer = (16_640 + layout.n_cells / 16 + (600 + SNAPSHOTS * length) * layout.n_slots / 4) / N_LAYERS
     last = 1500 + (HEAD if length else 0)
     found = dict.fromkeys(free, 0.0)
     for index in range(n_placed):
@@ -44,10 +44,18 @@ def fitted(*free_mib, earlier=None, **flags):
     return layout, len(measured)
 
 
-@pytest.mark.parametrize(("spare", "length"), [(3 * SNAPSHOTS + HEAD, 3), (SNAPSHOTS + HEAD, 1), (0, 0)])
-def test_drafting_gives_way_where_that_saves_the_context(spare, length):
-    layout, _ = fitted(PLAIN + spare + 1)
-    assert layout.max_draft_length == length
+def test_drafting_stays_where_it_costs_little_of_an_automatic_context():
+    layout, _ = fitted(PLAIN + 1)
+    assert (layout.n_slots, layout.max_draft_length) == (4, 3)
+    assert WHOLE > layout.n_cells > 0.8 * WHOLE
+
+
+@pytest.mark.parametrize(
+    ("spare", "n_slots", "length"), [(2200, 4, 3), (1100, 2, 3), (400, 1, 3), (100, 1, 1), (0, 1, 0)]
+)
+def test_slots_give_way_before_drafts_to_a_context_that_was_asked_for(spare, n_slots, length):
+    layout, _ = fitted(PLAIN + spare + 1, context_size=WHOLE)
+    assert (layout.n_slots, layout.max_draft_length) == (n_slots, length)
     assert (layout.n_cells, layout.placement.gpu_layers) == (WHOLE, None)
 
 
@@ -58,7 +66,9 @@ def test_a_head_that_was_asked_for_stays(flags):
     assert WHOLE > layout.n_cells > 0.8 * WHOLE
 
 
-@pytest.mark.parametrize(("free", "length"), [(32_000, 3), (24_500, 3), (23_500, 2), (20_500, 0)])
+@pytest.mark.parametrize(
+    ("free", "length"), [(32_000, 3), (24_500, 3), (22_000, 3), (20_500, 1), (19_900, 0)]
+)
 def test_a_context_that_is_cut_anyway_keeps_half_of_what_plain_decoding_would_have(free, length):
     layout, n_dry_runs = fitted(free)
     assert (layout.max_draft_length, layout.placement.gpu_layers) == (length, None)
@@ -74,7 +84,7 @@ def test_layers_leave_last_and_the_head_then_stays():
 
 
 def test_a_tight_start_by_flags_is_made_without_the_margin_or_drafts():
-    layout, _ = fitted(PLAIN - 1000, gpu_layers=99, context_size=WHOLE)
+    layout, _ = fitted(PLAIN - 1400, gpu_layers=99, context_size=WHOLE)
     assert (layout.n_cells, layout.max_draft_length, layout.placement.gpu_layers) == (WHOLE, 0, 99)
 
 
@@ -83,7 +93,7 @@ def test_layers_are_shared_out_before_anything_is_given_up():
     layout, _ = fitted(half, half)
     assert (layout.n_cells, layout.max_draft_length) == (WHOLE, 3)
     assert layout.placement.tensor_split == (34, 31)
-    assert fitted(half, half, tensor_split=(1, 1))[0].max_draft_length < 3
+    assert fitted(half, half, tensor_split=(1, 1))[0].n_cells < WHOLE
 
 
 def test_any_cards_get_a_layout_that_fits_them_and_wastes_little():

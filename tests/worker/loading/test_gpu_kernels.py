@@ -1,23 +1,25 @@
-"""The trial of our CUDA attention. The CPU stands in for the card, with whatever fault a test plants."""
+"""The trials of our GPU kernels. The CPU stands in for the card, with whatever fault a test plants."""
 
 import pytest
+from support import tiny
 from support.engines import settings_of
 
-from paceline.native import cuda_attention
+from paceline.models.files import open_model
+from paceline.native import cuda_attention, gpu_kernels, vulkan_products
 from paceline.native.graph import Graph
-from paceline.worker.loading.gpu_kernels import use_cuda_attention
+from paceline.worker.loading.gpu_kernels import use_own_kernels
 
 QUANTISED = settings_of(key_type="q8_0", value_type="q4_0")
+EACH_BACK_END = pytest.mark.parametrize("gpu", ["CUDA0", "Vulkan0"])
 
 
 class Card:
     def __init__(self):
-        self.is_on, self.n_taken, self.is_new_enough, self.our_seconds = False, 0, True, 0.5
-        self.spoil = lambda result: result
+        self.most_rows, self.n_taken, self.is_new_enough = {}, 0, True
+        self.spoil, self.our_seconds = lambda result: result, lambda n_rows: 0.5
 
-    def switch(self, gpu, *, is_on):
-        self.is_on = is_on and self.is_new_enough
-        return self.is_on
+    def switch(self, gpu, kernel, most_rows):
+        self.most_rows[kernel] = self.last_switch = most_rows * self.is_new_enough
 
 
 @pytest.fixture
@@ -26,24 +28,37 @@ def card(monkeypatch):
 
     class OnCard(Graph):
         def compute(self, result):
-            card.n_taken += card.is_on
+            card.n_taken += bool(card.last_switch)
             values = super().compute(result)
-            return card.spoil(values) if card.is_on else values
+            return card.spoil(values) if card.last_switch else values
 
-        def least_seconds(self, result, n_times):
-            return card.our_seconds if card.is_on else 1
+        def least_seconds(self, result):
+            return card.our_seconds(card.last_switch) if card.last_switch else 1
 
-    monkeypatch.setattr(cuda_attention, "Graph", lambda gpu: OnCard())
-    monkeypatch.setattr(cuda_attention, "is_built", lambda: True)
-    monkeypatch.setattr(cuda_attention, "switch", card.switch)
-    monkeypatch.setattr(cuda_attention, "n_taken", lambda: card.n_taken)
+    for module in (cuda_attention, vulkan_products):
+        monkeypatch.setattr(module, "Graph", lambda gpu: OnCard())
+    monkeypatch.setattr(gpu_kernels, "switch", card.switch)
+    monkeypatch.setattr(gpu_kernels, "n_taken", lambda gpu: card.n_taken)
     return card
 
 
-def test_it_is_used_on_a_cuda_card_that_passes(card, tmp_path):
-    assert use_cuda_attention(["Vulkan0", "CUDA0"], QUANTISED, tmp_path) == ("CUDA0",)
-    assert card.is_on
-    assert not list(tmp_path.iterdir())
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return open_model(tiny.experts(tmp_path_factory.mktemp("model") / "tiny.gguf", quant=tiny.Q8_0))
+
+
+def test_each_is_used_on_a_card_that_passes_and_the_verdict_is_kept(card, file, tmp_path):
+    expected = {"Vulkan0": {"products": 16, "products of experts": 16}, "CUDA0": {"attention": 16}}
+    assert use_own_kernels(["Vulkan0", "CUDA0"], file, QUANTISED, tmp_path) == expected
+    assert card.most_rows[gpu_kernels.GpuKernel.ATTENTION] == 16
+    n_taken = card.n_taken
+    assert use_own_kernels(["Vulkan0", "CUDA0"], file, QUANTISED, tmp_path) == expected
+    assert card.n_taken == n_taken
+
+
+def test_products_are_ours_only_at_the_widths_where_that_is_faster(card, file, tmp_path):
+    card.our_seconds = lambda n_rows: n_rows / 13
+    assert use_own_kernels(["Vulkan0"], file, QUANTISED, tmp_path)["Vulkan0"]["products"] == 12
 
 
 @pytest.mark.parametrize(
@@ -54,8 +69,8 @@ def test_it_is_used_on_a_cuda_card_that_passes(card, tmp_path):
         {"key_type": "q8_0", "value_type": "q8_0", "kernels": "ggml"},
     ],
 )
-def test_there_is_no_trial_where_it_is_not_wanted(card, settings, tmp_path):
-    assert use_cuda_attention(["CUDA0"], settings_of(**settings), tmp_path) == ()
+def test_there_is_no_trial_where_it_is_not_wanted(card, file, settings, tmp_path):
+    assert use_own_kernels(["CUDA0"], file, settings_of(**settings), tmp_path) == {}
     assert not card.n_taken
 
 
@@ -72,23 +87,33 @@ def with_one_value(value):
     [
         ({"spoil": lambda result: 1.05 * result}, "its results differ"),
         ({"spoil": with_one_value(float("nan"))}, "its results differ"),
-        ({"our_seconds": 1.1}, "it is no faster"),
+        ({"our_seconds": lambda n_rows: 1.1}, "it is no faster"),
         ({"is_new_enough": False}, "it does not run on this card"),
     ],
 )
-def test_a_planted_fault_leaves_ggmls_in_use(card, fault, reason, tmp_path, caplog):
+@EACH_BACK_END
+def test_a_planted_fault_leaves_ggmls_in_use(card, file, gpu, fault, reason, tmp_path, caplog):
+    caplog.set_level("INFO")
     vars(card).update(fault)
-    assert use_cuda_attention(["CUDA0"], QUANTISED, tmp_path) == ()
-    assert not card.is_on
-    assert f"is not used on CUDA0: {reason}" in caplog.text
+    assert use_own_kernels([gpu], file, QUANTISED, tmp_path) == {}
+    assert not any(card.most_rows.values())
+    assert f"is not used on {gpu}: {reason}" in caplog.text
 
 
-def test_a_trial_that_never_ended_is_not_held_again(card, tmp_path, caplog):
-    notes = []
-    card.spoil = lambda result: notes.extend(tmp_path.iterdir()) or result
-    use_cuda_attention(["CUDA0"], QUANTISED, tmp_path)
-    notes[0].touch()  # as a crash would have left it
-    n_taken = card.n_taken
-    assert use_cuda_attention(["CUDA0"], QUANTISED, tmp_path) == ()
-    assert (card.is_on, card.n_taken) == (False, n_taken)
-    assert f"Remove {notes[0]} to try it again" in caplog.text
+@EACH_BACK_END
+def test_a_trial_that_never_ended_is_not_held_again(card, file, gpu, tmp_path, caplog):
+    def crash(result):
+        raise SystemExit
+
+    card.spoil = crash
+    with pytest.raises(SystemExit):
+        use_own_kernels([gpu], file, QUANTISED, tmp_path)
+    [note], card.spoil = tmp_path.iterdir(), lambda result: result
+    assert use_own_kernels([gpu], file, QUANTISED, tmp_path) in ({}, {gpu: {"products of experts": 16}})
+    assert f"Remove {note} to try it again" in caplog.text
+
+
+def test_a_damaged_verdict_is_found_again(card, file, tmp_path):
+    expected = use_own_kernels(["CUDA0"], file, QUANTISED, tmp_path)
+    next(tmp_path.iterdir()).write_text("[16, ")
+    assert use_own_kernels(["CUDA0"], file, QUANTISED, tmp_path) == expected

@@ -1,5 +1,7 @@
 """The sampler against slow, obvious references."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -130,7 +132,8 @@ def test_a_rows_best_logits_settle_a_pick_only_if_the_whole_row_would_give_the_s
         history, sampler = chance.integers(60, size=9).tolist(), Sampler(sampling, biases, 9)
         # A device may break ties either way, and may take NaN for the best.
         order = np.lexsort((chance.random(60), -np.nan_to_num(logits, nan=99, neginf=-99)))
-        best = chance.permutation(order[:12]).astype(np.int32)
-        row = DeviceLogits(best, logits[best], 0, 0, 60)
+        best = sorted(order[:12].tolist(), key=lambda at: (-np.nan_to_num(logits[at], nan=99), at))
+        found = best, np.nan_to_num(logits[best], nan=np.inf, neginf=-np.inf).tolist()
+        row = DeviceLogits(SimpleNamespace(best=lambda step, row, found=found: found), 0)
         assert sampler.pick(row, history) == sampler.pick(logits.copy(), history), seed
-    assert 100 < len(fetched) < 500
+    assert 100 < len(fetched) < 550

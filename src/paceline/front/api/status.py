@@ -95,7 +95,7 @@ def _how_it_runs(supervisor: Supervisor) -> Json:
     model = supervisor.model
     return {
         "kernels": model.kernels,
-        "own_attention_on": model.own_attention_on,
+        "own_kernels": model.own_kernels,
         "exact": model.inexact_because is None,
         "inexact_because": model.inexact_because,
         "drafter": next(iter(model.drafter_modes), None),

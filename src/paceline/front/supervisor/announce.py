@@ -11,6 +11,7 @@ from paceline.core.events import (
     Progress,
     StopReason,
     describe_bytes,
+    describe_own_kernels,
     per_second,
 )
 from paceline.front.supervisor.recovery import Fault
@@ -24,8 +25,8 @@ _PROGRESS_EVERY_MS = 3000
 def announce_model(model: ModelInfo) -> None:
     for device, sizes in model.memory.items():
         log.info("Memory on %s: %s", device, describe_bytes(sizes))
-    for gpu in model.own_attention_on:
-        log.info("%s reads the quantised cache with our attention, which has passed its trial there.", gpu)
+    if model.own_kernels:
+        log.info("%s", describe_own_kernels(model.own_kernels))
     abilities = [_how_it_generates(model)] * model.generates + [f"{kind} input" for kind in model.media_kinds]
     if embedder := model.embedder:
         what = "reranking" if embedder.pooling == "rank" else f"embeddings (pooling: {embedder.pooling})"

@@ -41,7 +41,7 @@ def _shorter_drafts(settings: Settings, model: ModelInfo | None) -> Fallback:
 
 def _smaller_batch(settings: Settings, model: ModelInfo | None) -> Fallback:
     size = _SMALL_BATCH if model and not model.media_kinds else _IMAGE_BATCH
-    is_large = min(settings.compute.batch_size, settings.compute.micro_batch_size) > size
+    is_large = settings.compute.pass_size() > size
     return Fallback(
         with_values(settings, {"compute.batch_size": size}) if is_large else settings,
         f"--batch-size {size}",

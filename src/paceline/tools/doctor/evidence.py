@@ -8,6 +8,7 @@ from typing import Literal
 import httpx
 
 from paceline.core.errors import UsageError
+from paceline.core.events import describe_own_kernels
 from paceline.tools.doctor.finding import Finding
 from paceline.tools.doctor.flags import THRESHOLDS, of_flags
 from paceline.tools.doctor.reuse import CacheUse, of_reuse
@@ -130,6 +131,10 @@ def of_url(url: str, key: str | None, model: str | None, back_end: str | None) -
             advice,
             "measured",
             "paceline sweep flags",
+        )
+    if own_kernels := props.get("paceline", {}).get("own_kernels"):
+        yield Finding(
+            "kernels", "note", describe_own_kernels(own_kernels), "", "measured", "paceline sweep width"
         )
     length = props.get("paceline", {}).get("draft_max") or metrics.text.count("_per_pos_total{")
     if length:

@@ -120,7 +120,7 @@ def _memory(setup: Setup, files: Located) -> Finding:
         key_type=kind("drafting.key_type", defaults[0]),
         value_type=kind("drafting.value_type", defaults[1]),
     )
-    compute = Compute(micro_batch_size=setup.number("compute.micro_batch_size") or Compute.micro_batch_size)
+    compute = Compute(micro_batch_size=setup.number("compute.micro_batch_size") or None)
     settings = Settings(compute=compute, context=context, placement=Placement(devices=()), drafting=drafting)
     with ExitStack() as resources:
         dry_run = DryRun(files, settings, resources)

@@ -94,7 +94,7 @@ class Auditions:
             return best_plan(forecasts, prices, terms.rate, n_taken)
 
         rivals = [DraftBuilder(one, self._acceptance, standby, copies=self._copies) for one in requests]
-        own_plan, steps_ms = take_steps(standby, rivals, revise, self._clock)
+        own_plan, steps_ms = take_steps(standby, rivals, 1, revise, self._clock)
         if not steps_ms:
             return
         self._steps.record([ms / terms.plain_ms for ms in steps_ms])

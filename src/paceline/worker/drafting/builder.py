@@ -44,6 +44,12 @@ class DraftBuilder:
         self.guesses: list[tuple[int, float, Sequence[tuple[int, Tally]]]] = []
         self._set_copy(self._find_copy())
 
+    def begin_steps(self, n_planned: int, drafter: Drafter) -> None:
+        block = self.block
+        block.is_open = block.is_open and drafter.catch_up(block.slot, block.tokens)
+        block.n_planned = min(n_planned, len(self._hoped))
+        block.foresight = self._state.sampler.foresight(block.tokens)
+
     def forecast(self) -> Forecast:
         hoped = self._hoped[len(self._chances) :] if self.block.is_open else ()
         return Forecast(self._chances, self._copy_chances, hoped, self.limits.min_length)

@@ -1,6 +1,6 @@
 """The seam between the round and any model that guesses the target's next tokens."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from paceline.core.events import Origin
 from paceline.native.device_logits import DeviceLogits
 from paceline.native.passes import NO_ROWS, Candidates, Features, Floats, Logits, Output, Row
 from paceline.native.top import best_of
+from paceline.worker.sampling.sampler import Foresight
 
 N_CANDIDATES = 20
 
@@ -27,11 +28,24 @@ class Block:
     is_open: bool = True  # whether it wants another token
     drafted: list[int] = field(default_factory=list)
     hidden: list[Row] = field(default_factory=list)  # a head's own row from each step
+    # A drafter may take the planned steps at once, if it can foresee the picks between them.
+    n_planned: int = 1
+    foresight: Foresight | None = None
+    n_taken_ahead: int = 0  # steps that it has taken so, and has yet to yield
 
     @property
     def start(self) -> int:
         """The position of the last real token."""
         return len(self.tokens) - 1
+
+
+class Stepped(NamedTuple):
+    """What a pass of a drafter gives for one slot."""
+
+    slot: int
+    candidates: Sequence[Candidates]  # of each step
+    picks: Sequence[int]  # from which the later steps were taken
+    hidden: Iterable[Row]  # its hidden row, if the drafter is a head and may take another step
 
 
 class DrafterState(NamedTuple):
@@ -66,8 +80,12 @@ class Drafter:
         After each step the caller adds a token to each block or closes it, and at last it closes the
         generator. Every step is timed, so the planner prices each length without knowing how the work
         is divided: a drafter may run a pass for each position, or one pass for them all.
+        A block that is left out of a step can have no more.
         """
         yield from ()
+
+    def work_ahead(self) -> None:
+        """The host has nothing else to do while a device runs the target's pass."""
 
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         """The target's cache has grown to `length` of `tokens`, by the first `count` rows of `output`.

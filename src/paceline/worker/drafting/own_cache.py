@@ -4,7 +4,7 @@ A head's entry at position p is token p with the target's hidden row p - 1, and 
 Further steps give it the last drafted token and its own hidden row.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from paceline.native.context import Context
 from paceline.native.passes import Entry, Features, HiddenRows, Output, Row
 from paceline.worker.drafting.backlog import Backlog, BackloggedDrafter
 from paceline.worker.drafting.drafter import Block
-from paceline.worker.drafting.steady import SteadySteps
-from paceline.worker.drafting.stepwise import Stepped, StepwiseDrafter, later_step
+from paceline.worker.drafting.stepwise import StepwiseDrafter, later_step
 
 
 def report_own_rows(head: Context) -> None:
@@ -51,15 +50,6 @@ class SingleHead(OwnCacheHead):
     """It has one layer for every step, as in the Qwen3.5 family. Its first step ends its catch-up."""
 
     mode = "single"
-
-    def __init__(self, context: Context, max_length: int, window: int) -> None:
-        super().__init__(context, max_length, window)
-        self._steady = SteadySteps() if context.outputs.are_made_on_gpu else None
-        if self._steady:
-            self.max_backlog = context.shape.max_draft_length + 1
-
-    def run(self, entries: list[Entry]) -> Iterator[Stepped]:
-        return self._steady.run(self.context, entries) if self._steady else super().run(entries)
 
     def prepare(self, step: int, blocks: Sequence[Block]) -> list[Entry]:
         if step == 0:

@@ -22,6 +22,9 @@ class Pair(Drafter):
     def propose(self, blocks: Sequence[Block]) -> Steps:
         return self.active.propose(blocks)
 
+    def work_ahead(self) -> None:
+        self.active.work_ahead()
+
     def observe(self, slot: int, tokens: Sequence[int], length: int, output: Output, count: int) -> None:
         for one in self.members:
             one.observe(slot, tokens, length, output, count)

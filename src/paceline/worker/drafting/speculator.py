@@ -65,7 +65,7 @@ class Speculator:
         if any(builder.limits.max_length for builder in builders):
             plan = planner.plan([builder.forecast() for builder in builders])
         if plan.n_steps:
-            plan, steps_ms = take_steps(self.drafter, builders, planner.revise, self.clock)
+            plan, steps_ms = take_steps(self.drafter, builders, plan.n_steps, planner.revise, self.clock)
         by_slot = {builder.slot: self._finished(builder, plan.length) for builder in builders}
         total_ms = 1000 * (self.clock() - started)
         if self._auditions and isinstance(planner, Planner) and (terms := planner.terms):

@@ -120,8 +120,10 @@ class Engine:
         started, schedule = self._clock(), self._schedule(most_prefilled)
         picks, verify_ms, commit_ms = Picks(), 0.0, 0.0
         for batch in schedule.batches:
-            flight = self._launch(batch, schedule.is_timed)
+            flight = self._launch(batch)
             meanwhile()
+            if self._host_waited:
+                self._speculator.drafter.work_ahead()
             outputs, pass_ms = self._collect(flight)
             collected = self._clock()
             picks |= self._commit(batch, outputs, schedule.drafts or NO_DRAFTS)
@@ -148,10 +150,7 @@ class Engine:
         batches = self._target.rules.divide([*entries, *(s.filler_entry(length) for s in fillers), *prefills])
         return Schedule(batches, drafts, plans, len(entries) + len(prefills), is_timed, bool(prefills))
 
-    def _launch(self, batch: Sequence[Entry], is_timed: bool) -> Flight:
-        """Start a pass. If it is to be timed, the device first finishes any earlier one."""
-        if is_timed:
-            self._target.wait()
+    def _launch(self, batch: Sequence[Entry]) -> Flight:
         has_prompt = any(self.pool.slots[entry.slot].phase is Phase.PREFILL for entry in batch)
         self._heartbeat.begin(Stage.PREFILL if has_prompt else Stage.VERIFY, work_of(batch))
         started = self._clock()
@@ -244,7 +243,7 @@ class Engine:
             budget = max(1, int(rules.max_tokens * PREFILL_SHARE))
         rows_left = self._spare_outputs()
         for slot in sorted(slots, key=lambda slot: len(slot.job.tokens) - slot.depth):
-            size = min(budget, rows_left, self._target.most_outputs_of_a_slot) if slot.job.scorer else budget
+            size = min(budget, rows_left) if slot.job.scorer else budget
             if size > 0:
                 entry = slot.prefill_entry(size)
                 entries.append(entry)

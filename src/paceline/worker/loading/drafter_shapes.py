@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from paceline.core.settings import Drafting
 from paceline.native.context import Context
+from paceline.native.outputs import MOST_STEPS
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 from paceline.worker.drafting.backlog import MAX_BACKLOG
 from paceline.worker.drafting.drafter import N_CANDIDATES
@@ -39,10 +40,8 @@ class DrafterShapes:
         return self._head(self._target.slot_cells * self._n_slots, unified=False)
 
     def single_head(self) -> ContextShape:
-        if not self._target.outputs.are_made_on_gpu:
-            return self._head(self._target.n_cells + self._n_slots, unified=True)
-        width = min(self._max_length + 1, MAX_BACKLOG)  # to which its steps may be padded
-        return self._head(self._target.n_cells + self._n_slots * width, unified=True, n_outputs=width)
+        n_padding = MAX_BACKLOG + MOST_STEPS if self._target.outputs.are_made_on_gpu else 1
+        return self._head(self._target.n_cells + self._n_slots * n_padding, unified=True)
 
     def eagle(self) -> ContextShape:
         """Every token of a pass may be an output, as its encoder's are."""
@@ -59,8 +58,8 @@ class DrafterShapes:
         most_cells = self._target.n_cells + self._n_slots * (self._max_length + 2)
         return replace(self._windowed(shape, most_cells), unified=True, rope=())
 
-    def _head(self, most_cells: int, *, unified: bool, n_outputs: int = 2) -> ContextShape:
-        shape = self._for_steps(self._with_own_cache(_HEAD_BATCH), n_outputs)
+    def _head(self, most_cells: int, *, unified: bool) -> ContextShape:
+        shape = self._for_steps(self._with_own_cache(_HEAD_BATCH), n_outputs=2)
         return replace(self._windowed(shape, most_cells), unified=unified)
 
     def _windowed(self, shape: ContextShape, most_cells: int) -> ContextShape:

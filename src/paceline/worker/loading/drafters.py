@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from paceline.core.drafter_names import SHARED_CACHE_HEADS
@@ -15,19 +15,22 @@ from paceline.native.context import Context
 from paceline.native.model import Model
 from paceline.native.shape import ContextShape
 from paceline.native.shortlist import shortlist
+from paceline.worker.drafting.device_steps import DeviceSteps
 from paceline.worker.drafting.dflash import DFlash, DFlash2
 from paceline.worker.drafting.draft_model import DraftModel
 from paceline.worker.drafting.drafter import Drafter
 from paceline.worker.drafting.eagle import Eagle
 from paceline.worker.drafting.own_cache import ChainedHeads, SingleHead
 from paceline.worker.drafting.shared_cache import SharedCacheHead
-from paceline.worker.drafting.trimmed import TrimmedHead, common_tokens
+from paceline.worker.drafting.stepwise import StepwiseDrafter
+from paceline.worker.drafting.trimming import Trimming, break_even, common_tokens
 from paceline.worker.loading.drafter_shapes import DrafterShapes
 from paceline.worker.loading.footprint import DrafterParts
 from paceline.worker.loading.weights import Weights
 
 log = logging.getLogger(__name__)
 
+_SKETCH_SHARE = 1 / 3  # of the bytes of the rows that it estimates
 _SAMPLE_STRIDE = 97  # of the tokens that are compared between two vocabularies
 
 
@@ -45,6 +48,7 @@ class DrafterLoader:
     ) -> None:
         self.file, self.is_head, self.is_draft_model = file, file is files.head, file is files.draft_model
         self._settings, self._target, self._resources = settings, target, resources
+        self._target_file = files.target
         self._shapes, self._max_length = (
             DrafterShapes(settings.drafting, target),
             target.shape.max_draft_length,
@@ -59,8 +63,7 @@ class DrafterLoader:
 
     def dry_run(self) -> DrafterParts:
         """Make all that `load` would keep, and run nothing."""
-        with suppress(ModelError):
-            self._trim(is_dry_run=True)
+        self._equip(is_dry_run=True)
         return self.parts
 
     def load(self) -> Drafter:
@@ -87,19 +90,13 @@ class DrafterLoader:
         return kind(context, layout, self._max_length, self._shapes.window)
 
     def shared_cache_head(self, context: Context) -> Drafter:
-        return SharedCacheHead(context, self._max_length)
+        return self._equipped(SharedCacheHead(context, self._max_length))
 
     def chained_heads(self, context: Context) -> Drafter:
         return ChainedHeads(context, min(self._max_length, self.model.n_heads), self._shapes.window)
 
     def single_head(self, context: Context) -> Drafter:
-        try:
-            tokens = self._trim(is_dry_run=False)
-        except ModelError as error:
-            log.info("The head keeps its whole vocabulary: %s", error)
-        if self.parts.shortlist:
-            return TrimmedHead(context, self.parts.shortlist, tokens, self._max_length, self._shapes.window)
-        return SingleHead(context, self._max_length, self._shapes.window)
+        return self._equipped(SingleHead(context, self._max_length, self._shapes.window))
 
     def _load(self, weights: Weights) -> Model:
         """A drafter in a file of its own has flags of its own."""
@@ -114,14 +111,35 @@ class DrafterLoader:
                     f"{title} {self.file.path} has another vocabulary: its token {token} differs"
                 )
 
-    def _trim(self, *, is_dry_run: bool) -> list[int]:
-        """Returns the tokens that are kept. A fixed draft has all, so its counters depend on it alone."""
-        drafting = self._settings.drafting
-        count = drafting.vocabulary if self._kind.is_single_head and not drafting.fixed else 0
-        if tokens := common_tokens(self._target.model.vocabulary, count):
+    def _equipped(self, head: StepwiseDrafter) -> Drafter:
+        head.trimming, head.device_steps = self._equip(is_dry_run=False)
+        return head
+
+    def _equip(self, *, is_dry_run: bool) -> tuple[Trimming | None, DeviceSteps | None]:
+        """A fixed draft is not trimmed, so that its counters depend on it alone."""
+        if not self._kind.repeats_one_step:
+            return None, None
+        drafting, vocabulary = self._settings.drafting, self._target.model.vocabulary
+        tokens = common_tokens(vocabulary, 0 if drafting.fixed else drafting.vocabulary)
+        trimming = self._trimming(tokens, is_dry_run=is_dry_run) if tokens else None
+        n_scored, advances = len(tokens) if trimming else vocabulary.size, self._kind.is_single_head
+        return trimming, DeviceSteps.of(self._context, n_scored, advances=advances, is_dry_run=is_dry_run)
+
+    def _trimming(self, tokens: list[int], *, is_dry_run: bool) -> Trimming | None:
+        try:
             made = shortlist(self._context, tokens, None if is_dry_run else self.file.tensors)
-            self.parts = DrafterParts(self._context, self._resources.enter_context(closing(made)))
-        return tokens
+        except ModelError as error:
+            log.log(
+                logging.DEBUG if is_dry_run else logging.INFO,
+                "The head keeps its whole vocabulary: %s",
+                error,
+            )
+            return None
+        self.parts = DrafterParts(self._context, self._resources.enter_context(closing(made)))
+        n_vocab = self._target.model.vocabulary.size
+        # On the host, a sketch stands in for most of the rows that are kept too.
+        share_left_out = 1 - len(tokens) / n_vocab * (_SKETCH_SHARE if made.n_bytes else 1)
+        return Trimming(made, tokens, n_vocab, break_even(self._target_file, self.file, share_left_out))
 
     def _use_the_device(self, context: Context) -> None:
         """Where the device cannot do a thing, the host does the same work."""
@@ -140,7 +158,8 @@ class Kind(NamedTuple):
     applies: Callable[[DrafterLoader], bool]
     shape: Callable[[DrafterShapes], ContextShape]
     build: Callable[[DrafterLoader, Context], Drafter]
-    is_single_head: bool = False  # only such a head can be trimmed, and read hidden rows on the device
+    repeats_one_step: bool = False  # Only such a head can be trimmed, and take several steps in a pass.
+    is_single_head: bool = False  # Only such a head can read hidden rows on the device.
 
 
 # The first row that applies is used.
@@ -152,7 +171,14 @@ KINDS = (
         lambda it: it.file.architecture in SHARED_CACHE_HEADS,
         DrafterShapes.shared_cache_head,
         DrafterLoader.shared_cache_head,
+        repeats_one_step=True,
     ),
     Kind(lambda it: it.model.n_heads > 1, DrafterShapes.chained_heads, DrafterLoader.chained_heads),
-    Kind(lambda it: True, DrafterShapes.single_head, DrafterLoader.single_head, is_single_head=True),
+    Kind(
+        lambda it: True,
+        DrafterShapes.single_head,
+        DrafterLoader.single_head,
+        repeats_one_step=True,
+        is_single_head=True,
+    ),
 )

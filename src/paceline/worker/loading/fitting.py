@@ -1,7 +1,8 @@
 """Making a model fit. Only what no flag has set is changed.
 
-On a GPU, what drafting adds gives way first, if that is enough. Otherwise the context gets shorter, and then
-weights leave the GPU. In main memory it is the slots, then the context, and drafting only as a last resort.
+On a GPU the context gets shorter, and then weights leave it. Slots, and after them drafts, give way only
+where they would cost much of the context. In main memory it is the slots, then the context, and drafting only
+as a last resort.
 """
 
 import math
@@ -13,14 +14,15 @@ from typing import NamedTuple
 
 from paceline.core.errors import ModelError
 from paceline.core.events import Footprint, describe_bytes
-from paceline.core.settings import EXPERTS, Drafting, Layout, Settings, TensorOverride, with_values
+from paceline.core.settings import EXPERTS, Drafting, Fitting, Layout, Settings, TensorOverride, with_values
 from paceline.native.devices import CPU
 from paceline.native.shape import SMALLEST_CONTEXT
 
 COMFORTABLE_SHARE = 0.25  # the caches of automatic slots may take this share of the free main memory
 _HOST_MARGIN = 0.2  # a context that is chosen here leaves this share of the free main memory unused
-_CONTEXT_KEPT = 0.5  # where the context must be cut, drafting may not leave it less than this share
-_SHORTER_DRAFTS = (3, 2, 1)
+_CONTEXT_KEPT = 0.5  # where the context must be cut, slots and drafts may not leave it less than this share
+_SHORTER_DRAFTS = (7, 3, 2, 1)
+_CONTEXT_BESIDE_EXPERTS = 65536  # Where experts must move anyway, a few more make room for an agent.
 _N_BALANCINGS = _N_INTERPOLATIONS = 3
 
 
@@ -68,6 +70,10 @@ class Fitter:
         """Whether it fits as it is, with the margins."""
         return max(self._worst_gpu_shortage(layout), self._host_shortage(layout, _HOST_MARGIN)) <= 0
 
+    def spare_on_gpus(self, layout: Layout) -> float:
+        """Returns the bytes that the GPUs have left beyond their margins, if all are filled alike."""
+        return -self._worst_gpu_shortage(layout) * len(self._gpus)
+
     def complaints(self, layout: Layout) -> list[str]:
         """Returns a sentence for each device that has less memory free than the layout needs."""
         return [
@@ -80,15 +86,25 @@ class Fitter:
 
     def _fitted_to_gpus(self, layout: Layout) -> Layout:
         """Whole layers cannot be shared out evenly, so a later step may have to finish the work."""
-        if self._gpu_shortage((economies := self._economies(layout))[-1]) <= 0:
-            layout = self._first_on_gpus(economies)
-        else:
-            layout = self._with_drafting_for_a_cut(layout)
-        layout = self._first_on_gpus(self._contexts(layout))
+        if moved := self._with_experts_moved(layout):
+            return moved
+        layout = self._first_on_gpus(self._contexts(self._economical(layout)))
         return self._first_on_gpus(self._with_less_on_gpu(layout)) if self._may_move_weights else layout
 
-    def _with_drafting_for_a_cut(self, layout: Layout) -> Layout:
-        """Decides how much drafting stays, where doing without it would not avoid a cut."""
+    def _with_experts_moved(self, layout: Layout) -> Layout | None:
+        """Returns None unless experts must leave the GPUs at any context, and nothing else need."""
+        if not (self._may_move_weights and self._layers.have_experts):
+            return None
+        if self._gpu_shortage(self._contexts(self._economies(layout)[-1])[-1]) <= 0:
+            return None
+        is_given = self._settings.fitting.min_context != Fitting.min_context
+        wanted = 0 if is_given else min(layout.slot_cells, _CONTEXT_BESIDE_EXPERTS)
+        shortest = [one for one in self._contexts(layout) if one.slot_cells >= wanted][-1]
+        options = self._with_less_on_gpu(shortest)[: self._layers.number + 1]
+        return self._first_on_gpus(options) if self._gpu_shortage(options[-1]) <= 0 else None
+
+    def _economical(self, layout: Layout) -> Layout:
+        """Decides how many slots and how much drafting stay, for a context that may still be cut."""
         leanest = self._economies(layout)[-1]
         plain = self._contexts(leanest)
         if self._gpu_shortage(plain[-1]) > 0:
@@ -114,13 +130,19 @@ class Fitter:
         return replace(layout, n_slots=n_slots, n_cells=layout.n_cells // layout.n_slots * n_slots)
 
     def _economies(self, layout: Layout) -> list[Layout]:
-        """Returns the layout, and then the same with less and less of the drafting that no flag asks for."""
+        """Returns the layout, then the same with fewer slots, and then with less drafting.
+
+        Only what no flag asks for is taken. Separate caches have lost their slots already.
+        """
+        may_drop_slots = layout.unified and not self._settings.context.slots
+        slots = [n for n in (2, 1) if n < layout.n_slots and may_drop_slots]
+        fewer = [layout, *(replace(layout, n_slots=n) for n in slots)]
         drafting, lengths = self._settings.drafting, [layout.max_draft_length]
         if drafting.max_length is None and drafting.tail_max_length is None:
             lengths += [one for one in _SHORTER_DRAFTS if drafting.min_length <= one < lengths[0]]
         if drafting == Drafting():
             lengths.append(0)
-        return [replace(layout, max_draft_length=length) for length in dict.fromkeys(lengths)]
+        return fewer + [replace(fewer[-1], max_draft_length=length) for length in dict.fromkeys(lengths)][1:]
 
     def _contexts(self, layout: Layout) -> list[Layout]:
         """Returns the layout, and then the same with ever shorter contexts."""

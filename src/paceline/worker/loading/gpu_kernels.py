@@ -1,47 +1,71 @@
 """Turning our own GPU kernels on, for each card that passes their trial."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from paceline.core.cache_folder.derived import key_of
 from paceline.core.errors import ComputeError
-from paceline.core.paths import replacing
 from paceline.core.settings import Settings
-from paceline.native import cuda_attention
-from paceline.native.devices import descriptions
+from paceline.models.files import ModelFile
+from paceline.native import gpu_kernels
+from paceline.native.cuda_attention import CACHE_TYPE_PAIRS, try_attention
+from paceline.native.gpu_kernels import GpuKernel, Verdict
 from paceline.native.kernels import GGML
+from paceline.native.vulkan_products import try_products
+from paceline.worker.loading.verdicts import kept_verdict
 
 log = logging.getLogger(__name__)
 
-
-def use_cuda_attention(gpus: list[str], settings: Settings, derived: Path) -> tuple[str, ...]:
-    """Returns the GPUs on which it is now in use. `derived` is the model's folder."""
-    cache_types = settings.context.key_type, settings.context.value_type
-    is_wanted = cache_types in cuda_attention.CACHE_TYPE_PAIRS and settings.compute.kernels != GGML
-    in_use = []
-    for gpu in filter(cuda_attention.is_cuda, gpus):
-        reason = _why_unfit(gpu, cache_types, derived) if is_wanted else None
-        if reason:
-            log.warning("Our attention for a quantised cache is not used on %s: %s.", gpu, reason)
-        if cuda_attention.is_built() and cuda_attention.switch(gpu, is_on=is_wanted and not reason):
-            in_use.append(gpu)
-    return tuple(in_use)
+_TITLES = {
+    GpuKernel.ATTENTION: "attention",
+    GpuKernel.PRODUCTS: "products",
+    GpuKernel.EXPERT_PRODUCTS: "products of experts",
+}
+_FLOAT_TYPES = (0, 1, 30)
 
 
-def _why_unfit(gpu: str, cache_types: tuple[str, str], derived: Path) -> str | None:
-    """A note lies in the folder while the trial runs. So one that crashes or hangs is not held again."""
-    if not cuda_attention.is_built():
-        return "libllama was compiled without scripts/libllama.cmake"
-    note = derived / f"trial-{key_of(ascii((gpu, descriptions(), cache_types)).encode())}"
-    if note.exists():
-        return f"its last trial did not end. Remove {note} to try it again"
-    with suppress(OSError), replacing(note) as unfinished:
-        unfinished.touch()
-    try:
-        return cuda_attention.why_unfit(gpu, cache_types)
-    except ComputeError as error:
-        return str(error)
-    finally:
-        with suppress(OSError):
-            note.unlink()
+def use_own_kernels(
+    gpus: Sequence[str], file: ModelFile, settings: Settings, derived: Path
+) -> dict[str, dict[str, int]]:
+    """Returns, by GPU, the kernels that are now in use with their most rows."""
+    in_use: dict[str, dict[str, int]] = {}
+    for gpu in gpus:
+        for kernel in GpuKernel:
+            gpu_kernels.switch(gpu, kernel, 0)
+        for kernel, trial in _trials(gpu, file, settings) if settings.compute.kernels != GGML else ():
+            question = gpu, kernel.name, settings.context.key_type, settings.context.value_type
+            try:
+                most_rows, reason = kept_verdict(derived, question, trial, Verdict)
+            except ComputeError as error:
+                most_rows, reason = 0, str(error)
+            if most_rows:
+                gpu_kernels.switch(gpu, kernel, most_rows)
+                in_use.setdefault(gpu, {})[_TITLES[kernel]] = most_rows
+            else:
+                level = logging.INFO if "faster" in reason else logging.WARNING
+                log.log(level, "Our kernel for %s is not used on %s: %s.", _TITLES[kernel], gpu, reason)
+    return in_use
+
+
+def _trials(
+    gpu: str, file: ModelFile, settings: Settings
+) -> Iterator[tuple[GpuKernel, Callable[[], Verdict]]]:
+    back_end, cache_types = (
+        gpu_kernels.back_end_of(gpu),
+        (settings.context.key_type, settings.context.value_type),
+    )
+    if back_end == "CUDA" and cache_types in CACHE_TYPE_PAIRS:
+        yield GpuKernel.ATTENTION, partial(try_attention, gpu, cache_types)
+    if back_end == "Vulkan":
+        matrices = [
+            tensor
+            for name, tensor in file.tensors.items()
+            if name.startswith("blk.") and tensor.ggml_type not in _FLOAT_TYPES and tensor.shape[1] > 1
+        ]
+        n_used = int(file.parameter("expert_used_count") or 0)
+        for kernel, n_experts_used in ((GpuKernel.PRODUCTS, 0), (GpuKernel.EXPERT_PRODUCTS, n_used)):
+            are_experts = kernel is GpuKernel.EXPERT_PRODUCTS
+            if of_its_kind := [tensor for tensor in matrices if (tensor.shape[2] > 1) == are_experts]:
+                largest = max(of_its_kind, key=lambda tensor: tensor.size_bytes)
+                yield kernel, partial(try_products, gpu, largest, n_experts_used)

@@ -1,13 +1,24 @@
 """Where the weights go and how large the context is, settled before anything is allocated."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
 from paceline.core.cgroups import available_memory
 from paceline.core.events import Footprint
-from paceline.core.settings import Layout, Loading, Settings, value_at, with_values
+from paceline.core.settings import (
+    EXPERTS,
+    USUAL_EXPERT_PLAN,
+    ExpertPlan,
+    Layout,
+    Loading,
+    Settings,
+    TensorOverride,
+    value_at,
+    with_values,
+)
 from paceline.models.locate import Located
 from paceline.native.devices import CPU, add_rpc_worker, free_bytes, gpus, spread_over_numa
 from paceline.native.kernels import flat_kernels
@@ -17,7 +28,7 @@ from paceline.worker.loading.description import check_flags
 from paceline.worker.loading.dry_run import DryRun
 from paceline.worker.loading.fitting import Fitter, Layers, Room
 from paceline.worker.loading.projectors import ProjectorPlan, layout_with_projector, plan_projector
-from paceline.worker.loading.sizing import asked_draft_cap, asked_shape
+from paceline.worker.loading.sizing import asked_draft_cap, asked_shape, with_expert_plan
 from paceline.worker.loading.weights import allow_packed_copies, load_mode, without_packing_if_short
 
 log = logging.getLogger(__name__)
@@ -34,6 +45,8 @@ _PLACEMENT = (
     "drafting.placement.devices",
     "drafting.placement.tensor_overrides",
 )
+SMALLEST_EXPERT_CACHE_MIB = 256
+_CACHE_SHARE = 0.95  # of the room, since the cache also needs buffers
 _NO_ROOM = "No memory is left for the drafter %s. Name it with -md to have room made for it."
 
 
@@ -45,6 +58,8 @@ class Settled(NamedTuple):
     loading: Loading
     shape: ContextShape
     projector: ProjectorPlan | None = None
+    warnings: Sequence[str] = ()  # of what had to give way
+    fits: bool = True
 
 
 def use_devices(settings: Settings) -> tuple[Settings, str]:
@@ -68,7 +83,10 @@ def without_missing_gpus(settings: Settings) -> Settings:
     return with_values(settings, defaults)
 
 
-def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settled:
+def settle(
+    files: Located, settings: Settings, earlier: Layout | None, experts: ExpertPlan = USUAL_EXPERT_PLAN
+) -> Settled:
+    """If the experts are to have a cache, it takes all the room that they would have had on the GPUs."""
     free, free_on_host = free_bytes(settings.placement.devices), available_memory()
     required = files.required_by(settings.drafting)
     loading = without_packing_if_short(required, settings)
@@ -83,13 +101,14 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
 
         def fitter_for(asked: Settled) -> Fitter:
             def measure(layout: Layout) -> Footprint:
-                other = _changed_to(layout, asked)
+                other = _changed_to(layout, asked, settings)
                 memory = dry_run.footprint(other.shape, other.files, layout.placement)
                 return asked.projector.added_to(memory) if asked.projector else memory
 
             return Fitter(settings, measure, room, Layers(n_layers, have_experts=n_experts > 0))
 
         asked = _as_asked(required, settings, loading, dry_run)
+        asked = asked._replace(layout=replace(asked.layout, experts=experts._replace(cache_mib=0)))
         fitter = fitter_for(asked)
         layout = fitter.fit(asked.layout, earlier)
         projector = plan_projector(files.projector, settings, dry_run.model, asked.shape.batch_size)
@@ -99,18 +118,19 @@ def settle(files: Located, settings: Settings, earlier: Layout | None) -> Settle
             fitted = layout_with_projector(with_it, asked.layout, layout, earlier)
             if fitted:
                 fitter, asked, layout = with_it, seeing, fitted
-        _tell_changes(asked.layout, layout)
-        for complaint in fitter.complaints(layout) if settings.fitting.is_enabled else ():
-            log.warning("%s. Trying it as it is.", complaint)
+        if experts.cache_mib:
+            layout = _with_expert_cache(layout, fitter, settings)
+        complaints = fitter.complaints(layout) if settings.fitting.is_enabled else []
+        warnings = [*_changes(asked.layout, layout), *(f"{one}. Trying it as it is." for one in complaints)]
         if files.layer_drafter and not asked.files.layer_drafter and layout.max_draft_length:
             whole = asked._replace(files=files)
             with_all = fitter_for(whole)
             if with_all.has_room_for(layout):
                 fitter, asked = with_all, whole
             else:
-                log.warning(_NO_ROOM, files.layer_drafter.path)
+                warnings.append(_NO_ROOM % files.layer_drafter.path)
         allow_packed_copies(settings, fitter.measure(layout)[CPU])
-        return _changed_to(layout, asked)
+        return _changed_to(layout, asked, settings)._replace(warnings=warnings, fits=not complaints)
 
 
 def _as_asked(files: Located, settings: Settings, loading: Loading, dry_run: DryRun) -> Settled:
@@ -122,29 +142,39 @@ def _as_asked(files: Located, settings: Settings, loading: Loading, dry_run: Dry
     return Settled(layout, files, loading, shape)
 
 
-def _changed_to(layout: Layout, asked: Settled) -> Settled:
+def _with_expert_cache(layout: Layout, fitter: Fitter, settings: Settings) -> Layout:
+    """It is left as it is if the cache would be too small to help."""
+    cached = layout
+    if not settings.placement.tensor_overrides:
+        cached = with_values(layout, {"placement.tensor_overrides": (TensorOverride(EXPERTS, CPU),)})
+    n_mib = int(_CACHE_SHARE * fitter.spare_on_gpus(cached)) >> 20
+    cached = replace(cached, experts=layout.experts._replace(cache_mib=n_mib))
+    return cached if n_mib >= SMALLEST_EXPERT_CACHE_MIB and fitter.has_room_for(cached) else layout
+
+
+def _changed_to(layout: Layout, asked: Settled, settings: Settings) -> Settled:
     cap = layout.max_draft_length
     shape = replace(asked.shape, n_slots=layout.n_slots, n_cells=layout.n_cells, max_draft_length=cap)
+    shape = with_expert_plan(shape, settings, layout.experts)
     files = asked.files if cap else replace(asked.files, head=None)
     return asked._replace(layout=layout, files=files, shape=shape)
 
 
-def _tell_changes(asked: Layout, layout: Layout) -> None:
-    if layout.n_cells // layout.n_slots < asked.n_cells // asked.n_slots:
-        log.warning(
-            "The model's whole context does not fit in memory. Using %d tokens; -c sets another.",
-            layout.n_cells,
+def _changes(asked: Layout, layout: Layout) -> Iterator[str]:
+    if layout.slot_cells < asked.slot_cells:
+        yield (
+            "The model's whole context does not fit in memory. "
+            f"Using {layout.n_cells} tokens; -c sets another."
         )
-    if layout.max_draft_length < asked.max_draft_length:
-        n = layout.max_draft_length
-        log.warning(
-            "Memory is short, so %s. To keep longer drafts, set --spec-draft-n-max or a shorter -c.",
-            f"drafts have at most {n} tokens" if n else "nothing is drafted",
-        )
+    if layout.unified and layout.n_slots < asked.n_slots:
+        yield f"Memory is short, so it runs as with -np {layout.n_slots}. A shorter -c leaves more slots."
+    if (n := layout.max_draft_length) < asked.max_draft_length:
+        outcome = f"drafts have at most {n} tokens" if n else "nothing is drafted"
+        yield f"Memory is short, so {outcome}. To keep longer drafts, set --spec-draft-n-max or a shorter -c."
     if (placement := layout.placement) != asked.placement:
         flags = [f"-ot '{pattern}={buffers}'" for pattern, buffers in placement.tensor_overrides]
         if placement.gpu_layers is not None:
             flags.append(f"-ngl {placement.gpu_layers}")
         if placement.tensor_split:
             flags.append(f"-ts {','.join(f'{share:g}' for share in placement.tensor_split)}")
-        log.warning("To fit in the GPUs' memory, the model runs as with %s", " ".join(flags))
+        yield f"To fit in the GPUs' memory, the model runs as with {' '.join(flags)}"

@@ -38,10 +38,11 @@ from paceline.worker.loading.cost_file import CostFile
 from paceline.worker.loading.description import describe, with_drafting
 from paceline.worker.loading.embedders import EmbedderLoader
 from paceline.worker.loading.exactness import why_inexact
+from paceline.worker.loading.experts import settle_by_measuring
 from paceline.worker.loading.footprint import footprint
-from paceline.worker.loading.gpu_kernels import use_cuda_attention
+from paceline.worker.loading.gpu_kernels import use_own_kernels
 from paceline.worker.loading.identity import Identity
-from paceline.worker.loading.layout import Settled, settle, use_devices
+from paceline.worker.loading.layout import Settled, use_devices
 from paceline.worker.loading.lineup import load_drafters
 from paceline.worker.loading.projectors import load_projector
 from paceline.worker.loading.sizing import usual_max_length
@@ -134,13 +135,15 @@ def _load(
     settings, kernels = use_devices(settings)
     log.info("Loading %s", found.target.path)
     identity = Identity.before_loading(found, settings)
-    settled = settle(found, settings, earlier)
-    layout, files, loading, shape, projector = settled
+    derived = derived_folder(found.target.fingerprint, found.target.path)
+    settled = settle_by_measuring(found, settings, earlier, derived, clock)
+    layout, files, loading, shape, projector, warnings, _ = settled
+    for warning in warnings:
+        log.warning("%s", warning)
     flat_kernels().pack_on(shape.batch_threads)
     weights = Weights(loading, resources)
     model = weights.load_target(files, layout.placement)
-    derived = derived_folder(files.target.fingerprint, files.target.path)
-    own_attention_on = use_cuda_attention(model.gpus, settings, derived)
+    own_kernels = use_own_kernels(model.gpus, files.target, settings, derived)
     target = resources.enter_context(closing(_target_context(model, shape, files)))
     adapters = Adapters(model, [adapter.path for adapter in settings.loading.adapters])
     adapters.apply(target, (1.0,) * len(settings.loading.adapters))  # so that costs are measured with them
@@ -151,7 +154,7 @@ def _load(
     # Looking for a model on a network drive that is gone can take any time.
     Thread(target=remove_orphans, args=[cache_folder()], daemon=True).start()
     drafter, drafter_parts = load_drafters(files, settings, target, weights, resources, derived)
-    circumstances = _circumstances(settled, settings, target, drafter, kernels), own_attention_on
+    circumstances = _circumstances(settled, settings, target, drafter, kernels), own_kernels
     cost_file = CostFile(derived, circumstances, shape.max_draft_length)
     speculator = _make_speculator(settings.drafting, target, drafter, cost_file, clock)
     media, memory = load_projector(projector, model, resources), footprint(target, drafter_parts)
@@ -161,7 +164,7 @@ def _load(
     )
     info = replace(
         info,
-        own_attention_on=own_attention_on,
+        own_kernels=own_kernels,
         weights_identity=identity.weights.digest(),
         projector_identity=identity.projector.digest(),
     )

@@ -65,7 +65,10 @@ def plan_projector(
 def layout_with_projector(
     fitter: Fitter, asked: Layout, without: Layout, earlier: Layout | None
 ) -> Layout | None:
-    """`fitter` counts the projector, which may cost slots and some context, but no layers and no drafts."""
+    """`fitter` counts the projector, which may cost slots, some context and the longest drafts.
+
+    It may not cost all drafting, nor be the reason that weights leave a GPU.
+    """
     try:
         layout = fitter.fit(asked, earlier)
     except ModelError:
@@ -73,14 +76,18 @@ def layout_with_projector(
     if (
         layout
         and not fitter.complaints(layout)
-        and layout.placement.gpu_layers == without.placement.gpu_layers
-        and layout.placement.tensor_overrides == without.placement.tensor_overrides
-        and layout.max_draft_length == without.max_draft_length
+        and (_moves_weights(asked, without) or not _moves_weights(asked, layout))
+        and bool(layout.max_draft_length) == bool(without.max_draft_length)
         and layout.slot_cells >= _CONTEXT_KEPT * without.slot_cells
     ):
         return layout
     log.warning(_LEFT_OUT, "the projector does not fit in memory. Try a shorter -c, or --no-mmproj-offload")
     return None
+
+
+def _moves_weights(asked: Layout, fitted: Layout) -> bool:
+    before, after = asked.placement, fitted.placement
+    return (before.gpu_layers, before.tensor_overrides) != (after.gpu_layers, after.tensor_overrides)
 
 
 def load_projector(plan: ProjectorPlan | None, model: Model, resources: ExitStack) -> MediaStore | None:

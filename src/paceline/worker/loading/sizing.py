@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict, replace
 
-from paceline.core.settings import ROPE_SCALINGS, Rope, Settings
+from paceline.core.settings import ROPE_SCALINGS, USUAL_BATCH_SIZE, ExpertPlan, Rope, Settings
 from paceline.native.model import Model
 from paceline.native.shape import SMALLEST_CONTEXT, ContextShape
 from paceline.worker.loading.threads import default_threads
@@ -66,6 +66,14 @@ def asked_shape(model: Model, settings: Settings, max_draft_length: int) -> Cont
     return replace(shape, n_cells=min(shape.n_cells, usable) * (shape.n_slots if each_its_own else 1))
 
 
+def with_expert_plan(shape: ContextShape, settings: Settings, plan: ExpertPlan) -> ContextShape:
+    compute = settings.compute
+    shape = replace(shape, batch_size=max(shape.batch_size, compute.pass_size(plan.pass_size)))
+    if not plan.cache_mib:
+        return shape
+    return replace(shape, expert_cache_mib=plan.cache_mib, expert_cache_cpu_share=plan.cpu_share)
+
+
 def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextShape:
     context, compute = settings.context, settings.compute
     n_slots = context.slots or AUTOMATIC_SLOTS
@@ -75,7 +83,7 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
         n_slots=n_slots,
         unified=not context.slots and is_wide if context.unified is None else context.unified,
         # libllama aborts unless a batch has room for every slot, and for more than a whole draft.
-        batch_size=max(min(compute.batch_size, compute.micro_batch_size), n_slots, max_draft_length + 2),
+        batch_size=max(compute.pass_size(), n_slots, max_draft_length + 2),
         max_draft_length=max_draft_length,
         threads=threads,
         batch_threads=compute.batch_threads or threads,
@@ -85,12 +93,12 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
         cache_on_gpu=context.cache_on_gpu,
         full_window_cache=context.full_window_cache,
         offloads_wide_passes=compute.offloads_wide_passes,
-        expert_cache_mib=compute.expert_cache_mib,
+        expert_cache_mib=compute.expert_cache_mib or 0,
         expert_cache_cpu_share=compute.expert_cache_cpu_share,
         rope=_rope_parameters(settings.rope),
         device_top_k=DEVICE_TOP_K if compute.picks_on_gpu else 0,
         # Within one call, the host prepares a pass while a GPU runs the last, and GPUs work side by side.
-        prefill_size=compute.batch_size if is_wide else 0,
+        prefill_size=(compute.batch_size or USUAL_BATCH_SIZE) if is_wide else 0,
         fewest_outputs=0 if is_wide else SCORED_AT_ONCE,
     )
 

@@ -25,7 +25,7 @@ class FixedPlanner:
         return self.revise(forecasts, 0)
 
     def revise(self, forecasts: Sequence[Forecast], n_taken: int) -> RoundPlan:
-        n_steps = n_taken + any(one.hoped for one in forecasts)
+        n_steps = n_taken + max(len(one.hoped) for one in forecasts)
         return RoundPlan(n_steps, max(len(one.drafted) + len(one.copied) for one in forecasts))
 
     def learn(self, outcome: Outcome) -> None:

@@ -35,6 +35,14 @@ class Draw(NamedTuple):
     logits: list[float] | Floats
 
 
+class Foresight(NamedTuple):
+    """All that a guess depends on, where that is only its candidates."""
+
+    noise: Noise
+    first_index: int
+    filters: Filters
+
+
 class Sampler:
     """`history` is the prompt and the answer so far, and `draft` any tokens assumed after that.
 
@@ -62,6 +70,7 @@ class Sampler:
             self._filters = Filters(top_k=_RIVALS)
         else:  # With a chain, `sampling` has no filters of its own.
             self._filters = Filters(self._n_best or 0, sampling.top_p, sampling.min_p, self._temperature)
+        self._is_plain = not (chain or penalises(sampling))
         is_narrow = sampling.temperature <= 1 or 0 < sampling.top_k <= 40
         self._is_narrow = is_narrow and not chain and not any(bias > 0 for bias in biases.values())
 
@@ -128,6 +137,12 @@ class Sampler:
             )
         place, n_kept, confidence = draw(ids, values, self._filters, self._noise.key(index))
         return (ids[place], confidence) if n_kept else (0, 0.0)
+
+    def foresight(self, history: Sequence[int]) -> Foresight | None:
+        """Returns None if penalties, a chain or a grammar would often change the next guesses."""
+        if not self._is_plain or (self._constraint and self._constraint.binds):
+            return None
+        return Foresight(self._noise, len(history) - self._start, self._filters)
 
     def forced(self, history: Sequence[int], draft: Sequence[int]) -> Sequence[int]:
         """Returns the tokens that `pick` is bound to give next, whatever the logits."""

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from paceline.core.errors import NotSupportedError
 from paceline.core.requests import Prompt
+from paceline.core.settings import USUAL_BATCH_SIZE
 from paceline.front.api.bodies import Body, Text, as_prompt
 from paceline.front.api.generation.answer import Answer
 from paceline.front.api.generation.completion import CompletionBody, CompletionFormat
@@ -51,7 +52,8 @@ async def _prompt(body: InfillBody, supervisor: Supervisor) -> Prompt:
     ]
     typed = await tokens_of(supervisor, (body.prompt,))
     bos = await tokens_of(supervisor, (model.bos_text,)) if model.adds_bos else []
-    batch = min(settings.compute.batch_size, model.slot_context * 3 // 4)  # the answer needs room too
+    # The answer needs room too.
+    batch = min(settings.compute.batch_size or USUAL_BATCH_SIZE, model.slot_context * 3 // 4)
     before = [marks["pre"], *_last(3 * (batch // 4), prefix), *typed]
     after = [marks["suf"], *suffix[: max(batch // 4 - 2 - len(typed), 0)]]
     excerpts = _last(
