@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 project(paceline LANGUAGES C CXX)
 
 option(PACELINE_PORTABLE "Build for any CPU of this kind, and only for the GPUs that are named" OFF)
-option(PACELINE_LLAMA_SERVER "Also build llama-server, on the same libraries" OFF)
+option(PACELINE_LLAMA_SERVER "Build llama-server in our place, from llama.cpp without our hooks" OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON) # for `make lint-cpp`
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
@@ -26,5 +26,7 @@ if(NOT PACELINE_PORTABLE)
 endif()
 
 add_subdirectory(llama)
-add_subdirectory(kernels)
-add_subdirectory(binding)
+if(NOT PACELINE_LLAMA_SERVER)
+  add_subdirectory(kernels)
+  add_subdirectory(binding)
+endif()

@@ -56,10 +56,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         settings += [peer_setting(executable, flags) for flags in dict.fromkeys(given.against or [""])]
     common = ["-c", str(given.ctx_size), *(["-t", str(given.threads)] if given.threads else [])]
     for path in model_files(given.models or [_MODEL]):
-        with _model_flags(path, manner.disturbance) as flags:
+        with model_flags(path, manner.disturbance) as flags:
             replays = compare(settings, [*common, *flags], sessions, manner, interleaves=given.interleave)
-        figures = _figures(replays, manner, by_turn=given.interleave)
-        print("", f"{path.stem}. {summary.method(vars(given))}.", "", *_report(figures), sep="\n", flush=True)
+        figures = figures_of(replays, manner, by_turn=given.interleave)
+        print("", f"{path.stem}. {summary.method(vars(given))}.", "", *report(figures), sep="\n", flush=True)
         saved.append({"model": path.stem, **asdict(manner), "settings": figures})
         save(given.save, "bench-agent", saved)
 
@@ -132,7 +132,7 @@ def _rotated(items: Sequence[_Item], steps: int) -> list[_Item]:
 
 
 @contextmanager
-def _model_flags(path: Path, disturbance: Disturbance | None) -> Iterator[list[str]]:
+def model_flags(path: Path, disturbance: Disturbance | None) -> Iterator[list[str]]:
     if disturbance is Disturbance.SWAP:
         with tempfile.TemporaryDirectory() as folder:
             preset = Path(folder) / "models.ini"
@@ -142,7 +142,7 @@ def _model_flags(path: Path, disturbance: Disturbance | None) -> Iterator[list[s
         yield ["-m", str(path), *(["--sleep-idle-seconds", "2"] if disturbance is Disturbance.SLEEP else [])]
 
 
-def _figures(replays: Mapping[str, Sequence[Replay]], manner: Manner, *, by_turn: bool) -> list[Json]:
+def figures_of(replays: Mapping[str, Sequence[Replay]], manner: Manner, *, by_turn: bool) -> list[Json]:
     """A setting's `ratio` is its time over the first setting's, with an interval."""
     default = _times_s(next(iter(replays.values())), by_turn)
     return [
@@ -158,7 +158,7 @@ def _times_s(replays: Sequence[Replay], by_turn: bool) -> list[float]:
     return list(chain(*sessions) if by_turn else map(sum, sessions))
 
 
-def _report(figures: Sequence[Json]) -> Iterator[str]:
+def report(figures: Sequence[Json]) -> Iterator[str]:
     heading = ["setting", *(title for title, _ in summary.COLUMNS.values()), "the first is faster by"]
     lines = (
         [one["name"], *summary.cells(one["total"]), "" if one is figures[0] else shown(one["ratio"])]

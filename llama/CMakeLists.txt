@@ -38,6 +38,12 @@ foreach(target ${CPU_BACK_ENDS})
   target_compile_options(${target} PRIVATE ${CPU_FLAGS})
 endforeach()
 
+if(PACELINE_LLAMA_SERVER)
+  include(hooks/amx.cmake) # It only keeps ggml from crashing.
+  add_custom_target(peer ALL DEPENDS llama-server ${back_ends})
+  return()
+endif()
+
 include(insert.cmake)
 file(GLOB hooks CONFIGURE_DEPENDS hooks/*.cmake)
 foreach(hook ${hooks})
@@ -45,9 +51,6 @@ foreach(hook ${hooks})
 endforeach()
 
 set(installed ggml-base ggml llama mtmd ${back_ends})
-if(PACELINE_LLAMA_SERVER)
-  list(APPEND installed llama-server llama-common llama-server-impl)
-endif()
 foreach(target ${installed})
   # A wheel cannot hold the links that versioned names need.
   foreach(property VERSION SOVERSION PUBLIC_HEADER PRIVATE_HEADER)

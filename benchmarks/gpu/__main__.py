@@ -33,7 +33,20 @@ def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     about = f"a GGUF file that has a head, or {NAMES} (default: %(default)s)"
     add("model", nargs="?", type=model, default="twin-27b", help=about)
-    add("--experts", type=model, default="twin-35b-a3b", help="the last stage's model (default: %(default)s)")
+    add("--experts", type=model, default="twin-35b-a3b", help="that stage's model (default: %(default)s)")
+    add("--chatting", type=model, default="twin-27b-chat", help="the agent's model (default: %(default)s)")
+    add(
+        "--on-cpu",
+        type=model,
+        default="twin-4b",
+        help="the model of the threads' stage (default: %(default)s)",
+    )
+    add(
+        "--sessions",
+        type=file,
+        metavar="FILE",
+        help="recorded sessions, of which the agent's stage plays the longest",
+    )
     add("--stages", type=stages, default=list(STAGES), help=f"some of {','.join(STAGES)} (default: all)")
     add("--minutes", type=positive, help="start nothing new after this long; the next run goes on from there")
     add("--flags", type=flags, default="", metavar="=FLAGS", help="for both servers, such as -md or -ctk")
@@ -63,7 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given = _arguments(arguments)
     check_writable(given.save)
     contest = Contest(
-        given.model, given.experts, given.llama_server.absolute(), shlex.split(given.flags),
+        given.model, given.experts, given.chatting, given.on_cpu, given.sessions,
+        given.llama_server.absolute(), shlex.split(given.flags),
         given.tokens, given.prefill, given.depth, given.agent_depth, given.lengths, given.turns,
         n_loaded=2 if given.both_loaded else 1, wants_gpu=given.back_end != "cpu",
     )  # fmt: skip

@@ -10,12 +10,13 @@ from functools import partial
 
 from benchmarks.bench.figures import acceptance, rate, ratio
 from benchmarks.bench.samples import Sample, take_sample
-from benchmarks.bench.settings import Kind, Setting, kind_of
+from benchmarks.bench.settings import PEER, Kind, Setting, kind_of
 from benchmarks.bench.steal import undisturbed
 from benchmarks.bench.table import shown
 from benchmarks.bench.workload import Script, Workload
 from benchmarks.gpu.journal import Journal
 from benchmarks.gpu.servers import LoadedServers
+from benchmarks.gpu.variations import Variation
 from benchmarks.markdown import markdown
 from paceline.tools.sweep.server import Server
 from paceline.tools.sweep.streaming import Request
@@ -33,7 +34,6 @@ _HEADING = (
     "Theirs",
 )
 ONE_STREAM, _OWN_PLAIN = "1 stream", "1 stream, over Paceline without drafts"
-_ON_THE_GPU = "--backend-sampling"
 _WARM_UP_TOKENS = 48  # They are enough for a GPU to record its graphs, and for the planner to time a load.
 
 
@@ -67,6 +67,7 @@ class Race:
     workload: Workload
     measures: Mapping[str, Measure]
     journal: Journal
+    variations: Sequence[Variation]
 
     def table(self, ours: Setting, theirs: Sequence[Setting], n_turns: int) -> Iterator[str]:
         best, lines = self._best_of(theirs), []
@@ -84,15 +85,17 @@ class Race:
         return markdown(_HEADING, lines)
 
     def _best_of(self, settings: Sequence[Setting]) -> dict[str, Setting]:
-        """Returns each measure's fastest. That of the first is also tried with its picks on the GPU."""
-        names = list(self.measures)
+        """Returns each measure's fastest. That of the first tries each variation, and keeps what helps."""
+        names, tried = list(self.measures), list(settings)
 
         def fastest(among: Sequence[Setting], name: str) -> Setting:
             return max(among, key=lambda setting: rate([self._samples(setting, 0, names)[name]]))
 
-        leader = fastest(settings, names[0])
-        variant = replace(leader, name=f"{leader.name} {_ON_THE_GPU}", flags=[*leader.flags, _ON_THE_GPU])
-        return {name: fastest([*settings, variant], name) for name in names}
+        for vary in self.variations:
+            leader = fastest(tried, names[0])
+            if (flags := vary(leader.flags)) != leader.flags:
+                tried.append(replace(leader, name=" ".join([PEER, *flags]), flags=flags))
+        return {name: fastest(tried, name) for name in names}
 
     def _samples(self, setting: Setting, turn: int, names: Sequence[str]) -> Samples:
         entry = f"{self.name}, turn {turn}: {setting.name} ({', '.join(names)})"

@@ -2,25 +2,35 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import agent
 from benchmarks.bench.settings import PEER, Setting, our_settings
 from benchmarks.bench.workload import Workload
 from benchmarks.gpu import agreement, profile
 from benchmarks.gpu.journal import Journal
 from benchmarks.gpu.race import ONE_STREAM, Measure, Race, prefill, streams
 from benchmarks.gpu.servers import LoadedServers
+from benchmarks.gpu.variations import VARIATIONS, Variation, with_head
 from benchmarks.markdown import markdown
 from benchmarks.models.catalog import model_files
 from paceline.cli.parser import parse
+from paceline.models.files import open_model
+from paceline.models.heads import find_head
+from paceline.tools.sweep.agent.hosts import Disturbance
+from paceline.tools.sweep.agent.replay import Manner
+from paceline.tools.sweep.agent.sessions import read_sessions
 from paceline.tools.sweep.options import PROMPTS
 from paceline.tools.sweep.prompts import read_prompts
 from paceline.tools.sweep.server import PACELINE
+from paceline.worker.loading.threads import default_threads
 
 _N_CHECKED_PROMPTS, _N_RACED_PROMPTS = 4, 24
+_AGENT_TURNS = 16
+_THREADS, _CPU_TOKENS, _CPU_PREFILL = (2, 8, 16), 96, 512
 _SLOT_CONTEXT = 2048  # beside the depth and the answer
 
 
@@ -30,6 +40,9 @@ class Contest:
 
     model: str
     experts: str
+    chatting: str  # the model of an agent's session
+    on_cpu: str
+    sessions: Path | None
     llama_server: Path
     flags: Sequence[str]
     n_tokens: int
@@ -103,15 +116,50 @@ def experts(contest: Contest, journal: Journal) -> Section:
     return _race("Experts", contest, journal, measures, lengths=(0, 1, 3), name=contest.experts)
 
 
+def cpu_threads(contest: Contest, journal: Journal) -> Section:
+    """Counts of threads that the machine lacks are left out."""
+    measures = {ONE_STREAM: partial(streams, 1), "Prefill": partial(prefill, _CPU_PREFILL, on_a_gpu=False)}
+    brief, lines = replace(contest, n_tokens=min(contest.n_tokens, _CPU_TOKENS), n_loaded=2), list[str]()
+    for n_threads in (n for n in _THREADS if n <= max(default_threads(), _THREADS[0])):
+        flags = ["--device", "none", "-t", str(n_threads), *_slots(1, brief.n_tokens)]
+        title = f"The CPU on {n_threads} threads"
+        section = _race(
+            title, brief, journal, measures, lengths=(0, 2), flags=flags, name=contest.on_cpu, variations=()
+        )
+        lines += [*section.lines, ""]
+    return Section(lines[:-1])
+
+
+def agent_session(contest: Contest, journal: Journal) -> Section:
+    title = f"An agent's last {_AGENT_TURNS} turns, with a swap every four"
+    if not contest.sessions:
+        return Section(_titled(title, ["It was not run: `--sessions` names a file of recorded sessions."]))
+    [model], [ours] = model_files([contest.chatting]), our_settings(())
+    session = max(read_sessions(contest.sessions), key=lambda one: len(one.turns))
+    session = replace(session, turns=session.turns[-_AGENT_TURNS:])
+    theirs = _peer(contest, model, [*with_head(3), "--backend-sampling"])
+    manner = Manner(disturbance=Disturbance.SWAP, every=4, most_tokens=contest.n_tokens)
+
+    def race() -> list[str]:
+        with agent.model_flags(model, manner.disturbance) as flags:
+            common, interleaves = [*flags, "-c", "65536", *contest.flags], contest.n_loaded > 1
+            replays = agent.compare([ours, theirs], common, [session], manner, interleaves=interleaves)
+        return list(agent.report(agent.figures_of(replays, manner, by_turn=True)))
+
+    return Section(_titled(f"{title}, on `{model.stem}`", journal.once(title, race)))
+
+
 STAGES: dict[str, Callable[[Contest, Journal], Section]] = {
     "correctness": correctness,
-    "one": one_stream,
     "agent-depth": agent_depth,
+    "one": one_stream,
+    "agent": agent_session,
     "four": four_streams,
-    "eight": eight_streams,
-    "depth": depth,
     "profile": rounds,
     "experts": experts,
+    "threads": cpu_threads,
+    "eight": eight_streams,
+    "depth": depth,
 }
 
 
@@ -125,17 +173,26 @@ def _race(
     flags: Sequence[str] = (),
     depth: int = 0,
     name: str | None = None,
+    variations: Sequence[Variation] = VARIATIONS,
 ) -> Section:
     """`lengths` are those of the drafts that llama-server tries."""
     lengths = contest.lengths or lengths
     [model], [ours] = model_files([name or contest.model]), our_settings(())
-    drafts = (f"--spec-type draft-mtp --spec-draft-n-max {length}" if length else "" for length in lengths)
-    theirs = [Setting(f"{PEER} {one}".strip(), [str(contest.llama_server)], one.split()) for one in drafts]
+    theirs = [_peer(contest, model, with_head(length)) for length in lengths]
     workload, flags = contest.workload(_N_RACED_PROMPTS, depth), [*contest.flags, *flags]
     with closing(LoadedServers(model, flags, contest.n_loaded)) as servers:
-        table = Race(title, servers, workload, measures, journal).table(ours, theirs, contest.n_turns)
+        table = Race(title, servers, workload, measures, journal, variations).table(
+            ours, theirs, contest.n_turns
+        )
     given = f"`{' '.join(flags)}`" if flags else "no flags"
     return Section(_titled(f"{title}, on `{model.stem}` with {given}", table))
+
+
+def _peer(contest: Contest, model: Path, flags: Sequence[str]) -> Setting:
+    """Unlike Paceline, it must be told of a head in a file of its own."""
+    head = find_head(open_model(model))
+    naming = ["-md", str(head.path)] if flags and head and head.path != model else []
+    return Setting(" ".join([PEER, *flags]), [str(contest.llama_server), *naming], flags)
 
 
 def _slots(n_slots: int, n_tokens: int) -> list[str]:

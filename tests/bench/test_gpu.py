@@ -5,6 +5,7 @@ from support.servers import COMMAND
 
 from benchmarks.gpu.__main__ import main
 from benchmarks.gpu.agreement import SETTINGS, Run, problems
+from benchmarks.gpu.variations import VARIATIONS, with_head
 from paceline.core.errors import UsageError
 
 
@@ -33,15 +34,26 @@ def test_stages_are_resumed_and_make_one_report(models, tmp_path, capsys):
     report = (tmp_path / "report.md").read_text()
     assert report.count("| 4 of 4 |") == len(SETTINGS)
     rows = [
-        "| 1 stream |",
         "| 1 stream after 300 tokens in q8_0 |",
-        "| 1 stream after 200 tokens |",
+        "| 1 stream |",
         "| KB copied back |",
+        "| 1 stream after 200 tokens |",
     ]
     assert "| Prefill |" in report
     assert sorted(rows, key=report.index) == rows
     with pytest.raises(UsageError, match=r"has a run of .*n_tokens=20.*or another --out"):
         main([*options, "--tokens", "21"])
+
+
+def test_the_peer_tries_each_variation_that_applies_to_its_best_setting():
+    plain, drafting = [], with_head(3)
+    for vary in VARIATIONS:
+        plain, drafting = vary(plain), vary(drafting)
+    assert " ".join(plain) == "--backend-sampling --spec-type ngram-mod"
+    assert " ".join(drafting) == (
+        "--spec-type ngram-mod,draft-mtp --spec-draft-n-max 12 --spec-draft-p-min 0.75 "
+        "--backend-sampling --spec-draft-sampling probabilistic"
+    )
 
 
 def said(token, n_accepted, devices):

@@ -62,7 +62,7 @@ def test_placement_flags_are_obeyed_or_refused_by_name(models, gpu):
 @pytest.mark.parametrize("repack", [True, False])
 @pytest.mark.parametrize(
     ("name", "placement"),
-    [("hybrid", {"gpu_layers": 2}), ("experts", {"tensor_overrides": ((EXPERTS, "CPU"),)})],
+    [("hybrid", {"gpu_layers": 2}), ("experts", {"tensor_overrides": ((EXPERTS, "CPU"),), "fit": False})],
     ids=["layers", "experts"],
 )
 def test_weights_on_the_host_use_the_flat_kernels(name, placement, repack, gpu, tmp_path, monkeypatch, capfd):
@@ -91,7 +91,7 @@ def test_a_prefill_over_the_hosts_experts_goes_to_the_gpu(gpu, tmp_path, monkeyp
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("GGML_SCHED_DEBUG", "2")  # ggml then logs where each node runs
     model, places = tiny.experts(tmp_path / "tiny.gguf", quant=tiny.Q8_0), []
-    with running(model, drafters=(), tensor_overrides=((EXPERTS, "CPU"),)) as engine:
+    with running(model, drafters=(), tensor_overrides=((EXPERTS, "CPU"),), fit=False) as engine:
         engine.submit(request(prompt(0, 100)))
         for _ in ("prefill", "decode"):
             caplog.clear()
