@@ -87,6 +87,21 @@ void add_graph(nb::module_ & module) {
              "Returns the buffer type of the weights in the last product that leads to this tensor.")
         .def("add_sinks", ggml_flash_attn_ext_add_sinks);
 
+    module.def(
+        "block_of",
+        [](int type) { return std::pair(ggml_blck_size(ggml_type(type)), ggml_type_size(ggml_type(type))); },
+        "Returns a format's weights and bytes in a block.");
+    module.def("decode", [](int type, Array<const uint8_t> blocks, Array<float> values) {
+        ggml_get_type_traits(ggml_type(type))->to_float(blocks.data(), values.data(), values.size());
+    });
+    module.def("encode", [](int type, Array<const float> values, Array<uint8_t> blocks, int64_t row_length) {
+        const std::vector<float> importance(row_length, 1);
+        without_gil([&] {
+            ggml_quantize_chunk(ggml_type(type), values.data(), blocks.data(), 0, values.size() / row_length,
+                                row_length, importance.data());
+        });
+    });
+
     nb::class_<Graph>(module, "Graph")
         .def(nb::init<ggml_backend_dev_t>())
         .def("tensor", &Graph::tensor, "type"_a, "shape"_a, "data"_a, "buffers"_a.none(), BORROWED)

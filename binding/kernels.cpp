@@ -5,6 +5,7 @@
 #include "ggml/replay/fused.h"
 #include "ggml/replay/stock.h"
 #include "ggml/shortlist.h"
+#include "ggml/window_order.h"
 #include "host/host.h"
 
 namespace paceline::binding {
@@ -26,15 +27,23 @@ void add_kernels(nb::module_ & module) {
     module.def("reset_copies", reset_copies);
     module.def("n_bytes_copied", n_bytes_copied);
     module.def("n_declined", count_declined);
-    module.def("packs", [](int type, int64_t length) {
-        return kernels && kernels->matmul->placement(Format(type), length) == Placement::BEST_PACKED;
-    });
+    module.def(
+        "packed_bytes",
+        [](int type, int64_t length, int64_t n_rows) -> size_t {
+            if (!kernels || kernels->matmul->placement(Format(type), length) != Placement::BEST_PACKED)
+                return 0;
+            return kernels->matmul->packed_bytes(Format(type), View::matrix(nullptr, length, n_rows, 0));
+        },
+        "Returns 0 for a matrix that is not packed.");
     module.def("read_through", [](Array<const uint8_t> memory) {
         return without_gil([&] { return read_through(memory.data(), memory.size()); });
     });
 
     nb::class_<Editor>(module, "Editor").def("close", &Editor::close, WithoutGil());
     nb::class_<Pruner, Editor>(module, "Pruner").def(nb::init<llama_context *>());
+    nb::class_<WindowOrder, Editor>(module, "WindowOrder")
+        .def(nb::init<llama_context *>())
+        .def_ro("knows_the_graph", &WindowOrder::knows_the_graph);
     nb::class_<Replay, Editor>(module, "Replay")
         .def_ro("knows_the_graph", &Replay::knows_the_graph)
         .def("allocate", &Replay::allocate)

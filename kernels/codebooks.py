@@ -21,7 +21,7 @@ def tables() -> Iterator[str]:
     """
     yield table("ByteTable", "IQ4_NL_LEVELS", quants.IQ4_NL.kvalues)
     yield table("ByteTable", "MXFP4_LEVELS", quants.MXFP4.kvalues)
-    for kind in (quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S):
+    for kind in (quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S, quants.IQ1_S):
         kind.init_grid()  # type: ignore[no-untyped-call]
         numbers = np.searchsorted(kind.grid_map, np.reshape(np.asarray(kind.grid), kind.grid_shape))
         entries = (numbers << np.array([0, 8, 4, 12, 2, 10, 6, 14])[: numbers.shape[1]]).sum(axis=1)

@@ -15,12 +15,13 @@ namespace paceline {
 #define GGUF_FORMATS(X)                                                                            \
     X(Q4_0, 2) X(Q4_1, 3) X(Q5_0, 6) X(Q5_1, 7) X(Q8_0, 8) X(Q2_K, 10) X(Q3_K, 11) X(Q4_K, 12)     \
     X(Q5_K, 13) X(Q6_K, 14) X(IQ2_XXS, 16) X(IQ2_XS, 17) X(IQ3_XXS, 18) X(IQ4_NL, 20) X(IQ3_S, 21) \
-    X(IQ2_S, 22) X(IQ4_XS, 23) X(MXFP4, 39)
+    X(IQ2_S, 22) X(IQ4_XS, 23) X(MXFP4, 39) X(IQ1_S, 19) X(IQ1_M, 29) X(TQ1_0, 34) X(TQ2_0, 35)    \
+    X(NVFP4, 40) X(Q1_0, 41) X(Q2_0, 42)
 #define PACKED_FORMATS(X) GGUF_FORMATS(X) X(SKETCH, 1000)
 // clang-format on
 
 #define ENUMERATOR(name, id) name = id,
-enum class Format : int32_t { PACKED_FORMATS(ENUMERATOR) F32 = 0, F16 = 1, BF16 = 30 };
+enum class Format : int32_t { PACKED_FORMATS(ENUMERATOR) F32 = 0, F16 = 1, BF16 = 30, F8_E4M3 = 43 };
 #undef ENUMERATOR
 
 // This is a sketch's unit before it is packed. Weight i has bits 2 * (i / 16) and up of byte i % 16.
@@ -84,6 +85,9 @@ struct MatMul {
 
 // output = softmax(scale * query . keys + mask) . values, with grouped query heads.
 struct Attention {
+    static constexpr int SPAN = 128;  // This many positions share one softmax. Spans are merged in order.
+    static constexpr uint16_t HIDDEN = 0xFC00;  // This is minus infinity as a half float.
+
     Format key_format, value_format;
     View queries;       // float [key size, rows, heads, sequences]
     View keys, values;  // [size, cells, key heads, sequences or 1]

@@ -13,13 +13,13 @@ struct Sight {
 inline Sight sight_of(const View & mask, int64_t row) {
     const uint16_t * values = mask.row<uint16_t>(row);
     Sight sight = {0, mask.shape[0]};
-    while (sight.first < row && values[sight.first] == HIDDEN) sight.first++;
-    while (sight.end > row + 1 && values[sight.end - 1] == HIDDEN) sight.end--;
+    while (sight.first < row && values[sight.first] == Attention::HIDDEN) sight.first++;
+    while (sight.end > row + 1 && values[sight.end - 1] == Attention::HIDDEN) sight.end--;
     return sight;
 }
 
 inline View part_of(View view, int axis, int64_t first, int64_t end) {
-    view.data += first * (axis ? view.stride[axis] : sizeof(HIDDEN));
+    view.data += first * (axis ? view.stride[axis] : sizeof(Attention::HIDDEN));
     view.shape[axis] = end - first;
     return view;
 }

@@ -12,11 +12,10 @@
 
 namespace paceline::ISA {
 
-constexpr int SPAN = 128;   // This many positions share one softmax. Spans are merged in order.
+constexpr int SPAN = Attention::SPAN;
 constexpr int STEP = 64;    // This many positions are decoded at a time,
 constexpr int WIDTH = 128;  // and this many of their dimensions.
 constexpr int MAX_QUERIES = 192;
-constexpr uint16_t HIDDEN = 0xFC00;  // This is minus infinity as a half float.
 constexpr int MAX_RUN_BYTES = 2048;  // At most this much of a cache cell is read in one run.
 
 // A bundle is a set of queries that are computed together. It covers `n_heads` neighbouring key heads, and
@@ -119,7 +118,7 @@ private:
                 uint16_t * made = edge_masks + q * SPAN;
                 op.mask.data ? std::copy_n(mask_rows[q] + origin, n_real, made)
                              : std::fill_n(made, n_real, 0);
-                std::fill(made + n_real, made + SPAN, HIDDEN);
+                std::fill(made + n_real, made + SPAN, Attention::HIDDEN);
                 masks[q] = made;
             } else {
                 masks[q] = masks[0];

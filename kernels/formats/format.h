@@ -20,6 +20,7 @@ template <int UNIT_WEIGHTS, int UNIT_BYTES, int GROUP_WEIGHTS, class CodeKind> s
     static constexpr int WEIGHTS = UNIT_WEIGHTS;
     static constexpr int GGUF_BYTES = UNIT_BYTES;
     static constexpr int GROUP = GROUP_WEIGHTS;
+    static constexpr double MOST_GROWTH = 1.1;  // of a unit, when it is packed
     using Codes = CodeKind;
 };
 
@@ -30,28 +31,27 @@ template <class F> concept Biased = requires(F format) { format.bias(0); };
 struct BlockCodes {
     Words quads[BLOCK / 4];
 
-    // Takes BITS bits, starting at bit `shift`, from each of 32 bytes.
-    template <int BITS> static INLINE BlockCodes of(UnitBytes bytes, int shift) {
+    static INLINE BlockCodes of_quads(auto && quad) {
         BlockCodes codes;
         UNROLL
-        for (int j = 0; j < 8; j++)
-            codes.quads[j] = (bytes + 4 * j).bits(32) >> shift & ((1u << BITS) - 1) * 0x01010101;
+        for (int j = 0; j < 8; j++) codes.quads[j] = quad(j);
         return codes;
+    }
+
+    // Takes BITS bits, starting at bit `shift`, from each of 32 bytes.
+    template <int BITS> static INLINE BlockCodes of(UnitBytes bytes, int shift) {
+        return of_quads([&](int j) ALWAYS {
+            return (bytes + 4 * j).bits(32) >> shift & ((1u << BITS) - 1) * 0x01010101;
+        });
     }
 
     // Takes the low nibbles of 16 bytes, then their high nibbles.
     static INLINE BlockCodes of_nibbles(UnitBytes bytes) {
-        BlockCodes codes;
-        UNROLL
-        for (int j = 0; j < 8; j++) codes.quads[j] = (bytes + j % 4 * 4).bits(32) >> j / 4 * 4 & 0x0f0f0f0f;
-        return codes;
+        return of_quads([&](int j) ALWAYS { return (bytes + j % 4 * 4).bits(32) >> j / 4 * 4 & 0x0f0f0f0f; });
     }
 
     static INLINE BlockCodes of_bits(Words bits) {
-        BlockCodes codes;
-        UNROLL
-        for (int j = 0; j < 8; j++) codes.quads[j] = (bits >> 4 * j & 15) * 0x00204081 & 0x01010101;
-        return codes;
+        return of_quads([&](int j) ALWAYS { return (bits >> 4 * j & 15) * 0x00204081 & 0x01010101; });
     }
 };
 
@@ -106,9 +106,10 @@ template <int COUNT> struct Bytes {
 struct Half {
     uint8_t halves[LANES][2];
 
-    INLINE void set(UnitBytes half) {
+    INLINE void set(UnitBytes half) { set(half.bits(16)); }
+    INLINE void set(Words bits) {
         using Halves = uint16_t __attribute__((vector_size(2 * LANES)));
-        store(halves, __builtin_convertvector(half.bits(16), Halves));
+        store(halves, __builtin_convertvector(bits, Halves));
     }
     INLINE Floats operator*() const { return from_halves(halves); }
 };

@@ -5,6 +5,13 @@
 
 namespace paceline::ISA {
 
+// Returns the numbers of the levels of a block's quad j, a byte each, from the pair of entries that holds it.
+template <int ENTRY_WEIGHTS> INLINE Ints level_numbers(Words both, int j) {
+    const Words nibbles = 4 * j / ENTRY_WEIGHTS % 2 ? both >> 16 : both & 0xffff;
+    const Ints bytes = Ints(nibbles | nibbles << 12);
+    return ENTRY_WEIGHTS == 4 ? bytes & 0x07070707 : bytes >> j % 2 * 2 & 0x03030303;
+}
+
 // A unit has 256 weights. codebooks.py describes the entries of GRID. LEVELS holds 8 positive levels
 // and then their negatives.
 template <int GGUF_BYTES, int GROUP, int ENTRY_WEIGHTS, auto & GRID, auto & LEVELS, int LARGEST>
@@ -54,10 +61,7 @@ struct GridFormat : Shape<256, GGUF_BYTES, GROUP, UnsignedCodes<2 * LARGEST, LAR
         for (int j = 0; j < BLOCK / 4; j++) {
             const int entry = 4 * j / ENTRY_WEIGHTS;
             if (4 * j % (2 * ENTRY_WEIGHTS) == 0) both = entries(b, entry / 2);
-            const Words nibbles = entry % 2 ? both >> 16 : both & 0xffff;
-            const Ints bytes = Ints(nibbles | nibbles << 12);
-            const Ints levels = ENTRY_WEIGHTS == 4 ? bytes & 0x07070707 : bytes >> j % 2 * 2 & 0x03030303;
-            to[j] = look_up(TABLE, levels | signs[b].quad(j, 3));
+            to[j] = look_up(TABLE, level_numbers<ENTRY_WEIGHTS>(both, j) | signs[b].quad(j, 3));
         }
     }
 

@@ -60,4 +60,24 @@ struct MXFP4 : Shape<32, 17, 32, UnsignedCodes<24, 12>> {
     }
 };
 
+// GGUF stores four scales, as floats of 8 bits with no sign, and then 8 bytes for each one's 16 codes.
+struct NVFP4 : Shape<64, 36, 16, MXFP4::Codes> {
+    static constexpr double MOST_GROWTH = 1.12;
+    Half scales[4];  // Each is its scale over 256, and the levels are doubled.
+    Plane<4> codes[2];
+
+    INLINE void set(UnitBytes unit) {
+        UNROLL
+        for (int g = 0; g < 4; g++) scales[g].set(unit[g] == 0x7f ? Words{} : (unit[g] & 0x7f) << 7);
+        UNROLL
+        for (int b = 0; b < 2; b++) {
+            codes[b].set(BlockCodes::of_quads([&](int j) ALWAYS {
+                return (unit + 4 + 16 * b + j / 4 * 8 + j % 2 * 4).bits(32) >> j / 2 % 2 * 4 & 0x0f0f0f0f;
+            }));
+        }
+    }
+    INLINE Ints quad(int b, int j) const { return look_up(MXFP4::TABLE, codes[b].quad(j)); }
+    INLINE Floats scale(int g) const { return *scales[g] * 128.f; }
+};
+
 }  // namespace paceline::ISA

@@ -15,11 +15,9 @@ struct SKETCH : Shape<SketchUnit::WEIGHTS, sizeof(SketchUnit), 32, UnsignedCodes
         step.set(unit);
         UNROLL
         for (int b = 0; b < 2; b++) {
-            BlockCodes block;
-            UNROLL
-            for (int j = 0; j < 8; j++)
-                block.quads[j] = (unit + 2 + j % 4 * 4).bits(32) >> (2 * b + j / 4) * 2 & 0x03030303;
-            codes[b].set(block);
+            codes[b].set(BlockCodes::of_quads([&](int j) ALWAYS {
+                return (unit + 2 + j % 4 * 4).bits(32) >> (2 * b + j / 4) * 2 & 0x03030303;
+            }));
         }
     }
     INLINE Ints quad(int b, int j) const { return codes[b].quad(j, 1); }

@@ -278,6 +278,8 @@ void reset_copies(size_t most_bytes) {
 }
 
 size_t n_bytes_copied() { return packed_copies.n_bytes; }
+bool is_flat_attention(const Tensor * op) { return kernels && as_attention(op); }
+
 int64_t count_declined() { return n_declined; }
 
 }  // namespace paceline

@@ -17,6 +17,8 @@ void select_kernels(int index);
 void reset_copies(size_t most_bytes);
 size_t n_bytes_copied();
 
+bool is_flat_attention(const Tensor * op);
+
 // Returns a count that grows whenever the kernels leave a graph's mat-mul or attention to ggml.
 int64_t count_declined();
 

@@ -9,6 +9,7 @@
 #include "formats/levels.h"
 #include "formats/simple.h"
 #include "formats/sketch.h"
+#include "formats/ternary.h"
 #include "kernels.h"
 #include "matmul/float_tile.h"
 #include "matmul/packed_tile.h"

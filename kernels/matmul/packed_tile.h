@@ -22,7 +22,7 @@ template <class F> struct PackedTile {
     using Product = Dot<typename F::Codes>;
     static constexpr int N_GROUPS = BLOCK / F::GROUP, N_BLOCKS = F::WEIGHTS / BLOCK;
     static_assert(!Biased<F> || Product::ZERO == 0);
-    static_assert(sizeof(F) <= 1.1 * F::GGUF_BYTES * LANES);
+    static_assert(sizeof(F) <= F::MOST_GROWTH * F::GGUF_BYTES * LANES);
 
     static constexpr float LARGEST_INPUT = [] {
         if constexpr (Pairable<F>) return Winograd<F>::LARGEST_INPUT;
@@ -36,7 +36,7 @@ template <class F> struct PackedTile {
         // Each group's dot product starts from the carrier, minus what the weights' zero point will add.
         [[no_unique_address]] std::array<int32_t, Product::ZERO ? N_GROUPS : 0> starts;
         [[no_unique_address]] std::array<float, Biased<F> ? N_GROUPS : 0> sums;
-        // A paired dot product starts from the carrier, minus the row's own term.
+        // A paired dot product starts from that, minus the row's own term.
         [[no_unique_address]] std::array<int32_t, Pairable<F>> paired_start;
     };
 
@@ -97,7 +97,7 @@ template <class F> struct PackedTile {
                     out->starts[g] = std::bit_cast<int32_t>(CARRIER - Product::ZERO * sum);
             }
             if constexpr (Pairable<F>)
-                out->paired_start[0] = std::bit_cast<int32_t>(CARRIER) - Winograd<F>::row_term(out->codes);
+                out->paired_start[0] = start_of(*out, 0) - Winograd<F>::row_term(out->codes);
         }
     }
 

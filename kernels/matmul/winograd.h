@@ -12,9 +12,9 @@
 namespace paceline::ISA {
 
 // A code plus an input must fit in a byte, which takes up to an eighth of the inputs' range. Formats with units
-// of 256 can spare that, because ggml rounds their inputs far more coarsely.
+// of 256 can spare that, because ggml rounds their inputs far more coarsely. Codes of two bits take next to none.
 template <class F> concept Pairable =
-    HAS_WHOLE_BYTE_DOT && Biased<F> && F::WEIGHTS == 256 && F::GROUP == BLOCK;
+    HAS_WHOLE_BYTE_DOT && F::GROUP == BLOCK && ((Biased<F> && F::WEIGHTS == 256) || F::Codes::LARGEST == 3);
 
 template <class F> struct Winograd {
     // The dot product takes one unsigned byte and one signed. These shifts put the two sums in those ranges.

@@ -17,7 +17,9 @@ from support.kernels import Encoded, Type
         (3, 6, 2, 17, (192, 128), 31, N_CELLS, 5),
     ],
 )
-@pytest.mark.parametrize("kinds", ["F16 F16", "Q8_0 Q4_0", "Q4_0 Q8_0", "BF16 F32"])
+@pytest.mark.parametrize(
+    "kinds", ["F16 F16", "Q8_0 Q4_0", "Q4_0 Q8_0", "BF16 F32", "Q4_1 Q5_0", "Q5_1 IQ4_NL", "F8_E4M3 F8_E4M3"]
+)
 def test_shapes_and_cache_types(
     kernels, kinds, n_sequences, n_heads, n_key_heads, n_rows, sizes, depth, window, n_threads
 ):

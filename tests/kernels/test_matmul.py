@@ -1,29 +1,23 @@
 """The mat-mul against float references, in every format and on every instruction set within reach."""
 
-import gguf
 import numpy as np
 import pytest
 from support.kernels import Encoded, ThroughGgml, ThroughRunner, Type, encode
 
+from paceline.native.formats import FLOATS, QUANTISED, block_of, decode
 from paceline.native.kernels import flat_kernels
 
-FLOATS = [Type.F32, Type.F16, Type.BF16]
-PACKED = [
-    Type[name]
-    for name in ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "MXFP4",
-                 "IQ4_NL", "IQ4_XS", "IQ3_XXS", "IQ3_S", "IQ2_XXS", "IQ2_XS", "IQ2_S")
-]  # fmt: skip
-every_format = pytest.mark.parametrize("kind", PACKED + FLOATS, ids=lambda kind: kind.name)
+every_format = pytest.mark.parametrize("kind", QUANTISED + FLOATS, ids=lambda kind: kind.name)
 
 
 def random_weights(chance, kind, *shape, smallest=0.05, largest=20):
     """Random bytes, so every field takes every value, less the blocks whose size is out of range."""
     if kind in FLOATS:
         return encode(chance.normal(size=shape), kind)
-    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    block, block_bytes = block_of(kind)
     pool = chance.integers(0, 256, (3000, block_bytes), np.uint8)
     with np.errstate(all="ignore"):
-        sizes = np.abs(gguf.dequantize(pool, kind)).max(axis=1)
+        sizes = np.abs(decode(pool, kind)).max(axis=1)
     pool = pool[(sizes >= smallest) & (sizes <= largest)]
     return Encoded(
         kind, pool[chance.integers(0, len(pool), (*shape[:-1], shape[-1] // block))].reshape(*shape[:-1], -1)
@@ -41,7 +35,8 @@ def exact_rows(chance, *shape, spread=3, largest=127):
 def largest_input(kernels, kind):
     """Winograd's pairing needs room in a byte for an input plus a code."""
     has_vnni = kernels.isa.endswith("vnni") or kernels.isa == "amx"
-    return {Type.Q4_K: 120, Type.Q5_K: 112}.get(kind, 127) if has_vnni else 127
+    of_two_bits = dict.fromkeys([Type.Q1_0, Type.Q2_0, Type.TQ1_0, Type.TQ2_0, Type.IQ1_S], 126)
+    return {Type.Q4_K: 120, Type.Q5_K: 112, **of_two_bits}.get(kind, 127) if has_vnni else 127
 
 
 def assert_products(actual, rows, weights):
@@ -52,7 +47,7 @@ def assert_products(actual, rows, weights):
 
 @every_format
 def test_odd_shapes_and_thread_counts(kernels, kind):
-    chance, unit = np.random.default_rng(kind), max(32, gguf.GGML_QUANT_SIZES[kind][0])
+    chance, unit = np.random.default_rng(kind), max(32, block_of(kind)[0])
     for n_rows, n_columns, n_threads in [(1, 64, 1), (2, 1, 2), (7, 45, 3), (16, 131, 2), (70, 33, 9)]:
         length = unit * chance.integers(1, 5)
         weights = random_weights(chance, kind, n_columns, length)
@@ -60,9 +55,9 @@ def test_odd_shapes_and_thread_counts(kernels, kind):
         assert_products(kernels.multiply(weights, rows, n_threads=n_threads), rows, weights.values)
 
 
-@pytest.mark.parametrize("kind", PACKED, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", QUANTISED, ids=lambda kind: kind.name)
 def test_weights_in_ggufs_layout_give_the_bits_of_packed_ones(kernels, kind):
-    chance, unit = np.random.default_rng(kind), gguf.GGML_QUANT_SIZES[kind][0]
+    chance, unit = np.random.default_rng(kind), block_of(kind)[0]
     chosen = np.array([[2, 0], [1, 2], [2, -1]], np.int32)
     for n_columns, n_units, experts in [(1, 1, None), (131, 3, None), (33, 1, chosen)]:
         weights = random_weights(chance, kind, *([] if experts is None else [3]), n_columns, n_units * unit)
@@ -72,7 +67,7 @@ def test_weights_in_ggufs_layout_give_the_bits_of_packed_ones(kernels, kind):
         )
 
 
-@pytest.mark.parametrize("kind", PACKED, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", QUANTISED, ids=lambda kind: kind.name)
 def test_arms_matrix_extension_gives_the_bits_of_its_dot_product(emulated, kind):
     chance = np.random.default_rng(kind)
     weights, rows = random_weights(chance, kind, 21, 512), chance.normal(size=(7, 512)).astype(np.float32)
@@ -82,7 +77,7 @@ def test_arms_matrix_extension_gives_the_bits_of_its_dot_product(emulated, kind)
 
 
 @pytest.mark.skipif("amx" not in flat_kernels().instruction_sets, reason="needs a CPU with AMX")
-@pytest.mark.parametrize("kind", PACKED, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", QUANTISED, ids=lambda kind: kind.name)
 def test_intels_matrix_unit_gives_the_bits_of_vnni(kind):
     chance = np.random.default_rng(kind)
     weights = random_weights(chance, kind, 45, 512)
@@ -122,7 +117,7 @@ def test_extreme_scales_and_codes(kernels, kind):
     """Also rows of one repeated byte, which put every code at an end of its range, and a row of zeros."""
     chance = np.random.default_rng(kind)
     weights = random_weights(chance, kind, 200, 256, smallest=0, largest=1e12)
-    for row, byte in enumerate([0x00, 0x77, 0x80, 0xF0, 0x0F, 0xFB] if kind in PACKED else []):
+    for row, byte in enumerate([0x00, 0x77, 0x80, 0xF0, 0x0F, 0xFB] if kind in QUANTISED else []):
         weights.data[row] = byte
     with np.errstate(all="ignore"):
         weights.data[~(np.abs(weights.values) <= 1e12).all(axis=1)] = 0
@@ -169,8 +164,9 @@ def test_a_stack_of_matrices_is_shared_among_heads(kernels, kind):
     assert_products(kernels.multiply(weights, rows), rows, weights.values.repeat(2, axis=0))
 
 
-@pytest.mark.parametrize(("kind", "length"), [(Type.TQ2_0, 256), (Type.IQ1_S, 256), (Type.F16, 40)])
-def test_rare_types_and_odd_lengths_go_row_by_row(hooked, kind, length):
+@pytest.mark.parametrize("kind", [Type.F16, Type.F32], ids=lambda kind: kind.name)
+def test_odd_lengths_go_row_by_row(hooked, kind):
+    length = 40
     chance, before = np.random.default_rng(kind), flat_kernels().n_declined
     weights, rows = (
         random_weights(chance, kind, 3, 37, length),

@@ -5,14 +5,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import gguf
 import numpy as np
 
+from paceline.native import formats
 from paceline.native.graph import Graph
 from paceline.native.header import TensorInfo
 from paceline.native.kernels import flat_kernels
 
-Type = gguf.GGMLQuantizationType
+Type = formats.Format
 SCALE = 0.2  # of attention scores
 
 
@@ -23,16 +23,17 @@ class Encoded:
 
     @property
     def values(self):
-        return gguf.dequantize(self.data, self.kind).astype(np.float64)
+        return formats.decode(self.data, self.kind).astype(np.float64)
 
     @property
     def shape(self):
-        block, block_bytes = gguf.GGML_QUANT_SIZES[self.kind]
+        block, block_bytes = formats.block_of(self.kind)
         return (*self.data.shape[:-1], self.data.shape[-1] * self.data.itemsize // block_bytes * block)
 
 
 def encode(values, kind):
-    return Encoded(kind, gguf.quantize(values.astype(np.float32), kind))
+    data = formats.encode(values, kind)
+    return Encoded(kind, data.view(np.float16) if kind == Type.F16 else data)
 
 
 class ThroughGgml:
@@ -43,7 +44,7 @@ class ThroughGgml:
 
     def multiply(self, weights, rows, experts=None, n_threads=2, *, in_place=False):
         flat_kernels().select(self.isa)
-        packs = flat_kernels().packs(TensorInfo(weights.kind, weights.shape[::-1], 0, None, 0))
+        packs = flat_kernels().packed_bytes(TensorInfo(weights.kind, weights.shape[::-1], 0, None, 0))
         with Graph() as graph:
             placed = graph.encoded(
                 weights.data,

@@ -50,6 +50,8 @@ class Context:
         self._batch = Batch(handle, is_head=is_head)
         self.outputs = Outputs(self.handle, model, shape, is_head=is_head)
         self._pruner = binding.Pruner(handle) if is_head and model.can_be_pruned else None  # It edits last.
+        orders_window = model.sliding_window and target is None and self.traits.can_be_exact
+        self.window_order = binding.WindowOrder(handle) if orders_window else None
         self.waits = Waits()
         self._kinds_run: set[tuple[int, ...]] = set()
         self.n_passes = self.n_rows = 0
@@ -272,7 +274,7 @@ class Context:
         return self._batch.on_host(row)
 
     def close(self) -> None:
-        for editor in filter(None, (self.replay, self.outputs.top_k, self._pruner)):
+        for editor in filter(None, (self.replay, self.outputs.top_k, self._pruner, self.window_order)):
             editor.close()
         self._batch.handle.close()
         self.handle.close()

@@ -1,6 +1,7 @@
 """Switching the flat kernels on. They are a property of the process, like libllama itself."""
 
 import logging
+import math
 from functools import cache
 from typing import Any
 
@@ -77,8 +78,10 @@ class FlatKernels:
         """Call it when any weights are freed. Others that are still in use get their copies again."""
         binding.reset_copies(self._most_bytes_copied)
 
-    def packs(self, tensor: TensorInfo) -> bool:
-        return binding.packs(tensor.ggml_type, tensor.shape[0])
+    def packed_bytes(self, tensor: TensorInfo) -> int:
+        """Returns 0 for a tensor that is not packed."""
+        length, n_rows, *stack = tensor.shape
+        return binding.packed_bytes(tensor.ggml_type, length, n_rows) * math.prod(stack)
 
     def read_through(self, memory: NDArray[Any]) -> None:
         """Reads all of `memory` as fast as one thread can, without holding the GIL."""

@@ -1,5 +1,7 @@
 """In exact mode a token's logits are the same bits, however it came to be computed."""
 
+from functools import partial
+
 import gguf
 import numpy as np
 import pytest
@@ -13,11 +15,17 @@ Type = gguf.GGMLQuantizationType
 NATIVE = flat_kernels().instruction_sets
 needs_kernels = pytest.mark.skipif(not NATIVE, reason="this CPU has no flat kernels")
 LENGTH = 1100
+LAYOUTS = {
+    "dense": tiny.dense,
+    "hybrid": tiny.hybrid,
+    "experts": tiny.experts,
+    "windowed": partial(tiny.dense, window=150),
+}
 
 
-@pytest.fixture(scope="module", params=["dense", "hybrid", "experts"])
+@pytest.fixture(scope="module", params=list(LAYOUTS))
 def quantised(request, tmp_path_factory):
-    return getattr(tiny, request.param)(tmp_path_factory.mktemp("model") / "tiny.gguf", quant=Type.Q8_0)
+    return LAYOUTS[request.param](tmp_path_factory.mktemp("model") / "tiny.gguf", quant=Type.Q8_0)
 
 
 def logits_at_the_end(engine, texts, widths):
@@ -87,8 +95,6 @@ def test_real_weights_are_exact_too(demo):
         ("single", {"kernels": "ggml"}, "ggml's kernels"),
         ("single", {"flash_attention": "off"}, "flash attention"),
         ("single", {"slots": 2, "unified_cache": True}, "share one cache"),
-        ("single", {"key_type": "q5_1"}, "cache type"),
-        ("windowed", {}, "sliding window"),
     ],
 )
 def test_what_ends_exact_mode_is_named(models, name, settings, reason):

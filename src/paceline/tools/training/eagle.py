@@ -117,10 +117,17 @@ class Eagle(Network):
         writer.add_uint32("eagle3.target_hidden_size", shape.width)
         writer.add_bool("eagle3.norm_before_fc", True)
         writer.add_bool("eagle3.norm_before_residual", True)
-        for key, field in gguf.GGUFReader(self._target.path).fields.items():
+        for key, field in _MetadataReader(self._target.path).fields.items():
             if key.startswith("tokenizer.ggml."):
                 writer.add_key_value(key, field.contents(), *field.types[:2])
         return writer
+
+
+class _MetadataReader(gguf.GGUFReader):
+    """It leaves out the tensors, some of whose formats the `gguf` package does not know."""
+
+    def _build_tensors(self, *_: object) -> None:
+        pass
 
 
 def _whitening(rows: Tensor) -> Tensor:

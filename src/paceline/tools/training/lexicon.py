@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from paceline.core.errors import ModelError
 from paceline.models.files import ModelFile
+from paceline.native import formats
 from paceline.tools.training.corpus import Corpus, read
 
 MOST_KEPT = 32768  # A drafter scores only so many tokens, since on a large vocabulary that is most of a step.
@@ -36,10 +36,8 @@ class Lexicon:
 
 def check_readable(target: ModelFile) -> None:
     for name in ("token_embd.weight", _output_name(target)):
-        try:
-            weights(target, name, np.array([0]))
-        except (ValueError, NotImplementedError):
-            raise ModelError(f"{name} in {target.path} is in a format that training cannot read") from None
+        if target.tensors[name].ggml_type not in (*formats.FLOATS, *formats.QUANTISED):
+            raise ModelError(f"{name} in {target.path} is in a format that training cannot read")
 
 
 def _output_name(target: ModelFile) -> str:
@@ -52,4 +50,4 @@ def weights(file: ModelFile, name: str, rows: NDArray[Any]) -> NDArray[np.float3
     stored = np.memmap(tensor.path, np.uint8, "r", tensor.start, tensor.size_bytes).reshape(
         tensor.shape[1], -1
     )
-    return np.asarray(gguf.dequantize(stored[rows], gguf.GGMLQuantizationType(tensor.ggml_type)), np.float32)
+    return formats.decode(stored[rows], tensor.ggml_type)

@@ -22,10 +22,11 @@ def why_inexact(file: ModelFile, target: Context, kernels: str) -> str | None:
         return "flash attention is off"
     if target.has_cache and target.shape.unified and target.shape.n_slots > 1:
         return "the slots share one cache"
-    if target.has_cache and 0 < _window(file, target.model) < target.slot_cells:
-        return "the cache of the model's sliding window wraps round"
     if _leaves_work_to_ggml(target):
         return "the flat kernels leave part of this model, or this cache type, to ggml"
+    is_ordered = target.window_order and target.window_order.knows_the_graph
+    if target.has_cache and 0 < _window(file, target.model) < target.slot_cells and not is_ordered:
+        return "this model keeps its sliding window in a cache of an unknown kind"
     return None
 
 

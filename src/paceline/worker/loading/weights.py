@@ -19,7 +19,6 @@ from paceline.native.model import Model
 
 log = logging.getLogger(__name__)
 
-_PACKING_GROWTH = 1.03  # Q4_K grows the most
 _MAPPING_MODES = ("auto", "mmap", "mmap+mlock")
 _COPIES_SHARE = 0.6  # of the spare main memory; the rest is left to the prompt cache and to other programs
 
@@ -29,9 +28,9 @@ def without_packing_if_short(files: Located, settings: Settings) -> Loading:
     if not settings.loading.repack or gpus(settings.placement.devices):
         return settings.loading
     distinct = {file.path: file for file in (files.target, *files.drafters)}
-    sizes = [tensor.size_bytes for file in distinct.values() for tensor in file.tensors.values()]
+    sizes = [size for file in distinct.values() for size in _sizes_when_packed(file)]
     # The largest tensor is held once more while it is read, and again if it is a tied embedding.
-    needed, free = _PACKING_GROWTH * sum(sizes) + 2 * max(sizes, default=0), available_memory()
+    needed, free = sum(sizes) + 2 * max(sizes, default=0), available_memory()
     if needed <= free:
         return settings.loading
     log.warning(
@@ -58,10 +57,16 @@ def load_mode(file: ModelFile, loading: Loading, placement: Placement) -> str:
     it cached either, it is read directly: filling the system's cache and then evicting it doubles the time.
     """
     is_packed = loading.repack and not gpus(placement.devices)
-    if loading.mode != "auto" or not (is_packed and any(map(flat_kernels().packs, file.tensors.values()))):
+    if loading.mode != "auto" or not (
+        is_packed and any(map(flat_kernels().packed_bytes, file.tensors.values()))
+    ):
         return loading.mode
     size = sum(tensor.size_bytes for tensor in file.tensors.values())
-    return "none" if (1 + _PACKING_GROWTH) * size <= available_memory() else "dio"
+    return "none" if size + sum(_sizes_when_packed(file)) <= available_memory() else "dio"
+
+
+def _sizes_when_packed(file: ModelFile) -> list[int]:
+    return [flat_kernels().packed_bytes(tensor) or tensor.size_bytes for tensor in file.tensors.values()]
 
 
 class Weights:
