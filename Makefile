@@ -6,7 +6,7 @@ BUNDLE := build/bundle.tar.xz
 CONFIGURE := PATH=$(abspath $(BIN)):$$PATH cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(abspath $(BIN))/python
 CPP_FILES := $(shell find binding kernels llama tests/kernels -name "*.cpp" -o -name "*.h" -o -name "*.cu" -o -name "*.cuh")
 
-.PHONY: run test test-vulkan lint lint-cpp bench bench-agent bench-kernels bench-planner bench-inputs bench-overhead bench-gpu parity soak head phrases docs pin setup setup-train dist bundle setup-offline
+.PHONY: run test test-vulkan lint lint-cpp bench bench-agent bench-kernels bench-planner bench-wide bench-inputs bench-overhead bench-gpu parity soak head phrases docs pin setup setup-train dist bundle setup-offline
 
 run: $(INSTALLED)
 	@exec $(BIN)/paceline serve $(ARGS)
@@ -48,6 +48,9 @@ bench-planner: $(INSTALLED)
 bench-gpu: $(BUNDLE)
 	@venv=$$(scripts/setup-offline) && PACELINE_LLAMA_SOURCE=$(CURDIR)/build/bundle/source \
 		exec $$venv/bin/python -m benchmarks.gpu --back-end $${venv#.venv-} $(ARGS)
+
+bench-wide: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.wide $(ARGS)
 
 bench-inputs: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.inputs $(ARGS)

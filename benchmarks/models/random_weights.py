@@ -1,6 +1,7 @@
-"""Writing a GGUF file of random weights in Q4_K_M's formats, without quantising anything."""
+"""Writing a GGUF file of random weights in Q4_K_M's formats or in others, without quantising it all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from benchmarks.models.vocabularies import Vocabulary
+from paceline.native import formats
 
 Type = gguf.GGMLQuantizationType
 
 _FOR_SHORT_ROWS = {Type.Q4_K: Type.Q5_0, Type.Q6_K: Type.Q8_0}  # where rows do not divide by 256
+_N_PIECES, _PIECE = 1024, 256  # A mix's rows are made of so many different pieces of so many weights.
 _CODE_DEVIATIONS = {Type.Q4_K: 4.61, Type.Q5_0: 9.23, Type.Q6_K: 18.5, Type.Q8_0: 73.9}  # of uniform codes
 
 
 class RandomFile:
-    """Tensors are declared first. Their data is made one at a time as it is written, to save memory."""
+    """Tensors are declared first. Their data is made one at a time as it is written, to save memory.
 
-    def __init__(self, path: Path, architecture: str, vocabulary: Vocabulary) -> None:
+    With a `mix`, each matrix but the embeddings has one of those formats.
+    """
+
+    def __init__(
+        self, path: Path, architecture: str, vocabulary: Vocabulary, mix: Sequence[int] = ()
+    ) -> None:
+        self._mix = mix
         self.out = out = gguf.GGUFWriter(path, architecture)
         self._makers: list[Callable[[], NDArray[Any]]] = []
         out.add_tokenizer_model("gpt2")
@@ -32,7 +41,7 @@ class RandomFile:
             out.add_chat_template(vocabulary.template)
 
     def add(self, name: str, shape: tuple[int, ...], kind: Type, make: Callable[[], NDArray[Any]]) -> None:
-        block_size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        block_size, block_bytes = formats.block_of(kind)
         n_bytes = int(np.prod(shape)) // block_size * block_bytes
         self.out.add_tensor_info(name, shape, np.dtype("f4"), n_bytes, kind)
         self._makers.append(make)
@@ -64,6 +73,10 @@ class RandomFile:
         All weights of `level_row` are equal. Such an output row wins after such an embedding, and only then.
         """
         by_row = shape[-1] ** -0.5 if deviation is None else deviation
+        if self._mix and name != "token_embd":
+            drawn: Any = _generator(name).choice(self._mix).item()
+            self.add(f"{name}.weight", shape, drawn, lambda: _drawn_blocks(name, shape, drawn))
+            return
         kind = _FOR_SHORT_ROWS[kind] if shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] else kind
         self.add(f"{name}.weight", shape, kind, lambda: random_blocks(name, shape, kind, by_row, level_row))
 
@@ -78,6 +91,16 @@ class RandomFile:
 
 def _generator(name: str) -> np.random.Generator:
     return np.random.default_rng(list(name.encode()))
+
+
+def _drawn_blocks(name: str, shape: tuple[int, ...], kind: int) -> NDArray[np.uint8]:
+    pool = _encoded_pieces(kind, shape[-1] ** -0.5)
+    return pool[_generator(name).integers(len(pool), size=int(np.prod(shape)) // _PIECE)]
+
+
+@cache
+def _encoded_pieces(kind: int, deviation: float) -> NDArray[np.uint8]:
+    return formats.encode(_generator("pieces").normal(0, deviation, (_N_PIECES, _PIECE)), kind)
 
 
 def random_blocks(

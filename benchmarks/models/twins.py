@@ -7,7 +7,7 @@ worst case.
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -94,11 +94,16 @@ def twin_tokens(count: int, seed: int | str) -> list[int]:
 
 
 def write_twin(
-    shape: Shape, path: Path, *, with_head: bool = True, vocabulary_of: Callable[[], Vocabulary] = made_up
+    shape: Shape,
+    path: Path,
+    *,
+    with_head: bool = True,
+    vocabulary_of: Callable[[], Vocabulary] = made_up,
+    mix: Sequence[int] = (),
 ) -> None:
     vocabulary, with_head = vocabulary_of(), with_head and shape.is_hybrid
     is_mixture = shape.experts and shape.family is Family.HYBRID
-    file = RandomFile(path, "qwen35moe" if is_mixture else shape.family.value, vocabulary)
+    file = RandomFile(path, "qwen35moe" if is_mixture else shape.family.value, vocabulary, mix)
     describe_layout(file.out, shape, n_heads=int(with_head))
     add_ends(file, shape, vocabulary)
     file.norm("output_norm", shape.width)
@@ -122,7 +127,7 @@ def describe_layout(out: gguf.GGUFWriter, shape: Shape, n_heads: int) -> None:
     out.add_value_length(shape.head_size)
     out.add_layer_norm_rms_eps(1e-6)
     out.add_rope_freq_base(1e7)
-    out.add_rope_dimension_count(64)
+    out.add_rope_dimension_count(64 if shape.is_hybrid else shape.head_size)
     if shape.is_hybrid:
         _describe_hybrid(out, shape, n_heads)
     if shape.family is Family.SLIDING:

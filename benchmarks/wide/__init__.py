@@ -1,0 +1,1 @@
+"""`make bench-wide`: every format, layout and route, against both CPU peers."""
