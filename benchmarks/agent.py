@@ -4,14 +4,12 @@ import argparse
 import signal
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
-
-import psutil
 
 from benchmarks.arguments import run
 from benchmarks.bench.figures import time_ratio
@@ -121,9 +119,7 @@ def _interleaved(
 
 def _signal(host: Host, number: signal.Signals) -> None:
     assert host.server  # The benchmark starts all of its servers.
-    for process in (host.server.process, *host.server.process.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+    host.server.signal_all(number)
 
 
 def _rotated(items: Sequence[_Item], steps: int) -> list[_Item]:

@@ -64,7 +64,7 @@ class Group(NamedTuple):
 
 def groups() -> Iterator[Group]:
     for name, mix in _MIXES.items():
-        cells = {"1 stream": generation(24), "4 streams": generation(16, 4), "Prefill": prefill(128)}
+        cells = {"1 stream": generation(32), "4 streams": generation(16, 4), "Prefill": prefill(192)}
         yield Group("formats", name, _twin(_DENSE, mix), "-c 2048 -np 4", cells)
     for name in CACHE_TYPES:
         flags = f"-ctk {name} -ctv {name} -c {_CACHE_DEPTH + _ROOM} -np 1"
@@ -96,7 +96,7 @@ def _twin(shape: Shape, mix: Sequence[str] = (), *, chats: bool = False) -> File
 
 
 def _real(_: Path) -> list[str]:
-    """It has no head, because ik_llama.cpp does not load the demo's."""
+    """It has Llama's layout, which both peers load, and so no head."""
     return ["-m", str(model_files(["headless-360m"])[0])]
 
 
@@ -111,6 +111,6 @@ def _with_lora(folder: Path) -> list[str]:
         n_in, n_out, *_ = tensor.shape
         if name.startswith("blk.") and n_out > 1:
             for part, shape in {"a": (_LORA_RANK, n_in), "b": (n_out, _LORA_RANK)}.items():
-                out.add_tensor(f"{name}.lora_{part}", chance.normal(0, 0.01, shape).astype(np.float16))
+                out.add_tensor(f"{name}.lora_{part}", chance.normal(0, 0.02, shape).astype(np.float16))
     finish(out, folder / "lora.gguf")
     return [*flags, "--lora", str(folder / "lora.gguf")]

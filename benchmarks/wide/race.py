@@ -1,5 +1,6 @@
 """One group's cells, raced against each peer at the setting that a trial found fastest for the cell."""
 
+import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,6 +36,8 @@ def peer_settings(group: Group, llama_server: Path, ik: Path | None) -> list[Set
         theirs.append("--spec-type draft-mtp --spec-draft-n-max 2")
         iks.append("-rtr --spec-type mtp:n_max=2")
     settings = [peer_setting(llama_server, flags, "--cache-ram", "0") for flags in theirs]
+    if group.name == "LoRA":  # ik_llama.cpp's server takes `--lora`, and then writes the base model's text.
+        return settings
     program = [str(ik), "--no-mmap", "--cache-ram", "0"]
     return settings + [Setting(f"{IK} {flags}".strip(), program, flags.split()) for flags in iks if ik]
 
@@ -51,7 +54,7 @@ def race(group: Group, peers: Sequence[Setting], common: Sequence[str], n_turns:
             except PacelineError as error:
                 _leave_out(group, error)
         for name, work in group.cells.items():
-            work(ours, -1)
+            _sample(work, ours, -1)
             servers = [ours, *_best_of_each(group, others, work)]
             mine, *theirs = take_turns({one.name: partial(_sample, work, one) for one in servers}, n_turns)
             ratios = {one.name: ratio(mine.samples, one.samples) for one in theirs}
@@ -64,7 +67,7 @@ def _best_of_each(group: Group, servers: Sequence[Server], work: Work) -> Iterat
         rates = dict[Server, float]()
         for server in (one for one in servers if one.name.startswith(peer)):
             try:
-                work(server, -1)
+                _sample(work, server, -1)
                 rates[server] = rate([_sample(work, server, _TRIAL_TURN)])
             except PacelineError as error:
                 _leave_out(group, error)
@@ -73,9 +76,14 @@ def _best_of_each(group: Group, servers: Sequence[Server], work: Work) -> Iterat
 
 
 def _sample(work: Work, server: Server, turn: int) -> Sample:
-    started = time.perf_counter()
-    n_tokens = work(server, turn)
-    seconds = time.perf_counter() - started
+    """Between its turns a server is suspended, since ik_llama.cpp's idle threads spin for long."""
+    server.signal_all(signal.SIGCONT)
+    try:
+        started = time.perf_counter()
+        n_tokens = work(server, turn)
+        seconds = time.perf_counter() - started
+    finally:
+        server.signal_all(signal.SIGSTOP)
     return Sample(n_tokens, seconds, n_tokens, seconds, seconds)
 
 

@@ -9,7 +9,6 @@
 #include "ggml/editor.h"
 #include "ggml/long_rows.h"
 #include "ggml/packed_copies.h"
-#include "ggml/row_by_row.h"
 #include "ggml/scaled_rows.h"
 #include "ggml/short_rows.h"
 #include "kernels.h"
@@ -76,11 +75,6 @@ std::optional<MatMul> with_packed_copy(const Tensor * op) {
     if (char * copy = packed_copies.of(product->weights))
         product->weights.data = copy, product->is_packed = true;
     return product;
-}
-
-bool is_rare_product(const Tensor * op) {
-    const std::optional<MatMul> product = as_product(op);
-    return product && is_plain(op->src[0]) && row_by_row::accepts(*product);
 }
 
 // A cache's keys are a view of it. An encoder's are those of the pass, just converted and perhaps padded.
@@ -161,7 +155,6 @@ std::optional<scaled_rows::Scaling> as_row_scaling(const Tensor * op) {
 }
 
 const MatMulKernel * matmul_kernel() { return kernels->matmul; }
-const MatMulKernel * row_by_row_kernel() { return &row_by_row::KERNEL; }
 const AttentionKernel * attention_kernel() { return kernels->attention; }
 const Kernel<Activation> * activation_kernel() { return kernels->activation; }
 const Kernel<DeltaNet> * delta_net_kernel() { return kernels->delta_net; }
@@ -197,7 +190,6 @@ Operation * operation_for(const Tensor * op) {
     if (!kernels) return nullptr;
     if (Editor * editor = Editor::of(op)) return editor;
     if (is_packed_product(op) || is_product_in_place(op)) return &the<FlatProduct>;
-    if (is_rare_product(op)) return &the<ByKernel<as_product, row_by_row_kernel>>;
     if (as_attention(op)) return &the<ByKernel<as_attention, attention_kernel>>;
     if (as_activation(op)) return &the<ByKernel<as_activation, activation_kernel>>;
     if (as_delta_net(op)) return &the<ByKernel<as_delta_net, delta_net_kernel>>;

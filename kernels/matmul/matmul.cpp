@@ -48,22 +48,27 @@ const TileKernel * kernel_for(Format format) {
 // A geometry locates the matrices and tiles in a weight tensor. A packed matrix is padded to whole tiles.
 struct Geometry {
     const TileKernel & kernel;
-    int64_t n_blocks, n_columns, n_tiles;
+    int64_t length, n_blocks, n_columns, n_tiles;
     size_t tile_bytes, matrix_bytes;
 
     Geometry(Format format, const View & weights, bool is_packed)
         : kernel(*kernel_for(format)),
-          n_blocks(weights.shape[0] / BLOCK),
+          length(weights.shape[0]),
+          n_blocks(ceil_div(length, BLOCK)),
           n_columns(weights.shape[1]),
           n_tiles(ceil_div(weights.shape[1], kernel.n_columns)),
-          tile_bytes(weights.shape[0] / kernel.unit_weights * kernel.unit_bytes),
+          tile_bytes(ceil_div(length, kernel.unit_weights) * kernel.unit_bytes),
           matrix_bytes(is_packed ? round_up(n_tiles * tile_bytes, kernel.unit_multiple * kernel.unit_bytes)
                                  : weights.stride[2]) {}
 
     Tile tile(void * weights, int64_t matrix, int64_t index) const {
         const int64_t first = index * kernel.n_columns;
         const int count = std::min<int64_t>(kernel.n_columns, n_columns - first);
-        return {static_cast<uint8_t *>(weights) + matrix * matrix_bytes, matrix_bytes, int(n_blocks), first,
+        return {static_cast<uint8_t *>(weights) + matrix * matrix_bytes,
+                matrix_bytes,
+                int(n_blocks),
+                int(length),
+                first,
                 count};
     }
 
@@ -120,10 +125,13 @@ void prepare_part(const View & input, const Geometry & geometry, char * to, int 
     const int64_t total = geometry.n_blocks * input.n_rows(), end = total * (part + 1) / n_parts;
     for (int64_t i = total * part / n_parts; i < end;) {
         const int64_t r = i / geometry.n_blocks, first = i % geometry.n_blocks;
-        const int64_t count = std::min(geometry.n_blocks - first, end - i);
-        const float * row = input.nth_row<float>(r);
+        const int64_t n_whole = geometry.length / BLOCK - first,
+                      count = n_whole ? std::min(n_whole, end - i) : 1;
+        const float * from = input.nth_row<float>(r) + first * BLOCK;
+        float tail[BLOCK];
+        if (!n_whole) std::fill(std::copy_n(from, geometry.length % BLOCK, tail), tail + BLOCK, 0.f);
         geometry.kernel.prepare_input(
-            row + first * BLOCK, count,
+            n_whole ? from : tail, count,
             to + r * geometry.input_bytes() + first * geometry.kernel.input_block_bytes);
         i += count;
     }
@@ -186,8 +194,9 @@ size_t scratch_bytes(const MatMul & op, int n_threads) {
 
 Placement placement(Format format, int64_t length) {
     const TileKernel * kernel = kernel_for(format);
-    if (!kernel || length == 0 || length % kernel->unit_weights) return Placement::DECLINED;
-    return kernel->pack ? Placement::BEST_PACKED : Placement::IN_PLACE;
+    if (!kernel || length == 0) return Placement::DECLINED;
+    if (!kernel->pack) return Placement::IN_PLACE;
+    return length % kernel->unit_weights ? Placement::DECLINED : Placement::BEST_PACKED;
 }
 
 size_t packed_bytes(Format format, const View & weights) {

@@ -34,13 +34,14 @@ struct Tile {
     uint8_t * matrix;
     size_t matrix_bytes;
     int n_blocks;  // A weight row has this many blocks.
+    int length;    // It has this many weights. Only floats can end within a block.
     int64_t first_column;
     int n_columns;  // Only a matrix's last tile can have fewer columns than TileKernel::n_columns.
 };
 
 struct TileKernel {
     int n_columns;
-    int unit_weights;   // A row's length must be a multiple of this.
+    int unit_weights;   // A quantised row's length must be a multiple of this.
     size_t unit_bytes;  // This is the size of one unit across all the columns of a tile.
     int unit_multiple;  // A packed matrix is padded to a multiple of this many units.
     size_t input_block_bytes;

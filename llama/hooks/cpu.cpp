@@ -31,7 +31,7 @@ void install(ggml_backend_buffer_type_t buffers, const CpuOperations & operation
 
 void barrier(void * pool) { ggml_barrier(static_cast<ggml_threadpool *>(pool)); }
 
-CpuHook hook = {install, barrier, ggml_get_type_traits_cpu};
+CpuHook hook = {install, barrier};
 
 }  // namespace
 }  // namespace paceline

@@ -25,7 +25,6 @@ struct CpuHook {
     // Has libllama try this buffer type first for each weight. Call it once, before any model is loaded.
     void (*install)(ggml_backend_buffer_type_t, const CpuOperations &);
     void (*barrier)(void * pool);
-    decltype(&ggml_get_type_traits_cpu) type_traits;
 };
 
 }  // namespace paceline

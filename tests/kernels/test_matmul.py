@@ -164,17 +164,13 @@ def test_a_stack_of_matrices_is_shared_among_heads(kernels, kind):
     assert_products(kernels.multiply(weights, rows), rows, weights.values.repeat(2, axis=0))
 
 
-@pytest.mark.parametrize("kind", [Type.F16, Type.F32], ids=lambda kind: kind.name)
-def test_odd_lengths_go_row_by_row(hooked, kind):
-    length = 40
-    chance, before = np.random.default_rng(kind), flat_kernels().n_declined
-    weights, rows = (
-        random_weights(chance, kind, 3, 37, length),
-        chance.normal(size=(9, 1, length)).astype(np.float32),
-    )
-    chosen = np.argsort(chance.random((9, 4)))[:, :2].astype(np.int32) - 1
-    matrices = np.concatenate([weights.values, np.zeros((1, 37, length))])[chosen]
-    actual, expected = hooked.multiply(weights, rows, chosen), (matrices @ rows[..., None])[..., 0]
-    assert np.linalg.norm(actual - expected) < 0.02 * np.linalg.norm(expected)
-    np.testing.assert_array_equal(hooked.multiply(weights, rows[:1], chosen[:1], n_threads=5), actual[:1])
-    assert flat_kernels().n_declined == before
+@pytest.mark.parametrize("kind", FLOATS, ids=lambda kind: kind.name)
+def test_rows_of_floats_may_end_within_a_block(kernels, kind):
+    """As a LoRA's and a projector's do. A row must not see the start of the next."""
+    chance = np.random.default_rng(kind)
+    for length, n_rows, n_threads in [(1, 1, 2), (16, 3, 2), (40, 9, 5), (4304, 7, 3)]:
+        weights = random_weights(chance, kind, 38, length)
+        weights.data[-1] = encode(np.full(length, np.inf), kind).data
+        rows = chance.normal(size=(n_rows, length)).astype(np.float32)
+        actual = kernels.multiply(weights, rows, n_threads=n_threads)
+        assert_products(actual[:, :-1], rows, weights.values[:-1])

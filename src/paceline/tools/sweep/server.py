@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -48,6 +49,13 @@ class Server:
         with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
             self.process.terminate()
             self.process.wait(_SHUTDOWN_SECONDS)
+
+    def signal_all(self, number: int) -> None:
+        """Signals each of its processes."""
+        with suppress(psutil.NoSuchProcess):
+            for member in (self.process, *self.process.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    member.send_signal(number)
 
     def peak_bytes(self) -> int | None:
         """Returns the peak resident memory, summed over its processes. Only Linux keeps that figure."""
@@ -115,14 +123,10 @@ def start_server(
             process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
         except OSError as error:
             raise PacelineError(f"cannot run {command[0]}: {error.strerror}") from None
+        server = Server(name, process, client, log)
         try:
-            server = Server(name, process, client, log)
             server.wait_until_healthy(patience_s)
             yield server
         finally:
-            with suppress(psutil.NoSuchProcess):
-                # The children are killed too, because a frozen worker would outlive the front.
-                for member in (process, *process.children(recursive=True)):
-                    with suppress(psutil.NoSuchProcess):
-                        member.kill()
+            server.signal_all(signal.SIGKILL)  # A frozen worker would outlive the front.
             process.wait()
