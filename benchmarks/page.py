@@ -157,6 +157,21 @@ def sessions(names: Sequence[str]) -> Iterable[str]:
     return markdown(["Model", "Session", "Setting", "Seconds", "llama-server's", "Ratio"], lines)
 
 
+def wide(names: Sequence[str]) -> Iterable[str]:
+    """Each cell has the ratio over the faster peer, and then the one over the other."""
+    rows: dict[str, dict[str, str]] = {}
+    for cell in (cell for name in names for cell in saved(name)):
+        (peer, lowest), *others = sorted(cell["ratios"].items(), key=lambda entry: entry[1])
+        marks = [
+            shown(lowest) + " ik" * (not peer.startswith(PEER)),
+            *(f"{one[0]:.1f}x" for _, one in others),
+        ]
+        rows.setdefault(cell["name"], {})[cell["work"]] = "; ".join(marks)
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = ([name, *(row.get(column, "") for column in columns)] for name, row in rows.items())
+    return markdown(["", *columns], lines)
+
+
 def as_printed(names: Sequence[str]) -> Iterable[str]:
     lines = [line for at, name in enumerate(names) for line in saved(name)[2 * bool(at) :]]
     return (
@@ -175,6 +190,7 @@ TABLES: dict[str, Callable[[Sequence[str]], Iterable[str]]] = {
         estimates,
         each_setting,
         sessions,
+        wide,
         as_printed,
     )
 }

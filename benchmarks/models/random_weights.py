@@ -95,7 +95,10 @@ def _generator(name: str) -> np.random.Generator:
 
 def _drawn_blocks(name: str, shape: tuple[int, ...], kind: int) -> NDArray[np.uint8]:
     pool = _encoded_pieces(kind, shape[-1] ** -0.5)
-    return pool[_generator(name).integers(len(pool), size=int(np.prod(shape)) // _PIECE)]
+    blocks = pool[_generator(name).integers(len(pool), size=int(np.prod(shape)) // _PIECE)]
+    if name == "output":  # No answer has a lone byte, on which ik_llama.cpp's server fails.
+        blocks[: 256 * shape[-1] // _PIECE] = 0
+    return blocks
 
 
 @cache
