@@ -119,6 +119,9 @@ class GivenConfidence:
     def guess(self, tokens: list[int], logits: list[float], *_: object) -> tuple[int, float]:
         return tokens[0], logits[0]
 
+    def foresight(self, *_: object) -> None:
+        return None
+
     def forced(self, *_: object) -> Sequence[int]:
         return ()
 

@@ -187,7 +187,7 @@ def crashing_if(condition, folder):
     ("condition", "steps"),
     [
         ("settings.drafting.is_enabled", "--spec-type none"),
-        ("settings.compute.batch_size > 256", "--spec-type none --batch-size 256"),
+        ("settings.compute.pass_size() > 256", "--spec-type none --batch-size 256"),
     ],
 )
 def test_a_crash_in_the_first_load_steps_down(model, tmp_path, condition, steps):
