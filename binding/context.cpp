@@ -114,6 +114,8 @@ void add_context(nb::module_ & module) {
         .def("memory", memory_of, BORROWED,
              "Returns each buffer type, with the bytes of weights, cache and buffers.")
         .def("attach_thread_pool", attach_thread_pool)
+        .def("plan_memory", &llama_context::sched_reserve, WithoutGil(),
+             "Does now what the next pass would do if the graphs have changed.")
         .def("set_causal", llama_set_causal_attn)
         .def("select_head", llama_set_nextn_layer_offset)
         .def(

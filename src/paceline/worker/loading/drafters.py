@@ -13,6 +13,7 @@ from paceline.models.layer_drafters import BlockLayout, layers_of
 from paceline.models.locate import Located
 from paceline.native.context import Context
 from paceline.native.model import Model
+from paceline.native.passes import Features
 from paceline.native.shape import ContextShape
 from paceline.native.shortlist import shortlist
 from paceline.worker.drafting.device_steps import DeviceSteps
@@ -64,6 +65,9 @@ class DrafterLoader:
     def dry_run(self) -> DrafterParts:
         """Make all that `load` would keep, and run nothing."""
         self._equip(is_dry_run=True)
+        if self._kind.head_reads:
+            self._target.outputs.expose(self._kind.head_reads)
+            self._target.handle.plan_memory()
         return self.parts
 
     def load(self) -> Drafter:
@@ -71,6 +75,8 @@ class DrafterLoader:
         self._target.outputs.expose(self._target.outputs.features.joined(drafter.reads))
         if self._target.traits.keeps_rows:
             self._use_the_device(self._context)
+        if self._kind.head_reads:
+            self._target.handle.plan_memory()  # Its hidden rows count in the footprint.
         return drafter
 
     def draft_model(self, context: Context) -> Drafter:
@@ -158,6 +164,7 @@ class Kind(NamedTuple):
     applies: Callable[[DrafterLoader], bool]
     shape: Callable[[DrafterShapes], ContextShape]
     build: Callable[[DrafterLoader, Context], Drafter]
+    head_reads: Features | None = None
     repeats_one_step: bool = False  # Only such a head can be trimmed, and take several steps in a pass.
     is_single_head: bool = False  # Only such a head can read hidden rows on the device.
 
@@ -171,13 +178,20 @@ KINDS = (
         lambda it: it.file.architecture in SHARED_CACHE_HEADS,
         DrafterShapes.shared_cache_head,
         DrafterLoader.shared_cache_head,
+        SharedCacheHead.reads,
         repeats_one_step=True,
     ),
-    Kind(lambda it: it.model.n_heads > 1, DrafterShapes.chained_heads, DrafterLoader.chained_heads),
+    Kind(
+        lambda it: it.model.n_heads > 1,
+        DrafterShapes.chained_heads,
+        DrafterLoader.chained_heads,
+        ChainedHeads.reads,
+    ),
     Kind(
         lambda it: True,
         DrafterShapes.single_head,
         DrafterLoader.single_head,
+        SingleHead.reads,
         repeats_one_step=True,
         is_single_head=True,
     ),
