@@ -37,4 +37,4 @@ def test_many_prompts_are_scored_in_wide_passes(models):
     with running(models["single"], slots=16, context_size=4096, drafters=()) as engine:
         before = engine.loaded.target.n_passes
         engine.answer_all([request(prompt(n, 32), 0, top_logprobs=0, scores_prompt=True) for n in range(16)])
-        assert engine.loaded.target.n_passes - before == 32
+        assert engine.loaded.target.n_passes - before == 4

@@ -13,7 +13,6 @@ log = logging.getLogger(__name__)
 AUTOMATIC_SLOTS = 4
 LOWEST_MAX_DRAFT_LENGTH, HIGHEST_MAX_DRAFT_LENGTH = 3, 15  # these bound the limit when no flag sets it
 MOST_LOGIT_ROWS = 128
-SCORED_AT_ONCE = 16  # of a prompt's tokens, on a CPU that drafts nothing
 DEVICE_TOP_K = 100  # enough for the usual top-k of 40 or less, after a penalty has lowered some of them
 
 
@@ -99,7 +98,7 @@ def _shape(model: Model, settings: Settings, max_draft_length: int) -> ContextSh
         device_top_k=DEVICE_TOP_K if compute.picks_on_gpu else 0,
         # Within one call, the host prepares a pass while a GPU runs the last, and GPUs work side by side.
         prefill_size=(compute.batch_size or USUAL_BATCH_SIZE) if is_wide else 0,
-        fewest_outputs=0 if is_wide else SCORED_AT_ONCE,
+        fewest_outputs=0 if is_wide else MOST_LOGIT_ROWS,  # so that scoring a prompt takes wide passes
     )
 
 
