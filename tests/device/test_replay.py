@@ -16,7 +16,7 @@ def test_a_draft_of_15_is_rejected_at_every_position(architecture, n_slots, tmp_
         target = engine.loaded.target
         assert (bool(target.replay), target.n_snapshots) == (True, 0)
         assert engine.info.max_draft_length == 15
-        # The logits spread over 100, and a rejected token that stayed would move them by about 5.
+        # The logits spread over 100.
         assert_as_without_drafts(target, reject_at_every_position(target, n_slots)[::n_slots], atol=1)
 
 
