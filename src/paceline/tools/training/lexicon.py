@@ -47,7 +47,5 @@ def _output_name(target: ModelFile) -> str:
 def weights(file: ModelFile, name: str, rows: NDArray[Any]) -> NDArray[np.float32]:
     """Returns some rows of a matrix in the file."""
     tensor = file.tensors[name]
-    stored = np.memmap(tensor.path, np.uint8, "r", tensor.start, tensor.size_bytes).reshape(
-        tensor.shape[1], -1
-    )
+    stored = tensor.mapped().reshape(tensor.shape[1], -1)
     return formats.decode(stored[rows], tensor.ggml_type)
